@@ -1,0 +1,84 @@
+cmake_minimum_required(VERSION 3.20)
+project(hatmatrix LANGUAGES CXX)
+
+set(HATMATRIX_ISA "" CACHE STRING "Build only these of: baseline;avx2;avx512 (default: all)")
+set(HATMATRIX_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+option(HATMATRIX_WERROR "Treat compiler warnings as errors" OFF)
+
+if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
+  message(FATAL_ERROR "hatmatrix needs GCC or Clang: its kernels use their vector types.")
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+find_package(Threads REQUIRED)
+
+if(HATMATRIX_ISA)
+  set(instruction_sets ${HATMATRIX_ISA})
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(instruction_sets baseline avx2 avx512)
+else()
+  set(instruction_sets baseline)
+endif()
+set(flags_baseline "")
+set(flags_avx2 -march=x86-64-v3)
+set(flags_avx512 -march=x86-64-v4 -mprefer-vector-width=512)
+
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS cpp/core/*.cpp)
+file(GLOB binding_sources CONFIGURE_DEPENDS cpp/bindings/*.cpp)
+list(FILTER binding_sources EXCLUDE REGEX "probe\\.cpp$")
+
+function(configure_target target)
+  target_include_directories(${target} PRIVATE cpp)
+  target_include_directories(${target} SYSTEM PRIVATE cpp/third_party/eigen)
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  # Without errno, sqrt vectorises; no other part of fast-math is safe here.
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wshadow -fno-math-errno ${ARGN})
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    # GCC 12 reports its own AVX-512 intrinsics as reading uninitialised values.
+    target_compile_options(${target} PRIVATE -Wno-maybe-uninitialized -Wno-uninitialized)
+  endif()
+  if(HATMATRIX_WERROR)
+    target_compile_options(${target} PRIVATE -Werror)
+  endif()
+  if(HATMATRIX_SANITIZE)
+    target_compile_options(${target} PRIVATE
+      -fsanitize=${HATMATRIX_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
+    target_link_options(${target} PRIVATE -fsanitize=${HATMATRIX_SANITIZE})
+  endif()
+endfunction()
+
+function(add_extension name)
+  Python_add_library(${name} MODULE WITH_SOABI ${ARGN})
+  if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+    # Hidden visibility leaves the standard library's templates exported, and the loader could
+    # then bind a baseline call to another module's AVX-512 copy.
+    target_link_options(${name} PRIVATE
+      "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cpp/bindings/exports.map")
+  endif()
+  install(TARGETS ${name} LIBRARY DESTINATION hatmatrix/_native)
+endfunction()
+
+add_extension(_probe cpp/bindings/probe.cpp)
+configure_target(_probe)
+
+# One module for each instruction set. They share no object file: the linker keeps one copy of each
+# inline function, and could keep one that the CPU cannot run.
+foreach(isa IN LISTS instruction_sets)
+  add_library(core_${isa} OBJECT ${core_sources})
+  configure_target(core_${isa} ${flags_${isa}})
+
+  set(module _hatmatrix_${isa})
+  add_extension(${module} ${binding_sources})
+  # The bindings hold no hot loop, so compile them quickly: as one file, lightly optimised.
+  configure_target(${module} ${flags_${isa}} -O1)
+  set_target_properties(${module} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  target_compile_definitions(${module} PRIVATE HATMATRIX_MODULE=${module})
+  target_link_libraries(${module} PRIVATE core_${isa} pybind11::headers Threads::Threads)
+endforeach()

@@ -1,0 +1,64 @@
+// What every binding needs to turn NumPy arrays into the core's views and to run without the GIL.
+#pragma once
+
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <stdexcept>
+#include <string>
+
+#include "core/parallel.hpp"
+#include "core/view.hpp"
+
+namespace hatmatrix::bindings {
+
+namespace py = pybind11;
+
+// Aligned, column-major float64; anything else is copied. For small arrays, not for the rows.
+using Matrix = py::array_t<double, py::array::f_style | py::array::forcecast |
+                                       py::detail::npy_api::NPY_ARRAY_ALIGNED_>;
+
+// The core trusts its arguments, so the bindings check every shape.
+inline void require(bool holds, const std::string& message) {
+  if (!holds) throw std::invalid_argument(message);
+}
+
+// A vector is viewed as one column.
+inline ConstMatrixView view(const Matrix& array) {
+  require(array.ndim() == 1 || array.ndim() == 2, "expected a vector or a matrix");
+  return {array.data(), array.shape(0), array.ndim() == 2 ? array.shape(1) : 1, array.shape(0)};
+}
+
+inline MatrixView mutable_view(Matrix& array) {
+  const ConstMatrixView shape = view(array);
+  return {array.mutable_data(), shape.rows, shape.cols, shape.stride};
+}
+
+// Calls work(runner) with the GIL released. Ctrl-C raises KeyboardInterrupt at the next poll.
+template <class Work>
+auto run(int threads, const Work& work) {
+  require(threads >= 1, "threads must be at least 1");
+  Runner runner(threads, [] {
+    const py::gil_scoped_acquire gil;
+    if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+  });
+  const py::gil_scoped_release released;
+  return work(runner);
+}
+
+// Each binding file defines one Topic, which becomes the submodule hatmatrix._native.<name>.
+struct Topic {
+  using Bind = void (*)(py::module_&);
+  Topic(const char* topic_name, Bind topic_bind) noexcept
+      : name(topic_name), bind(topic_bind), next(first) {
+    first = this;
+  }
+
+  const char* name;
+  Bind bind;
+  const Topic* next;
+  static inline const Topic* first = nullptr;
+};
+
+}  // namespace hatmatrix::bindings

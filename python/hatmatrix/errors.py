@@ -1,0 +1,59 @@
+"""The errors and warnings that hatmatrix raises, and the checks of options that all models share."""
+
+import sys
+import warnings
+from collections.abc import Collection, Iterable
+from numbers import Integral, Real
+from pathlib import Path
+from types import FrameType
+
+_PACKAGE = str(Path(__file__).parent / "_")[:-1]
+
+
+class DataError(ValueError):
+    """The data, or an option applied to them, cannot give the answer asked for."""
+
+
+class FormulaError(ValueError):
+    """A formula or a hypothesis cannot be understood."""
+
+
+class NotEstimableError(ValueError):
+    """The data do not determine the quantity asked for."""
+
+
+class HatmatrixWarning(UserWarning):
+    """The result stands, but something about it should be known."""
+
+
+def warn(message: str) -> None:
+    """Issue a warning that points at the user's line, however deep it arises."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, HatmatrixWarning, stacklevel=level)
+
+
+def listing(names: Iterable[object], most: int = 8) -> str:
+    """Names for a message, cut short where there are many."""
+    shown = [str(name) for name in names]
+    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest
+
+
+def check_choice(option: str, value: object, choices: Collection[object]) -> None:
+    if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
+        raise DataError(f"{option}={value!r} is not one of {listing(map(repr, choices), 20)}")
+
+
+def check_count(option: str, value: object, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise DataError(f"{option}={value!r} must be a whole number, at least {least}")
+    return int(value)
+
+
+def check_fraction(option: str, value: object) -> float:
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise DataError(f"{option}={value!r} must lie strictly between 0 and 1")
+    return float(value)
