@@ -1,0 +1,53 @@
+"""The result of a test of one hypothesis."""
+
+import math
+from dataclasses import dataclass
+
+from hatmatrix.inference.distributions import chi_square_p_value, f_p_value
+from hatmatrix.report import Facts, Report, Reportable
+
+
+@dataclass(frozen=True, repr=False)
+class HypothesisTest(Reportable):
+    """A test statistic with its degrees of freedom and p-value.
+
+    Attributes
+    ----------
+    title : str
+        What was tested.
+    symbol : str
+        The name of the statistic, such as ``"F"`` or ``"chi2"``.
+    statistic, p : float
+        NaN where the test is undefined; `note` then says why.
+    df : number, pair of numbers or None
+        A pair for F: numerator, then denominator.
+    """
+
+    title: str
+    symbol: str
+    statistic: float
+    df: float | tuple[float, float] | None
+    p: float
+    note: str = ""
+
+    def _report(self) -> Report:
+        facts = {self.symbol: self.statistic, "df": self.df, "p": self.p}
+        known = {label: value for label, value in facts.items() if value is not None}
+        return Report(self.title, [Facts(known), self.note])
+
+
+def f_test(title: str, statistic: float, q: float, df: float, note: str = "") -> HypothesisTest:
+    p = float(f_p_value(statistic, q, df))
+    return HypothesisTest(title, "F", float(statistic), (q, df), p, note)
+
+
+def chi_square_test(title: str, statistic: float, df: float, note: str = "") -> HypothesisTest:
+    p = float(chi_square_p_value(statistic, df))
+    return HypothesisTest(title, "chi2", float(statistic), df, p, note)
+
+
+def wald_test(title: str, distance: float, q: int, df: float, note: str = "") -> HypothesisTest:
+    """From the squared distance in standard errors: F, or chi-square where df is infinite."""
+    if math.isinf(df):
+        return chi_square_test(title, distance, q, note)
+    return f_test(title, distance / q if q else math.nan, q, df, note)

@@ -1,0 +1,121 @@
+"""Intervals and p-values for a family of estimates, one at a time or all at once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
+
+import numpy as np
+
+from hatmatrix.arrays import Floats
+from hatmatrix.errors import check_choice, check_count, check_fraction
+from hatmatrix.inference import distributions
+from hatmatrix.inference.maximum_t import MaximumT, check_family_size, maximum_modulus_tail
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Adjustment: TypeAlias = Literal["bonferroni", "holm", "scheffe", "max-t", "max-modulus"]
+ADJUSTMENTS = (None, *get_args(Adjustment))
+
+
+@dataclass(frozen=True)
+class Family:
+    """The estimates that one confidence level is to cover.
+
+    `root` gives a matrix with a row for each, whose cross-products are their covariance. It is a
+    function because most adjustments never need it. `rank` overrides its rank for Scheffé.
+    """
+
+    count: int
+    df: float
+    root: Callable[[], Floats]
+    rank: int | None = None
+
+    def unit_rows(self) -> Floats:
+        """Rows with the same correlations, in as many columns as their rank."""
+        root = self.root()
+        left, values, _ = np.linalg.svd(
+            root / np.linalg.norm(root, axis=1, keepdims=True), full_matrices=False
+        )
+        return np.asarray((left * values)[:, values > 1e-11 * values[0]])
+
+
+@dataclass(frozen=True)
+class Rule:
+    """The half-width of the intervals in standard errors, and the p-values that go with it."""
+
+    critical: float
+    p_values: Callable[[Floats], Floats]  # of the absolute t statistics of the whole family
+    error: float = 0.0  # of the level, where it was integrated at random
+
+
+def _holm(p: Floats) -> Floats:
+    order = np.argsort(p)
+    adjusted = np.empty_like(p)
+    adjusted[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
+    return np.minimum(adjusted, 1)
+
+
+def rule_for(family: Family, adjust: Adjustment | None, level: float, seed: int = 0) -> Rule:
+    check_choice("adjust", adjust, ADJUSTMENTS)
+    alpha = 1 - check_fraction("level", level)
+    count, df = family.count, family.df
+
+    def single(t: Floats) -> Floats:
+        return distributions.t_p_value(t, df)
+
+    pointwise = float(distributions.t_critical(alpha, df))
+    if adjust is None or count == 0 or not df > 0:
+        return Rule(pointwise, single)
+    if adjust == "scheffe":
+        rank = family.rank or family.unit_rows().shape[1]
+        critical = math.sqrt(rank * distributions.f_critical(alpha, rank, df))
+        return Rule(critical, lambda t: distributions.f_p_value(t**2 / rank, rank, df))
+    bonferroni = float(distributions.t_critical(alpha / count, df))
+    if adjust == "bonferroni" or count == 1:
+        return Rule(bonferroni, lambda t: np.minimum(count * single(t), 1))
+    if adjust == "holm":  # it has no intervals of its own
+        return Rule(bonferroni, lambda t: _holm(single(t)))
+    if adjust == "max-modulus":
+
+        def tail(t: Floats) -> Floats:
+            return maximum_modulus_tail(t, count, df)
+
+        return Rule(distributions.invert_tail(tail, alpha, pointwise, bonferroni), tail)
+    check_family_size(count, family.rank or 1)
+    rows = family.unit_rows()
+    check_family_size(*rows.shape)
+    law = MaximumT(rows, df, check_count("seed", seed, 0))
+    critical = distributions.invert_tail(law.tail, alpha, pointwise, bonferroni)
+    return Rule(critical, law.tail, float(law.tail_and_error(np.array([critical]))[1][0]))
+
+
+COLUMNS = ("estimate", "se", "statistic", "df", "p", "lower", "upper")
+
+
+def interval_table(
+    index: pd.Index, estimate: Floats, se: Floats, df: float, rule: Rule
+) -> pd.DataFrame:
+    """The one table of estimates. Rows whose se is zero or NaN get no test."""
+    import pandas as pd
+
+    tested = (se > 0) & ~np.isnan(estimate) & ~np.isnan(rule.critical)
+    statistic, p = np.full((2, len(estimate)), np.nan)
+    statistic[tested] = estimate[tested] / se[tested]
+    p[tested] = rule.p_values(np.abs(statistic[tested]))
+    margin = rule.critical * se
+    columns = [
+        estimate,
+        se,
+        statistic,
+        np.full(len(se), df),
+        p,
+        estimate - margin,
+        estimate + margin,
+    ]
+    table = pd.DataFrame(np.array(columns).T, index=index, columns=pd.Index(COLUMNS), copy=False)
+    table.attrs.update(critical=rule.critical, error=rule.error)
+    return table

@@ -1,0 +1,46 @@
+"""A report as HTML for notebooks. Every string passes through `_element`, which escapes it."""
+
+from html import escape
+
+from hatmatrix.report.cells import Grid, cell
+from hatmatrix.report.parts import Facts, Part, Report
+
+
+def as_html(report: Report) -> str:
+    body = "".join(map(_part, report.parts))
+    # The classes keep Jupyter from typesetting a name such as $x$ as mathematics.
+    classes = "hatmatrix tex2jax_ignore mathjax_ignore"
+    return f'<div class="{classes}"><p>{_element("strong", report.title)}</p>{body}</div>'
+
+
+def _element(tag: str, text: str, align: str = "") -> str:
+    style = f' style="text-align:{align}"' if align else ""
+    return f"<{tag}{style}>{escape(text)}</{tag}>"
+
+
+def _part(part: Part) -> str:
+    if isinstance(part, str):
+        return _element("p", part) if part else ""
+    if isinstance(part, Facts):
+        facts = (
+            f"{_element('span', label)}&nbsp;{_element('strong', cell(value, label))}"
+            for label, value in part.values.items()
+        )
+        return f"<p>{' &emsp; '.join(facts)}</p>"
+    return _table(Grid.of(part))
+
+
+def _table(grid: Grid) -> str:
+    columns = grid.index + grid.columns
+    aligns = ["right" if column.numeric else "left" for column in columns]
+    tags = ["th"] * len(grid.index) + ["td"] * len(grid.columns)
+    head = "".join(
+        _element("th", c.heading, align) for c, align in zip(columns, aligns, strict=True)
+    )
+    rows = "".join(
+        f"<tr>{''.join(map(_element, tags, row, aligns))}</tr>"
+        for row in zip(*(column.cells for column in columns), strict=True)
+    )
+    return (
+        f"<table><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table>{_part(grid.caption)}"
+    )
