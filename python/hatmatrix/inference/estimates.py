@@ -1,0 +1,213 @@
+"""Coefficients with their covariance: the tables, tests and intervals that every model shares."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hatmatrix.arrays import Floats
+from hatmatrix.errors import DataError, NotEstimableError, check_count, check_fraction, listing
+from hatmatrix.inference.distributions import f_critical
+from hatmatrix.inference.estimability import Coordinates
+from hatmatrix.inference.hypothesis import Equations, Hypothesis
+from hatmatrix.inference.results import HypothesisTest, wald_test
+from hatmatrix.inference.simultaneous import Adjustment, Family, interval_table, rule_for
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_ROUNDING = 1e-13
+
+
+def row_norms(matrix: Floats) -> Floats:
+    """Euclidean, and free of overflow."""
+    largest = np.abs(matrix).max(axis=1, initial=1e-300)
+    return np.asarray(largest * np.linalg.norm(matrix / largest[:, None], axis=1))
+
+
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    """Coefficients and what is known of their error.
+
+    The covariance is kept as a root, in shifted coordinates: variances are then sums of squares,
+    which lose no digits when a regressor is far from zero.
+    """
+
+    names: tuple[str, ...]
+    coef: Floats  # in the user's units, and 0 where aliased
+    shifted_coef: Floats
+    root: Floats  # root @ root.T is the covariance of shifted_coef
+    df: float  # of the variance estimate; infinite for z and chi-square tests
+    coordinates: Coordinates
+    restrictions: Hypothesis | None = None  # equations that the estimates were made to satisfy
+    refined_cov: Floats | None = None  # of coef, where it is known better than through the root
+    untestable: str = ""  # why there are no p-values or intervals, if there are none
+    blind: Floats | None = None  # directions of shifted_coef whose variance is not known
+
+    @classmethod
+    def plain(cls, names: Sequence[str], coef: Floats, root: Floats, df: float) -> Estimates:
+        """For estimates that are neither shifted nor aliased."""
+        return cls(tuple(names), coef, coef, root, df, Coordinates.plain(len(coef)))
+
+    @property
+    def test_df(self) -> float:
+        """NaN where there is no test, which makes every p-value and interval NaN."""
+        return math.nan if self.untestable else self.df
+
+    def values(self, forms: Floats) -> Floats:
+        """forms @ coef, from whichever coordinates cancel less."""
+        shifted = self.coordinates.shifted_forms(forms)
+        direct = np.abs(forms) @ np.abs(self.coef) <= np.abs(shifted) @ np.abs(self.shifted_coef)
+        return np.where(direct, forms @ self.coef, shifted @ self.shifted_coef)
+
+    def roots(self, forms: Floats) -> Floats:
+        """A row for each form, whose cross-products are their covariance."""
+        shifted = self.coordinates.shifted_forms(forms)
+        roots = shifted @ self.root
+        if self.restrictions is not None:
+            roots[row_norms(roots) < _ROUNDING * (np.abs(shifted) @ row_norms(self.root))] = 0
+        if self.blind is not None:
+            roots[self.coordinates.overlap(forms, self.blind).any(axis=1)] = np.nan
+        return roots
+
+    @cached_property
+    def _coefficient_roots(self) -> Floats:
+        if self.restrictions is None and self.blind is None:
+            roots = self.coordinates.unshifted(self.root)
+        else:
+            roots = self.roots(np.eye(len(self.coef)))
+        roots[self.coordinates.aliased] = np.nan
+        return roots
+
+    def _without_aliased(self, values: Floats) -> Floats:
+        shown = values.copy()
+        shown[self.coordinates.aliased] = np.nan
+        return shown
+
+    def shown_coef(self) -> Floats:
+        return self._without_aliased(self.coef)
+
+    def se(self) -> Floats:
+        if self.refined_cov is None:
+            return self._without_aliased(row_norms(self._coefficient_roots))
+        return self._without_aliased(np.sqrt(np.diag(self.refined_cov)))
+
+    def cov(self) -> Floats:
+        if self.refined_cov is None:
+            cov = self._coefficient_roots @ self._coefficient_roots.T
+        else:
+            cov = self.refined_cov
+        return self._without_aliased(self._without_aliased(cov).T)
+
+    def _table(
+        self,
+        labels: Sequence[str],
+        estimate: Floats,
+        se: Floats,
+        family: Family,
+        adjust: Adjustment | None,
+        level: float,
+        seed: int,
+    ) -> pd.DataFrame:
+        import pandas as pd
+
+        rule = rule_for(family, adjust, level, seed)
+        return interval_table(pd.Index(labels), estimate, se, self.df, rule)
+
+    def table(
+        self, *, level: float = 0.95, adjust: Adjustment | None = None, seed: int = 0
+    ) -> pd.DataFrame:
+        """One row for each coefficient."""
+        se = self.se()
+        family = Family(int((se > 0).sum()), self.test_df, lambda: self._coefficient_roots[se > 0])
+        return self._table(self.names, self.shown_coef(), se, family, adjust, level, seed)
+
+    def _estimable(self, equations: Equations, values: ArrayLike | None = None) -> Hypothesis:
+        hypothesis = Hypothesis.read(equations, self.names, values)
+        estimable = self.coordinates.estimable(hypothesis.matrix)
+        if not estimable.all():
+            refused = listing(np.array(hypothesis.labels, object)[~estimable])
+            relations = "; ".join(self.coordinates.relations(self.names))
+            raise NotEstimableError(
+                f"{refused} is not estimable, because among the columns {relations}. Ask for a "
+                "combination that the data determine, or drop or restrict a column"
+            )
+        return hypothesis
+
+    def estimate(
+        self,
+        forms: Equations,
+        *,
+        level: float = 0.95,
+        adjust: Adjustment | None = None,
+        seed: int = 0,
+        refuse: bool = True,
+    ) -> pd.DataFrame:
+        """One row for each form. One that is not estimable is refused, or else NaN."""
+        asked = self._estimable(forms) if refuse else Hypothesis.read(forms, self.names)
+        estimate, roots = self.values(asked.matrix) - asked.values, self.roots(asked.matrix)
+        se = row_norms(roots)
+        unknown = ~self.coordinates.estimable(asked.matrix)
+        estimate[unknown] = se[unknown] = np.nan
+        family = Family(int((se > 0).sum()), self.test_df, lambda: roots[se > 0])
+        return self._table(asked.labels, estimate, se, family, adjust, level, seed)
+
+    def _covariance_triangle(self, forms: Floats) -> Floats | None:
+        """U with U'U the covariance of the forms, or None where that is singular or unknown."""
+        roots = self.roots(forms)
+        if len(forms) > roots.shape[1] or np.isnan(roots).any():
+            return None
+        triangle = np.linalg.qr(roots.T, mode="r")
+        return (
+            triangle if (np.abs(np.diag(triangle)) > _ROUNDING * row_norms(roots)).all() else None
+        )
+
+    def test(self, equations: Equations, values: ArrayLike | None = None) -> HypothesisTest:
+        """Wald's test, which in a linear model is the F test."""
+        asked = self._estimable(equations, values)
+        needed = asked.independent(self.restrictions)
+        if not len(needed):
+            raise DataError(f"there is nothing to test: {asked} holds whatever the data")
+        return self.wald(needed, f"Test of {asked}")
+
+    def wald(self, hypothesis: Hypothesis, title: str) -> HypothesisTest:
+        """The test of equations that are known to be independent."""
+        note, distance = self.untestable, math.nan
+        if not note:
+            triangle = self._covariance_triangle(hypothesis.matrix)
+            if triangle is None:
+                note = (
+                    f"There is no test: the covariance of these {len(hypothesis)} estimates is "
+                    "singular or unknown, as when they outnumber the clusters or components."
+                )
+            else:
+                from scipy.linalg import solve_triangular
+
+                gaps = self.values(hypothesis.matrix) - hypothesis.values
+                distance = float(np.sum(solve_triangular(triangle, gaps, trans="T") ** 2))
+        return wald_test(title, distance, len(hypothesis), self.df, note)
+
+    def ellipse(self, forms: Equations, *, level: float = 0.95, points: int = 200) -> pd.DataFrame:
+        """Points round the joint confidence region of two forms, one column for each."""
+        import pandas as pd
+
+        asked = self._estimable(forms)
+        if len(asked) != 2:
+            raise DataError(
+                f"an ellipse needs two estimates, not {len(asked)}: {listing(asked.labels)}"
+            )
+        triangle = self._covariance_triangle(asked.matrix)
+        if self.untestable or triangle is None:
+            reason = self.untestable or "Their covariance is singular or unknown."
+            raise DataError(f"{' and '.join(asked.labels)} have no joint region. {reason}")
+        radius = math.sqrt(2 * f_critical(1 - check_fraction("level", level), 2, self.df))
+        angles = np.linspace(0, 2 * math.pi, check_count("points", points, 3))
+        centre = self.values(asked.matrix) - asked.values
+        outline = centre + radius * np.column_stack([np.cos(angles), np.sin(angles)]) @ triangle
+        return pd.DataFrame(outline, columns=pd.Index(asked.labels))
