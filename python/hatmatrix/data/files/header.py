@@ -1,13 +1,13 @@
 """Finding the header and the delimiter of a text file, from the names that the model uses."""
 
-import csv
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
 from hatmatrix.data.files.options import CsvFile, option
+from hatmatrix.data.files.text import records
 from hatmatrix.errors import DataError
 
 DELIMITERS = (",", ";", "\t", "|", " ")
@@ -29,21 +29,6 @@ def tidy(cell: str) -> str:
     if len(cell) > 1 and cell[0] == cell[-1] == '"':  # quoted, but after a space
         cell = cell[1:-1].strip()
     return unicodedata.normalize("NFC", cell)
-
-
-def records(
-    lines: Sequence[str], delimiter: str, start: int = 0
-) -> Iterator[tuple[int, list[str]]]:
-    """The cells of each record from line `start` on, with the number of lines up to its last."""
-    text = (line + "\n" for line in islice(lines, start, None))
-    if delimiter == " ":
-        text = (" ".join(line.split()) + "\n" for line in text)
-    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=delimiter != "\t")
-    try:
-        for cells in reader:
-            yield start + reader.line_num, cells
-    except csv.Error:  # a quote that is never closed; the parser proper reports it
-        return
 
 
 def find_header(

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
@@ -11,9 +11,10 @@ from pyarrow import csv
 
 from hatmatrix.data.files import numbers, text
 from hatmatrix.data.files.cells import CellError, Kind, Levels, Numbers
-from hatmatrix.data.files.header import find_header, records
+from hatmatrix.data.files.header import find_header
 from hatmatrix.data.files.options import CsvFile, option
 from hatmatrix.data.files.paths import shown
+from hatmatrix.data.files.text import records, runaway_quote
 from hatmatrix.data.sources import Batch, Column
 from hatmatrix.errors import DataError
 
@@ -63,7 +64,7 @@ class TextTable:
                 data = data.rstrip(b"\n").rpartition(b"\n")[0]
         if self.header.delimiter == " ":
             data = text.collapse_spaces(data)
-        return Block(data, block.number, block.last)
+        return replace(block, data=data)
 
     def _without_filler(self, data: bytes) -> bytes:
         return self._filler.sub(b"\n", b"\n" + data + b"\n")[1:]
@@ -91,6 +92,9 @@ class TextTable:
         """The columns of a block: directly if it is clean, and else by way of its text."""
         direct = self._parse_directly(block, kinds)
         cells = self.cells(block, list(kinds)) if direct is None else direct
+        rows = len(next(iter(cells.values())))
+        if b'"' in block.data and block.data.strip(b"\n").count(b"\n") >= rows:
+            self._check_quotes(block)
         columns: dict[str, Column] = {}
         for name, kind in kinds.items():
             try:
@@ -103,8 +107,8 @@ class TextTable:
         if direct is not None and _any_row_empty(columns):  # perhaps nothing but delimiters
             tidied = self._without_filler(block.data)
             if len(tidied) <= len(block.data):
-                return self.convert(Block(tidied[:-1], block.number, block.last), kinds)
-        return Batch(columns, len(next(iter(cells.values()))))
+                return self.convert(replace(block, data=tidied[:-1]), kinds)
+        return Batch(columns, rows)
 
     def _parse_directly(
         self, block: Block, kinds: Mapping[str, Kind]
@@ -150,9 +154,23 @@ class TextTable:
         return dict(zip(types, columns, strict=True))
 
     def rows(self, block: Block) -> Iterator[tuple[int, list[str]]]:
-        """The line within the block and the cells of each row, slowly, for messages."""
-        lines = self._decode(Block(self._without_filler(block.data), block.number, block.last))
-        return (row for row in records(lines.split("\n"), self.header.delimiter) if row[1])
+        """The first line within the block and the cells of each row, slowly, for messages."""
+        lines = self._decode(replace(block, data=self._without_filler(block.data))).split("\n")
+        start = 1
+        for end, row in records(lines, self.header.delimiter):
+            if row:
+                yield start, row
+            start = end + 1
+
+    def _check_quotes(self, block: Block) -> None:
+        """Refuse a stray quote, which makes one cell of all the rows up to the next."""
+        lines = block.data.decode(errors="replace").split("\n")
+        line = runaway_quote(lines, self.header.delimiter, len(self.header.names))
+        if line is not None:
+            raise DataError(
+                f"{self.place(block, line)}: a quote opens a cell and runs on over the rows "
+                "below; remove it, or close it"
+            )
 
     def place(self, block: Block, line: int) -> str:
         # Counted only now, since it would slow the reading of every sound file.
@@ -185,6 +203,7 @@ class TextTable:
         return DataError(f"{place}, column {name}: {error.complaint}{footer}")
 
     def _shape_error(self, block: Block, error: Exception) -> DataError:
+        self._check_quotes(block)
         width = len(self.header.names)
         for line, row in self.rows(block):
             if len(row) == width:

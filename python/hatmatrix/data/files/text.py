@@ -1,8 +1,10 @@
 """A text file as blocks of whole records in UTF-8, which can be parsed apart from each other."""
 
 import codecs
+import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 import pyarrow as pa
@@ -79,3 +81,35 @@ def _last_record_end(block: bytes) -> int:
 def collapse_spaces(block: bytes) -> bytes:
     """Columns lined up by spaces and tabs, with one space between cells."""
     return re.sub(rb"(?m)^ | $", b"", re.sub(rb"[ \t]{2,}|\t", b" ", block))
+
+
+def records(
+    lines: Sequence[str], delimiter: str, start: int = 0
+) -> Iterator[tuple[int, list[str]]]:
+    """The cells of each record from line `start` on, with the number of lines up to its last."""
+    text = (line + "\n" for line in islice(lines, start, None))
+    if delimiter == " ":
+        text = (" ".join(line.split()) + "\n" for line in text)
+    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=delimiter != "\t")
+    try:
+        for cells in reader:
+            yield start + reader.line_num, cells
+    except csv.Error:  # a cell past the limit of the module, most likely from an open quote
+        return
+
+
+def runaway_quote(lines: Sequence[str], delimiter: str, width: int) -> int | None:
+    """The line of a quote that is never properly closed, or that is a ditto mark closed by another."""
+    start = 0
+    for end, cells in records(lines, delimiter):
+        if end > start + 1:
+            record = [line + "\n" for line in lines[start:end]]
+            try:
+                next(csv.reader(record, delimiter=delimiter, strict=True))
+            except csv.Error:
+                return start + 1
+            for cell in cells:
+                if cell.startswith(("\n", delimiter)) and cell.count(delimiter) >= width - 1 > 0:
+                    return start + 1
+        start = end
+    return start + 1 if start < len(lines) and '"' in lines[start] else None

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from hatmatrix.data.files.header import records
+from hatmatrix.data.files.text import records
 from hatmatrix.data.files.options import option
 from hatmatrix.data.files.table import Block, TextTable
 from hatmatrix.data.sources import Batch
