@@ -139,10 +139,10 @@ def _from_objects(name: str, array: NDArray[Any]) -> Column:
     import pandas as pd
 
     try:
-        codes, distinct = pd.factorize(array.ravel())
+        flat, distinct = pd.factorize(array.ravel())
     except TypeError as error:
         raise DataError(f"{name} holds lists or the like; each cell must be one value") from error
-    codes, labels = codes.reshape(array.shape), distinct.tolist()
+    codes, labels = flat.reshape(array.shape), distinct.tolist()
     if labels and all(isinstance(label, bool | np.bool_) for label in labels):
         return Column(np.array([*labels, -1], dtype=np.int8)[codes], LOGICAL)
     numbers = [label for label in labels if isinstance(label, Real | Decimal)]

@@ -93,6 +93,9 @@ class Source(Protocol):
         None if there is no such thing: the design then hashes the values as it reads them.
         """
 
+    def located(self) -> "Source":
+        """The same source, with a `start` in every batch, which may take a count of its rows."""
+
 
 def fold(
     batches: Iterable[Batch],

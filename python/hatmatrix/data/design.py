@@ -1,0 +1,308 @@
+"""A design: the rows of a model, as blocks of numbers that can be passed over."""
+
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hatmatrix.algebra.block import Block, Pieces
+from hatmatrix.algebra.triangle import Triangle, merge, r_factor, triangulate
+from hatmatrix.data.cells import Layout
+from hatmatrix.data.factors import Factor, sorted_labels
+from hatmatrix.data.nodes import floats
+from hatmatrix.data.rows import Pass, Rows
+from hatmatrix.data.schema import Schema, joined
+from hatmatrix.data.screening import Census, shown
+from hatmatrix.data.sources import Batch, Column
+from hatmatrix.errors import DataError, listing
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+T = TypeVar("T")
+
+# A block that has to be built holds about this many values.
+BLOCK_VALUES = 2**21
+
+
+@dataclass(frozen=True, slots=True)
+class Encoder:
+    """From a batch of used rows to a block. It is small, and is all that a Dask worker is sent."""
+
+    schema: Schema
+    weights: str | None = None
+    extras: Mapping[str, tuple[str, Factor]] = field(default_factory=dict)
+    by_position: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    changes: tuple[Callable[[Block], Block], ...] = ()
+
+    def keys(self) -> list[str]:
+        keys = [*self.schema.x_keys, *self.schema.other_keys()]
+        keys += [key for key, _ in self.extras.values()]
+        return keys if self.weights is None else [*keys, self.weights]
+
+    def outcome(self, batch: Batch, x: Pieces) -> Block:
+        """The responses, weights and offset of a batch, beside any regressors."""
+        columns, weights = batch.columns, None
+        if self.weights is not None:
+            weights = floats(shown(self.weights), columns[self.weights])
+        return Block(x, self.schema.y(columns), weights, self.schema.offset(columns))
+
+    def block(self, batch: Batch) -> Block:
+        block = self.outcome(batch, self.schema.x(batch.columns))
+        if self.extras or self.by_position:
+            extras: dict[str, NDArray[Any]] = {
+                name: factor.codes(batch.columns[key]).astype(np.intp, copy=False)
+                for name, (key, factor) in self.extras.items()
+            }
+            for name, values in self.by_position.items():
+                extras[name] = values[batch.start :][: batch.rows]
+            block = replace(block, extras=extras)
+        for change in self.changes:
+            block = change(block)
+        return block
+
+
+class Design:
+    """The rows that a model uses, and the schema that turns them into numbers.
+
+    `prepare` makes one. Nothing here builds the whole design matrix unless `block` is asked to.
+    """
+
+    def __init__(self, rows: Rows, encoder: Encoder, schema: Schema | None = None) -> None:
+        self._rows, self._encoder = rows, encoder
+        self.schema = schema or encoder.schema
+        self.threads = rows.threads
+        self._triangle: Triangle | None = None
+        # A design that has all the columns of this one, and their places in its triangle.
+        self._parent: tuple[Design, list[int]] | None = None
+        self._small_block: Block | None = None
+        self._by_cell = False
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_small_block": None}
+
+    @property
+    def n(self) -> int:
+        """How many rows are used. For a file, the first question about rows takes a pass."""
+        return self._census().used
+
+    @property
+    def weighted(self) -> bool:
+        return self._encoder.weights is not None
+
+    @property
+    def index(self) -> "pd.Index[Any]":
+        """The labels of the rows used."""
+        keep = self._census().keep()
+        return self._rows.labels(None if keep is None else np.flatnonzero(keep))
+
+    @property
+    def dropped(self) -> "pd.Index[Any]":
+        """The labels of the rows that were left out for being incomplete."""
+        return self._rows.labels(self._census().incomplete)
+
+    @property
+    def n_dropped(self) -> int:
+        return len(self._census().incomplete)
+
+    @property
+    def in_memory(self) -> bool:
+        return self._rows.in_memory
+
+    def extra_levels(self, name: str) -> tuple[object, ...]:
+        """What the codes of one of the `extras` stand for. Every one of them occurs."""
+        return self._encoder.extras[name][1].levels
+
+    def _census(self) -> Census:
+        if self._rows.census is None:
+            self.triangle()
+        assert self._rows.census is not None
+        return self._rows.census
+
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Check once, not for each pass within, that large data in memory have not changed."""
+        self._rows.verify()
+        with self._rows.trusted():
+            yield
+
+    def triangle(self) -> Triangle:
+        if self._triangle is None:
+            self._triangle = self._from_parent() if self._parent else self._triangulate()
+            self._parent = None
+        return self._triangle
+
+    def _from_parent(self) -> Triangle:
+        assert self._parent is not None
+        parent, columns = self._parent
+        whole = parent.triangle()
+        r = r_factor(whole.r[:, columns], self.threads)
+        return replace(whole, r=r, shift=whole.shift[columns], responses=len(self.schema.responses))
+
+    def _triangulate(self) -> Triangle:
+        encoder, census = self._encoder, self._rows.census
+        plain = encoder.changes or encoder.schema.passes_through
+        if census is not None and not plain and (layout := Layout.of(encoder.schema, census.used)):
+            self._by_cell = True
+            return layout.triangle(self._rows, encoder.keys(), encoder.outcome)
+        summarise = partial(triangulate, intercept=self.schema.intercept, threads=self.threads)
+        return self._run(summarise, partial(merge, threads=self.threads), copies=False)
+
+    def reduce(self, summarise: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
+        """One pass. No block is empty, and `merge` is given earlier rows first."""
+        return self._run(summarise, merge, copies=True)
+
+    def _run(self, summarise: Callable[[Block], T], merge: Callable[[T, T], T], copies: bool) -> T:
+        """`copies` says that `summarise` may join the pieces of a block into one matrix."""
+        encoder = self._encoder
+        columns = encoder.schema.width + len(encoder.schema.responses) + 1
+        step = max(BLOCK_VALUES // columns, 2 * columns)
+        if self._rows.in_memory and self.n <= step:
+            return summarise(self.block())
+        whole = encoder.schema.passes_through and not encoder.changes
+        whole = whole and (not copies or self._rows.is_matrix(encoder.schema.x_keys))
+        work = partial(_summarise_block, encoder, summarise)
+        located = bool(encoder.by_position)
+        return self._rows.run(
+            Pass(encoder.keys(), work, merge, None if whole else step, step, located)
+        )
+
+    def collect(self, by_row: Callable[[Block], NDArray[Any]]) -> NDArray[Any]:
+        """What a function gives for the rows of each block, joined in row order."""
+        portions = self.reduce(lambda block: [by_row(block)], operator.add)
+        return portions[0] if len(portions) == 1 else np.concatenate(portions)
+
+    def block(self) -> Block:
+        """All the rows at once. It may share memory with the data, so do not edit it."""
+        if self._small_block is not None:
+            self._rows.verify()
+            return self._small_block
+        encoder = self._encoder
+        work = Pass(
+            encoder.keys(),
+            lambda batch: [encoder.block(batch)],
+            operator.add,
+            None,
+            None,
+            bool(encoder.by_position),
+        )
+        block = _stacked(self._rows.run(work))
+        if self._rows.in_memory and len(block) * self.schema.width <= BLOCK_VALUES:
+            self._small_block = block
+        return block
+
+    def select(self, term_positions: Iterable[int]) -> "Design":
+        """The same rows with only these terms, in this order."""
+        positions = list(term_positions)
+        schema, columns = self.schema.select(positions), self.schema.columns_of(positions)
+        first = int(schema.intercept)
+        responses = range(
+            first + self.schema.width, first + self.schema.width + len(schema.responses)
+        )
+        places = [*range(first), *(first + column for column in columns), *responses]
+        return self._part(schema, places, partial(_with_columns, columns))
+
+    def response(self, position: int) -> "Design":
+        """The same rows and terms with one of several responses."""
+        parameters = self.schema.intercept + self.schema.width
+        places = [*range(parameters), parameters + position]
+        return self._part(self.schema.response(position), places, partial(_with_response, position))
+
+    def _part(self, schema: Schema, places: list[int], cut: Callable[[Block], Block]) -> "Design":
+        if self._encoder.changes:
+            design = self.map(cut, schema=schema)
+        else:
+            design = Design(self._rows, replace(self._encoder, schema=schema))
+        design._parent = (self, places)
+        return design
+
+    def map(self, change: Callable[[Block], Block], *, schema: Schema | None = None) -> "Design":
+        """The same rows, each block changed. `schema` describes them, if this one does not."""
+        encoder = replace(self._encoder, changes=(*self._encoder.changes, change))
+        return Design(self._rows, encoder, schema or self.schema)
+
+    def with_extra(self, name: str, values: NDArray[Any]) -> "Design":
+        """The same design, with one value for each row used riding along in `Block.extras`."""
+        if len(values) != self.n:
+            raise DataError(f"{name} has {len(values):,} values for the {self.n:,} rows used")
+        encoder = replace(self._encoder, by_position={**self._encoder.by_position, name: values})
+        design = Design(self._rows, encoder, self.schema)
+        design._triangle, design._parent = self._triangle, self._parent
+        return design
+
+    def variables(self, names: Sequence[str]) -> "pd.DataFrame":
+        """Columns of the data on the rows used, whether or not they are in the model.
+
+        Text comes as a Categorical, and a date as a number of days.
+        """
+        import pandas as pd
+
+        places = {name: self.schema.locate(name) for name in names}
+        known = {*self._rows.source.names, *self._rows.screen.names}
+        if absent := [name for name, (key, _) in places.items() if key not in known]:
+            raise DataError(
+                f"the data have no column {listing(map(repr, absent))}; they have "
+                f"{listing(map(shown, self._rows.source.names), 12)}"
+            )
+        index = self.index
+        keys = list(dict.fromkeys(key for key, _ in places.values()))
+        step = max(BLOCK_VALUES // (self.schema.width + 1), 1)
+        portions = self._rows.run(Pass(keys, partial(_pick, places), operator.add, None, step))
+        columns = {name: joined([portion[name] for portion in portions]) for name in places}
+        return pd.DataFrame({name: _for_pandas(c) for name, c in columns.items()}, index=index)
+
+
+def _summarise_block(encoder: Encoder, summarise: Callable[[Block], T], batch: Batch) -> T:
+    return summarise(encoder.block(batch))
+
+
+def _with_columns(columns: list[int], block: Block) -> Block:
+    return replace(block, x=(block.x_matrix()[:, columns],))
+
+
+def _with_response(position: int, block: Block) -> Block:
+    return replace(block, y=(block.y_matrix()[:, position],))
+
+
+def _stacked(blocks: Sequence[Block]) -> Block:
+    first = blocks[0]
+    if len(blocks) == 1:
+        return first
+
+    def stack(arrays: Iterable[Any]) -> NDArray[Any]:
+        return np.concatenate(list(arrays))
+
+    return Block(
+        tuple(map(stack, zip(*(block.x for block in blocks), strict=True))),
+        tuple(map(stack, zip(*(block.y for block in blocks), strict=True))),
+        None if first.weights is None else stack(block.weights for block in blocks),
+        None if first.offset is None else stack(block.offset for block in blocks),
+        {name: stack(block.extras[name] for block in blocks) for name in first.extras},
+    )
+
+
+def _pick(places: Mapping[str, tuple[str, int | None]], batch: Batch) -> list[dict[str, Column]]:
+    columns = batch.columns
+    return [
+        {
+            name: columns[key] if at is None else Column(columns[key].values[:, at].copy())
+            for name, (key, at) in places.items()
+        }
+    ]
+
+
+def _for_pandas(column: Column) -> Any:
+    import pandas as pd
+
+    if column.labels is None:
+        return column.values
+    labels = pd.Index(list(column.labels), tupleize_cols=False)
+    factor = pd.Categorical.from_codes(column.values, labels).remove_unused_categories()
+    if column.declared:
+        return factor
+    return factor.reorder_categories(sorted_labels(set(factor.categories)))

@@ -1,0 +1,208 @@
+"""`prepare`: what a user passes to any model, turned into a design."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from hatmatrix.data import limits
+from hatmatrix.data.arrays import open_arrays
+from hatmatrix.data.binding import BoundFormula, settle_regressor, settle_response
+from hatmatrix.data.columns import LOGICAL, to_column
+from hatmatrix.data.design import Design, Encoder
+from hatmatrix.data.expressions import normal, spellings
+from hatmatrix.data.factors import Factor
+from hatmatrix.data.formula import parse
+from hatmatrix.data.learning import learn
+from hatmatrix.data.matrices import MatrixSchema
+from hatmatrix.data.nodes import Columns, Name, numbers
+from hatmatrix.data.rows import HeldRows, Rows, StreamedRows
+from hatmatrix.data.schema import FormulaSchema, Schema, Variable
+from hatmatrix.data.screening import Screen, argument_key, shown
+from hatmatrix.data.sources import Column, Source
+from hatmatrix.data.tables import Table, check_same_rows, open_data
+from hatmatrix.data.terms import Part, code_terms
+from hatmatrix.errors import DataError, FormulaError, check_choice, listing
+from hatmatrix.threads import thread_count
+
+# A formula, or an array or table X.
+Regressors: TypeAlias = object
+# The data of a formula (a table, a path, a lazy frame), or an array or table y.
+Data: TypeAlias = object
+# The name of a column, or a value for each row.
+PerRow: TypeAlias = object
+Missing: TypeAlias = Literal["warn", "drop", "raise"]
+
+
+def prepare(
+    x: Regressors,
+    y: Data,
+    *,
+    intercept: bool | None = None,
+    weights: PerRow | None = None,
+    offset: PerRow | None = None,
+    extras: Mapping[str, PerRow] | None = None,
+    missing: str = "warn",
+    threads: int | None = None,
+    progress: bool | None = None,
+    labels: bool = False,
+) -> Design:
+    """The design of a formula and its data, or of X and y.
+
+    `extras` are groupings that ride along in `Block.extras` as the codes 0, 1, ...; those that are
+    None are left out. With `labels` the response may be a factor, which is coded likewise.
+    """
+    if missing not in ("warn", "drop", "raise"):
+        check_choice("missing", missing, ("warn", "drop", "raise"))
+    for option, value in (("intercept", intercept), ("progress", progress)):
+        if value is not None and not isinstance(value, bool | np.bool_):
+            raise DataError(f"{option}={value!r} must be True or False")
+    given = {"weights": weights, "offset": offset, **(extras or {})}
+    request = _Request(
+        {option: value for option, value in given.items() if value is not None},
+        missing,
+        thread_count(threads),
+        progress,
+        labels,
+    )
+    if isinstance(x, str):
+        return _from_formula(x, y, intercept, request)
+    if isinstance(y, str):
+        raise DataError(
+            f"y is the text {y!r}; pass the response's values, or a formula first and then the "
+            "data, as in ('y ~ .', data)"
+        )
+    return _from_arrays(x, y, intercept is None or bool(intercept), request)
+
+
+class _Request:
+    """The options of a call, and the columns that they name or bring."""
+
+    def __init__(
+        self,
+        per_row: dict[str, Any],
+        missing: str,
+        threads: int,
+        progress: bool | None,
+        labels: bool,
+    ) -> None:
+        self.missing, self.threads, self.progress, self.labels = missing, threads, progress, labels
+        self.named = {option: value for option, value in per_row.items() if isinstance(value, str)}
+        self.arrays = {
+            option: value for option, value in per_row.items() if option not in self.named
+        }
+        self.keys = {option: argument_key(option) for option in self.arrays}
+
+    def find_columns(self, columns: Mapping[str, str]) -> None:
+        for option, name in self.named.items():
+            if (found := columns.get(name) or columns.get(normal(name))) is None:
+                others = f"they have {listing(columns, 12)}" if columns else "pass its values"
+                raise DataError(f"{option}={name!r} names no column of the data; {others}")
+            self.keys[option] = found
+
+    def offsets(self) -> list[Part]:
+        key = self.keys.get("offset")
+        return [] if key is None else [Part(shown(key), Name(key))]
+
+    def rows(
+        self,
+        source: Source,
+        names: Sequence[str],
+        titles: Mapping[str, Sequence[str]] | None = None,
+    ) -> Rows:
+        arguments = {}
+        for option, values in self.arrays.items():
+            arguments[self.keys[option]] = _per_row(option, values)
+            check_same_rows(option, values, source)
+        screen = Screen(
+            list(dict.fromkeys([*names, *self.keys.values()])), self.keys.get("weights"), titles
+        )
+        if isinstance(source, Table):
+            return HeldRows(source, screen, arguments, self.missing, self.threads, self.progress)
+        return StreamedRows(source, screen, arguments, self.missing, self.threads, self.progress)
+
+    def settle(self, responses: Sequence[Part], head: Columns) -> tuple[list[Part], bool]:
+        """Check the kinds of the other columns. Give the extras, and whether y is logical."""
+        extras = []
+        for option, key in self.keys.items():
+            if option in ("weights", "offset"):
+                numbers(shown(key), head[key], within=f"{option}=")
+            else:
+                extras.append(Part(option, Name(key), Factor(limited=False)))
+        logical = [settle_response(part, head, labels=self.labels) for part in responses]
+        return extras, logical == [True]
+
+    def design(self, rows: Rows, schema: Schema, extras: Sequence[Part], logical: bool) -> Design:
+        schema.response_levels = LOGICAL if logical else schema.response_parts[0].levels
+        coded = {part.name: (part.node.text, part.factor) for part in extras if part.factor}
+        return Design(rows, Encoder(schema, self.keys.get("weights"), coded))
+
+
+def _per_row(option: str, values: object) -> Column:
+    column = to_column(option, values)
+    if column.values.ndim == 2 and column.values.shape[1] == 1:
+        return Column(column.values[:, 0], column.labels)
+    if column.values.ndim != 1:
+        raise DataError(
+            f"{option}= must name a column or have one value for each row, not the shape "
+            f"{column.values.shape}"
+        )
+    return column
+
+
+def _from_formula(text: str, data: Data, intercept: bool | None, request: _Request) -> Design:
+    formula = parse(text)
+    source = open_data(
+        data,
+        responses=formula.response_names(),
+        mentioned=[*formula.mentioned(), *request.named.values()],
+        threads=request.threads,
+    )
+    columns = spellings(source.names)
+    request.find_columns(columns)
+    bound = BoundFormula(formula, columns, request.keys.values())
+    if intercept and not bound.intercept:
+        raise FormulaError(f"intercept=True contradicts {text!r}; give only one of them")
+    offsets = [*bound.offsets, *request.offsets()]
+    parts = [*bound.responses, *bound.parts, *offsets]
+    rows = request.rows(source, [name for part in parts for name in part.variables])
+    head = rows.head().columns
+    for part in bound.parts:
+        settle_regressor(part, head)
+    extras, logical = request.settle(bound.responses, head)
+    learn([p for p in (*parts, *extras) if p.factor or not isinstance(p.node, Name)], rows)
+
+    constant = bound.intercept and (intercept is None or bool(intercept))
+    terms = code_terms(bound.products, intercept=constant)
+    plain = Variable()
+    kinds = {
+        name: plain if c.labels is None and c.unit is None else Variable(None, c.unit, not c.labels)
+        for name, c in head.items()
+    }
+    title = formula.text if constant == bound.intercept else None
+    schema = FormulaSchema(title, constant, terms, tuple(bound.responses), tuple(offsets), kinds)
+    if terms:
+        widest = max(terms, key=lambda term: len(term.columns)).name
+        limits.check_memory(widest, schema.width, rows.census.used if rows.census else None)
+    return request.design(rows, schema, extras, logical)
+
+
+def _from_arrays(x: Regressors, y: Data, intercept: bool, request: _Request) -> Design:
+    arrays = open_arrays(x, y, request.arrays, request.named.values(), request.threads)
+    if request.named:
+        request.find_columns(spellings(arrays.source.names) if arrays.separate else {})
+    if not isinstance(arrays.source, Table):
+        # They were cut up along with X, and are now columns of the source.
+        request.arrays = {}
+    schema = MatrixSchema(intercept, arrays.width, arrays.names, separate=arrays.separate)
+    schema.response_parts, schema.responses = (
+        arrays.responses,
+        tuple(p.name for p in arrays.responses),
+    )
+    schema.offsets = tuple(request.offsets())
+    limits.check_memory("X", schema.width, getattr(arrays.source, "rows", None))
+    rows = request.rows(arrays.source, [*schema.x_keys, *schema.other_keys()], arrays.titles)
+    extras, logical = request.settle(arrays.responses, rows.head().columns)
+    if extras or request.labels:
+        learn([*extras, *arrays.responses], rows)
+    return request.design(rows, schema, extras, logical)

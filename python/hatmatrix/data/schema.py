@@ -1,0 +1,319 @@
+"""The recipe that turns rows of data, old or new, into the columns of a model."""
+
+import copy
+import operator
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hatmatrix.algebra.block import Pieces
+from hatmatrix.arrays import Booleans, Floats
+from hatmatrix.data import nodes
+from hatmatrix.data.columns import instance_of, to_column
+from hatmatrix.data.expressions import normal, spellings
+from hatmatrix.data.nodes import Columns, Name
+from hatmatrix.data.screening import Screen, argument_key, shown, take
+from hatmatrix.data.sources import Batch, Column, Source
+from hatmatrix.data.tables import open_data
+from hatmatrix.data.terms import Part, Term, margins
+from hatmatrix.errors import DataError, listing
+
+INTERCEPT = "Intercept"
+OFFSET = argument_key("offset")
+
+
+@dataclass(frozen=True)
+class Variable:
+    """How a column of the data was taken.
+
+    `levels` are given where the column itself serves as a factor, as g and C(k) do. `unit` says
+    what a date or a duration was turned into. `numeric` is False where it holds text or labels.
+    """
+
+    levels: tuple[Hashable, ...] | None = None
+    unit: str | None = None
+    numeric: bool = True
+
+
+class Encoded(NamedTuple):
+    """New rows. `complete` has a value for each row given; `x` and `offset` only for those true."""
+
+    x: Pieces
+    offset: Floats | None
+    complete: Booleans
+
+
+class Schema(ABC):
+    """The columns and terms of a model, without any rows."""
+
+    intercept: bool
+    # How many columns there are, without the intercept; quicker than naming them.
+    width: int
+    responses: tuple[str, ...]
+    response_parts: tuple[Part, ...]
+    # (False, True) for a logical response, the levels of a factor, otherwise None.
+    response_levels: tuple[Hashable, ...] | None = None
+    offsets: tuple[Part, ...] = ()
+
+    @property
+    @abstractmethod
+    def formula(self) -> str | None:
+        """Text to show, never to parse again."""
+
+    @property
+    @abstractmethod
+    def columns(self) -> tuple[str, ...]: ...
+
+    @property
+    @abstractmethod
+    def terms(self) -> tuple[Term, ...]: ...
+
+    @property
+    @abstractmethod
+    def variables(self) -> dict[str, Variable]:
+        """The columns of the data that `encode` needs."""
+
+    @property
+    @abstractmethod
+    def x_keys(self) -> Sequence[str]:
+        """The columns of the source that `x` reads."""
+
+    @property
+    @abstractmethod
+    def passes_through(self) -> bool:
+        """Whether `x` hands on the source's columns as they are, and so takes no memory."""
+
+    @abstractmethod
+    def x(self, columns: Columns) -> Pieces:
+        """The design columns of a batch of complete rows."""
+
+    @abstractmethod
+    def select(self, term_positions: Iterable[int]) -> "Schema":
+        """The model of these terms, in this order, with the columns that they have here."""
+
+    def locate(self, name: str) -> tuple[str, int | None]:
+        """The source's column that holds a variable, and its place there if that is a matrix."""
+        return name, None
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The names of the coefficients."""
+        return (INTERCEPT, *self.columns) if self.intercept else self.columns
+
+    @cached_property
+    def margins(self) -> list[tuple[int, ...]]:
+        """For each term, the positions of the terms that it contains."""
+        return margins(self.terms)
+
+    def columns_of(self, term_positions: Iterable[int]) -> list[int]:
+        terms = self.terms
+        return [column for position in term_positions for column in terms[position].columns]
+
+    def response(self, position: int) -> Self:
+        """The model of one of several responses."""
+        chosen = copy.copy(self)
+        chosen.responses = (self.responses[position],)
+        chosen.response_parts = (self.response_parts[position],)
+        return chosen
+
+    def y(self, columns: Columns) -> Pieces:
+        return tuple([part.evaluate(columns) for part in self.response_parts])
+
+    def offset(self, columns: Columns) -> Floats | None:
+        if not self.offsets:
+            return None
+        return reduce(np.add, (p.evaluate(columns).astype(float, copy=False) for p in self.offsets))
+
+    def other_keys(self) -> list[str]:
+        """The columns of the source that `y` and `offset` read."""
+        return [name for part in (*self.response_parts, *self.offsets) for name in part.variables]
+
+    def encode(self, new: object, *, offset: object = None) -> Encoded:
+        """The design columns of new rows, matched by name wherever there are names.
+
+        `offset` is needed if, and only if, the model was given its offset as an array.
+        """
+        batch = self._read(new)
+        if any(OFFSET in part.variables for part in self.offsets) != (offset is not None):
+            raise DataError(
+                "the model's offset was an array, so new rows need theirs: pass offset=, or fit "
+                "with offset= naming a column"
+                if offset is None
+                else "offset= is only for a model that was given its offset as an array"
+            )
+        columns = dict(batch.columns)
+        if offset is not None:
+            columns[OFFSET] = _new_offset(offset, batch.rows)
+        screen = Screen(list(columns), titles=self._titles())
+        batch = Batch(columns, batch.rows, 0)
+        keep = screen.census(batch, screen.digest(batch, 1)[1]).keep()
+        if keep is None:
+            keep = np.ones(batch.rows, dtype=bool)
+        else:
+            columns = {name: take(column, slice(None), keep) for name, column in columns.items()}
+        if not keep.any():
+            return Encoded(
+                (np.empty((0, self.width)),), np.empty(0) if self.offsets else None, keep
+            )
+        return Encoded(self.x(columns), self.offset(columns), keep)
+
+    def _titles(self) -> dict[str, Sequence[str]] | None:
+        return None
+
+    def _read(self, new: object) -> Batch:
+        """The variables of new rows, under the names that they had in the fit."""
+        if instance_of(new, "pandas", "Series"):
+            new = _series_as_table(new, self.variables)
+        names = list(self.variables)
+        return read_by_name(open_data(new, responses=names[:1], mentioned=names, threads=1), names)
+
+
+class FormulaSchema(Schema):
+    def __init__(
+        self,
+        formula: str | None,
+        intercept: bool,
+        terms: tuple[Term, ...],
+        response_parts: tuple[Part, ...],
+        offsets: tuple[Part, ...],
+        kinds: dict[str, Variable],
+    ) -> None:
+        self._formula, self.intercept, self._terms, self._kinds = formula, intercept, terms, kinds
+        self.response_parts, self.offsets = response_parts, offsets
+        self.responses = tuple(part.name for part in response_parts)
+        self.width = terms[-1].columns.stop if terms else 0
+        self.parts = tuple(dict.fromkeys(part for term in terms for part in term.factors))
+
+    @property
+    def formula(self) -> str:
+        if self._formula is not None:
+            return self._formula
+        right = [term.name for term in self.terms]
+        right += [f"offset({part.name})" for part in self.offsets if OFFSET not in part.variables]
+        right = right if self.intercept else ["0", *right]
+        return f"{' + '.join(self.responses)} ~ {' + '.join(right) or '1'}"
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        return self._terms
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        names: list[str] = []
+        for term in self.terms:
+            if _is_plain(term):
+                names.append(term.name)
+            else:
+                names += term.column_names()
+        return distinct_names(names, self.intercept)
+
+    @cached_property
+    def x_keys(self) -> Sequence[str]:
+        return list(dict.fromkeys(name for part in self.parts for name in part.variables))
+
+    @cached_property
+    def passes_through(self) -> bool:
+        return all(map(_is_plain, self.terms))
+
+    @cached_property
+    def variables(self) -> dict[str, Variable]:
+        names = [*self.x_keys, *(name for part in self.offsets for name in part.variables)]
+        found = {name: self._kinds[name] for name in names if name != OFFSET}
+        for part in self.parts:
+            if part.categorical and isinstance(part.node, Name):
+                found[part.node.text] = replace(found[part.node.text], levels=part.levels)
+        return found
+
+    def x(self, columns: Columns) -> Pieces:
+        if self.passes_through:
+            return tuple([nodes.numbers(p.name, columns[p.node.text]) for p in self.parts])
+        values = {part: part.evaluate(columns) for part in self.parts}
+        return tuple([piece for term in self.terms for piece in term.encode(values)])
+
+    def select(self, term_positions: Iterable[int]) -> "FormulaSchema":
+        terms, start = [], 0
+        for position in term_positions:
+            term = self.terms[position]
+            terms.append(replace(term, columns=range(start, start + len(term.columns))))
+            start += len(term.columns)
+        chosen = FormulaSchema(
+            None, self.intercept, tuple(terms), self.response_parts, self.offsets, self._kinds
+        )
+        chosen.response_levels = self.response_levels
+        return chosen
+
+    def response(self, position: int) -> Self:
+        chosen = super().response(position)
+        if self._formula is not None:
+            chosen._formula = f"{chosen.responses[0]} ~{self._formula.partition('~')[2]}"
+        return chosen
+
+
+def _is_plain(term: Term) -> bool:
+    part = term.factors[0]
+    return len(term.factors) == 1 and part.factor is None and isinstance(part.node, Name)
+
+
+def distinct_names(names: Sequence[str], intercept: bool) -> tuple[str, ...]:
+    """Names for the columns of a design, none of which may be mistaken for another."""
+    distinct = set(names)
+    if len(distinct) < len(names):
+        repeated = (name for name, count in Counter(names).items() if count > 1)
+        raise DataError(f"several columns of the design are named {listing(repeated)}; rename one")
+    if intercept and INTERCEPT in distinct:
+        return tuple(f"`{name}`" if name == INTERCEPT else name for name in names)
+    return tuple(names)
+
+
+def read_by_name(source: Source, names: Sequence[str]) -> Batch:
+    """All the rows of these columns, as one batch."""
+    present = spellings(source.names)
+    if absent := [name for name in names if name not in present and normal(name) not in present]:
+        raise DataError(
+            f"the new rows have no column {listing(map(repr, absent))}, which the model needs; "
+            f"they have {listing(source.names, 12)}"
+        )
+    keys = [present.get(name) or present[normal(name)] for name in names]
+    batches = source.reduce(keys, lambda batch: [batch], operator.add, progress=None)
+    columns = {
+        n: joined([b.columns[key] for b in batches]) for n, key in zip(names, keys, strict=True)
+    }
+    return Batch(columns, sum(batch.rows for batch in batches), 0)
+
+
+def joined(portions: Sequence[Column]) -> Column:
+    """One column from its consecutive portions, whose labels may differ."""
+    if len(portions) == 1:
+        return portions[0]
+    if all(portion.labels is None for portion in portions):
+        return replace(portions[0], values=np.concatenate([portion.values for portion in portions]))
+    labels = dict.fromkeys(label for portion in portions for label in portion.labels or ())
+    positions = {label: position for position, label in enumerate(labels)}
+    codes: list[NDArray[Any]] = [
+        np.full(len(portion.values), -1)
+        if portion.labels is None
+        else np.array([*map(positions.get, portion.labels), -1])[portion.values]
+        for portion in portions
+    ]
+    declared = all(p.declared and p.labels == portions[0].labels for p in portions)
+    return Column(np.concatenate(codes), tuple(labels), declared)
+
+
+def _series_as_table(series: Any, variables: Iterable[str]) -> dict[Any, Any]:
+    """A Series is a column if it has a variable's name, and otherwise one row."""
+    return {series.name: series} if str(series.name) in variables else series.to_dict()
+
+
+def _new_offset(offset: object, rows: int) -> Column:
+    column = to_column(shown(OFFSET), offset)
+    if column.values.shape not in ((), (rows,)):
+        raise DataError(
+            f"offset has the shape {column.values.shape}, but there are {rows} new rows"
+        )
+    return replace(column, values=np.broadcast_to(column.values, (rows,)))
