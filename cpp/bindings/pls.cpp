@@ -1,0 +1,59 @@
+#include "bindings/standardised.hpp"
+#include "core/pls/nipals.hpp"
+
+namespace hatmatrix::bindings::partial_least_squares {
+
+py::tuple column_sums(const StandardisedParts& parts, int threads) {
+  const pls::Standardised z = standardised(parts);
+  Matrix sums(z.cols());
+  Matrix squares(z.cols());
+  run(threads, [&, first = sums.mutable_data(), second = squares.mutable_data()](Runner& runner) {
+    pls::column_sums(z, first, second, runner);
+  });
+  return py::make_tuple(sums, squares);
+}
+
+Matrix multiply(const StandardisedParts& parts, const Matrix& right, bool transposed, int threads) {
+  const pls::Standardised z = standardised(parts);
+  const ConstMatrixView operand = view(right);
+  require(operand.rows == (transposed ? z.rows() : z.cols()), "the shapes do not match");
+  Matrix result({transposed ? z.cols() : z.rows(), operand.cols});
+  run(threads, [&, out = mutable_view(result)](Runner& runner) {
+    pls::Products products(z, runner);
+    transposed ? products.transposed_times(operand, out) : products.times(operand, out);
+  });
+  return result;
+}
+
+py::tuple nipals(const StandardisedParts& parts, const Matrix& y, const Matrix& noise, double size,
+                 bool independent, Index count, int threads) {
+  const pls::Standardised z = standardised(parts);
+  const ConstMatrixView responses = view(y);
+  require(responses.rows == z.rows() && responses.cols > 0, "y needs a row for each row of x");
+  require(noise.size() == z.cols(), "x needs a level of noise for each column");
+  require(count >= 0, "count must not be negative");
+  Matrix x_weights({z.cols(), count});
+  Matrix y_weights({responses.cols, count});
+  Matrix basis({z.cols(), count});
+  Matrix x_effects({z.cols(), count});
+  Matrix y_effects({responses.cols, count});
+  Matrix lengths(count);
+  const pls::Components components{mutable_view(x_weights), mutable_view(y_weights),
+                                   mutable_view(basis),     mutable_view(x_effects),
+                                   mutable_view(y_effects), lengths.mutable_data()};
+  const pls::Precision precision{noise.data(), size, independent};
+  const Index found = run(threads, [&](Runner& runner) {
+    return pls::nipals(z, responses, precision, components, runner);
+  });
+  return py::make_tuple(found, x_weights, y_weights, basis, x_effects, y_effects, lengths);
+}
+
+void bind(py::module_& module) {
+  module.def("column_sums", column_sums);
+  module.def("multiply", multiply);
+  module.def("nipals", nipals);
+}
+
+const Topic topic("pls", bind);
+
+}  // namespace hatmatrix::bindings::partial_least_squares

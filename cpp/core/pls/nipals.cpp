@@ -1,0 +1,193 @@
+// NIPALS repeats, from E = Z and F = Y:
+//   (w, q) = the leading singular pair of S = E'F,  t = E w / |E w|,  E -= t t'E,  F -= t t'F.
+// Only S and F need be kept. E w is Z w made orthogonal to the earlier scores, which is Z r for a
+// direction r that undergoes the same steps; and with g = Z't the deflation is S -= g (r'S).
+// Rounding would erode the orthogonality of the weights and of the scores, and with it the
+// agreement with least squares at full rank, so both are restored at every step.
+#include "core/pls/nipals.hpp"
+
+#include <Eigen/Core>
+#include <Eigen/Eigenvalues>
+#include <cmath>
+#include <limits>
+
+namespace hatmatrix::pls {
+namespace {
+
+using Eigen::MatrixXd;
+using Eigen::VectorXd;
+using Mapped = Eigen::Map<MatrixXd, 0, Eigen::OuterStride<>>;
+
+constexpr double kEpsilon = std::numeric_limits<double>::epsilon();
+
+Mapped mapped(MatrixView m) { return {m.data, m.rows, m.cols, Eigen::OuterStride<>(m.stride)}; }
+
+template <class Dense>
+MatrixView view(Dense& m) {
+  return {m.data(), m.rows(), m.cols(), m.rows()};
+}
+
+// The Euclidean norm, by the slow and safe way only where squares may have left the range.
+template <class Dense>
+double length_of(const Dense& m) {
+  const double plain = m.norm();
+  if (plain > 1e-140 && plain < 1e140) return plain;
+  return Eigen::Map<const VectorXd>(m.data(), m.size()).stableNorm();
+}
+
+// The leading right singular vector, from the smaller of the two cross-products.
+VectorXd leading_direction(const MatrixXd& s) {
+  if (s.cols() == 1) return VectorXd::Ones(1);
+  const bool tall = s.rows() >= s.cols();
+  MatrixXd product;
+  if (tall) {
+    product.noalias() = s.transpose() * s;
+  } else {
+    product.noalias() = s * s.transpose();
+  }
+  const Eigen::SelfAdjointEigenSolver<MatrixXd> solver(product);
+  const VectorXd leading = solver.eigenvectors().col(product.cols() - 1);
+  return tall ? leading : VectorXd(s.transpose() * leading).normalized();
+}
+
+class Iteration {
+ public:
+  Iteration(const Standardised& z, ConstMatrixView y, const Precision& precision,
+            const Components& components, Runner& runner)
+      : products_(z, runner),
+        by_rows_(z.by_rows),
+        precision_(precision),
+        out_(components),
+        residuals_(y.rows, y.cols),
+        covariance_(z.cols(), y.cols),
+        scores_(z.rows(), components.basis.cols),
+        score_(z.rows()),
+        effect_(z.cols()) {
+    for (Index j = 0; j < y.cols; ++j) std::copy_n(y.column(j), y.rows, &residuals_(0, j));
+    y_size_ = length_of(residuals_);
+    if (y_size_ > 0) residuals_ /= y_size_;
+    products_.transposed_times(view(residuals_), view(covariance_));
+    remaining_ = 1 / precision.size;
+  }
+
+  // Finds component `a`, or returns false if there is none.
+  bool extract(Index a) {
+    const double size = length_of(covariance_);
+    if (!(size > 0)) return false;
+    covariance_ /= size;
+    remaining_ *= size;
+    // S shrinks quickly on well-conditioned data but keeps its relative accuracy, except for what
+    // rounding put in the null space of Z. So without a null space only a sudden fall is suspect.
+    const bool sudden = (a == 0 ? remaining_ : size) < 1e3 * kEpsilon;
+    if (!precision_.independent && remaining_ < 4 * kEpsilon) return false;
+
+    VectorXd y_weight = leading_direction(covariance_);
+    VectorXd x_weight = covariance_ * y_weight;
+    Index largest = 0;
+    x_weight.cwiseAbs().maxCoeff(&largest);
+    const double divisor = std::copysign(x_weight.norm(), x_weight[largest]);
+    x_weight /= divisor;
+    if (divisor < 0) y_weight = -y_weight;
+
+    find_score(a, x_weight, size * divisor);
+    const double length = length_of(score_);
+    const Eigen::Map<const VectorXd> noise(precision_.noise, direction_.size());
+    if (!(length > length_of(VectorXd(direction_.cwiseProduct(noise))))) return false;
+    score_ /= length;
+    direction_ /= length;
+    const VectorXd y_effect = residuals_.transpose() * score_;
+    if (sudden && y_effect.norm() < 64 * kEpsilon) return false;
+
+    mapped(out_.x_weights).col(a) = x_weight;
+    mapped(out_.y_weights).col(a) = y_weight;
+    mapped(out_.basis).col(a) = direction_;
+    mapped(out_.y_effects).col(a) = y_effect * y_size_;
+    out_.lengths[a] = length;
+    scores_.col(a) = score_;
+    residuals_.noalias() -= score_ * y_effect.transpose();
+    deflate_covariance(a, length);
+    return true;
+  }
+
+ private:
+  // Where X lies by columns, the pass that deflates S also yields Z S, which is the next score if
+  // S is one column. With several, which mixture is wanted is not known until the pass is over.
+  bool looks_ahead() const { return !by_rows_ && covariance_.cols() == 1; }
+
+  // Sets `direction_` and `score_` = Z direction, orthogonal to the earlier scores.
+  void find_score(Index a, const VectorXd& x_weight, double divisor) {
+    const auto basis = mapped(out_.basis).leftCols(a);
+    const auto effects = mapped(out_.x_effects).leftCols(a);
+    if (a > 0 && looks_ahead()) {
+      direction_ /= divisor;
+      score_ /= divisor;
+    } else {
+      direction_ = x_weight - basis * VectorXd(effects.transpose() * x_weight);
+      if (by_rows_) {
+        // Z'Z r would overflow long before Z does.
+        const VectorXd reduced = direction_ / precision_.size;
+        products_.there_and_back(reduced.data(), nullptr, 1, score_.data(), effect_.data());
+        score_ *= precision_.size;
+      } else {
+        products_.times(view(direction_), view(score_));
+      }
+    }
+    for (int repeat = 0; repeat < 2 && a > 0; ++repeat) {
+      const VectorXd overlap = scores_.leftCols(a).transpose() * score_;
+      score_.noalias() -= scores_.leftCols(a) * overlap;
+      direction_.noalias() -= basis * overlap;
+      if (by_rows_) effect_.noalias() -= effects * VectorXd(overlap / precision_.size);
+    }
+  }
+
+  void deflate_covariance(Index a, double length) {
+    const VectorXd share = covariance_.transpose() * direction_;
+    if (by_rows_) {
+      effect_ *= precision_.size / length;
+    } else if (looks_ahead()) {
+      products_.there_and_back(&scores_(0, a), covariance_.data(), -share[0], effect_.data(),
+                               score_.data());
+    } else {
+      products_.transposed_times(view(score_), view(effect_));
+    }
+    mapped(out_.x_effects).col(a) = effect_;
+    covariance_.noalias() -= effect_ * share.transpose();
+    if (looks_ahead()) direction_ = covariance_;
+
+    const auto weights = mapped(out_.x_weights).leftCols(a + 1);
+    for (Index j = 0; j < covariance_.cols(); ++j) {
+      auto column = covariance_.col(j);
+      // A second round is needed only where the first removed most of the column.
+      for (int repeat = 0; repeat < 2; ++repeat) {
+        const VectorXd overlap = weights.transpose() * column;
+        column.noalias() -= weights * overlap;
+        if (overlap.squaredNorm() < column.squaredNorm()) break;
+      }
+    }
+  }
+
+  Products products_;
+  bool by_rows_;
+  Precision precision_;
+  Components out_;
+  MatrixXd residuals_;   // F / |Y|
+  MatrixXd covariance_;  // S, brought back to unit length at each step
+  MatrixXd scores_;
+  VectorXd score_;
+  VectorXd effect_;
+  VectorXd direction_;
+  double y_size_ = 0;
+  double remaining_ = 0;  // |S| / (|Z| |Y|)
+};
+
+}  // namespace
+
+Index nipals(const Standardised& z, ConstMatrixView y, const Precision& precision,
+             const Components& components, Runner& runner) {
+  Iteration iteration(z, y, precision, components, runner);
+  Index found = 0;
+  while (found < components.basis.cols && iteration.extract(found)) ++found;
+  return found;
+}
+
+}  // namespace hatmatrix::pls

@@ -1,0 +1,33 @@
+// Partial least squares: the components of NIPALS, without deflating or copying X.
+#pragma once
+
+#include "core/parallel.hpp"
+#include "core/pls/standardised.hpp"
+#include "core/view.hpp"
+
+namespace hatmatrix::pls {
+
+// One column for each component. With T = Z basis, whose columns are orthonormal, the textbook's
+// scores are T diag(lengths).
+struct Components {
+  MatrixView x_weights;
+  MatrixView y_weights;
+  MatrixView basis;
+  MatrixView x_effects;  // Z'T
+  MatrixView y_effects;  // Y'T
+  double* lengths = nullptr;
+};
+
+// What tells a component from rounding error.
+struct Precision {
+  const double* noise = nullptr;  // the length of the error that each column of Z may carry
+  double size = 0;                // the Frobenius norm of Z
+  bool independent = false;       // the columns of Z that are not zero are known to have full rank
+};
+
+// Fills as many components as there is room for, or fewer if the rank of Z or its covariance with
+// the centred responses `y` runs out first. Returns how many.
+Index nipals(const Standardised& z, ConstMatrixView y, const Precision& precision,
+             const Components& components, Runner& runner);
+
+}  // namespace hatmatrix::pls

@@ -1,0 +1,19 @@
+from typing import TypeAlias
+
+from hatmatrix.arrays import Floats
+
+# x, centre, row_factor, column_factor
+_Standardised: TypeAlias = tuple[Floats, Floats, Floats, Floats]
+
+def column_sums(z: _Standardised, threads: int, /) -> tuple[Floats, Floats]: ...
+def multiply(z: _Standardised, right: Floats, transposed: bool, threads: int, /) -> Floats: ...
+def nipals(
+    z: _Standardised,
+    y: Floats,
+    noise: Floats,
+    size: float,
+    independent: bool,
+    count: int,
+    threads: int,
+    /,
+) -> tuple[int, Floats, Floats, Floats, Floats, Floats, Floats]: ...
