@@ -1,0 +1,192 @@
+"""Cross-validation folds: rows dealt into them, and the triangles of their two sides.
+
+One pass reduces each fold to a triangle. The training triangles are merged from those, and a
+held-out error is a norm of the fold's own triangle, so the rows are not read again.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Literal, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+
+from hatmatrix.algebra.block import Block, width
+from hatmatrix.algebra.triangle import Triangle, merge, triangulate
+from hatmatrix.arrays import Floats, Integers
+from hatmatrix.data import Design
+from hatmatrix.errors import DataError, check_count
+from hatmatrix.progress import Progress
+
+T = TypeVar("T")
+Item = TypeVar("Item")
+
+FoldCount: TypeAlias = int | Literal["loo"]
+
+# The names under which groups (see `prepare`'s `extras`) and folds ride along in a block.
+GROUPS = "groups"
+FOLD = "fold"
+
+# A fold's rows are copied out this many values at a time, so that the copy stays in cache.
+_VALUES_AT_ONCE = 2**19
+# Work on fewer values is mostly Python, which threads would only take turns at.
+_VALUES_FOR_THREADS = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Folds:
+    """The fold of each row used, counted from 0. No fold is empty."""
+
+    codes: Integers
+    count: int
+    description: str
+
+
+def check_folds(folds: FoldCount, seed: int) -> None:
+    check_count("seed", seed, 0)
+    if not isinstance(folds, str):
+        check_count("folds", folds, 2)
+    elif folds != "loo":
+        raise DataError(f"folds={folds!r} must be a number, or 'loo' to leave out one at a time")
+
+
+def assign_folds(design: Design, folds: FoldCount, *, seed: int, grouped: bool = False) -> Folds:
+    """Deal the rows, or if `grouped` the design's GROUPS, at random into folds of equal number.
+
+    The deal depends only on the seed and the order of the rows. With "loo", or with no more rows
+    or groups than folds, each is a fold of its own.
+    """
+    check_folds(folds, seed)
+    unit = "group" if grouped else "row"
+    units = len(design.extra_levels(GROUPS)) if grouped else design.n
+    if units < 2:
+        raise DataError(f"cross-validation needs at least 2 {unit}s, but there is only one")
+    if isinstance(folds, str) or folds >= units:
+        count, codes, description = units, np.arange(units), f"leave-one-{unit}-out"
+    else:
+        count, description = int(folds), f"{folds}-fold" + " grouped" * grouped
+        codes = np.random.default_rng(seed).permutation(units) % count
+    return Folds(codes[design.collect(_groups)] if grouped else codes, count, description)
+
+
+def _groups(block: Block) -> Integers:
+    return block.extras[GROUPS]
+
+
+def rows_by_fold(codes: Integers) -> Iterator[tuple[int, Integers]]:
+    """Each fold that occurs, with its positions in ascending order."""
+    # NumPy sorts narrow integers by radix, in linear time.
+    order = np.argsort(codes.astype(np.min_scalar_type(codes.max())), kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
+        yield int(codes[rows[0]]), rows
+
+
+def map_in_threads(
+    work: Callable[[Item], T], items: Sequence[Item], threads: int, values: int
+) -> list[T]:
+    """`work` for each item, in order. `values` is about how many numbers each one handles."""
+    if threads == 1 or len(items) == 1 or values < _VALUES_FOR_THREADS:
+        return [work(item) for item in items]
+    pool = ThreadPoolExecutor(threads)
+    try:
+        return list(pool.map(work, items))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def fold_triangles(design: Design, folds: Folds) -> list[Triangle]:
+    """The triangle of each fold's own rows."""
+    summarise = partial(_triangulate_folds, design.schema.intercept, design.threads)
+    found = design.with_extra(FOLD, folds.codes).reduce(summarise, _merge_folds)
+    return [found[fold] for fold in range(folds.count)]
+
+
+def _triangulate_folds(intercept: bool, threads: int, block: Block) -> dict[int, Triangle]:
+    columns = width(block.x) + width(block.y)
+    step = max(_VALUES_AT_ONCE // columns, 8 * columns)
+
+    def of_rows(rows: Integers) -> Triangle:
+        parts = (block.take(rows[first : first + step]) for first in range(0, len(rows), step))
+        return reduce(merge, (triangulate(part, intercept=intercept) for part in parts))
+
+    members = dict(rows_by_fold(block.extras[FOLD]))
+    values = len(block) * columns // len(members)
+    triangles = map_in_threads(of_rows, list(members.values()), threads, values)
+    return dict(zip(members, triangles, strict=True))
+
+
+def _merge_folds(a: dict[int, Triangle], b: dict[int, Triangle]) -> dict[int, Triangle]:
+    for fold, triangle in b.items():
+        a[fold] = merge(a[fold], triangle) if fold in a else triangle
+    return a
+
+
+class _Node(NamedTuple):
+    """Consecutive folds: the triangle of them all, and their two halves if there are several."""
+
+    total: Triangle
+    halves: tuple["_Node", ...] = ()
+
+
+def _tree(triangles: Sequence[Triangle]) -> _Node:
+    if len(triangles) == 1:
+        return _Node(triangles[0])
+    first, second = _tree(triangles[: len(triangles) // 2]), _tree(triangles[len(triangles) // 2 :])
+    return _Node(merge(first.total, second.total), (first, second))
+
+
+def _branches(
+    node: _Node, outside: tuple[Triangle, ...], depth: float
+) -> Iterator[tuple[_Node, tuple[Triangle, ...]]]:
+    """The nodes `depth` levels down, each with triangles that hold the rows outside it."""
+    if not node.halves or not depth:
+        yield node, outside
+        return
+    merged = reduce(merge, outside)
+    for half, other in (node.halves, node.halves[::-1]):
+        yield from _branches(half, (merged, other.total), depth - 1)
+
+
+def cross_validate(
+    triangles: Sequence[Triangle],
+    evaluate: Callable[[Triangle, Triangle], T],
+    *,
+    threads: int = 1,
+    progress: bool | None = None,
+) -> list[T]:
+    """evaluate(training, held_out) for each of the folds' triangles, perhaps in several threads.
+
+    Halving the folds again and again takes three merges for each fold, and never has to remove
+    rows from a triangle, which would be unstable.
+    """
+    values = len(triangles[0].shift) ** 2
+    middle = len(triangles) // 2
+    first, second = map_in_threads(_tree, [triangles[:middle], triangles[middle:]], threads, values)
+    # Short branches share the work evenly and let Ctrl-C through; the merges are the same anyway.
+    depth = max(threads.bit_length(), len(triangles).bit_length() - 7)
+    branches = [
+        *_branches(first, (second.total,), depth),
+        *_branches(second, (first.total,), depth),
+    ]
+    with Progress("Cross-validating", show=progress, total=len(triangles), unit=" folds") as bar:
+
+        def walk(branch: tuple[_Node, tuple[Triangle, ...]]) -> list[T]:
+            leaves = _branches(*branch, np.inf)
+            results = [evaluate(reduce(merge, outside), leaf.total) for leaf, outside in leaves]
+            bar.advance(len(results))
+            return results
+
+        return [one for some in map_in_threads(walk, branches, threads, values) for one in some]
+
+
+def centred_on(held_out: Triangle, means: Floats) -> Floats:
+    """A matrix with the cross-products of the held-out [X, Y] about the training rows' `means`.
+
+    For slopes b, the held-out sum of squared errors is the squared norm of its product with (b, -1).
+    """
+    if not held_out.intercept:
+        return held_out.r
+    centred = held_out.r[:, 1:].copy()
+    centred[0] += held_out.r[0, 0] * (held_out.shift[1:] - means)
+    return centred
