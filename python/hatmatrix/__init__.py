@@ -15,7 +15,7 @@ _SUBMODULES = {
     "plot": "plot",
 }
 _NAMES = {
-    "data.files": "csv_file",
+    "data": "csv_file",
     "models.ols": "ols LinearFit",
     "models.ridge": "ridge",
     "models.pcr": "pcr",

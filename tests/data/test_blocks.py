@@ -12,8 +12,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from hatmatrix import DataError, HatmatrixWarning
 from hatmatrix.algebra.block import Block
-from hatmatrix.data import cells, design, learning, prepare, surveys
-from hatmatrix.data.files.parquet import ParquetSource
+from hatmatrix.data import cells, design, prepare
+from hatmatrix.data.formulas import learning, surveys
+from hatmatrix.data.sources.parquet import ParquetSource
 
 N = 3000
 FORMULAS = [

@@ -1,16 +1,15 @@
 """Text files as people save them give the clean file's columns, or an error that names the fix."""
 
 import gzip
-import pickle
 
-import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import hatmatrix as hm
-from hatmatrix.data.files import open_source, text
+from hatmatrix.data.csv import blocks
+from tests.support.sources import read_source
 
 CLEAN = """\
 price,area,zone,sold
@@ -32,25 +31,6 @@ SEMICOLONS = CLEAN.replace(",", ";")
 EUROPEAN = SEMICOLONS.replace(".", ",")
 
 
-def cells_of(batch):
-    def cells(column):
-        if column.labels is None:
-            return [None if np.isnan(value) else value for value in column.values.tolist()]
-        return [None if code < 0 else column.labels[code] for code in column.values]
-
-    return {name: cells(column) for name, column in batch.columns.items()}
-
-
-def joined(earlier, later):
-    return {name: earlier[name] + later[name] for name in earlier}
-
-
-def read_source(data, mentioned=("price",), names=None):
-    source = open_source(data, responses=mentioned[:1], mentioned=mentioned, threads=2)
-    source = pickle.loads(pickle.dumps(source))
-    return source.reduce(names or source.names, cells_of, joined, progress=False)
-
-
 @pytest.fixture
 def read(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -65,7 +45,7 @@ def read(tmp_path, monkeypatch):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(text, "BLOCK_BYTES", 512)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 512)
 
 
 def by_cell(change, content=CLEAN):
@@ -412,7 +392,7 @@ def test_what_pandas_writes_is_read_back_exactly(tmp_path_factory, rows, marks, 
     path = tmp_path_factory.mktemp("round") / "table.csv"
     pd.DataFrame(columns).to_csv(path, sep=marks[0], decimal=marks[1], lineterminator=end)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(text, "BLOCK_BYTES", 512)
+        patch.setattr(blocks, "BLOCK_BYTES", 512)
         assert read_source(hm.csv_file(path, decimal=marks[1], factors="g")) == columns
 
 

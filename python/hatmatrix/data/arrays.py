@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hatmatrix.data.columns import instance_of, to_array, to_column
+from hatmatrix.data.formulas.nodes import Name
+from hatmatrix.data.formulas.terms import Part
 from hatmatrix.data.matrices import X, as_matrix, regressor
-from hatmatrix.data.nodes import Name
+from hatmatrix.data.rows.screening import argument_key, shown
 from hatmatrix.data.schema import distinct_names
-from hatmatrix.data.screening import argument_key, shown
-from hatmatrix.data.sources import Column, Source
-from hatmatrix.data.tables import Table, as_table, pandas_matrix, shared_index
-from hatmatrix.data.terms import Part
+from hatmatrix.data.sources.columns import instance_of, to_array, to_column
+from hatmatrix.data.sources.protocol import Column, Source
+from hatmatrix.data.sources.tables import Table, as_table, pandas_matrix, shared_index
 from hatmatrix.errors import DataError
 
 
@@ -114,7 +114,7 @@ def _is_dask(value: object) -> bool:
 
 
 def _open_dask(x: Any, y: Any, per_row: Mapping[str, Any]) -> Arrays:
-    from hatmatrix.data.files import open_arrays as open_source
+    from hatmatrix.data.sources.dask import DaskArraySource
 
     names = _frame_names(x) if hasattr(x, "columns") else None
     # The name of a Dask array is a key in its graph.
@@ -128,7 +128,7 @@ def _open_dask(x: Any, y: Any, per_row: Mapping[str, Any]) -> Arrays:
         # Unknown lengths are NaN, which is neither more nor less.
         if abs(values.shape[0] - x.shape[0]) > 0:
             raise DataError(f"X has {x.shape[0]:,} rows, but {shown(key)} has {values.shape[0]:,}")
-    return Arrays(open_source(columns), x.shape[1], names, False, responses)
+    return Arrays(DaskArraySource(columns), x.shape[1], names, False, responses)
 
 
 def _lazy_matrix(name: str, value: Any) -> Any:

@@ -20,10 +20,10 @@ from numpy.typing import NDArray
 from hatmatrix.algebra.block import Block, Pieces
 from hatmatrix.algebra.triangle import Triangle, merge, r_factor, triangulate
 from hatmatrix.arrays import Floats, Integers
-from hatmatrix.data.rows import Pass, Rows
+from hatmatrix.data.formulas.terms import Part, Term
+from hatmatrix.data.rows.passes import Pass, Rows
 from hatmatrix.data.schema import FormulaSchema, Schema
-from hatmatrix.data.sources import Batch
-from hatmatrix.data.terms import Part, Term
+from hatmatrix.data.sources.protocol import Batch
 
 _MOST_CELLS = 2**18
 _ROWS_AT_ONCE = 2**16

@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from hatmatrix.algebra.block import Block, Pieces
 from hatmatrix.algebra.triangle import Triangle, merge, r_factor, triangulate
 from hatmatrix.data.cells import Layout
-from hatmatrix.data.factors import Factor, sorted_labels
-from hatmatrix.data.nodes import floats
-from hatmatrix.data.rows import Pass, Rows
+from hatmatrix.data.formulas.factors import Factor, sorted_labels
+from hatmatrix.data.formulas.nodes import floats
+from hatmatrix.data.rows.passes import Pass, Rows
+from hatmatrix.data.rows.screening import Census, shown
 from hatmatrix.data.schema import Schema, joined
-from hatmatrix.data.screening import Census, shown
-from hatmatrix.data.sources import Batch, Column
+from hatmatrix.data.sources.protocol import Batch, Column
 from hatmatrix.errors import DataError, listing
 
 if TYPE_CHECKING:

@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hatmatrix.algebra.block import Pieces
-from hatmatrix.data.columns import instance_of, is_logical, to_array, to_column
-from hatmatrix.data.nodes import Columns, Name, numbers
+from hatmatrix.data.formulas.nodes import Columns, Name, numbers
+from hatmatrix.data.formulas.terms import Part, Term
+from hatmatrix.data.rows.screening import argument_key
 from hatmatrix.data.schema import Schema, Variable, distinct_names, read_by_name
-from hatmatrix.data.screening import argument_key
-from hatmatrix.data.sources import Batch, Column
-from hatmatrix.data.tables import as_table, pandas_matrix
-from hatmatrix.data.terms import Part, Term
+from hatmatrix.data.sources.columns import instance_of, is_logical, to_array, to_column
+from hatmatrix.data.sources.protocol import Batch, Column
+from hatmatrix.data.sources.tables import as_table, pandas_matrix
 from hatmatrix.errors import DataError, listing
 
 X = argument_key("x")

@@ -7,21 +7,22 @@ import numpy as np
 
 from hatmatrix.data import limits
 from hatmatrix.data.arrays import open_arrays
-from hatmatrix.data.binding import BoundFormula, settle_regressor, settle_response
-from hatmatrix.data.columns import LOGICAL, to_column
 from hatmatrix.data.design import Design, Encoder
-from hatmatrix.data.expressions import normal, spellings
-from hatmatrix.data.factors import Factor
-from hatmatrix.data.formula import parse
-from hatmatrix.data.learning import learn
+from hatmatrix.data.formulas.binding import BoundFormula, settle_regressor, settle_response
+from hatmatrix.data.formulas.expressions import normal, spellings
+from hatmatrix.data.formulas.factors import Factor
+from hatmatrix.data.formulas.grammar import parse
+from hatmatrix.data.formulas.learning import learn
+from hatmatrix.data.formulas.nodes import Columns, Name, numbers
+from hatmatrix.data.formulas.terms import Part, code_terms
 from hatmatrix.data.matrices import MatrixSchema
-from hatmatrix.data.nodes import Columns, Name, numbers
-from hatmatrix.data.rows import HeldRows, Rows, StreamedRows
+from hatmatrix.data.rows.passes import HeldRows, Rows, StreamedRows
+from hatmatrix.data.rows.screening import Screen, argument_key, shown
 from hatmatrix.data.schema import FormulaSchema, Schema, Variable
-from hatmatrix.data.screening import Screen, argument_key, shown
-from hatmatrix.data.sources import Column, Source
-from hatmatrix.data.tables import Table, check_same_rows, open_data
-from hatmatrix.data.terms import Part, code_terms
+from hatmatrix.data.sources.columns import LOGICAL, to_column
+from hatmatrix.data.sources.opening import open_data
+from hatmatrix.data.sources.protocol import Column, Source
+from hatmatrix.data.sources.tables import Table, check_same_rows
 from hatmatrix.errors import DataError, FormulaError, check_choice, listing
 from hatmatrix.threads import thread_count
 
@@ -154,7 +155,6 @@ def _from_formula(text: str, data: Data, intercept: bool | None, request: _Reque
     formula = parse(text)
     source = open_data(
         data,
-        responses=formula.response_names(),
         mentioned=[*formula.mentioned(), *request.named.values()],
         threads=request.threads,
     )

@@ -14,14 +14,14 @@ from numpy.typing import NDArray
 
 from hatmatrix.algebra.block import Pieces
 from hatmatrix.arrays import Booleans, Floats
-from hatmatrix.data import nodes
-from hatmatrix.data.columns import instance_of, to_column
-from hatmatrix.data.expressions import normal, spellings
-from hatmatrix.data.nodes import Columns, Name
-from hatmatrix.data.screening import Screen, argument_key, shown, take
-from hatmatrix.data.sources import Batch, Column, Source
-from hatmatrix.data.tables import open_data
-from hatmatrix.data.terms import Part, Term, margins
+from hatmatrix.data.formulas import nodes
+from hatmatrix.data.formulas.expressions import normal, spellings
+from hatmatrix.data.formulas.nodes import Columns, Name
+from hatmatrix.data.formulas.terms import Part, Term, margins
+from hatmatrix.data.rows.screening import Screen, argument_key, shown, take
+from hatmatrix.data.sources.columns import instance_of, to_column
+from hatmatrix.data.sources.opening import open_data
+from hatmatrix.data.sources.protocol import Batch, Column, Source
 from hatmatrix.errors import DataError, listing
 
 INTERCEPT = "Intercept"
@@ -171,7 +171,7 @@ class Schema(ABC):
         if instance_of(new, "pandas", "Series"):
             new = _series_as_table(new, self.variables)
         names = list(self.variables)
-        return read_by_name(open_data(new, responses=names[:1], mentioned=names, threads=1), names)
+        return read_by_name(open_data(new, mentioned=names, threads=1), names)
 
 
 class FormulaSchema(Schema):

@@ -1,0 +1,79 @@
+"""The passes that fix levels and the state of transformations, before any row is reduced."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from hatmatrix.data.formulas.nodes import Columns, Learned, checked, variables, walk
+from hatmatrix.data.formulas.surveys import Learner, Survey
+from hatmatrix.data.formulas.terms import Part
+from hatmatrix.data.rows.passes import Pass, Rows
+from hatmatrix.data.sources.protocol import Batch, Column
+from hatmatrix.errors import DataError
+
+_ROWS_AT_ONCE = 2**18
+
+
+@dataclass
+class _Task:
+    name: str
+    learner: Learner[None]
+    values: Callable[[Columns], Any]
+    keys: tuple[str, ...]
+    # How many transformations lie inside, and so must be learned first.
+    depth: int
+    survey: Survey | None = None
+
+    def advance(self, answer: Any) -> bool:
+        """Hand over the last answer, and say whether another pass is wanted."""
+        try:
+            self.survey = self.learner.send(answer)
+        except StopIteration:
+            return False
+        except ValueError as error:
+            if type(error) is not ValueError:
+                raise
+            raise DataError(f"cannot compute {self.name}: {error}") from None
+        return True
+
+
+def learn(parts: Iterable[Part], rows: Rows) -> None:
+    """Fit these parts to the rows, sharing each pass among all that are ready for one."""
+    tasks = [task for part in parts for task in _tasks(part)]
+    for depth in sorted({task.depth for task in tasks}):
+        active = [task for task in tasks if task.depth == depth and task.advance(None)]
+        while active:
+            surveys = [(task.values, task.survey) for task in active if task.survey]
+            keys = list(dict.fromkeys(key for task in active for key in task.keys))
+            summarise, merge = partial(_summarise, surveys), partial(_merge, surveys)
+            with rows.trusted():
+                answers = rows.run(Pass(keys, summarise, merge, _ROWS_AT_ONCE, _ROWS_AT_ONCE))
+            active = [task for task, got in zip(active, answers, strict=True) if task.advance(got)]
+
+
+def _tasks(part: Part) -> Iterable[_Task]:
+    learned = [node for node in walk(part.node) if isinstance(node, Learned)]
+    for node in learned:
+        depth = sum(isinstance(inner, Learned) for inner in walk(node.argument))
+        yield _Task(node.text, node.transform.learn(), node.operand, variables(node), depth)
+    if part.factor is not None:
+        labels = partial(_labels, part)
+        yield _Task(part.name, part.factor.learn(part.name), labels, part.variables, len(learned))
+
+
+def _labels(part: Part, columns: Columns) -> Column:
+    column = part.node.evaluate(columns)
+    checked(part.node, column.values, columns)
+    return column
+
+
+_Surveys = Sequence[tuple[Callable[[Columns], Any], Survey]]
+
+
+def _summarise(surveys: _Surveys, batch: Batch) -> list[Any]:
+    return [survey.summarise(values(batch.columns)) for values, survey in surveys]
+
+
+def _merge(surveys: _Surveys, a: list[Any], b: list[Any]) -> list[Any]:
+    return [survey.merge(*pair) for (_, survey), *pair in zip(surveys, a, b, strict=True)]

@@ -1,0 +1,1 @@
+"""Which rows of a source a model uses, and passes over them."""

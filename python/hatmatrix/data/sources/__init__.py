@@ -1,0 +1,1 @@
+"""Where rows come from: tables in memory, files, lazy frames and Dask, behind one protocol."""

@@ -1,0 +1,245 @@
+"""Dask frames and arrays: each partition is summarised where it lies, and summaries are merged.
+
+Nothing here knows a model. A summary is usually a triangle, so that is all that crosses the
+network, and Dask itself repeats the work of a worker that is lost.
+"""
+
+import functools
+import math
+import sys
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import accumulate
+from operator import itemgetter
+from typing import Any, TypeVar
+
+import dask
+import numpy as np
+from dask.callbacks import Callback
+
+from hatmatrix.data.sources.columns import instance_of, is_logical, to_array, to_column
+from hatmatrix.data.sources.protocol import Batch, Column
+from hatmatrix.errors import DataError
+from hatmatrix.progress import Progress
+
+T = TypeVar("T")
+
+# A merge costs less than scheduling it does, so each task merges several summaries.
+MERGES_PER_TASK = 8
+_SUMMARISE = "hatmatrix-summarise"
+
+
+class DaskFrameSource:
+    """A Dask DataFrame. Its rows are known by position, since its index is as large as it is."""
+
+    def __init__(self, frame: Any, starts: Sequence[int] | None = None) -> None:
+        self._frame, self._starts = frame, starts
+        self._labels = {str(label): label for label in frame.columns}
+        self.names = list(self._labels)
+
+    def _select(self, names: Sequence[str]) -> Any:
+        selected = self._frame[[self._labels[name] for name in names]]
+        if len(selected.columns) > len(names):
+            repeated = selected.columns[selected.columns.duplicated()][0]
+            raise DataError(f"the Dask frame has several columns named {repeated!r}; rename them")
+        return selected
+
+    def head(self, names: Sequence[str]) -> Batch:
+        from dask.dataframe.utils import UNKNOWN_CATEGORIES, meta_nonempty
+
+        # An empty object column says nothing of its type, so ask for Dask's made-up rows.
+        example = meta_nonempty(self._select(names)._meta)
+        columns = {}
+        for name, (_, series) in zip(names, example.items(), strict=True):
+            column = to_column(name, series)
+            known = UNKNOWN_CATEGORIES not in (column.labels or ())
+            if column.labels and not ((column.declared and known) or is_logical(column.labels)):
+                column = Column(column.values, ())
+            columns[name] = replace(column, values=column.values[:0])
+        return Batch(columns, 0)
+
+    def reduce(
+        self,
+        names: Sequence[str],
+        summarise: Callable[[Batch], T],
+        merge: Callable[[T, T], T],
+        *,
+        progress: bool | None,
+    ) -> T:
+        to_batch = functools.partial(_frame_batch, self.head(names))
+        pieces = self._partitions(names)
+        starts: Sequence[int | None] = self._starts or [None] * len(pieces)
+        return _reduce(list(zip(starts, pieces, strict=True)), to_batch, summarise, merge, progress)
+
+    def _partitions(self, names: Sequence[str]) -> Any:
+        return self._select(names).to_delayed()
+
+    def located(self) -> "DaskFrameSource":
+        """Counts the rows of each partition, which takes a pass."""
+        if self._starts is not None:
+            return self
+        counts = dask.compute(*map(dask.delayed(len), self._partitions(self.names[:1])))
+        return DaskFrameSource(self._frame, _starts(counts))
+
+    def row_labels(self) -> None:
+        return None
+
+    def stamp(self) -> None:
+        return None
+
+
+def _frame_batch(head: Batch, start: int | None, partition: Any) -> Batch:
+    if not len(partition):
+        return replace(head, start=start)
+    columns = {}
+    for (name, expected), (_, series) in zip(head.columns.items(), partition.items(), strict=True):
+        column = to_column(name, series)
+        if (column.labels is None) != (expected.labels is None) and series.notna().any():
+            raise DataError(
+                f"{name} holds {series.dtype} in one partition, which is not what the Dask frame "
+                "declares; give it one type with astype, or correct the frame's meta"
+            )
+        # Categories that each partition found for itself are in no order that the user chose.
+        columns[name] = replace(column, declared=column.declared and expected.declared)
+    return Batch(columns, len(partition), start)
+
+
+class DaskArraySource:
+    """Arrays cut into the same rows, with all of their columns in each piece."""
+
+    def __init__(self, arrays: Mapping[str, Any]) -> None:
+        import dask.array as da
+
+        sized = {name: _with_known_shape(name, array) for name, array in arrays.items()}
+        leader, model = next((n, a) for n, a in sized.items() if isinstance(a, da.Array))
+        self._row_chunks = model.chunks[0]
+        self._arrays = {}
+        for name, array in sized.items():
+            if len(array) != len(model):
+                raise DataError(f"{leader} has {len(model)} rows but {name} has {len(array)}")
+            chunks = (self._row_chunks, *((size,) for size in array.shape[1:]))
+            lazy = isinstance(array, da.Array)
+            self._arrays[name] = array.rechunk(chunks) if lazy else da.from_array(array, chunks)
+        self.names = list(self._arrays)
+
+    def head(self, names: Sequence[str]) -> Batch:
+        arrays = (self._arrays[name] for name in names)
+        return _array_batch(names, 0, *(np.empty((0, *a.shape[1:]), a.dtype) for a in arrays))
+
+    def reduce(
+        self,
+        names: Sequence[str],
+        summarise: Callable[[Batch], T],
+        merge: Callable[[T, T], T],
+        *,
+        progress: bool | None,
+    ) -> T:
+        starts = _starts(self._row_chunks)
+        pieces = [self._arrays[name].to_delayed().ravel() for name in names or self.names[:1]]
+        to_batch = functools.partial(_array_batch, names or self.names[:1])
+        return _reduce(
+            list(zip(starts, *pieces, strict=True)), to_batch, summarise, merge, progress
+        )
+
+    def located(self) -> "DaskArraySource":
+        return self
+
+    def row_labels(self) -> None:
+        return None
+
+    def stamp(self) -> None:
+        return None
+
+
+def _starts(counts: Sequence[int]) -> list[int]:
+    return list(accumulate(counts[:-1], initial=0))
+
+
+def _with_known_shape(name: str, values: Any) -> Any:
+    if instance_of(values, "dask.dataframe", "DataFrame", "Series"):
+        values = values.to_dask_array(lengths=True)
+    elif not dask.is_dask_collection(values):
+        values = to_array(name, values)
+    elif math.isnan(values.size):
+        values = values.copy().compute_chunk_sizes()  # which works in place
+    if values.ndim not in (1, 2):
+        raise DataError(f"{name} has {values.ndim} dimensions; it must have one or two")
+    return values
+
+
+def _array_batch(names: Sequence[str], start: int, *pieces: Any) -> Batch:
+    columns = {name: to_column(name, piece) for name, piece in zip(names, pieces, strict=True)}
+    return Batch(columns, len(pieces[0]) if pieces else 0, start)
+
+
+def _summarise_partition(
+    to_batch: Callable[..., Batch], summarise: Callable[[Batch], T], *pieces: Any
+) -> tuple[int, T]:
+    batch = to_batch(*pieces)
+    return batch.rows, summarise(batch)
+
+
+def _merge_summaries(merge: Callable[[T, T], T], *counted: tuple[int, T]) -> tuple[int, T]:
+    counts, summaries = zip(*counted, strict=True)
+    return sum(counts), functools.reduce(merge, summaries)
+
+
+def _reduce(
+    partitions: Sequence[tuple[Any, ...]],
+    to_batch: Callable[..., Batch],
+    summarise: Callable[[Batch], T],
+    merge: Callable[[T, T], T],
+    progress: bool | None,
+) -> T:
+    # Bound beforehand, the functions are opaque to Dask, which takes dataclass arguments apart.
+    leaf = functools.partial(_summarise_partition, to_batch, summarise)
+    branch = dask.delayed(functools.partial(_merge_summaries, merge), pure=False)
+    run = uuid.uuid4().hex
+    leaves = level = [
+        dask.delayed(leaf, pure=False)(*pieces, dask_key_name=(f"{_SUMMARISE}-{run}", position))
+        for position, pieces in enumerate(partitions)
+    ]
+    # Neighbours only, so that the order of the rows is kept and the result is reproducible.
+    while len(level) > 1:
+        starts = range(0, len(level), MERGES_PER_TASK)
+        level = [branch(*level[start : start + MERGES_PER_TASK]) for start in starts]
+    with Progress("Reading", show=progress, total=len(leaves), unit=" partitions") as bar:
+        client = _active_client()
+        if client is None:
+            result: tuple[int, T] = _compute_here(level[0], bar)
+        else:
+            result = _compute_on_cluster(client, level[0], leaves, bar)
+    return result[1]
+
+
+def _active_client() -> Any:
+    """The client that `compute` would use, or None for a scheduler in this process."""
+    if "distributed" not in sys.modules:
+        return None
+    owner = getattr(dask.base.get_scheduler(), "__self__", None)
+    return owner if instance_of(owner, "distributed", "Client") else None
+
+
+def _compute_here(root: Any, bar: Progress) -> Any:
+    def finished(key: Any, *_: object) -> None:
+        bar.advance(_SUMMARISE in str(key))
+
+    with Callback(posttask=finished):
+        return root.compute()
+
+
+def _compute_on_cluster(client: Any, root: Any, leaves: Sequence[Any], bar: Progress) -> Any:
+    from distributed import as_completed
+
+    # Watching the leaves themselves would keep every summary alive until the end.
+    ticks = [dask.delayed(itemgetter(0), pure=False)(leaf) for leaf in leaves]
+    futures = client.compute([root, *ticks])
+    try:
+        for future in as_completed(futures):
+            if future.key == futures[0].key:
+                break
+            bar.advance(1)
+        return futures[0].result()
+    finally:
+        client.cancel(futures)

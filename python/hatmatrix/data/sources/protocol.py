@@ -1,0 +1,105 @@
+"""What a design needs of the place that its rows come from."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from numpy.typing import NDArray
+
+from hatmatrix.errors import DataError
+from hatmatrix.progress import Progress
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+T = TypeVar("T")
+
+DATE_UNIT = "days since 1970-01-01"
+DURATION_UNIT = "days"
+
+
+@dataclass(frozen=True, slots=True)
+class Column:
+    """One column of one batch. `columns.from_arrow` and `columns.to_column` make them.
+
+    Numbers have no `labels`: `values` is of any real dtype, with NaN for missing, and `unit` says
+    what dates and durations were turned into. A factor's `values` are signed integer positions in
+    `labels`, with -1 for missing. Labels may differ from batch to batch, and may be unused. Their
+    order counts only if it was `declared` (a pandas Categorical, an ordered Arrow dictionary);
+    otherwise levels are sorted. Booleans are a factor with the labels (False, True).
+    """
+
+    values: NDArray[Any]
+    labels: tuple[Hashable, ...] | None = None
+    declared: bool = False
+    unit: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """Consecutive rows, perhaps none. `start` is the position of the first, where that is known."""
+
+    columns: Mapping[str, Column]
+    rows: int
+    start: int | None = None
+
+
+class Source(Protocol):
+    """Rows that can be read any number of times, in the same batches each time. It pickles.
+
+    A column is a number in every batch or a factor in every batch, except that in a batch where it
+    is wholly missing it may be either. Batches may be of any size: the design cuts up large ones.
+    """
+
+    @property
+    def names(self) -> Sequence[str]:
+        """All the column names, in order."""
+
+    def head(self, names: Sequence[str]) -> Batch:
+        """A cheap batch that tells numbers from factors: some first rows, or none at all."""
+
+    def reduce(
+        self,
+        names: Sequence[str],
+        summarise: Callable[[Batch], T],
+        merge: Callable[[T, T], T],
+        *,
+        progress: bool | None,
+    ) -> T:
+        """Summarise each batch of these columns (there is at least one) and merge the summaries.
+
+        `merge(earlier, later)` is associative but not commutative. Both functions pickle with
+        cloudpickle, and a summary may keep views of its batch.
+        """
+
+    def row_labels(self) -> "pd.Index[Any] | None":
+        """A label for every row, or None where rows are known by position."""
+
+    def stamp(self) -> object | None:
+        """Something cheap that compares unequal once the data changed, such as sizes and times.
+
+        None if there is no such thing: the design then hashes the values as it reads them.
+        """
+
+    def located(self) -> "Source":
+        """The same source, with a `start` in every batch, which may take a count of its rows."""
+
+
+def fold(
+    batches: Iterable[Batch],
+    summarise: Callable[[Batch], T],
+    merge: Callable[[T, T], T],
+    *,
+    rows: int | None,
+    progress: bool | None,
+) -> T:
+    """`Source.reduce` for batches that are read one after another, `rows` in all if known."""
+    merged: list[T] = []
+    with Progress("Reading", show=progress, total=rows) as bar:
+        for batch in batches:
+            summary = summarise(batch)
+            merged = [merge(merged[0], summary) if merged else summary]
+            bar.advance(batch.rows)
+    if not merged:
+        raise DataError("the data have no rows")
+    return merged[0]

@@ -1,0 +1,193 @@
+"""Tables in memory as sources."""
+
+import copy
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hatmatrix.data.sources.columns import instance_of, to_column
+from hatmatrix.data.sources.protocol import Batch, Column, Source
+from hatmatrix.errors import DataError, listing
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+T = TypeVar("T")
+
+# Inputs of up to this many values are copied, so that the caller may go on to change them.
+SMALL = 2**19
+_MANY_COLUMNS = 16
+_THREADED_ROWS = 50_000
+
+
+class Table:
+    """A source that is one batch. Columns are converted when first asked for."""
+
+    def __init__(
+        self,
+        names: Sequence[str],
+        rows: int,
+        fetch: Callable[[list[int]], Sequence[Any]] | None,
+        index: "pd.Index[Any] | None" = None,
+        threads: int = 1,
+    ) -> None:
+        self.names, self.rows, self._fetch, self.index = names, rows, fetch, index
+        self._threads = threads
+        self.columns: dict[str, Column] = {}
+
+    def __getstate__(self) -> dict[str, object]:
+        # A pickled model takes along the columns that it uses, not the user's whole table.
+        return vars(self) | {"_fetch": None, "names": [n for n in self.names if n in self.columns]}
+
+    def read(self, names: Sequence[str]) -> Batch:
+        if wanted := [name for name in names if name not in self.columns]:
+            self.columns.update(zip(wanted, self._convert(wanted), strict=True))
+        return Batch({name: self.columns[name] for name in names}, self.rows, 0)
+
+    def _convert(self, names: list[str]) -> list[Column]:
+        assert self._fetch is not None
+        positions = {name: position for position, name in enumerate(self.names)}
+        if len(positions) < len(self.names):
+            counts = Counter(self.names)
+            if repeated := [name for name in names if counts[name] > 1]:
+                raise DataError(f"the data have several columns named {listing(repeated)}")
+        raw = self._fetch([positions[name] for name in names])
+        if self._threads > 1 and self.rows >= _THREADED_ROWS and sum(map(_is_text, raw)) > 1:
+            # Arrow finds the labels of text without holding the interpreter's lock.
+            with ThreadPoolExecutor(self._threads) as pool:
+                columns = list(pool.map(to_column, names, raw))
+        else:
+            columns = list(map(to_column, names, raw))
+        for name, column in zip(names, columns, strict=True):
+            if column.values.shape != (self.rows,):
+                raise DataError(
+                    f"{name} has the shape {column.values.shape}, but a column of these data "
+                    f"must have {self.rows} values"
+                )
+        return columns
+
+    def head(self, names: Sequence[str]) -> Batch:
+        return self.read(names)
+
+    def reduce(
+        self,
+        names: Sequence[str],
+        summarise: Callable[[Batch], T],
+        merge: Callable[[T, T], T],
+        *,
+        progress: bool | None,
+    ) -> T:
+        return summarise(self.read(names))
+
+    def row_labels(self) -> "pd.Index[Any] | None":
+        return self.index
+
+    def stamp(self) -> None:
+        return None
+
+    def located(self) -> "Table":
+        return self
+
+
+def as_table(data: Any, threads: int = 1) -> Table | None:
+    """A pandas, Polars or Arrow table, a mapping or a record array; None for anything else."""
+    if isinstance(data, np.ndarray):
+        return _from_mapping({n: data[n] for n in data.dtype.names}) if data.dtype.names else None
+    if instance_of(data, "pandas", "DataFrame"):
+        frame = data.copy(deep=data.size <= SMALL)
+        names = [str(name) for name in frame.columns.tolist()]
+        return Table(names, len(frame), lambda at: _pandas_columns(frame, at), frame.index, threads)
+    if instance_of(data, "polars", "DataFrame"):
+        frame = data.clone()
+        return Table(
+            frame.columns, len(frame), lambda at: [*map(frame.to_series, at)], None, threads
+        )
+    if instance_of(data, "pyarrow", "Table", "RecordBatch"):
+        return Table(
+            data.schema.names, len(data), lambda at: [*map(data.column, at)], None, threads
+        )
+    return _from_mapping(data) if isinstance(data, Mapping) else None
+
+
+def pandas_matrix(frame: "pd.DataFrame") -> NDArray[Any] | None:
+    """A frame of plain numbers as one matrix, unless that would take a large copy."""
+    if not all(isinstance(kind, np.dtype) and kind.kind in "fiu" for kind in set(frame.dtypes)):
+        return None
+    if frame.size > SMALL and frame.shape[0] > frame.shape[1]:
+        top = frame.iloc[:1]
+        if not np.may_share_memory(top.to_numpy(), top.iloc[:, 0].to_numpy()):
+            return None
+    return frame.to_numpy()
+
+
+def shared_index(inputs: Mapping[str, Any]) -> "pd.Index[Any] | None":
+    """The row labels of the pandas objects among the inputs, which must agree."""
+    first: tuple[str, pd.Index[Any]] | None = None
+    for name, value in inputs.items():
+        if not instance_of(value, "pandas", "Series", "DataFrame"):
+            continue
+        index = value.index
+        if first is None:
+            first = (name, index)
+        else:
+            _check_labels(first[0], first[1], name, index)
+    return None if first is None else first[1]
+
+
+def check_same_rows(name: str, values: Any, source: Source) -> None:
+    """Refuse a Series whose row labels are not those of the data."""
+    if instance_of(values, "pandas", "Series") and (labels := source.row_labels()) is not None:
+        _check_labels("the data", labels, name, values.index)
+
+
+def _check_labels(name: str, index: "pd.Index[Any]", other: str, others: "pd.Index[Any]") -> None:
+    if len(index) == len(others) and not index.equals(others):
+        raise DataError(
+            f"{name} and {other} have different row labels, so their rows may not match; "
+            "align them, or pass .to_numpy() to match rows by position"
+        )
+
+
+def _is_text(values: Any) -> bool:
+    kind = getattr(values, "dtype", None) or getattr(values, "type", None)
+    return not isinstance(kind, np.dtype) and "str" in str(kind).lower()
+
+
+def _pandas_columns(frame: "pd.DataFrame", positions: list[int]) -> list[Any]:
+    found: dict[int, Any] = {}
+    if len(positions) > _MANY_COLUMNS and len(frame) < 4096:
+        # A Series costs as much to make as thousands of values do to copy.
+        kinds = frame.dtypes.tolist()
+        floats = [position for position in positions if kinds[position] == np.float64]
+        found = dict(zip(floats, frame.iloc[:, floats].to_numpy().T, strict=True))
+    labels = frame.columns.tolist()
+    by_label = frame.columns.is_unique
+    return [
+        found[at] if at in found else frame[labels[at]] if by_label else frame.iloc[:, at]
+        for at in positions
+    ]
+
+
+def _from_mapping(data: Mapping[Any, Any]) -> Table:
+    """Single values are repeated to the length of the other columns."""
+    single = [isinstance(value, str) or not _has_length(value) for value in data.values()]
+    lengths = {name: len(v) for (name, v), one in zip(data.items(), single, strict=True) if not one}
+    if len(set(lengths.values())) > 1:
+        sizes = listing(f"{name} has {length}" for name, length in lengths.items())
+        raise DataError(f"the columns differ in length: {sizes}")
+    rows = next(iter(lengths.values()), 1)
+    small = rows * len(data) <= SMALL
+    columns = [
+        [value] * rows if one else copy.copy(value) if small else value
+        for value, one in zip(data.values(), single, strict=True)
+    ]
+    index = shared_index({str(name): value for name, value in data.items()})
+    return Table([*map(str, data)], rows, lambda at: [columns[i] for i in at], index)
+
+
+def _has_length(value: object) -> bool:
+    return hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
