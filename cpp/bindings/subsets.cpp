@@ -1,0 +1,66 @@
+#include <cmath>
+#include <numeric>
+#include <optional>
+
+#include "bindings/convert.hpp"
+#include "core/subsets/search.hpp"
+
+namespace hatmatrix::bindings::subsets {
+
+namespace core = hatmatrix::subsets;
+
+bool all_finite(const Matrix& array) {
+  return std::all_of(array.data(), array.data() + array.size(),
+                     [](double value) { return std::isfinite(value); });
+}
+
+void check_terms(Index columns, const std::vector<Index>& widths,
+                 const std::vector<core::Terms>& needs, const core::Terms& include) {
+  require(std::ranges::all_of(widths, [&](Index width) { return width > 0 && width <= columns; }) &&
+              std::reduce(widths.begin(), widths.end()) == columns,
+          "the widths must be positive and add up to the columns");
+  const auto known = [&](const core::Terms& terms) {
+    return std::ranges::all_of(terms, [&](int t) { return t >= 0 && t < std::ssize(widths); });
+  };
+  require((needs.empty() || needs.size() == widths.size()) && std::ranges::all_of(needs, known) &&
+              known(include),
+          "needs and include must name terms by position");
+}
+
+py::tuple search(const Matrix& data, const Matrix& rounding, const std::vector<Index>& widths,
+                 const std::vector<core::Terms>& needs, const core::Terms& include, Index n_best,
+                 Index max_size, std::vector<double> penalty, bool logarithmic, double seconds,
+                 int threads, const std::optional<py::function>& progress) {
+  const ConstMatrixView matrix = view(data);
+  require(matrix.cols >= 1 && rounding.size() == matrix.cols,
+          "expected a rounding for each column");
+  require(all_finite(data) && all_finite(rounding), "the data must be finite");
+  check_terms(matrix.cols - 1, widths, needs, include);
+  require(n_best >= 1 && max_size >= 0 && max_size < matrix.cols && seconds >= 0,
+          "n_best, max_size or seconds is out of range");
+  require(penalty.empty() || std::ssize(penalty) == max_size + 1,
+          "a criterion needs a penalty for each size");
+
+  core::Request request{n_best, max_size, {std::move(penalty), logarithmic}, seconds, {}};
+  if (progress) {
+    request.progress = [&](double used, Index settled, Index sizes) {
+      const py::gil_scoped_acquire gil;
+      (*progress)(used, settled, sizes);
+    };
+  }
+  const core::Findings findings = run(threads, [&](Runner& runner) {
+    return core::search({matrix, rounding.data(), widths, needs, include}, request, runner);
+  });
+  py::list models;
+  for (const core::Finding& model : findings.models) {
+    models.append(py::make_tuple(py::tuple(py::cast(model.terms)), model.size, model.rss,
+                                 model.proven, model.rss_bound));
+  }
+  return py::make_tuple(models, findings.complete);
+}
+
+void bind(py::module_& module) { module.def("search", &search); }
+
+const Topic topic("subsets", bind);
+
+}  // namespace hatmatrix::bindings::subsets

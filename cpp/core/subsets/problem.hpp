@@ -1,0 +1,42 @@
+// What is searched: columns of unit length, grouped into terms, some of which need others.
+#pragma once
+
+#include <utility>
+#include <vector>
+
+#include "core/subsets/padded.hpp"
+
+namespace hatmatrix::subsets {
+
+using Terms = std::vector<int>;
+
+struct Term {
+  Index first = 0;  // its first column
+  Index width = 0;
+  bool included = false;  // in every model
+  Terms needs;            // directly or through others; both lists ascend
+  Terms needed_by;
+};
+
+struct Problem {
+  // `data` is any matrix with the cross-products of [X, y], and `rounding` gives, for each of its
+  // columns, the length below which what is left of it is rounding error. Terms take the columns in
+  // order, `widths` at a time.
+  Problem(ConstMatrixView data, const double* rounding, const std::vector<Index>& widths,
+          const std::vector<Terms>& needs, const Terms& include);
+
+  const double* response() const { return column[columns]; }
+  // The RSS at or below which a fit is perfect.
+  double perfect() const { return noise[columns] * noise[columns]; }
+
+  Index rows;
+  Index columns;
+  Lines column;               // the response comes last
+  std::vector<Index> height;  // a column is zero from this row on
+  std::vector<double> noise;
+  double response_length = 1;
+  std::vector<Term> terms;
+  Terms included;
+};
+
+}  // namespace hatmatrix::subsets

@@ -1,0 +1,108 @@
+#include "core/subsets/worker.hpp"
+
+namespace hatmatrix::subsets {
+
+void Pass::together(int threads, const std::function<void(Worker&)>& work) {
+  std::atomic<bool> stopped = false;
+  watch.runner().for_each(threads, threads, [&](Index, int number) {
+    try {
+      Worker worker(*this, number);
+      work(worker);
+    } catch (const Stopped&) {
+      stopped = true;  // not rethrown here, where it could hide another thread's error
+      changed_.notify_all();
+    } catch (...) {
+      watch.stop();
+      changed_.notify_all();
+      throw;
+    }
+  });
+  if (stopped) throw Stopped();
+}
+
+void Pass::share(Branch root, int threads,
+                 const std::function<void(Worker&, const Branch&)>& explore) {
+  give(std::move(root));
+  together(threads, [&](Worker& worker) {
+    while (const std::optional<Branch> branch = take(worker.number())) {
+      explore(worker, *branch);
+      const std::scoped_lock lock(mutex_);
+      if (--unfinished_ == 0) changed_.notify_all();
+    }
+  });
+}
+
+void Pass::give(Branch branch) {
+  const std::scoped_lock lock(mutex_);
+  waiting_.push_back(std::move(branch));
+  ++unfinished_;
+  --hunger_;
+  changed_.notify_one();
+}
+
+std::optional<Branch> Pass::take(int worker) {
+  std::unique_lock lock(mutex_);
+  ++hunger_;
+  while (waiting_.empty()) {
+    if (unfinished_ == 0) return std::nullopt;
+    changed_.wait_for(lock, std::chrono::milliseconds(10));
+    if (unfinished_ == 0) return std::nullopt;
+    lock.unlock();
+    watch.check(worker);
+    lock.lock();
+  }
+  Branch branch = std::move(waiting_.back());
+  waiting_.pop_back();
+  return branch;
+}
+
+Worker::Worker(Pass& pass, int number)
+    : pass_(pass),
+      number_(number),
+      pace_(pass.watch, number),
+      basis_(pass.problem),
+      limits_(pass.ceilings) {
+  read_board();
+}
+
+void Worker::read_board() {
+  const long version = pass_.board.version();
+  if (version == version_) return;
+  version_ = version;
+  for (Index size = 0; size < std::ssize(limits_); ++size) {
+    const double threshold = std::min(pass_.board.threshold(size), pass_.ceilings[size]);
+    // The bounds and the final fit round differently; this stays inside a tie.
+    limits_[size] = threshold * (1 + kTie / 4);
+  }
+}
+
+Sizes Worker::open(Sizes sizes, double rss) const {
+  while (!sizes.empty() && limit(sizes.most) < rss) --sizes.most;
+  while (!sizes.empty() && limit(sizes.least) < rss) ++sizes.least;
+  return sizes;
+}
+
+void Worker::submit(Terms terms) {
+  std::ranges::sort(terms);
+  basis_.fit(terms, pace_);
+  const Index size = basis_.size();
+  const double rss = basis_.rss();
+  if (size <= pass_.board.max_size() && rss <= pass_.board.threshold(size) &&
+      !basis_.has_idle_term(terms, pace_)) {
+    pass_.board.offer({std::move(terms), size, rss});
+  }
+  read_board();
+}
+
+void Worker::attend() {
+  read_board();
+  for (auto donor = donors_.begin(); donor != donors_.end() && pass_.hungry();) {
+    if (std::optional<Branch> branch = (*donor)()) {
+      pass_.give(std::move(*branch));
+    } else {
+      ++donor;
+    }
+  }
+}
+
+}  // namespace hatmatrix::subsets
