@@ -16,7 +16,7 @@ _SUBMODULES = {
 }
 _NAMES = {
     "data": "csv_file",
-    "models.ols": "ols LinearFit",
+    "models.linear": "ols LinearFit MultivariateFit",
     "models.ridge": "ridge",
     "models.pcr": "pcr",
     "models.latent_root": "latent_root",

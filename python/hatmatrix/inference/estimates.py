@@ -49,6 +49,7 @@ class Estimates:
     refined_cov: Floats | None = None  # of coef, where it is known better than through the root
     untestable: str = ""  # why there are no p-values or intervals, if there are none
     blind: Floats | None = None  # directions of shifted_coef whose variance is not known
+    noise: Floats | None = None  # like `root`, for the standard errors that are mere rounding
 
     @classmethod
     def plain(cls, names: Sequence[str], coef: Floats, root: Floats, df: float) -> Estimates:
@@ -60,6 +61,11 @@ class Estimates:
         """NaN where there is no test, which makes every p-value and interval NaN."""
         return math.nan if self.untestable else self.df
 
+    @property
+    def root_is_whole_story(self) -> bool:
+        """Whether `roots` is a plain product, with nothing to round to zero or to withhold."""
+        return self.restrictions is None and self.blind is None and self.noise is None
+
     def values(self, forms: Floats) -> Floats:
         """forms @ coef, from whichever coordinates cancel less."""
         shifted = self.coordinates.shifted_forms(forms)
@@ -70,15 +76,19 @@ class Estimates:
         """A row for each form, whose cross-products are their covariance."""
         shifted = self.coordinates.shifted_forms(forms)
         roots = shifted @ self.root
+        if self.noise is not None:
+            roots[row_norms(roots) < row_norms(shifted @ self.noise)] = np.nan
         if self.restrictions is not None:
-            roots[row_norms(roots) < _ROUNDING * (np.abs(shifted) @ row_norms(self.root))] = 0
+            root = self.root if self.noise is None else self.noise
+            fixed = row_norms(shifted @ root) < _ROUNDING * (np.abs(shifted) @ row_norms(root))
+            roots[fixed] = 0
         if self.blind is not None:
             roots[self.coordinates.overlap(forms, self.blind).any(axis=1)] = np.nan
         return roots
 
     @cached_property
     def _coefficient_roots(self) -> Floats:
-        if self.restrictions is None and self.blind is None:
+        if self.root_is_whole_story:
             roots = self.coordinates.unshifted(self.root)
         else:
             roots = self.roots(np.eye(len(self.coef)))
@@ -168,13 +178,19 @@ class Estimates:
             triangle if (np.abs(np.diag(triangle)) > _ROUNDING * row_norms(roots)).all() else None
         )
 
-    def test(self, equations: Equations, values: ArrayLike | None = None) -> HypothesisTest:
-        """Wald's test, which in a linear model is the F test."""
+    def testable(
+        self, equations: Equations, values: ArrayLike | None = None
+    ) -> tuple[Hypothesis, str]:
+        """The independent equations among these, and a title for their test."""
         asked = self._estimable(equations, values)
         needed = asked.independent(self.restrictions)
         if not len(needed):
             raise DataError(f"there is nothing to test: {asked} holds whatever the data")
-        return self.wald(needed, f"Test of {asked}")
+        return needed, f"Test of {asked}"
+
+    def test(self, equations: Equations, values: ArrayLike | None = None) -> HypothesisTest:
+        """Wald's test, which in a linear model is the F test."""
+        return self.wald(*self.testable(equations, values))
 
     def wald(self, hypothesis: Hypothesis, title: str) -> HypothesisTest:
         """The test of equations that are known to be independent."""

@@ -6,6 +6,7 @@ spent on it, at no cost: they only identify. The rest read L u = d. Their shorte
 restricted fit, and B times the null space of L is its B.
 """
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ from hatmatrix.inference.hypothesis import Equations, Hypothesis
 
 class Restricted(NamedTuple):
     estimates: Estimates  # whose root is the restricted B
-    cost: float  # |u|^2
+    distance: float  # |u|
 
 
 def restrict(unit: Estimates, equations: Equations, values: ArrayLike | None = None) -> Restricted:
@@ -65,7 +66,7 @@ def restrict(unit: Estimates, equations: Equations, values: ArrayLike | None = N
     estimates = Estimates(
         unit.names, coef, unit.shifted_coef + change, root, unit.df, remaining, every
     )
-    return Restricted(estimates, float(step @ step))
+    return Restricted(estimates, math.hypot(*step))
 
 
 def _substitute(rows: Floats, pivot: Floats, column: int) -> Floats:

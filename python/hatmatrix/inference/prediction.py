@@ -1,0 +1,67 @@
+"""The linear predictor of rows, with its standard error."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from hatmatrix.algebra.block import Block
+from hatmatrix.algebra.rows import multiply, squared_norms
+from hatmatrix.arrays import Floats
+from hatmatrix.inference.estimates import Estimates, row_norms
+
+_VALUES_AT_ONCE = 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """It holds no rows, so it is cheap to send to wherever the blocks are."""
+
+    estimates: Estimates
+    intercept: bool
+    threads: int
+
+    def forms(self, block: Block) -> Floats:
+        """The rows as linear forms in the coefficients."""
+        return np.hstack([np.ones((len(block), int(self.intercept))), block.x_matrix()])
+
+    def _portions(self, block: Block) -> Iterator[tuple[slice, Floats]]:
+        step = max(_VALUES_AT_ONCE // max(len(self.estimates.coef), 1), 1)
+        for start in range(0, len(block), step):
+            rows = slice(start, start + step)
+            yield rows, self.forms(block.take(rows))
+
+    def fitted(self, block: Block) -> Floats:
+        """For rows of the fit, which are always estimable. The offset is included."""
+        coef, shift = self.estimates.shifted_coef, self.estimates.coordinates.shift
+        values = multiply(
+            block, coef[:, None], shift, intercept=self.intercept, threads=self.threads
+        )[:, 0]
+        return values if block.offset is None else values + block.offset
+
+    def values(self, block: Block) -> Floats:
+        """For any rows: NaN where one is not estimable."""
+        values, coordinates = self.fitted(block), self.estimates.coordinates
+        if len(coordinates.aliased):
+            for rows, forms in self._portions(block):
+                values[rows][~coordinates.estimable(forms)] = np.nan
+        return values
+
+    def se(self, block: Block) -> Floats:
+        estimates = self.estimates
+        if not estimates.root_is_whole_story:
+            se = np.empty(len(block))
+            for rows, forms in self._portions(block):
+                se[rows] = row_norms(estimates.roots(forms))
+            return se
+        # Squares stay in range whatever the units of the response.
+        scale = float(np.abs(estimates.root[:1]).max(initial=0)) if self.intercept else 1.0
+        scale = scale if scale > 0 else 1.0
+        squares = squared_norms(
+            block,
+            estimates.root / scale,
+            estimates.coordinates.shift,
+            intercept=self.intercept,
+            threads=self.threads,
+        )
+        return np.sqrt(squares) * scale

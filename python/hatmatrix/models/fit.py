@@ -1,0 +1,284 @@
+"""What linear and logit fits share: coefficients, their tests, and the linear predictor."""
+
+from __future__ import annotations
+
+import math
+import sys
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hatmatrix.algebra.block import Block
+from hatmatrix.algebra.solve import Solution
+from hatmatrix.algebra.triangle import Triangle
+from hatmatrix.arrays import Booleans, Floats
+from hatmatrix.data import Design
+from hatmatrix.inference.covariance import CLUSTER
+from hatmatrix.inference.estimability import Coordinates
+from hatmatrix.inference.estimates import Estimates
+from hatmatrix.inference.hypothesis import Equations
+from hatmatrix.inference.prediction import Predictor
+from hatmatrix.inference.results import HypothesisTest
+from hatmatrix.inference.simultaneous import Adjustment, Family, rule_for
+from hatmatrix.report import Reportable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def basis_of(
+    solution: Solution, triangle: Triangle, names: tuple[str, ...], df: float, response: int = 0
+) -> Estimates:
+    """A solution as estimates whose error variance is 1."""
+    count = triangle.parameters
+    spread = np.zeros(count)
+    if triangle.intercept:
+        spread[1:] = np.abs(triangle.r[:, 1:count]).max(axis=0) / triangle.r[0, 0]
+    aliased = np.flatnonzero(~solution.kept)
+    return Estimates(
+        names,
+        solution.coef[:, response],
+        solution.shifted_coef[:, response],
+        solution.root,
+        df,
+        Coordinates(triangle.shift[:count], spread, solution.null, aliased),
+        refined_cov=solution.unscaled_cov,
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(Reportable):
+    """The part of a fitted model that does not depend on the law of the response."""
+
+    design: Design
+    # For an error variance of 1: basis.root @ basis.root.T is inv(X'WX), under any restrictions.
+    basis: Estimates
+    # With the covariance that was asked for.
+    estimates: Estimates
+    # "classical", "HC0" to "HC3", or "cluster".
+    covariance: str
+    # Cautions that every report of this fit repeats, such as that it was selected.
+    notes: tuple[str, ...]
+
+    @property
+    @abstractmethod
+    def loglik(self) -> float:
+        """The log-likelihood at its maximum."""
+
+    @property
+    def _parameters(self) -> int:
+        """What AIC and BIC count."""
+        return self.rank
+
+    @property
+    def n(self) -> int:
+        """The number of rows used."""
+        return self.design.n
+
+    @property
+    def rank(self) -> int:
+        """The number of free coefficients, the intercept among them."""
+        return int(self.basis.root.shape[1])
+
+    @property
+    def df_resid(self) -> int:
+        """The residual degrees of freedom, n - rank."""
+        return self.n - self.rank
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion, as R's `AIC` gives it."""
+        return 2 * self._parameters - 2 * self.loglik
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion, as R's `BIC` gives it."""
+        return math.log(self.n) * self._parameters - 2 * self.loglik
+
+    @property
+    def formula(self) -> str | None:
+        """The model as text to show, or None for a fit to arrays."""
+        return self.design.schema.formula
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        """The names of the terms, without the intercept."""
+        return tuple(term.name for term in self.design.schema.terms)
+
+    @property
+    def coef(self) -> pd.Series[float]:
+        """The coefficients, with NaN for those that are aliased."""
+        return self._by_coefficient(self.estimates.shown_coef(), "estimate")
+
+    @property
+    def se(self) -> pd.Series[float]:
+        """The standard errors of the coefficients."""
+        return self._by_coefficient(self.estimates.se(), "se")
+
+    @property
+    def cov(self) -> pd.DataFrame:
+        """The covariance of the coefficients."""
+        import pandas as pd
+
+        names = pd.Index(self.basis.names)
+        return pd.DataFrame(self.estimates.cov(), index=names, columns=names, copy=False)
+
+    @property
+    def aliased(self) -> tuple[str, ...]:
+        """The columns that depend on earlier ones."""
+        return tuple(self.basis.names[position] for position in self.basis.coordinates.aliased)
+
+    @property
+    def dropped(self) -> pd.Index[Any]:
+        """The labels of the rows that were left out for being incomplete."""
+        return self.design.dropped
+
+    @property
+    def clusters(self) -> int | None:
+        """The number of clusters, if the covariance is clustered."""
+        return len(self.design.extra_levels(CLUSTER)) if self.covariance == CLUSTER else None
+
+    def table(
+        self, *, level: float = 0.95, adjust: Adjustment | None = None, seed: int = 0
+    ) -> pd.DataFrame:
+        """Each coefficient with its standard error, test and interval.
+
+        The options are those of `estimate`.
+
+        Examples
+        --------
+        >>> hm.ols("waiting ~ eruptions", hm.datasets.load("faithful")).table().round(2)
+                   estimate    se  statistic     df    p  lower  upper
+        Intercept     33.47  1.15      28.99  270.0  0.0  31.20  35.75
+        eruptions     10.73  0.31      34.09  270.0  0.0  10.11  11.35
+        """
+        return self.estimates.table(level=level, adjust=adjust, seed=seed)
+
+    def test(self, equations: Equations, values: ArrayLike | None = None) -> HypothesisTest:
+        """Test linear equations in the coefficients, all at once.
+
+        Parameters
+        ----------
+        equations : str, list of str or matrix
+            Text such as ``"x1 = x2, 2*x3 + x:z = -1e-3"``, or a matrix H with a column for each
+            coefficient. A form without ``=`` is set to zero.
+        values : array, optional
+            The right-hand sides of a matrix.
+
+        Examples
+        --------
+        >>> test = hm.ols("y ~ .", hm.datasets.load("cement")).test("x3 = 0, x4 = 0")
+        >>> round(test.statistic, 4), test.df
+        (0.8391, (2, 8))
+        """
+        return self.estimates.test(equations, values)
+
+    def estimate(
+        self,
+        forms: Equations,
+        *,
+        level: float = 0.95,
+        adjust: Adjustment | None = None,
+        seed: int = 0,
+    ) -> pd.DataFrame:
+        """Linear forms in the coefficients, each with its standard error, test and interval.
+
+        Parameters
+        ----------
+        forms : str, list of str or matrix
+            As in `test`. A form that the data do not determine raises `NotEstimableError`.
+        level : float
+            The confidence level.
+        adjust : {None, "bonferroni", "holm", "scheffe", "max-t", "max-modulus"}
+            Makes the intervals and p-values hold for all the forms at once. The table's `attrs`
+            hold the multiplier ``"critical"`` and the ``"error"`` of the level under "max-t".
+        seed : int
+            For the integration behind "max-t".
+
+        Examples
+        --------
+        >>> fit = hm.ols("y ~ .", hm.datasets.load("cement"))
+        >>> fit.estimate("x1 - x2")[["estimate", "se"]].round(3)
+                 estimate     se
+        x1 - x2     1.041  0.232
+        """
+        return self.estimates.estimate(forms, level=level, adjust=adjust, seed=seed)
+
+    def ellipse(self, forms: Equations, *, level: float = 0.95, points: int = 200) -> pd.DataFrame:
+        """Points round the joint confidence region of two forms, such as ``["x1", "x2"]``."""
+        return self.estimates.ellipse(forms, level=level, points=points)
+
+    @property
+    def predictor(self) -> Predictor:
+        """Evaluates the linear predictor on blocks of rows."""
+        return Predictor(self.estimates, self.design.schema.intercept, self.design.threads)
+
+    def _by_coefficient(self, values: Floats, name: str) -> pd.Series[float]:
+        import pandas as pd
+
+        return pd.Series(values, index=pd.Index(self.basis.names), name=name, copy=False)
+
+    def _by_row(self, values: Floats, name: str) -> pd.Series[float]:
+        import pandas as pd
+
+        return pd.Series(values, index=self.design.index, name=name, copy=True)
+
+
+class Prediction:
+    """The linear predictor at new rows, or with `new=None` at those of the fit."""
+
+    def __init__(self, fit: Fit, new: object, offset: object) -> None:
+        self._fit, self._predictor, self._new = fit, fit.predictor, new
+        self._block: Block | None = None
+        self._complete: Booleans = np.ones(0, bool)
+        if new is not None:
+            x, offsets, self._complete = fit.design.schema.encode(new, offset=offset)
+            count = np.count_nonzero(self._complete)
+            self._block = Block(x or (np.empty((count, 0)),), offset=offsets)
+        self.values = self._each(self._predictor.fitted if new is None else self._predictor.values)
+
+    def _each(self, by_row: Callable[[Block], Floats]) -> Floats:
+        if self._block is None:
+            return self._fit.design.collect(by_row)
+        found = by_row(self._block)
+        if len(found) == len(self._complete):
+            return found
+        padded = np.full((len(self._complete), *found.shape[1:]), np.nan)
+        padded[self._complete] = found
+        return padded
+
+    def table(
+        self, level: float, adjust: Adjustment | None, seed: int, noise: Floats | None = None
+    ) -> pd.DataFrame:
+        """Intervals for the predictor, or for it plus independent errors of the sizes `noise`."""
+        import pandas as pd
+
+        estimates, se = self._fit.estimates, self._each(self._predictor.se)
+        se = se if noise is None else np.hypot(se, noise)
+        se[np.isnan(self.values)] = np.nan
+        known = se > 0
+        count = int(np.count_nonzero(known))
+
+        def root() -> Floats:
+            roots = estimates.roots(self._each(self._predictor.forms)[known])
+            return roots if noise is None else np.hstack([roots, np.diag(noise[known])])
+
+        # Scheffé's band for the mean covers every row at once, given or not.
+        family = Family(count, estimates.test_df, root, self._fit.rank if noise is None else count)
+        rule = rule_for(family, adjust, level, seed)
+        margin = rule.critical * se
+        columns = {"estimate": self.values, "se": se}
+        columns |= {"lower": self.values - margin, "upper": self.values + margin}
+        table = pd.DataFrame(columns, index=self._index(), copy=False)
+        table.attrs.update(critical=rule.critical, error=rule.error)
+        return table
+
+    def _index(self) -> pd.Index[Any] | None:
+        if self._new is None:
+            return self._fit.design.index
+        labelled = isinstance(self._new, sys.modules["pandas"].DataFrame)
+        return getattr(self._new, "index", None) if labelled else None

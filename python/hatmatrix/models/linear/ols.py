@@ -1,0 +1,120 @@
+"""Least squares from a formula or from arrays."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from hatmatrix.algebra.solve import solve
+from hatmatrix.data import Data, Design, Missing, PerRow, Regressors, prepare
+from hatmatrix.errors import DataError, listing, warn
+from hatmatrix.inference.covariance import CLUSTER, Covariance, check_covariance
+from hatmatrix.models.description import aliasing_note
+from hatmatrix.models.fit import basis_of
+from hatmatrix.models.linear.fit import LinearFit
+from hatmatrix.models.linear.multivariate import MultivariateFit
+
+
+def ols(
+    x: Regressors,
+    y: Data,
+    /,
+    *,
+    intercept: bool | None = None,
+    weights: PerRow | None = None,
+    offset: PerRow | None = None,
+    covariance: Covariance = "classical",
+    cluster: PerRow | None = None,
+    missing: Missing = "warn",
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> LinearFit | Any:
+    """Fit a linear model by least squares.
+
+    Parameters
+    ----------
+    x, y
+        A formula and its data (a table, a dict, a path or glob, a lazy or Dask frame), or the
+        arrays or tables X and y.
+    intercept : bool, optional
+        True unless the formula removes it.
+    weights : str or array, optional
+        Inversely proportional to each row's error variance. Zero equals deleting the row.
+    offset : str or array, optional
+        A regressor whose coefficient is fixed at 1.
+    covariance : {"classical", "HC0", "HC1", "HC2", "HC3"}
+        The HC kinds allow unequal error variances. Every test and interval uses the choice.
+    cluster : str or array, optional
+        Groups within which errors may be correlated. Tests then have one df fewer than groups.
+    missing : {"warn", "drop", "raise"}
+        What to do about incomplete rows.
+    threads : int, optional
+        The default is the CPUs open to the process. The result does not depend on it.
+    progress : bool, optional
+        Whether long reads show a bar. The default is to show one on a terminal or in a notebook.
+
+    Returns
+    -------
+    LinearFit
+        Or a `MultivariateFit`, where there are several responses.
+
+    Examples
+    --------
+    >>> fit = hm.ols("waiting ~ eruptions", hm.datasets.load("faithful"))
+    >>> fit.coef.round(4).to_dict()
+    {'Intercept': 33.4744, 'eruptions': 10.7296}
+    """
+    check_covariance(covariance, clustered=cluster is not None)
+    design = prepare(
+        x,
+        y,
+        intercept=intercept,
+        weights=weights,
+        offset=offset,
+        extras={CLUSTER: cluster},
+        missing=missing,
+        threads=threads,
+        progress=progress,
+    )
+    fits = _fit_each(design, covariance if cluster is None else CLUSTER, ())
+    _announce(fits)
+    return fits[0] if len(fits) == 1 else MultivariateFit(design, tuple(fits))
+
+
+def fit_design(
+    design: Design, *, covariance: str = "classical", notes: Sequence[str] = (), quiet: bool = False
+) -> LinearFit:
+    """The fit of a design with one response. `quiet` leaves what is odd about it to its report."""
+    if len(design.schema.responses) != 1:
+        raise DataError(f"this takes one response, not {listing(design.schema.responses)}")
+    fits = _fit_each(design, covariance, tuple(notes))
+    if not quiet:
+        _announce(fits)
+    return fits[0]
+
+
+def _fit_each(design: Design, covariance: str, notes: tuple[str, ...]) -> list[LinearFit]:
+    with design.unchanged():
+        triangle = design.triangle()
+        solution = solve(triangle, design, threads=design.threads)
+        df = triangle.n - solution.rank
+        return [
+            LinearFit.of(
+                design if triangle.responses == 1 else design.response(j),
+                basis_of(solution, triangle, design.schema.names, df, j),
+                covariance,
+                notes,
+                float(solution.rss[j]),
+                float(solution.residual_norm[j]),
+                bool(solution.exact[j]),
+            )
+            for j in range(triangle.responses)
+        ]
+
+
+def _announce(fits: Sequence[LinearFit]) -> None:
+    """One warning, however much there is to say."""
+    notes = [aliasing_note(fits[0].basis)]
+    if untestable := [fit for fit in fits if fit.basis.untestable]:
+        names = listing(fit.design.schema.responses[0] for fit in untestable)
+        notes.append(f"For {names}: " * (len(fits) > 1) + untestable[0].basis.untestable)
+    if any(notes):
+        warn(" ".join(filter(None, notes)))
