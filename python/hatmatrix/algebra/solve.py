@@ -44,6 +44,10 @@ class Solution:
     rss: Floats
     exact: Booleans
 
+    @property
+    def residual_norm(self) -> Floats:
+        return np.sqrt(self.rss)
+
 
 def solve(triangle: Triangle, rows: RowSource | None, *, threads: int = 1) -> Solution:
     """Solve for every response. Given the `rows`, refine where digits were lost."""

@@ -85,7 +85,7 @@ def load(name: str) -> pd.DataFrame:
 
     entry = _entry(name)
     path = Path(__file__).with_name(f"{name}.csv")
-    table = pd.read_csv(path, index_col=entry.index, float_precision="round_trip")
+    table = pd.read_csv(path, index_col=entry.index)
     table = table.astype(dict.fromkeys(entry.factors, "category"))
     table.attrs["citation"] = entry.citation
     return table

@@ -80,7 +80,9 @@ class Sandwich:
         """The meat, and x B for the rows of leverage 1, whose residuals say nothing."""
         multiplier, weights = self.scores(block)
         bread, shift = self.basis.root, self.basis.coordinates.shift
-        leverage = squared_norms(block, bread, shift, intercept=self.intercept, threads=self.threads)
+        leverage = squared_norms(
+            block, bread, shift, intercept=self.intercept, threads=self.threads
+        )
         if weights is not None:
             leverage *= weights
         full = leverage > FULL_LEVERAGE

@@ -72,7 +72,9 @@ class LinearFit(Fit):
         if df == 0:
             untestable = "There are as many coefficients as rows, so nothing can be tested."
         elif exact:
-            untestable = "The fit is exact, so its residuals are rounding and nothing can be tested."
+            untestable = (
+                "The fit is exact, so its residuals are rounding and nothing can be tested."
+            )
         basis = replace(basis, df=df, untestable=untestable)
         sigma = residual_norm / math.sqrt(df) if df else math.nan
         if covariance == "classical" or untestable:
@@ -100,7 +102,9 @@ class LinearFit(Fit):
     def r2(self) -> float:
         """The share of y - offset that is explained: about its mean only if there is an intercept."""
         explained, total = self._norms
-        level = abs(self.design.triangle().means[-1]) * math.sqrt(self.design.triangle().total_weight)
+        level = abs(self.design.triangle().means[-1]) * math.sqrt(
+            self.design.triangle().total_weight
+        )
         if total <= 2 * np.finfo(float).eps * level:
             return math.nan
         if self.basis.restrictions is None and explained < self.residual_norm:
@@ -277,7 +281,9 @@ class LinearFit(Fit):
 
 def _robust(design: Design, basis: Estimates, covariance: str, sigma: float) -> Estimates:
     intercept, threads = design.schema.intercept, design.threads
-    sandwich = Sandwich(basis, partial(_scores, basis, intercept, threads), intercept, threads, sigma)
+    sandwich = Sandwich(
+        basis, partial(_scores, basis, intercept, threads), intercept, threads, sigma
+    )
     if covariance == CLUSTER:
         clusters = len(design.extra_levels(CLUSTER))
         return sandwich.by_cluster(design, clusters, (design.n - 1) / basis.df)
