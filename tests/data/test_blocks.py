@@ -45,7 +45,7 @@ def small_blocks(monkeypatch):
     def shrink():
         monkeypatch.setattr(design, "BLOCK_VALUES", 2000)
         monkeypatch.setattr(cells, "_ROWS_AT_ONCE", 100)
-        monkeypatch.setattr(cells, "_LEAST_VALUES", 0)
+        monkeypatch.setattr(cells, "_SETTING_UP", -1e12)
         monkeypatch.setattr(learning, "_ROWS_AT_ONCE", 170)
 
     return shrink
@@ -138,6 +138,30 @@ def test_select_and_map(data):
         assert_allclose(chosen.triangle().centred, direct.triangle().centred, atol=1e-10)
 
 
+@pytest.mark.kernel
+@pytest.mark.parametrize("intercept", ["1", "0"])
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_any_factors_may_make_the_cells(data, small_blocks, monkeypatch, intercept, count):
+    def layout(schema, rows):
+        return cells.Layout(schema, tuple(p for p in schema.parts if p.categorical)[:count])
+
+    found = prepare(
+        f"y + z ~ {intercept} + g*h + x*h + C(k) + offset(x)", data, weights="w", missing="drop"
+    )
+    expected = expected_products(found.block(), found.schema.intercept)
+    small_blocks()
+    monkeypatch.setattr(cells.Layout, "of", layout)
+    assert_allclose(cross_products(found.triangle()), expected, rtol=1e-11, atol=1e-9)
+
+
+def test_a_factor_of_many_levels_makes_the_cells_beside_any_other_terms():
+    rows = np.arange(6000)
+    table = {"y": rows, "x": rows, "a": rows % 1000, "b": rows % 300, "c": rows % 7}
+    schema = prepare("y ~ C(c)*x + C(a) + C(b)", table).schema
+    assert [part.name for part in cells.Layout.of(schema, 10**6).factors] == ["C(a)"]
+
+
+@pytest.mark.kernel
 def test_cells_keep_their_digits_far_from_the_origin(small_blocks):
     small_blocks()
     g = np.random.default_rng(2).integers(0, 5, 2000)

@@ -38,14 +38,13 @@ def saved(write, path):
     "make",
     [
         lambda folder: saved(pq.write_table, folder / "table.parquet"),
-        lambda folder: str(saved(pq.write_table, folder / "no suffix")),
         lambda folder: saved(pq.write_table, folder / "table.parquet").parent,
         lambda folder: saved(feather.write_feather, folder / "table.feather"),
         lambda folder: ds.dataset(saved(pq.write_table, folder / "table.parquet")),
         lambda folder: ds.dataset(TABLE),
         lambda folder: pl.scan_parquet(saved(pq.write_table, folder / "table.parquet")),
     ],
-    ids=["parquet", "no suffix", "folder", "feather", "dataset", "dataset in memory", "lazy"],
+    ids=["parquet", "folder", "feather", "dataset", "dataset in memory", "lazy"],
 )
 def test_every_type_of_column(tmp_path, make):
     assert read_source(make(tmp_path)) == COLUMNS

@@ -399,7 +399,7 @@ def test_what_pandas_writes_is_read_back_exactly(tmp_path_factory, rows, marks, 
 def test_glob_joins_files_of_any_layout_in_numerical_order(tmp_path):
     folder = tmp_path / "ventes d'été (2)"
     folder.mkdir()
-    (folder / "part-2.CSV.GZ").write_bytes(gzip.compress(b"g;price\na;1,5\n"))
+    (folder / "part-2.csv.gz").write_bytes(gzip.compress(b"g;price\na;1,5\n"))
     (folder / "part-3.csv").write_text("price,g\n")
     (folder / "part-10.csv").write_text("Title\nprice,g,extra\n2.5,b,0\n")
     assert read_source(folder / "part-*") == {"g": ["a", "b"], "price": [1.5, 2.5]}

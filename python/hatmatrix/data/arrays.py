@@ -8,10 +8,9 @@ import numpy as np
 from hatmatrix.data.formulas.nodes import Name
 from hatmatrix.data.formulas.terms import Part
 from hatmatrix.data.matrices import X, as_matrix, regressor
-from hatmatrix.data.rows.screening import argument_key, shown
 from hatmatrix.data.schema import distinct_names
 from hatmatrix.data.sources.columns import instance_of, to_array, to_column
-from hatmatrix.data.sources.protocol import Column, Source
+from hatmatrix.data.sources.protocol import Column, Source, argument_key
 from hatmatrix.data.sources.tables import Table, as_table, pandas_matrix, shared_index
 from hatmatrix.errors import DataError
 
@@ -124,10 +123,6 @@ def _open_dask(x: Any, y: Any, per_row: Mapping[str, Any]) -> Arrays:
     responses = tuple(map(_response, y_names or _response_names(y.shape[1])))
     columns = {X: x} | {part.node.text: y[:, at] for at, part in enumerate(responses)}
     columns |= {argument_key(name): _lazy_matrix(name, v)[:, 0] for name, v in per_row.items()}
-    for key, values in columns.items():
-        # Unknown lengths are NaN, which is neither more nor less.
-        if abs(values.shape[0] - x.shape[0]) > 0:
-            raise DataError(f"X has {x.shape[0]:,} rows, but {shown(key)} has {values.shape[0]:,}")
     return Arrays(DaskArraySource(columns), x.shape[1], names, False, responses)
 
 

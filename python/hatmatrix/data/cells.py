@@ -1,7 +1,8 @@
 """The triangle of a design with factors, at a cost for each row that ignores their levels.
 
-A cell is one combination of levels. Within it the factors' columns are constant, so with z for the
-covariates and responses of a row, and m and W for a cell's weighted mean of z and total weight,
+A cell is one combination of the levels of some factors. Within it the columns x of the terms that
+have only those factors are constant. With z for the other columns and the responses of a row, and
+m and W for a cell's weighted mean of z and total weight,
 
     sum of w [x, z]'[x, z]  =  sum over cells of W [x, m]'[x, m]  +  sum of w [0, z - m]'[0, z - m].
 
@@ -11,12 +12,13 @@ One pass gives the means and the triangle of z - m. The factors are then coded o
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hatmatrix._native import cells as native
 from hatmatrix.algebra.block import Block, Pieces
 from hatmatrix.algebra.triangle import Triangle, merge, r_factor, triangulate
 from hatmatrix.arrays import Floats, Integers
@@ -25,16 +27,23 @@ from hatmatrix.data.rows.passes import Pass, Rows
 from hatmatrix.data.schema import FormulaSchema, Schema
 from hatmatrix.data.sources.protocol import Batch
 
-_MOST_CELLS = 2**18
+_MOST_MEANS = 2**20
 _ROWS_AT_ONCE = 2**16
+_VALUES_AT_ONCE = 2**21
 _CODED_AT_ONCE = 2**23
-# Below this many values in the design, coding every row is quicker than setting up the cells.
-_LEAST_VALUES = 2**15
+# Rough costs in nanoseconds: of setting up the cells, and of centring one value.
+_SETTING_UP = 300_000
+_CENTRING = 4
+
+
+def _row_cost(columns: int) -> float:
+    """Nanoseconds to take a row of this many columns into a triangle."""
+    return columns + 0.035 * columns**2
 
 
 @dataclass(frozen=True)
 class _Cells:
-    """A mean is `rough + fine`, which keeps the digits that one float would round away."""
+    """Means have a column for each cell, and are `rough + fine`, which keeps all their digits."""
 
     weight: Floats
     rough: Floats
@@ -44,60 +53,83 @@ class _Cells:
 
 @dataclass(frozen=True)
 class Layout:
-    """A design in which no term mixes factors with numbers."""
+    """The factors that make the cells. Terms with any other part are its `covariates`."""
 
     schema: FormulaSchema
     factors: tuple[Part, ...]
-    shape: tuple[int, ...]
-    covariates: tuple[Term, ...]
 
     @classmethod
     def of(cls, schema: Schema, rows: int) -> Self | None:
-        """The layout of a design, if it has one and gains by it."""
-        if not isinstance(schema, FormulaSchema) or rows * schema.width < _LEAST_VALUES:
+        """The quickest layout of a design, or None if coding every row is quicker still."""
+        least = rows * _row_cost(schema.width)
+        if not isinstance(schema, FormulaSchema) or least <= _SETTING_UP:
             return None
-        if any(len({part.categorical for part in term.factors}) > 1 for term in schema.terms):
-            return None
-        factors = tuple(part for part in schema.parts if part.categorical)
-        shape = tuple(len(part.levels or ()) for part in factors)
-        covariates = tuple(term for term in schema.terms if not term.factors[0].categorical)
-        numeric = sum(len(term.columns) for term in covariates)
-        few_cells = math.prod(shape) <= min(rows // 2, _MOST_CELLS // (numeric + 1))
-        if not factors or not few_cells or schema.width < 6 * numeric:
-            return None
-        return cls(schema, factors, shape, covariates)
+        factors = [part for part in schema.parts if part.categorical]
+        factors.sort(key=lambda part: -len(part.levels or ()))
+        best = None
+        for count in range(1, len(factors) + 1):
+            layout = cls(schema, tuple(factors[:count]))
+            if layout.cells > rows:
+                break
+            if (cost := layout._cost(rows)) < least:
+                best, least = layout, cost
+        return best
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(part.levels or ()) for part in self.factors)
+
+    @property
+    def cells(self) -> int:
+        return math.prod(self.shape)
+
+    @cached_property
+    def covariates(self) -> tuple[Term, ...]:
+        return tuple(term for term in self.schema.terms if not self._is_constant(term))
+
+    def _is_constant(self, term: Term) -> bool:
+        return all(part in self.factors for part in term.factors)
+
+    @cached_property
+    def _centred(self) -> int:
+        """How many columns z has."""
+        return sum(len(term.columns) for term in self.covariates) + len(self.schema.responses)
+
+    def _cost(self, rows: int) -> float:
+        centred = self._centred
+        if self.cells * centred > _MOST_MEANS:
+            return math.inf
+        within = (rows + self.cells * (1 + rows // self._step)) * (
+            _CENTRING * (centred + 1) + _row_cost(centred)
+        )
+        return _SETTING_UP + within + self.cells * _row_cost(self.schema.width)
+
+    @property
+    def _step(self) -> int:
+        fitting = min(_ROWS_AT_ONCE, _VALUES_AT_ONCE // self._centred)
+        return max(fitting, 4 * self.cells, 2 * self._centred)
 
     def triangle(
         self, rows: Rows, keys: Sequence[str], outcome: Callable[[Batch, Pieces], Block]
     ) -> Triangle:
-        step = max(_ROWS_AT_ONCE, 4 * math.prod(self.shape))
-        cells = rows.run(Pass(keys, partial(self._summarise, outcome), _merge, step, step))
+        summarise, step = partial(self._summarise, outcome), self._step
+        cells = rows.run(Pass(keys, summarise, _merge, step, step, side_by_side=True))
         return self._assemble(cells, rows.threads)
 
     def _summarise(self, outcome: Callable[[Batch, Pieces], Block], batch: Batch) -> _Cells:
         values = {part: part.evaluate(batch.columns) for part in self.schema.parts}
-        cell = values[self.factors[0]].astype(np.intp)
+        cell = values[self.factors[0]].astype(np.int32)
         for part, levels in zip(self.factors[1:], self.shape[1:], strict=True):
             cell *= levels
             cell += values[part]
         block = outcome(batch, tuple(p for term in self.covariates for p in term.encode(values)))
-        responses = [y if block.offset is None else y - block.offset for y in _columns(block.y)]
-        count, weights = math.prod(self.shape), block.weights
-        weight = np.bincount(cell, weights, count).astype(np.float64)
-        divisor = np.where(weight > 0, weight, 1)
-
-        def means(z: Floats) -> Floats:
-            return np.bincount(cell, z if weights is None else z * weights, count) / divisor
-
-        rough, fine, deviations = [], [], []
-        for z in (*_columns(block.x), *responses):
-            rough.append(means(z))
-            deviation = z - rough[-1].take(cell)
-            fine.append(means(deviation))
-            deviation -= fine[-1].take(cell)
-            deviations.append(deviation)
-        within = triangulate(Block(tuple(deviations), (), weights), intercept=False)
-        return _Cells(weight, np.array(rough), np.array(fine), within)
+        z = np.empty((self._centred, batch.rows))
+        np.concatenate([np.atleast_2d(piece.T) for piece in (*block.x, *block.y)], out=z)
+        if block.offset is not None:
+            z[-len(self.schema.responses) :] -= block.offset
+        deviations, weight, rough, fine = native.centre(z.T, cell, self.cells, block.weights)
+        within = triangulate(Block((deviations,), (), block.weights), intercept=False)
+        return _Cells(weight, rough.T, fine.T, within)
 
     def _assemble(self, cells: _Cells, threads: int) -> Triangle:
         intercept, within = self.schema.intercept, cells.within
@@ -134,16 +166,12 @@ class Layout:
         x: list[NDArray[Any]] = []
         taken = 0
         for term in self.schema.terms:
-            if term.factors[0].categorical:
+            if self._is_constant(term):
                 x += term.encode(codes)
             else:
                 x.append(means[taken : taken + len(term.columns)].T)
                 taken += len(term.columns)
         return Block(tuple(x), (means[taken:].T,), weight)
-
-
-def _columns(pieces: Pieces) -> list[Floats]:
-    return [z for piece in pieces for z in np.atleast_2d(piece.astype(np.float64, copy=False).T)]
 
 
 def _merge(a: _Cells, b: _Cells) -> _Cells:

@@ -16,9 +16,9 @@ from hatmatrix.data.cells import Layout
 from hatmatrix.data.formulas.factors import Factor, sorted_labels
 from hatmatrix.data.formulas.nodes import floats
 from hatmatrix.data.rows.passes import Pass, Rows
-from hatmatrix.data.rows.screening import Census, shown
+from hatmatrix.data.rows.screening import Census
 from hatmatrix.data.schema import Schema, joined
-from hatmatrix.data.sources.protocol import Batch, Column
+from hatmatrix.data.sources.protocol import Batch, Column, shown
 from hatmatrix.errors import DataError, listing
 
 if TYPE_CHECKING:
@@ -81,7 +81,6 @@ class Design:
         # A design that has all the columns of this one, and their places in its triangle.
         self._parent: tuple[Design, list[int]] | None = None
         self._small_block: Block | None = None
-        self._by_cell = False
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_small_block": None}
@@ -148,10 +147,10 @@ class Design:
         encoder, census = self._encoder, self._rows.census
         plain = encoder.changes or encoder.schema.passes_through
         if census is not None and not plain and (layout := Layout.of(encoder.schema, census.used)):
-            self._by_cell = True
             return layout.triangle(self._rows, encoder.keys(), encoder.outcome)
-        summarise = partial(triangulate, intercept=self.schema.intercept, threads=self.threads)
-        return self._run(summarise, partial(merge, threads=self.threads), copies=False)
+        threads = self._rows.batch_threads
+        summarise = partial(triangulate, intercept=self.schema.intercept, threads=threads)
+        return self._run(summarise, partial(merge, threads=threads), copies=False)
 
     def reduce(self, summarise: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
         """One pass. No block is empty, and `merge` is given earlier rows first."""

@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 from hatmatrix.algebra.block import Pieces
 from hatmatrix.data.formulas.nodes import Columns, Name, numbers
 from hatmatrix.data.formulas.terms import Part, Term
-from hatmatrix.data.rows.screening import argument_key
 from hatmatrix.data.schema import Schema, Variable, distinct_names, read_by_name
 from hatmatrix.data.sources.columns import instance_of, is_logical, to_array, to_column
-from hatmatrix.data.sources.protocol import Batch, Column
+from hatmatrix.data.sources.protocol import Batch, Column, argument_key
 from hatmatrix.data.sources.tables import as_table, pandas_matrix
 from hatmatrix.errors import DataError, listing
 

@@ -16,12 +16,12 @@ from hatmatrix.data.formulas.learning import learn
 from hatmatrix.data.formulas.nodes import Columns, Name, numbers
 from hatmatrix.data.formulas.terms import Part, code_terms
 from hatmatrix.data.matrices import MatrixSchema
-from hatmatrix.data.rows.passes import HeldRows, Rows, StreamedRows
-from hatmatrix.data.rows.screening import Screen, argument_key, shown
+from hatmatrix.data.rows.passes import HeldRows, Rows, Settings, StreamedRows
+from hatmatrix.data.rows.screening import Screen
 from hatmatrix.data.schema import FormulaSchema, Schema, Variable
 from hatmatrix.data.sources.columns import LOGICAL, to_column
 from hatmatrix.data.sources.opening import open_data
-from hatmatrix.data.sources.protocol import Column, Source
+from hatmatrix.data.sources.protocol import Column, Source, argument_key, shown
 from hatmatrix.data.sources.tables import Table, check_same_rows
 from hatmatrix.errors import DataError, FormulaError, check_choice, listing
 from hatmatrix.threads import thread_count
@@ -53,17 +53,14 @@ def prepare(
     `extras` are groupings that ride along in `Block.extras` as the codes 0, 1, ...; those that are
     None are left out. With `labels` the response may be a factor, which is coded likewise.
     """
-    if missing not in ("warn", "drop", "raise"):
-        check_choice("missing", missing, ("warn", "drop", "raise"))
+    check_choice("missing", missing, ("warn", "drop", "raise"))
     for option, value in (("intercept", intercept), ("progress", progress)):
         if value is not None and not isinstance(value, bool | np.bool_):
             raise DataError(f"{option}={value!r} must be True or False")
     given = {"weights": weights, "offset": offset, **(extras or {})}
     request = _Request(
         {option: value for option, value in given.items() if value is not None},
-        missing,
-        thread_count(threads),
-        progress,
+        Settings(missing, thread_count(threads), progress),
         labels,
     )
     if isinstance(x, str):
@@ -79,15 +76,8 @@ def prepare(
 class _Request:
     """The options of a call, and the columns that they name or bring."""
 
-    def __init__(
-        self,
-        per_row: dict[str, Any],
-        missing: str,
-        threads: int,
-        progress: bool | None,
-        labels: bool,
-    ) -> None:
-        self.missing, self.threads, self.progress, self.labels = missing, threads, progress, labels
+    def __init__(self, per_row: dict[str, Any], settings: Settings, labels: bool) -> None:
+        self.settings, self.threads, self.labels = settings, settings.threads, labels
         self.named = {option: value for option, value in per_row.items() if isinstance(value, str)}
         self.arrays = {
             option: value for option, value in per_row.items() if option not in self.named
@@ -119,8 +109,8 @@ class _Request:
             list(dict.fromkeys([*names, *self.keys.values()])), self.keys.get("weights"), titles
         )
         if isinstance(source, Table):
-            return HeldRows(source, screen, arguments, self.missing, self.threads, self.progress)
-        return StreamedRows(source, screen, arguments, self.missing, self.threads, self.progress)
+            return HeldRows(source, screen, arguments, self.settings)
+        return StreamedRows(source, screen, arguments, self.settings)
 
     def settle(self, responses: Sequence[Part], head: Columns) -> tuple[list[Part], bool]:
         """Check the kinds of the other columns. Give the extras, and whether y is logical."""

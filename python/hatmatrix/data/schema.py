@@ -18,10 +18,10 @@ from hatmatrix.data.formulas import nodes
 from hatmatrix.data.formulas.expressions import normal, spellings
 from hatmatrix.data.formulas.nodes import Columns, Name
 from hatmatrix.data.formulas.terms import Part, Term, margins
-from hatmatrix.data.rows.screening import Screen, argument_key, shown, take
+from hatmatrix.data.rows.screening import Screen, take
 from hatmatrix.data.sources.columns import instance_of, to_column
 from hatmatrix.data.sources.opening import open_data
-from hatmatrix.data.sources.protocol import Batch, Column, Source
+from hatmatrix.data.sources.protocol import Batch, Column, Source, argument_key, shown
 from hatmatrix.errors import DataError, listing
 
 INTERCEPT = "Intercept"
@@ -280,7 +280,7 @@ def read_by_name(source: Source, names: Sequence[str]) -> Batch:
             f"they have {listing(source.names, 12)}"
         )
     keys = [present.get(name) or present[normal(name)] for name in names]
-    batches = source.reduce(keys, lambda batch: [batch], operator.add, progress=None)
+    batches = source.reduce(keys, lambda batch: [batch], operator.add, None)
     columns = {
         n: joined([b.columns[key] for b in batches]) for n, key in zip(names, keys, strict=True)
     }

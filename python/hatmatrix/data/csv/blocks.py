@@ -5,7 +5,6 @@ import csv
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from pathlib import Path
 
 import pyarrow as pa
 
@@ -15,7 +14,6 @@ from hatmatrix.errors import DataError
 
 BLOCK_BYTES = 4 << 20
 LONGEST_RECORD = 64 << 20
-_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 
 
 def read_blocks(path: str, encoding: str) -> Iterator[tuple[bytes, bool]]:
@@ -37,12 +35,8 @@ def read_blocks(path: str, encoding: str) -> Iterator[tuple[bytes, bool]]:
 
 
 def _read_chunks(path: str, encoding: str) -> Iterator[bytes]:
-    compression = _CODECS.get(Path(path).suffix.lower())
-    # Python opens the file because it, unlike Arrow, takes names that are not valid UTF-8.
-    with reading(path), open(path, "rb") as file:
-        stream = pa.input_stream(file, compression=compression)
-        if encoding != "utf-8":
-            stream = pa.transcoding_input_stream(stream, encoding, "utf-8")
+    with reading(path), pa.input_stream(path) as file:
+        stream = pa.transcoding_input_stream(file, encoding, "utf-8")
         try:
             while chunk := stream.read(BLOCK_BYTES):
                 yield chunk
@@ -99,7 +93,7 @@ def records(
 
 
 def runaway_quote(lines: Sequence[str], delimiter: str, width: int) -> int | None:
-    """The line of a quote that is never properly closed, or that is a ditto mark closed by another."""
+    """The line of a quote that is never properly closed, or of a ditto mark closed by another."""
     start = 0
     for end, cells in records(lines, delimiter):
         if end > start + 1:

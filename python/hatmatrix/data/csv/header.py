@@ -98,7 +98,7 @@ def _merit(lines: Sequence[str], start: int, delimiter: str, wanted: set[str]) -
 
 
 def _name_columns(cells: list[str], rows: list[list[str]]) -> list[str]:
-    """Allow for delimiters that trail on the header or on the rows alone, and for unnamed columns."""
+    """Allow for unnamed columns, and for delimiters that trail on the header or the rows alone."""
     width = Counter(map(len, rows)).most_common(1)[0][0] if rows else len(cells)
     used = {position for row in rows for position, cell in enumerate(row) if cell.strip()}
     if width < len(cells) and not any(cells[width:]):

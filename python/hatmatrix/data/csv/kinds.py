@@ -198,7 +198,8 @@ def _date_format(name: str, cells: pa.Array, dated: pa.Array, file: CsvFile) -> 
         return file.date_format
     cell = dated[0].as_py()
     if formats:
-        remedy = f"could have the day or the month first; say which with {option('date_format', formats[0])}, or else {formats[1]!r}"
+        either = f"{option('date_format', formats[0])}, or else {formats[1]!r}"
+        remedy = f"could have the day or the month first; say which with {either}"
     else:
         remedy = f"looks like a date; give its format, as in {option('date_format', '%d/%m/%y')}"
     raise CellError(pc.index(cells, cell).as_py(), f"{_quoted(cell)} {remedy}; {_as_factor(name)}")

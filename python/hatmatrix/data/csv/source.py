@@ -13,6 +13,7 @@ from hatmatrix.data.csv.kinds import CellError, Kind, Levels, Numbers
 from hatmatrix.data.csv.options import CsvFile, option
 from hatmatrix.data.csv.table import Block, TextTable
 from hatmatrix.data.sources import paths, streams
+from hatmatrix.data.sources.pipeline import map_ahead
 from hatmatrix.data.sources.protocol import Batch
 from hatmatrix.errors import DataError, listing, warn
 
@@ -82,7 +83,7 @@ class DelimitedSource(streams.StreamedSource):
             for name, kind in found.items()
             if isinstance(kind, Levels) and kind.sampled is not None and name not in self._compared
         }
-        with closing(streams.map_ahead(convert, chain(first, blocks), threads)) as converted:
+        with closing(map_ahead(convert, chain(first, blocks), threads)) as converted:
             for table, block, batch in converted:
                 if self._file.skip_footer is None:
                     sums.update(totals.column_sums(batch))

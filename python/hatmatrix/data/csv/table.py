@@ -239,7 +239,8 @@ class TextTable:
             return ""
         if len(below[0]) >= width and 2 * sum(map(bool, below[0])) > width:
             return ""
-        return f"; if it is a note below the table, use {option('skip_footer', self.lines_from(block, line))}"
+        remedy = option("skip_footer", self.lines_from(block, line))
+        return f"; if it is a note below the table, use {remedy}"
 
 
 def _any_row_empty(columns: Mapping[str, Column]) -> bool:

@@ -225,7 +225,7 @@ class _Reader:
                     self._constant(argument)
         if function is None:
             raise self._refusal(tree)
-        if isinstance(function, np.ufunc) and len(arguments) != function.nin:
+        if isinstance(function, np.ufunc) and (len(arguments) != function.nin or tree.keywords):
             # NumPy would write its answer into a further argument.
             raise FormulaError(f"{called}() in {self._name} takes {function.nin} argument(s)")
         return self._apply(tree, function, [*map(self._value, arguments)], self._options(tree))

@@ -48,7 +48,8 @@ def learn(parts: Iterable[Part], rows: Rows) -> None:
             keys = list(dict.fromkeys(key for task in active for key in task.keys))
             summarise, merge = partial(_summarise, surveys), partial(_merge, surveys)
             with rows.trusted():
-                answers = rows.run(Pass(keys, summarise, merge, _ROWS_AT_ONCE, _ROWS_AT_ONCE))
+                step = _ROWS_AT_ONCE
+                answers = rows.run(Pass(keys, summarise, merge, step, step, side_by_side=True))
             active = [task for task, got in zip(active, answers, strict=True) if task.advance(got)]
 
 

@@ -1,17 +1,19 @@
 """Passes over the usable rows of a source, in portions of bounded size."""
 
 import zlib
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from hatmatrix.arrays import Booleans, Integers
-from hatmatrix.data.rows.screening import Census, Screen, shown, take
-from hatmatrix.data.sources.protocol import Batch, Column, Source, fold
+from hatmatrix.data.rows.screening import Census, Screen, take
+from hatmatrix.data.sources.pipeline import map_ahead
+from hatmatrix.data.sources.protocol import Batch, Column, Source, fold, shown
 from hatmatrix.data.sources.tables import SMALL, Table
 from hatmatrix.errors import DataError
 
@@ -29,7 +31,7 @@ class Pass(Generic[T]):
 
     A batch has the columns `names` and at most `step` rows (None for no limit); `step_copied` is
     the limit where rows must be copied to leave some out. With `located`, its `start` counts the
-    used rows before it.
+    used rows before it. `side_by_side` lets a table's batches be summarised on several threads.
     """
 
     names: Sequence[str]
@@ -38,6 +40,7 @@ class Pass(Generic[T]):
     step: int | None
     step_copied: int | None
     located: bool = False
+    side_by_side: bool = False
 
     def portions(self, batch: Batch, keep: Booleans | None, start: int | None) -> Iterator[Batch]:
         step = (self.step if keep is None else self.step_copied) or batch.rows
@@ -55,22 +58,32 @@ class Pass(Generic[T]):
                 start = None if start is None else start + count
 
 
-class Rows:
+class Settings(NamedTuple):
+    """The user's options of these names."""
+
+    missing: str
+    threads: int
+    progress: bool | None
+
+
+class Rows(ABC):
     """The rows that a model uses. They are the same in every pass, or the pass is refused."""
 
     census: Census | None = None
     in_memory = False
 
-    def __init__(self, source: Source, screen: Screen, threads: int, progress: bool | None) -> None:
-        self.source, self.screen, self.threads, self.progress = source, screen, threads, progress
+    def __init__(self, source: Source, screen: Screen, settings: Settings) -> None:
+        self.source, self.screen, self.settings = source, screen, settings
+        self.threads = settings.threads
+        self.batch_threads = 1 if source.concurrent else settings.threads
         self._trusting = 0
 
-    def run(self, work: Pass[T]) -> T:
-        raise NotImplementedError
+    @abstractmethod
+    def run(self, work: Pass[T]) -> T: ...
 
+    @abstractmethod
     def head(self) -> Batch:
         """A cheap batch that shows the kind of each column."""
-        raise NotImplementedError
 
     def is_matrix(self, names: Sequence[str]) -> bool:
         """Whether these columns are one float64 array in memory."""
@@ -78,9 +91,9 @@ class Rows:
             return False
         return self.head().columns[names[0]].values.dtype == np.float64
 
+    @abstractmethod
     def verify(self) -> None:
         """Refuse data that have changed, so far as that shows without a pass over a stream."""
-        raise NotImplementedError
 
     @contextmanager
     def trusted(self) -> Iterator[None]:
@@ -108,15 +121,9 @@ class HeldRows(Rows):
     in_memory = True
 
     def __init__(
-        self,
-        source: Table,
-        screen: Screen,
-        arguments: Mapping[str, Column],
-        missing: str,
-        threads: int,
-        progress: bool | None,
+        self, source: Table, screen: Screen, arguments: Mapping[str, Column], settings: Settings
     ) -> None:
-        super().__init__(source, screen, threads, progress)
+        super().__init__(source, screen, settings)
         held = source.columns
         for name, column in arguments.items():
             check_length(name, len(column.values), source.rows)
@@ -127,12 +134,12 @@ class HeldRows(Rows):
             for name, c in batch.columns.items():
                 held[name] = Column(c.values.copy("K"), c.labels, c.declared, c.unit)
             batch = source.read(screen.names)
-        digest, finite = screen.digest(batch, threads)
+        digest, finite = screen.digest(batch, self.threads)
         self._digest = None if small else digest
         # The pass that comes straight after this needs no check.
         self._fresh = True
         self.census = screen.census(batch, finite)
-        self.census.announce(missing)
+        self.census.announce(settings.missing)
         self._keep = self.census.keep()
 
     def __getstate__(self) -> dict[str, object]:
@@ -157,13 +164,15 @@ class HeldRows(Rows):
         if self._keep is None and batch.rows <= (work.step or batch.rows):
             return work.summarise(batch)
         portions = work.portions(batch, self._keep, 0)
-        rows = self.census.used
-        return fold(portions, work.summarise, work.merge, rows=rows, progress=self.progress)
+        threads = self.threads if work.side_by_side else 1
+        summaries = map_ahead(lambda some: (some.rows, work.summarise(some)), portions, threads)
+        with closing(summaries):
+            return fold(summaries, work.merge, self.census.used, self.settings.progress)
 
 
 @dataclass(frozen=True, slots=True)
 class _Partial(Generic[T]):
-    census: Census
+    censuses: tuple[Census, ...]
     digests: tuple[int, ...]
     # Empty where no row was used.
     summary: tuple[T, ...]
@@ -173,17 +182,10 @@ class StreamedRows(Rows):
     """Rows that are read again for each pass, and screened as they go by."""
 
     def __init__(
-        self,
-        source: Source,
-        screen: Screen,
-        arguments: Mapping[str, Column],
-        missing: str,
-        threads: int,
-        progress: bool | None,
+        self, source: Source, screen: Screen, arguments: Mapping[str, Column], settings: Settings
     ) -> None:
-        super().__init__(source, screen, threads, progress)
+        super().__init__(source, screen, settings)
         self._arguments = {k: replace(c, values=c.values.copy()) for k, c in arguments.items()}
-        self._missing = missing
         self._stamp = source.stamp()
         self._digests: tuple[int, ...] | None = None
 
@@ -199,18 +201,25 @@ class StreamedRows(Rows):
         unused = None
         if work.located:
             if self.census is None:
-                self.run(Pass((), lambda batch: None, lambda a, b: None, None, None))
+                self._screen_only()
             assert self.census is not None
             unused = self.census.unused()
         source = self.source.located() if work.located or self._arguments else self.source
-        summarise = partial(_summarise, work, self.screen, self._arguments, unused, self.threads)
+        summarise = partial(
+            _summarise, work, self.screen, self._arguments, unused, self.batch_threads
+        )
         merge = partial(_merge, work.merge)
-        found: _Partial[T] = source.reduce(names, summarise, merge, progress=self.progress)
+        found: _Partial[T] = source.reduce(names, summarise, merge, self.settings.progress)
         self.verify()
         # Further columns may be read in other batches, with other hashes.
         same_batches = set(work.names) <= set(self.screen.names)
-        self._record(found.census, found.digests if same_batches and self._stamp is None else None)
+        self._record(Census.joined(found.censuses), found.digests if same_batches else None)
+        if not same_batches and self._stamp is None:
+            self._screen_only()
         return found.summary[0]
+
+    def _screen_only(self) -> None:
+        self.run(Pass((), lambda batch: None, lambda a, b: None, None, None))
 
     def verify(self) -> None:
         if self._stamp is not None and self.source.stamp() != self._stamp:
@@ -220,7 +229,7 @@ class StreamedRows(Rows):
         if self.census is None:
             for name, column in self._arguments.items():
                 check_length(name, len(column.values), census.rows)
-            census.announce(self._missing)
+            census.announce(self.settings.missing)
             self.census = census
         self._digests = self._digests or digests
         same_rows = (census.rows, census.used) == (self.census.rows, self.census.used)
@@ -254,7 +263,7 @@ def _summarise(
     summary: tuple[T, ...] = ()
     for portion in work.portions(batch, census.keep(), start):
         summary = _joined(work.merge, summary, (work.summarise(portion),))
-    return _Partial(census, (digest,), summary)
+    return _Partial((census,), (digest,), summary)
 
 
 def _with_arguments(batch: Batch, arguments: Mapping[str, Column]) -> Batch:
@@ -273,4 +282,4 @@ def _joined(merge: Callable[[T, T], T], a: tuple[T, ...], b: tuple[T, ...]) -> t
 
 def _merge(merge: Callable[[T, T], T], a: _Partial[T], b: _Partial[T]) -> _Partial[T]:
     summary = _joined(merge, a.summary, b.summary)
-    return _Partial(a.census.followed_by(b.census), a.digests + b.digests, summary)
+    return _Partial(a.censuses + b.censuses, a.digests + b.digests, summary)

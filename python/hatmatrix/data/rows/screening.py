@@ -1,6 +1,6 @@
 """Which rows of a batch are used: those that are complete and have a weight."""
 
-import zlib
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,21 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hatmatrix.algebra.rows import fingerprint
 from hatmatrix.arrays import Booleans, Integers
-from hatmatrix.data.sources.protocol import Batch, Column
+from hatmatrix.data.sources.protocol import Batch, Column, shown
 from hatmatrix.errors import DataError, listing, warn
 
 _NO_ROWS: Integers = np.empty(0, np.intp)
 _VALUES_AT_ONCE = 2**20
-
-
-def argument_key(name: str) -> str:
-    """The column name of an array that was passed as an argument; no table's name is like it."""
-    return "\0" + name
-
-
-def shown(key: str) -> str:
-    return key.lstrip("\0")
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,16 +41,16 @@ class Census:
         keep[self.incomplete] = keep[self.weightless] = False
         return keep
 
-    def followed_by(self, later: "Census") -> "Census":
-        def joined(first: Integers, second: Integers) -> Integers:
-            return np.concatenate([first, second + self.rows]) if len(second) else first
-
-        names = {**self.missing, **later.missing}
-        return Census(
-            self.rows + later.rows,
-            joined(self.incomplete, later.incomplete),
-            joined(self.weightless, later.weightless),
-            {name: self.missing.get(name, 0) + later.missing.get(name, 0) for name in names},
+    @classmethod
+    def joined(cls, parts: Sequence["Census"]) -> "Census":
+        """The census of consecutive batches."""
+        starts = np.cumsum([0, *(part.rows for part in parts)])
+        placed = list(zip(starts, parts, strict=False))
+        return cls(
+            int(starts[-1]),
+            np.concatenate([start + part.incomplete for start, part in placed]),
+            np.concatenate([start + part.weightless for start, part in placed]),
+            sum((Counter(part.missing) for part in parts), Counter[str]()),
         )
 
     def announce(self, missing: str) -> None:
@@ -91,9 +83,7 @@ class Screen:
 
     def digest(self, batch: Batch, threads: int) -> tuple[int, bool]:
         """A hash of the values, and whether all are finite."""
-        pieces = [batch.columns[n].values for n in self.names]
-        digest = hash(tuple(zlib.crc32(piece.tobytes()) for piece in pieces))
-        return digest, all(np.isfinite(piece).all() for piece in pieces)
+        return fingerprint([batch.columns[name].values for name in self.names], threads=threads)
 
     def census(self, batch: Batch, finite: bool) -> Census:
         weightless = self._weightless(batch)

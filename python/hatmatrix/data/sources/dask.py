@@ -18,8 +18,8 @@ import dask
 import numpy as np
 from dask.callbacks import Callback
 
-from hatmatrix.data.sources.columns import instance_of, is_logical, to_array, to_column
-from hatmatrix.data.sources.protocol import Batch, Column
+from hatmatrix.data.sources.columns import instance_of, is_logical, to_column
+from hatmatrix.data.sources.protocol import Batch, Column, Merge, Source, Summarise, shown
 from hatmatrix.errors import DataError
 from hatmatrix.progress import Progress
 
@@ -30,11 +30,13 @@ MERGES_PER_TASK = 8
 _SUMMARISE = "hatmatrix-summarise"
 
 
-class DaskFrameSource:
+class DaskFrameSource(Source):
     """A Dask DataFrame. Its rows are known by position, since its index is as large as it is."""
 
-    def __init__(self, frame: Any, starts: Sequence[int] | None = None) -> None:
-        self._frame, self._starts = frame, starts
+    concurrent = True
+
+    def __init__(self, frame: Any, *, locating: bool = False) -> None:
+        self._frame, self._locating = frame, locating
         self._labels = {str(label): label for label in frame.columns}
         self.names = list(self._labels)
 
@@ -60,33 +62,18 @@ class DaskFrameSource:
         return Batch(columns, 0)
 
     def reduce(
-        self,
-        names: Sequence[str],
-        summarise: Callable[[Batch], T],
-        merge: Callable[[T, T], T],
-        *,
-        progress: bool | None,
+        self, names: Sequence[str], summarise: Summarise[T], merge: Merge[T], progress: bool | None
     ) -> T:
         to_batch = functools.partial(_frame_batch, self.head(names))
-        pieces = self._partitions(names)
-        starts: Sequence[int | None] = self._starts or [None] * len(pieces)
+        pieces = self._select(names).to_delayed()
+        starts: Sequence[int | None] = [None] * len(pieces)
+        if self._locating:
+            # Counted on these very pieces: Dask joins partitions when it reads few columns.
+            starts = _starts(dask.compute(*map(dask.delayed(len), pieces)))
         return _reduce(list(zip(starts, pieces, strict=True)), to_batch, summarise, merge, progress)
 
-    def _partitions(self, names: Sequence[str]) -> Any:
-        return self._select(names).to_delayed()
-
     def located(self) -> "DaskFrameSource":
-        """Counts the rows of each partition, which takes a pass."""
-        if self._starts is not None:
-            return self
-        counts = dask.compute(*map(dask.delayed(len), self._partitions(self.names[:1])))
-        return DaskFrameSource(self._frame, _starts(counts))
-
-    def row_labels(self) -> None:
-        return None
-
-    def stamp(self) -> None:
-        return None
+        return DaskFrameSource(self._frame, locating=True)
 
 
 def _frame_batch(head: Batch, start: int | None, partition: Any) -> Batch:
@@ -105,19 +92,24 @@ def _frame_batch(head: Batch, start: int | None, partition: Any) -> Batch:
     return Batch(columns, len(partition), start)
 
 
-class DaskArraySource:
+class DaskArraySource(Source):
     """Arrays cut into the same rows, with all of their columns in each piece."""
+
+    concurrent = True
 
     def __init__(self, arrays: Mapping[str, Any]) -> None:
         import dask.array as da
 
-        sized = {name: _with_known_shape(name, array) for name, array in arrays.items()}
-        leader, model = next((n, a) for n, a in sized.items() if isinstance(a, da.Array))
+        sized = {name: _with_known_shape(array) for name, array in arrays.items()}
+        model = next(array for array in sized.values() if isinstance(array, da.Array))
+        leader, first = next(iter(sized.items()))
         self._row_chunks = model.chunks[0]
         self._arrays = {}
         for name, array in sized.items():
-            if len(array) != len(model):
-                raise DataError(f"{leader} has {len(model)} rows but {name} has {len(array)}")
+            if len(array) != len(first):
+                raise DataError(
+                    f"{shown(leader)} has {len(first):,} rows, but {shown(name)} has {len(array):,}"
+                )
             chunks = (self._row_chunks, *((size,) for size in array.shape[1:]))
             lazy = isinstance(array, da.Array)
             self._arrays[name] = array.rechunk(chunks) if lazy else da.from_array(array, chunks)
@@ -128,12 +120,7 @@ class DaskArraySource:
         return _array_batch(names, 0, *(np.empty((0, *a.shape[1:]), a.dtype) for a in arrays))
 
     def reduce(
-        self,
-        names: Sequence[str],
-        summarise: Callable[[Batch], T],
-        merge: Callable[[T, T], T],
-        *,
-        progress: bool | None,
+        self, names: Sequence[str], summarise: Summarise[T], merge: Merge[T], progress: bool | None
     ) -> T:
         starts = _starts(self._row_chunks)
         pieces = [self._arrays[name].to_delayed().ravel() for name in names or self.names[:1]]
@@ -142,30 +129,14 @@ class DaskArraySource:
             list(zip(starts, *pieces, strict=True)), to_batch, summarise, merge, progress
         )
 
-    def located(self) -> "DaskArraySource":
-        return self
-
-    def row_labels(self) -> None:
-        return None
-
-    def stamp(self) -> None:
-        return None
-
 
 def _starts(counts: Sequence[int]) -> list[int]:
     return list(accumulate(counts[:-1], initial=0))
 
 
-def _with_known_shape(name: str, values: Any) -> Any:
-    if instance_of(values, "dask.dataframe", "DataFrame", "Series"):
-        values = values.to_dask_array(lengths=True)
-    elif not dask.is_dask_collection(values):
-        values = to_array(name, values)
-    elif math.isnan(values.size):
-        values = values.copy().compute_chunk_sizes()  # which works in place
-    if values.ndim not in (1, 2):
-        raise DataError(f"{name} has {values.ndim} dimensions; it must have one or two")
-    return values
+def _with_known_shape(values: Any) -> Any:
+    # Dask finds the sizes in place, hence the copy.
+    return values.copy().compute_chunk_sizes() if math.isnan(values.size) else values
 
 
 def _array_batch(names: Sequence[str], start: int, *pieces: Any) -> Batch:

@@ -136,6 +136,3 @@ class LazyFrameSource(streams.StreamedSource):
                 for name, column in streams.to_batch(table).columns.items()
             }
             yield Batch(columns, table.num_rows)
-
-    def stamp(self) -> None:
-        return None

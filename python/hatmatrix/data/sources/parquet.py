@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hatmatrix.data.sources import paths, streams
+from hatmatrix.data.sources.pipeline import read_ahead
 from hatmatrix.data.sources.protocol import Batch
 from hatmatrix.errors import DataError
 
@@ -19,9 +20,8 @@ class ParquetSource(streams.StreamedSource):
 
     def __init__(self, files: Sequence[str], mentioned: Sequence[str], threads: int) -> None:
         self._files, self._threads = files, threads
-        self._schemas: dict[
-            str, pa.Schema
-        ] = {}  # the first file, and each that differs from the last
+        # Of the first file, and of each that differs from the one before.
+        self._schemas: dict[str, pa.Schema] = {}
         rows = 0
         previous = None
         for path in files:
@@ -55,7 +55,7 @@ class ParquetSource(streams.StreamedSource):
     def _read(self, names: Sequence[str]) -> Generator[Batch, None, None]:
         several = (self.rows or 0) > streams.batch_rows(len(names))
         stream = self._decode(names)
-        return streams.read_ahead(stream) if several and self._threads > 1 else stream
+        return read_ahead(stream) if several and self._threads > 1 else stream
 
     def _decode(self, names: Sequence[str]) -> Generator[Batch, None, None]:
         first = self._schemas[self._files[0]]

@@ -20,7 +20,10 @@ class FileFormat(enum.Enum):
     FOLDER = "a folder"
 
 
-_SIGNATURES = {b"PAR1": FileFormat.PARQUET, b"ARROW1": FileFormat.ARROW}
+_FORMATS = {
+    **dict.fromkeys((".parquet", ".parq", ".pq"), FileFormat.PARQUET),
+    **dict.fromkeys((".feather", ".arrow", ".ipc"), FileFormat.ARROW),
+}
 _UNREADABLE = {
     "is a spreadsheet; save the sheet as CSV": (".xlsx", ".xlsm", ".xls", ".ods"),
     "is an archive that cannot be streamed; unpack it, or use gzip": (".zip", ".xz", ".7z", ".tar"),
@@ -83,15 +86,7 @@ def _format(path: str) -> FileFormat:
     for reason, suffixes in _UNREADABLE.items():
         if suffix in suffixes:
             raise DataError(f"{shown(path)} {reason}")
-    if suffix in (".parquet", ".parq", ".pq"):
-        return FileFormat.PARQUET
-    with reading(path), open(path, "rb") as file:
-        start = file.read(8)
-    # A header may begin with the letters of a signature, but no control character follows them.
-    for signature, found in _SIGNATURES.items():
-        if start.startswith(signature) and start[len(signature) :][:1] in (b"\0", b"\x15"):
-            return found
-    return FileFormat.TEXT
+    return _FORMATS.get(suffix, FileFormat.TEXT)
 
 
 @contextlib.contextmanager

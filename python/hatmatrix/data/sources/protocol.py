@@ -1,12 +1,12 @@
 """What a design needs of the place that its rows come from."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from numpy.typing import NDArray
 
-from hatmatrix.errors import DataError
 from hatmatrix.progress import Progress
 
 if TYPE_CHECKING:
@@ -16,6 +16,15 @@ T = TypeVar("T")
 
 DATE_UNIT = "days since 1970-01-01"
 DURATION_UNIT = "days"
+
+
+def argument_key(name: str) -> str:
+    """The column name of an array that was passed as an argument; no table's name is like it."""
+    return "\0" + name
+
+
+def shown(key: str) -> str:
+    return key.lstrip("\0")
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,27 +53,28 @@ class Batch:
     start: int | None = None
 
 
-class Source(Protocol):
+Summarise: TypeAlias = Callable[[Batch], T]
+Merge: TypeAlias = Callable[[T, T], T]
+
+
+class Source(ABC):
     """Rows that can be read any number of times, in the same batches each time. It pickles.
 
     A column is a number in every batch or a factor in every batch, except that in a batch where it
     is wholly missing it may be either. Batches may be of any size: the design cuts up large ones.
     """
 
-    @property
-    def names(self) -> Sequence[str]:
-        """All the column names, in order."""
+    names: Sequence[str]
+    # Whether batches are summarised side by side, so that each should keep to one thread.
+    concurrent = False
 
+    @abstractmethod
     def head(self, names: Sequence[str]) -> Batch:
         """A cheap batch that tells numbers from factors: some first rows, or none at all."""
 
+    @abstractmethod
     def reduce(
-        self,
-        names: Sequence[str],
-        summarise: Callable[[Batch], T],
-        merge: Callable[[T, T], T],
-        *,
-        progress: bool | None,
+        self, names: Sequence[str], summarise: Summarise[T], merge: Merge[T], progress: bool | None
     ) -> T:
         """Summarise each batch of these columns (there is at least one) and merge the summaries.
 
@@ -74,32 +84,27 @@ class Source(Protocol):
 
     def row_labels(self) -> "pd.Index[Any] | None":
         """A label for every row, or None where rows are known by position."""
+        return None
 
     def stamp(self) -> object | None:
         """Something cheap that compares unequal once the data changed, such as sizes and times.
 
-        None if there is no such thing: the design then hashes the values as it reads them.
+        None if there is no such thing; a change then shows only at the end of a pass, by its hash.
         """
+        return None
 
     def located(self) -> "Source":
         """The same source, with a `start` in every batch, which may take a count of its rows."""
+        return self
 
 
 def fold(
-    batches: Iterable[Batch],
-    summarise: Callable[[Batch], T],
-    merge: Callable[[T, T], T],
-    *,
-    rows: int | None,
-    progress: bool | None,
+    summaries: Iterable[tuple[int, T]], merge: Merge[T], rows: int | None, progress: bool | None
 ) -> T:
-    """`Source.reduce` for batches that are read one after another, `rows` in all if known."""
+    """Merge summaries in turn. Each comes with its count of rows, of `rows` in all if known."""
     merged: list[T] = []
     with Progress("Reading", show=progress, total=rows) as bar:
-        for batch in batches:
-            summary = summarise(batch)
+        for count, summary in summaries:
             merged = [merge(merged[0], summary) if merged else summary]
-            bar.advance(batch.rows)
-    if not merged:
-        raise DataError("the data have no rows")
+            bar.advance(count)
     return merged[0]

@@ -1,21 +1,19 @@
 """Streams of Arrow record batches, read ahead of the work that is done on them."""
 
-from abc import ABC, abstractmethod
-from collections import Counter, deque
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import Self, TypeVar
+from typing import TypeVar
 
 import pyarrow as pa
 
 from hatmatrix.data.sources.columns import from_arrow
-from hatmatrix.data.sources.protocol import Batch, Column, fold
+from hatmatrix.data.sources.protocol import Batch, Column, Merge, Source, Summarise, fold
 from hatmatrix.errors import DataError
 
 T = TypeVar("T")
-U = TypeVar("U")
 
 # About 50 MB of float64. A few batches are alive at once, which is what bounds memory.
 CELLS_PER_BATCH = 100 << 16
@@ -25,49 +23,16 @@ def batch_rows(columns: int) -> int:
     return min(max(CELLS_PER_BATCH // max(columns, 1), 1 << 10), 1 << 19)
 
 
-def read_ahead(items: Iterator[T]) -> Generator[T, None, None]:
-    """The same items, each fetched by another thread while the one before it is in use."""
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = pool.submit(next, items, None)
-            yield item
-
-
-def map_ahead(work: Callable[[T], U], items: Iterable[T], threads: int) -> Generator[U, None, None]:
-    """`map` on several threads, which unlike an executor's takes only a few items at a time."""
-    if threads == 1:
-        yield from map(work, items)
-        return
-    pending: deque[Future[U]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        for item in items:
-            pending.append(pool.submit(work, item))
-            if len(pending) > threads + 1:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-
-
-class StreamedSource(ABC):
+class StreamedSource(Source):
     """A source that one machine reads from its first row to its last."""
 
-    names: Sequence[str]
     rows: int | None = None  # where that is known beforehand, for the progress bar
-
-    @abstractmethod
-    def head(self, names: Sequence[str]) -> Batch: ...
 
     @abstractmethod
     def _read(self, names: Sequence[str]) -> Generator[Batch, None, None]: ...
 
     def reduce(
-        self,
-        names: Sequence[str],
-        summarise: Callable[[Batch], T],
-        merge: Callable[[T, T], T],
-        *,
-        progress: bool | None,
+        self, names: Sequence[str], summarise: Summarise[T], merge: Merge[T], progress: bool | None
     ) -> T:
         head = self.head(names)
 
@@ -82,13 +47,8 @@ class StreamedSource(ABC):
 
         # Closing stops the reading threads at once on an error or Ctrl-C.
         with closing(self._read(names)) as batches:
-            return fold(placed(batches), summarise, merge, rows=self.rows, progress=progress)
-
-    def located(self) -> Self:
-        return self
-
-    def row_labels(self) -> None:
-        return None
+            summaries = ((batch.rows, summarise(batch)) for batch in placed(batches))
+            return fold(summaries, merge, self.rows, progress)
 
 
 def column_names(schema: pa.Schema, mentioned: Collection[str]) -> list[str]:

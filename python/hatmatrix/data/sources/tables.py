@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hatmatrix.data.sources.columns import instance_of, to_column
-from hatmatrix.data.sources.protocol import Batch, Column, Source
+from hatmatrix.data.sources.protocol import Batch, Column, Merge, Source, Summarise
 from hatmatrix.errors import DataError, listing
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ _MANY_COLUMNS = 16
 _THREADED_ROWS = 50_000
 
 
-class Table:
+class Table(Source):
     """A source that is one batch. Columns are converted when first asked for."""
 
     def __init__(
@@ -74,23 +74,12 @@ class Table:
         return self.read(names)
 
     def reduce(
-        self,
-        names: Sequence[str],
-        summarise: Callable[[Batch], T],
-        merge: Callable[[T, T], T],
-        *,
-        progress: bool | None,
+        self, names: Sequence[str], summarise: Summarise[T], merge: Merge[T], progress: bool | None
     ) -> T:
         return summarise(self.read(names))
 
     def row_labels(self) -> "pd.Index[Any] | None":
         return self.index
-
-    def stamp(self) -> None:
-        return None
-
-    def located(self) -> "Table":
-        return self
 
 
 def as_table(data: Any, threads: int = 1) -> Table | None:
