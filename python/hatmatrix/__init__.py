@@ -24,7 +24,8 @@ _NAMES = {
     "models.logit": "logit",
     "models.box_cox": "box_cox",
     "models.box_tidwell": "box_tidwell",
-    "models.comparison": "compare side_by_side",
+    "models.comparison": "compare",
+    "models.summary": "side_by_side",
     "inference.power": "power sample_size",
 }
 _HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}

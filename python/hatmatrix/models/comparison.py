@@ -1,0 +1,163 @@
+"""The test of a model against a larger one that contains it."""
+
+import math
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from hatmatrix.algebra.block import Block
+from hatmatrix.algebra.triangle import Triangle
+from hatmatrix.arrays import Floats
+from hatmatrix.errors import DataError, check_choice, listing
+from hatmatrix.inference.hypothesis import Hypothesis
+from hatmatrix.inference.results import HypothesisTest, chi_square_test, f_test
+from hatmatrix.models.fit import Fit
+from hatmatrix.models.linear import LinearFit
+
+_TOLERANCE = 1e-8
+_PROBE = "probe"
+
+
+def compare(first: Fit, second: Fit, /, *, test: Literal["F", "LR"] | None = None) -> HypothesisTest:
+    """Test a fit against a larger one that contains it. They may come in either order.
+
+    Parameters
+    ----------
+    first, second : fits
+        Two linear or two logit fits to the same rows. Whether one contains the other is checked on
+        the data, so ``y ~ x`` is within ``y ~ poly(x, 3)``.
+    test : {"F", "LR"}, optional
+        The default is F for linear fits and the likelihood ratio for logit. Where the larger fit
+        has a robust covariance, it is Wald's test with that covariance.
+
+    Examples
+    --------
+    >>> cement = hm.datasets.load("cement")
+    >>> test = hm.compare(hm.ols("y ~ x1 + x2", cement), hm.ols("y ~ .", cement))
+    >>> round(test.statistic, 4), test.df, round(test.p, 4)
+    (0.8391, (2, 8), 0.4668)
+    """
+    if not isinstance(first, Fit) or type(first) is not type(second):
+        raise DataError(
+            "compare takes two linear fits of one response each, or two logit fits, not "
+            f"{type(first).__name__} and {type(second).__name__}"
+        )
+    check_choice("test", test, (None, "F", "LR") if isinstance(first, LinearFit) else (None, "LR"))
+    small, large = sorted((first, second), key=lambda fit: fit.rank)
+    if small.n != large.n:
+        raise DataError(
+            f"the fits used different rows ({first.n:,} and {second.n:,}); fit both to the rows "
+            "that are complete for the larger model"
+        )
+    hypothesis = _hypothesis_by_name(small, large)
+    if hypothesis is None:
+        _check_nested(small, large)
+    q = large.rank - small.rank
+    if q == 0:
+        raise DataError("the two fits are the same model, so there is nothing to test")
+    title = f"Test of {_label(small)} within {_label(large)}"
+    if (first.covariance, second.covariance) != ("classical", "classical"):
+        return _robust_test(small, large, hypothesis, test, title)
+    note = " ".join(dict.fromkeys([*small.notes, *large.notes]))
+    if isinstance(small, LinearFit) and isinstance(large, LinearFit) and test != "LR":
+        if large.basis.untestable:
+            return f_test(title, math.nan, q, large.df_resid, large.basis.untestable)
+        ratio = small.residual_norm / large.residual_norm
+        statistic = max(ratio * ratio - 1, 0) * large.df_resid / q
+        return f_test(title, statistic, q, large.df_resid, note)
+    statistic = float(np.maximum(2 * (large.loglik - small.loglik), 0))
+    note = large.estimates.untestable if math.isnan(statistic) else note
+    return chi_square_test(title, statistic, q, note)
+
+
+def _label(fit: Fit) -> str:
+    restrictions = fit.basis.restrictions
+    model = fit.formula or f"[{listing(fit.basis.names)}]"
+    return f"{model} with {restrictions}" if restrictions else model
+
+
+def _robust_test(
+    small: Fit, large: Fit, hypothesis: Hypothesis | None, test: str | None, title: str
+) -> HypothesisTest:
+    if test == "LR":
+        raise DataError("the likelihood ratio cannot honour a robust covariance; leave test= out")
+    if large.covariance == "classical":
+        raise DataError(
+            f"only the smaller fit has covariance {small.covariance!r}, but the test uses that of "
+            "the larger; fit both with the same"
+        )
+    if hypothesis is not None:
+        hypothesis = hypothesis.independent(large.basis.restrictions)
+    if hypothesis is None or len(hypothesis) != large.rank - small.rank:
+        raise DataError(
+            "with a robust covariance the smaller model must be the larger with columns left out "
+            "or restricted; or state the hypothesis in the larger fit's test method"
+        )
+    return large.estimates.wald(hypothesis, title)
+
+
+def _hypothesis_by_name(small: Fit, large: Fit) -> Hypothesis | None:
+    """What turns `large` into `small`, if names and triangles show it without a pass over rows."""
+    names, intercept = large.basis.names, large.design.schema.intercept
+    places = {name: position for position, name in enumerate(names)}
+    if small.design.schema.intercept != intercept or not places.keys() >= set(small.basis.names):
+        return None
+    shared = [places[name] for name in small.basis.names]
+    cut = large.design.triangle().select(position - intercept for position in shared[intercept:])
+    if not _same_moments(cut, small.design.triangle()):
+        return None
+    extra = sorted(set(range(len(names))) - {*shared, *large.basis.coordinates.aliased})
+    hypothesis = Hypothesis.zeros(extra, names)
+    if own := small.basis.restrictions:
+        matrix = np.zeros((len(own), len(names)))
+        matrix[:, shared] = own.matrix
+        hypothesis += replace(own, matrix=matrix)
+    try:
+        implied = not large.basis.restrictions or not large.basis.restrictions.independent(hypothesis)
+    except DataError:
+        implied = False
+    return hypothesis if implied else None
+
+
+def _same_moments(a: Triangle, b: Triangle) -> bool:
+    sizes = np.abs(a.r).max(axis=0, initial=1e-300)
+    moved = b.r.copy()
+    moved[0] += b.r[0, 0] * (b.shift - a.shift)
+    with np.errstate(over="ignore", invalid="ignore"):
+        first, second = (r.T @ r for r in (a.r / sizes, moved / sizes))
+    same_weights = math.isclose(a.log_weight, b.log_weight, abs_tol=_TOLERANCE)
+    return same_weights and np.allclose(first, second, rtol=0, atol=1e-11)
+
+
+def _outcome(block: Block) -> Floats:
+    weights = np.ones(len(block)) if block.weights is None else block.weights
+    return np.column_stack([block.y_matrix(), weights])
+
+
+def _probe_as_response(block: Block) -> Block:
+    return Block(block.x, (block.extras[_PROBE],), block.weights)
+
+
+def _check_nested(small: Fit, large: Fit) -> None:
+    """A point taken at random in the smaller model lies in the larger only if all of them do."""
+    outcomes = [fit.design.collect(_outcome) for fit in (small, large)]
+    if outcomes[0].shape != outcomes[1].shape or not np.allclose(*outcomes, rtol=1e-12, atol=0):
+        raise DataError(
+            "the fits differ in their rows, response or weights, so they cannot be compared"
+        )
+    fitted = large.design.collect(large.predictor.fitted)
+    weights = np.sqrt(outcomes[0][:, -1])
+    size = (np.abs(fitted * weights).max() or 1.0) * math.sqrt(small.n)
+    step = small.basis.root @ np.random.default_rng(0).normal(0, size, small.rank)
+    point = replace(small.basis, shifted_coef=small.basis.shifted_coef + step)
+    gap = small.design.collect(replace(small.predictor, estimates=point).fitted) - fitted
+    triangle = large.design.with_extra(_PROBE, gap / size).map(_probe_as_response).triangle()
+    target = triangle.r[:, -1].copy()
+    target[0] += triangle.r[0, 0] * triangle.shift[-1]
+    reach = np.linalg.qr(triangle.r[:, :-1] @ large.basis.root).Q
+    if np.linalg.norm(target - reach @ (reach.T @ target)) > _TOLERANCE * math.hypot(1, *target):
+        raise DataError(
+            f"the models are not nested: {_label(large)} does not contain {_label(small)}. "
+            "Compare their aic or bic instead"
+        )
