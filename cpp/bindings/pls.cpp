@@ -38,14 +38,16 @@ py::tuple nipals(const StandardisedParts& parts, const Matrix& y, const Matrix& 
   Matrix x_effects({z.cols(), count});
   Matrix y_effects({responses.cols, count});
   Matrix lengths(count);
+  Matrix rss(responses.cols);
   const pls::Components components{mutable_view(x_weights), mutable_view(y_weights),
                                    mutable_view(basis),     mutable_view(x_effects),
-                                   mutable_view(y_effects), lengths.mutable_data()};
+                                   mutable_view(y_effects), lengths.mutable_data(),
+                                   rss.mutable_data()};
   const pls::Precision precision{noise.data(), size, independent};
   const Index found = run(threads, [&](Runner& runner) {
     return pls::nipals(z, responses, precision, components, runner);
   });
-  return py::make_tuple(found, x_weights, y_weights, basis, x_effects, y_effects, lengths);
+  return py::make_tuple(found, x_weights, y_weights, basis, x_effects, y_effects, lengths, rss);
 }
 
 void bind(py::module_& module) {

@@ -109,6 +109,12 @@ class Iteration {
     return true;
   }
 
+  void report_residuals() const {
+    for (Index j = 0; j < residuals_.cols(); ++j) {
+      out_.rss[j] = residuals_.col(j).squaredNorm() * y_size_ * y_size_;
+    }
+  }
+
  private:
   // Where X lies by columns, the pass that deflates S also yields Z S, which is the next score if
   // S is one column. With several, which mixture is wanted is not known until the pass is over.
@@ -187,6 +193,7 @@ Index nipals(const Standardised& z, ConstMatrixView y, const Precision& precisio
   Iteration iteration(z, y, precision, components, runner);
   Index found = 0;
   while (found < components.basis.cols && iteration.extract(found)) ++found;
+  iteration.report_residuals();
   return found;
 }
 

@@ -16,6 +16,7 @@ struct Components {
   MatrixView x_effects;  // Z'T
   MatrixView y_effects;  // Y'T
   double* lengths = nullptr;
+  double* rss = nullptr;  // of each response, after the last component
 };
 
 // What tells a component from rounding error.

@@ -183,7 +183,7 @@ def cross_validate(
 def centred_on(held_out: Triangle, means: Floats) -> Floats:
     """A matrix with the cross-products of the held-out [X, Y] about the training rows' `means`.
 
-    For slopes b, the held-out sum of squared errors is the squared norm of its product with (b, -1).
+    For slopes b, the squared norm of its product with (b, -1) is the held-out sum of squares.
     """
     if not held_out.intercept:
         return held_out.r

@@ -1,0 +1,48 @@
+#include "bindings/convert.hpp"
+#include "core/ridge/criteria.hpp"
+
+namespace hatmatrix::bindings::ridge_criteria {
+
+Matrix by_penalty_and_response(ConstMatrixView effects, ConstMatrixView shrinkage) {
+  require(shrinkage.rows == effects.rows, "shrinkage needs a row for each component");
+  require(shrinkage.cols > 0, "there must be a penalty");
+  return Matrix({shrinkage.cols, effects.cols});
+}
+
+Matrix leave_one_out(const Matrix& scores, const Matrix& responses, const Matrix& roots,
+                     double mean_leverage, double tolerance, const Matrix& effects,
+                     const Matrix& shrinkage, int threads) {
+  const ridge::Rows rows{view(scores), view(responses), roots.data(), mean_leverage, tolerance};
+  const ConstMatrixView of_y = view(effects);
+  const ConstMatrixView shares = view(shrinkage);
+  require(rows.responses.rows == rows.scores.rows && roots.size() == rows.scores.rows,
+          "each row needs scores, responses and a weight");
+  require(of_y.rows == rows.scores.cols && of_y.cols == rows.responses.cols,
+          "each component needs an effect on each response");
+  Matrix sums = by_penalty_and_response(of_y, shares);
+  run(threads, [&, out = mutable_view(sums)](Runner& runner) {
+    ridge::leave_one_out(rows, of_y, shares, out, runner);
+  });
+  return sums;
+}
+
+Matrix generalised(const Matrix& rss, double df, const Matrix& effects, const Matrix& shrinkage,
+                   int threads) {
+  const ConstMatrixView of_y = view(effects);
+  const ConstMatrixView shares = view(shrinkage);
+  require(rss.size() == of_y.cols, "each response needs a residual sum of squares");
+  Matrix ratios = by_penalty_and_response(of_y, shares);
+  run(threads, [&, squares = rss.data(), out = mutable_view(ratios)](Runner& runner) {
+    ridge::generalised(squares, df, of_y, shares, out, runner);
+  });
+  return ratios;
+}
+
+void bind(py::module_& module) {
+  module.def("leave_one_out", leave_one_out);
+  module.def("generalised", generalised);
+}
+
+const Topic topic("ridge", bind);
+
+}  // namespace hatmatrix::bindings::ridge_criteria

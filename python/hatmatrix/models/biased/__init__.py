@@ -1,0 +1,1 @@
+"""What ridge, principal components, latent roots and partial least squares share."""

@@ -1,0 +1,247 @@
+"""The centred, scaled and weighted data that the biased estimators work on.
+
+They depend on the rows only through cross-products, so any matrix with the same cross-products
+will do: the triangle where that is smaller, and otherwise the rows themselves, read in place.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from hatmatrix._native import pls as native
+from hatmatrix.algebra.block import Block
+from hatmatrix.algebra.triangle import Triangle
+from hatmatrix.arrays import Booleans, Floats
+from hatmatrix.data import Design
+from hatmatrix.errors import DataError
+
+EPSILON = float(np.finfo(np.float64).eps)
+# The error that storing and centring may leave in a column, as a share of its length before
+# centring, and that which the factorisations may leave, as a share of its length after.
+_STORAGE_ERROR = 4 * EPSILON
+_ARITHMETIC_ERROR = 64 * EPSILON
+
+
+class Convention(NamedTuple):
+    """Whether columns are divided by their standard deviation, whose divisor is n - ddof."""
+
+    scale: bool
+    ddof: int
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """Z = sqrt(w) (X - x_mean) factor. Without an intercept the means are zeros."""
+
+    x_mean: Floats
+    y_mean: Floats
+    factor: Floats  # 0 for a constant column
+    lengths: Floats  # of the columns of Z
+    noise: Floats  # the length of the rounding error in each column of Z
+    y_lengths: Floats  # of the centred, weighted responses
+    n: int
+    total_weight: float
+    divisor: float  # what turns a weighted sum of squares into a variance
+    intercept: bool
+
+    @classmethod
+    def of(
+        cls,
+        means: Floats,
+        lengths: Floats,
+        responses: int,
+        n: int,
+        total_weight: float,
+        intercept: bool,
+        convention: Convention,
+    ) -> "Scaling":
+        """From the means and the centred lengths of the columns of [X, Y]."""
+        x_mean, x_lengths = means[:-responses], lengths[:-responses]
+        noise = _STORAGE_ERROR * math.sqrt(total_weight) * np.abs(x_mean)
+        noise += _ARITHMETIC_ERROR * x_lengths
+        varies = x_lengths > noise
+        divisor = total_weight * max(n - convention.ddof, 1) / n
+        factor = varies.astype(np.float64)
+        if convention.scale:
+            np.divide(math.sqrt(divisor), x_lengths, out=factor, where=varies)
+        return cls(
+            x_mean,
+            means[-responses:],
+            factor,
+            x_lengths * factor,
+            noise * factor,
+            lengths[-responses:],
+            n,
+            total_weight,
+            divisor,
+            intercept,
+        )
+
+    @property
+    def free_rows(self) -> int:
+        """The rows less the one that centring uses up."""
+        return self.n - self.intercept
+
+    @property
+    def rank_bound(self) -> int:
+        return min(self.free_rows, int(np.count_nonzero(self.factor)))
+
+    @property
+    def size(self) -> float:
+        """The Frobenius norm of Z."""
+        return float(column_lengths(self.lengths[:, np.newaxis])[0])
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Z = row_factor (x - centre) scaling.factor, which is not formed, and the responses to match."""
+
+    x: Floats
+    centre: Floats
+    row_factor: Floats
+    y: Floats
+    scaling: Scaling
+    threads: int
+    triangular: bool
+
+    @classmethod
+    def of(cls, design: Design, convention: Convention) -> "Sample":
+        if is_wide(design):
+            return cls.of_rows(in_place(design), design.schema.intercept, convention, design.threads)
+        return cls.of_triangle(design.triangle(), convention, design.threads, total_weight(design))
+
+    @classmethod
+    def of_triangle(
+        cls, triangle: Triangle, convention: Convention, threads: int, weight: float | None = None
+    ) -> "Sample":
+        centred, responses = triangle.centred, triangle.responses
+        if not len(centred):
+            centred = np.zeros((1, centred.shape[1]))
+        scaling = Scaling.of(
+            triangle.means,
+            column_lengths(centred),
+            responses,
+            triangle.n,
+            weight or triangle.total_weight,
+            triangle.intercept,
+            convention,
+        )
+        x, y = centred[:, :-responses], centred[:, -responses:]
+        # By rows, one pass serves each PLS component however many responses there are.
+        x = np.ascontiguousarray(x) if responses > 1 else _with_contiguous_lines(x)
+        return cls(x, np.zeros(x.shape[1]), np.ones(len(x)), y, scaling, threads, True)
+
+    @classmethod
+    def of_rows(
+        cls,
+        block: Block,
+        intercept: bool,
+        convention: Convention,
+        threads: int,
+        kept: Booleans | None = None,
+    ) -> "Sample":
+        """From a block made by `in_place`. Rows that are not `kept` get no weight."""
+        (x,), (y,) = block.x, block.y
+        roots = np.ones(len(x)) if block.weights is None else np.sqrt(block.weights)
+        if kept is not None:
+            roots *= kept
+        weight = float(roots @ roots)
+        x_mean, x_lengths = _moments(x, roots, weight, intercept, threads)
+        y_mean, y_lengths = _moments(y, roots, weight, intercept, threads)
+        scaling = Scaling.of(
+            np.concatenate([x_mean, y_mean]),
+            np.concatenate([x_lengths, y_lengths]),
+            y.shape[1],
+            int(np.count_nonzero(roots)),
+            weight,
+            intercept,
+            convention,
+        )
+        return cls(x, x_mean, roots, (y - y_mean) * roots[:, np.newaxis], scaling, threads, False)
+
+    @property
+    def parts(self) -> tuple[Floats, Floats, Floats, Floats]:
+        """Z as the native kernels take it."""
+        return self.x, self.centre, self.row_factor, self.scaling.factor
+
+    def times(self, right: Floats) -> Floats:
+        return native.multiply(self.parts, right, False, self.threads)
+
+    def transposed_times(self, right: Floats) -> Floats:
+        return native.multiply(self.parts, right, True, self.threads)
+
+
+def check_design(design: Design, model: str, scale: bool) -> None:
+    if not isinstance(scale, bool | np.bool_):
+        raise DataError(f"scale={scale!r} must be True or False")
+    if not design.schema.width:
+        raise DataError(f"{model} needs at least one regressor; for the mean alone use hm.ols")
+
+
+def check_variation(scaling: Scaling, model: str) -> None:
+    if not scaling.rank_bound:
+        cause = "there is only one row" if scaling.n == 1 else "every regressor is constant"
+        raise DataError(f"{model} has nothing to work on: {cause}; for the mean alone use hm.ols")
+
+
+def is_wide(design: Design) -> bool:
+    return design.n <= design.schema.width
+
+
+def total_weight(design: Design) -> float:
+    if design.schema.intercept or not design.weighted:
+        return design.triangle().total_weight
+    return design.reduce(lambda block: float(np.sum(block.weights, dtype=float)), float.__add__)
+
+
+def net_responses(block: Block) -> Floats:
+    """The responses less the offset."""
+    y = block.y_matrix()
+    return y if block.offset is None else y - block.offset[:, np.newaxis]
+
+
+def in_place(design: Design) -> Block:
+    """All the rows, as one matrix X, which is the user's own if it can be, and one matrix Y."""
+    block = design.block()
+    x, y = _with_contiguous_lines(block.x_matrix()), _with_contiguous_lines(net_responses(block))
+    return Block((x,), (y,), block.weights)
+
+
+def _with_contiguous_lines(matrix: Floats) -> Floats:
+    usable = matrix.flags.aligned and any(
+        stride == matrix.itemsize and size > 1
+        for stride, size in zip(matrix.strides, matrix.shape, strict=True)
+    )
+    return matrix if usable else matrix.copy("K")
+
+
+def column_lengths(matrix: Floats) -> Floats:
+    """Euclidean, and right even where the squares overflow or underflow."""
+    lengths: Floats = np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
+    if (doubtful := _out_of_range(lengths)).any():
+        lengths[doubtful] = np.hypot.reduce(matrix[:, doubtful], axis=0, initial=0.0)
+    return lengths
+
+
+def _out_of_range(lengths: Floats) -> Booleans:
+    return ~((lengths > 1e-140) & (lengths < 1e140))
+
+
+def _moments(
+    x: Floats, roots: Floats, weight: float, intercept: bool, threads: int
+) -> tuple[Floats, Floats]:
+    """The weighted mean of each column, and its length about that, in one pass."""
+    # The heaviest row is within sqrt(n) standard deviations of the mean, so little cancels.
+    shift = x[roots.argmax()] if intercept else np.zeros(x.shape[1])
+    sums, squares = native.column_sums((x, shift, roots, shift), threads)
+    gap = sums / weight * intercept
+    means = shift + gap
+    with np.errstate(all="ignore"):
+        lengths = np.sqrt(squares - gap * sums)
+    doubtful = np.flatnonzero(_out_of_range(lengths))
+    for first in range(0, len(doubtful), 256):
+        columns = doubtful[first : first + 256]
+        lengths[columns] = column_lengths((x[:, columns] - means[columns]) * roots[:, np.newaxis])
+    return means, lengths

@@ -1,0 +1,120 @@
+"""The singular value decomposition Z = U diag(values) V', on which three estimators are filters.
+
+Least squares has the slopes V (U'y / values). Ridge, principal components and latent roots each
+replace U'y by something smaller.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hatmatrix._native import ridge as native
+from hatmatrix.arrays import Floats
+from hatmatrix.models.biased.sample import EPSILON, Sample, Scaling, column_lengths
+
+# Beyond this ratio between columns' lengths, the usual SVD loses too many digits of the short ones.
+_GRADED = 1e5
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    """The components that are more than rounding error, largest first.
+
+    A triangle gives V. Wide rows give U instead, since V would be as large as X; the columns of U
+    then go on past the rank, to span everything but the intercept.
+    """
+
+    scaling: Scaling
+    values: Floats
+    effects: Floats  # U'y, with a column for each response
+    rss: Floats  # of least squares
+    right: Floats | None = None
+    left: Floats | None = None
+
+    @classmethod
+    def of(cls, sample: Sample) -> "Spectrum":
+        return _of_triangle(sample) if sample.triangular else _of_rows(sample)
+
+    @property
+    def rank(self) -> int:
+        return len(self.values)
+
+    @property
+    def df_resid(self) -> int:
+        """Of least squares."""
+        return self.scaling.free_rows - self.rank
+
+    def combine(self, multipliers: Floats, sample: Sample) -> Floats:
+        """V @ multipliers, which may have rows for the leading components only."""
+        count = len(multipliers)
+        if self.right is not None:
+            return self.right[:, :count] @ multipliers
+        assert self.left is not None
+        return sample.transposed_times(self.left[:, :count] / self.values[:count] @ multipliers)
+
+    def scores(self, z: Floats, sample: Sample) -> Floats:
+        """z @ V, for a few standardised rows."""
+        if self.right is not None:
+            return z @ self.right
+        assert self.left is not None
+        return sample.times(z.T).T @ self.left[:, : self.rank] / self.values
+
+
+def _of_triangle(sample: Sample) -> Spectrum:
+    scaling = sample.scaling
+    varies = np.flatnonzero(scaling.factor)
+    z = (sample.x * scaling.factor)[:, varies]
+    lengths = scaling.lengths[varies]
+    graded = len(varies) > 1 and lengths.max() > _GRADED * lengths.min()
+    left, values, right = _graded_svd(z) if graded else _svd(z)
+
+    noise = column_lengths(right * scaling.noise[varies, np.newaxis])
+    if not graded:
+        noise += 8 * EPSILON * values[:1]
+    real = np.flatnonzero(values > noise)[: scaling.free_rows]
+    left = left[:, real]
+    directions = np.zeros((len(scaling.factor), len(real)))
+    directions[varies] = right[:, real]
+    effects = left.T @ sample.y
+    rss = column_lengths(sample.y - left @ effects) ** 2 * (len(real) < scaling.free_rows)
+    return Spectrum(scaling, values[real], effects, rss, right=directions)
+
+
+def _svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
+    left, values, right = np.linalg.svd(matrix, full_matrices=False)
+    return left, values, right.T
+
+
+def _graded_svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
+    """By Jacobi rotations, whose accuracy does not depend on the units of the columns."""
+    from scipy.linalg.lapack import dgejsv
+
+    rows, columns = matrix.shape
+    padded = np.pad(matrix, ((0, max(columns - rows, 0)), (0, 0)))
+    values, left, right, work, _, failed = dgejsv(padded, joba=0, jobr=0, jobp=0)
+    if failed:
+        raise np.linalg.LinAlgError("SVD did not converge")
+    return left[:rows], values * (work[0] / work[1]), right
+
+
+def _of_rows(sample: Sample) -> Spectrum:
+    scaling = sample.scaling
+    used = np.flatnonzero(sample.row_factor)
+    # R of Z', so that R'R = Z Z': the rows of Z in as few coordinates as there are rows.
+    coordinates = native.transposed_triangle(sample.parts, sample.threads)[:, used]
+    if scaling.intercept:
+        # A reflection that takes sqrt(w) to the first axis leaves the centred space on the others.
+        # Were sqrt(w) left in, it would be a component of rounding error that mixed with real ones.
+        mirror = sample.row_factor[used] / np.sqrt(scaling.total_weight)
+        mirror[0] += 1
+        mirror /= np.sqrt(mirror[0])
+        coordinates = coordinates[:, 1:] - np.outer(coordinates @ mirror, mirror[1:])
+    _, values, vectors = _svd(coordinates)
+    left = np.zeros((len(sample.x), len(values)))
+    left[used[scaling.intercept :]] = vectors
+    if scaling.intercept:
+        left[used] -= np.outer(mirror, mirror[1:] @ vectors)
+    rank = min(int(np.count_nonzero(values > 32 * EPSILON * scaling.size)), scaling.rank_bound)
+    effects = left.T @ sample.y
+    rss = column_lengths(effects[rank:]) ** 2
+    return Spectrum(scaling, values[:rank], effects[:rank], rss, left=left)

@@ -1,0 +1,200 @@
+"""Cross-validation of every number of components at once, centred and scaled inside each fold."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+import numpy as np
+
+from hatmatrix.algebra.triangle import Triangle
+from hatmatrix.arrays import Floats
+from hatmatrix.data import Design
+from hatmatrix.errors import DataError
+from hatmatrix.models import folds as folding
+from hatmatrix.models.biased.sample import Convention, Sample, Scaling, in_place, is_wide
+from hatmatrix.models.folds import FoldCount, Folds
+from hatmatrix.progress import Progress
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+T = TypeVar("T")
+
+RULES = ("cv", "one-se")
+# Errors that differ by less than this share are tied, and the tie goes to fewer components.
+_TIE = 1e-10
+
+
+class Split(NamedTuple):
+    """The training rows of a fold, and the others as the training rows standardise them."""
+
+    training: Sample
+    held_z: Floats
+    held_y: Floats
+    held_weight: float
+
+
+# From a split and a number of components: the held-out scores, and the responses' coefficients on
+# them. The first a of each give the prediction with a components. There may be fewer than asked.
+Predictor = Callable[[Split, int], tuple[Floats, Floats]]
+
+
+@dataclass(frozen=True, eq=False)
+class Resampling:
+    """How a design is to be cross-validated. The rows are read when first needed."""
+
+    design: Design
+    convention: Convention
+    fold_count: FoldCount
+    seed: int
+    grouped: bool
+    progress: bool | None
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_triangles"}
+
+    @cached_property
+    def folds(self) -> Folds:
+        return folding.assign_folds(
+            self.design, self.fold_count, seed=self.seed, grouped=self.grouped
+        )
+
+    @cached_property
+    def _triangles(self) -> list[Triangle]:
+        return folding.fold_triangles(self.design, self.folds)
+
+    @property
+    def most_components(self) -> int:
+        """As many as the smallest training set could hold."""
+        rows = self.design.n - int(np.bincount(self.folds.codes).max())
+        schema = self.design.schema
+        if rows <= schema.intercept:
+            raise DataError(
+                f"{self.folds.description} cross-validation leaves only one row to fit to; give "
+                "the number of components instead"
+            )
+        return min(rows - schema.intercept, schema.width)
+
+    def map(self, evaluate: Callable[[Split], T]) -> list[T]:
+        """What `evaluate` gives for each fold."""
+        if is_wide(self.design):
+            return self._map_rows(evaluate)
+        return folding.cross_validate(
+            self._triangles,
+            partial(self._on_triangles, evaluate),
+            threads=self.design.threads,
+            progress=self.progress,
+        )
+
+    def _on_triangles(
+        self, evaluate: Callable[[Split], T], training: Triangle, held_out: Triangle
+    ) -> T:
+        sample = Sample.of_triangle(training, self.convention, 1)
+        held = folding.centred_on(held_out, training.means)
+        z, y = held[:, : -training.responses], held[:, -training.responses :]
+        return evaluate(Split(sample, z * sample.scaling.factor, y, held_out.total_weight))
+
+    def _map_rows(self, evaluate: Callable[[Split], T]) -> list[T]:
+        design, folds = self.design, self.folds
+        block = in_place(design)
+        threads = max(design.threads // folds.count, 1)
+
+        def of_fold(fold: int) -> T:
+            kept = folds.codes != fold
+            sample = Sample.of_rows(block, design.schema.intercept, self.convention, threads, kept)
+            held, scaling = block.take(~kept), sample.scaling
+            z, y = standardised(held.x[0], scaling), held.y[0] - scaling.y_mean
+            if held.weights is not None:
+                roots = np.sqrt(held.weights)[:, np.newaxis]
+                z, y = z * roots, y * roots
+            weighed = held.weights is not None and scaling.intercept
+            result = evaluate(Split(sample, z, y, np.sum(held.weights) if weighed else len(y)))
+            bar.advance(1)
+            return result
+
+        with Progress(
+            "Cross-validating", show=self.progress, total=folds.count, unit=" folds"
+        ) as bar:
+            folds_in_order = range(folds.count)
+            return folding.map_in_threads(of_fold, folds_in_order, design.threads, block.x[0].size)
+
+    def validate(self, predictor: Predictor, count: int, importance: Floats) -> Validation:
+        """The errors of 0 to `count` components. `importance` weighs the responses' squares."""
+        results = self.map(partial(_held_out_errors, predictor, count))
+        squares, weights, found = map(np.array, zip(*results, strict=True))
+        squares = squares[:, : max(found.max(), 1) + 1]
+        mse = squares.sum(axis=0) / weights.sum()
+        # The spread of the folds' own errors, a larger fold counting for more.
+        pooled = importance / len(importance)
+        gaps = squares @ pooled / weights[:, np.newaxis] - mse @ pooled
+        se = np.sqrt(weights @ gaps**2 / weights.sum() / (len(weights) - 1))
+        return Validation(mse, mse @ pooled, se, self.folds.description)
+
+
+def standardised(x: Floats, scaling: Scaling) -> Floats:
+    z = x - scaling.x_mean
+    z *= scaling.factor
+    return z
+
+
+def _held_out_errors(predictor: Predictor, count: int, split: Split) -> tuple[Floats, float, int]:
+    scores, coefficients = predictor(split, count)
+    found = len(coefficients)
+    squares = np.empty((count + 1, split.held_y.shape[1]))
+    for response, y in enumerate(split.held_y.T):
+        errors = np.cumsum(scores * coefficients[:, response], axis=1) - y[:, np.newaxis]
+        squares[0, response] = y @ y
+        squares[1 : found + 1, response] = np.einsum("ij,ij->j", errors, errors)
+    # A fold that ran out of components predicts with all that it has.
+    squares[found + 1 :] = squares[found]
+    return squares, split.held_weight, found
+
+
+@dataclass(frozen=True, eq=False)
+class Validation:
+    """Held-out mean squared errors, with a row for 0, 1, ... components."""
+
+    by_response: Floats
+    mse: Floats
+    se: Floats
+    description: str
+
+    @property
+    def most_components(self) -> int:
+        return len(self.mse) - 1
+
+    def choose(self, rule: str) -> int:
+        """At least one component: the least error, or the fewest within a standard error of it."""
+        best = 1 + int(self.mse[1:].argmin())
+        limit = self.mse[best] * (1 + _TIE) + self.mse[0] * _TIE**2
+        limit += self.se[best] if rule == "one-se" else 0
+        return 1 + int(np.argmax(self.mse[1:] <= limit))
+
+    def notes(self, rule: str, chosen: int, more_exist: bool) -> list[str]:
+        how = "the fewest within a standard error of " * (rule == "one-se")
+        notes = [
+            f"Chosen from 1 to {self.most_components} components as {how}the least error in "
+            f"{self.description} cross-validation."
+        ]
+        if self.mse[0] <= self.mse[chosen]:
+            notes.append("The model without components predicted no worse: it finds no signal.")
+        if more_exist and self.choose("cv") == self.most_components:
+            notes.append("The error was still falling at max_components; raise it.")
+        return notes
+
+    def table(self, response: int | None = None) -> pd.DataFrame:
+        import pandas as pd
+
+        mse = self.mse if response is None else self.by_response[:, response]
+        columns = {"mse": mse, "se": self.se, "rmse": np.sqrt(mse), "q2": 1 - share(mse, mse[:1])}
+        if response is not None:
+            del columns["se"]
+        return pd.DataFrame(columns, index=pd.RangeIndex(len(mse), name="components"))
+
+
+def share(part: Floats, whole: Floats) -> Floats:
+    """part / whole, and NaN where the whole is nothing."""
+    return part / np.where(whole > 0, whole, np.nan)
