@@ -1,0 +1,103 @@
+"""The `hatmatrix` command. Whatever goes wrong, the user gets one line and a status."""
+
+import contextlib
+import gc
+import io
+import os
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+
+from hatmatrix.cli.arguments import UsageError, build_parser, in_flags
+from hatmatrix.errors import DataError, FormulaError, HatmatrixWarning, NotEstimableError
+
+__all__ = ["main"]
+
+FAILED = 1
+MISUSED = 2
+# What a shell reports for a process that SIGINT or SIGPIPE ended.
+INTERRUPTED = 130
+PIPE_CLOSED = 141
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command, by default with the arguments of this process, and return its status."""
+    own_process = arguments is None
+    if own_process:
+        # Loading the libraries makes many objects and no garbage, so collect less often.
+        gc.set_threshold(100_000)
+    try:
+        _run(arguments, own_process)
+    except UsageError as error:
+        return _fail(str(error), MISUSED)
+    except (DataError, FormulaError, NotEstimableError) as error:
+        return _fail(in_flags(str(error)), FAILED)
+    except KeyboardInterrupt:
+        return _fail("interrupted", INTERRUPTED)
+    except BrokenPipeError:
+        _discard_output()
+        return PIPE_CLOSED
+    except OSError as error:
+        _discard_output()
+        return _fail(str(error), FAILED)
+    except MemoryError:
+        return _fail("out of memory; use fewer terms, or factors with fewer levels", FAILED)
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
+        details = "run it again as `python -X dev -m hatmatrix ...` to see where"
+        return _fail(f"unexpected {type(error).__name__}: {error} ({details})", FAILED)
+    finally:
+        if own_process:
+            gc.freeze()  # which spares the interpreter a last search of them all as it exits
+    return 0
+
+
+def _run(arguments: Sequence[str] | None, own_process: bool) -> None:
+    options = build_parser().parse_args(arguments)
+    # Imported only now, so that help and mistakes of usage are answered at once.
+    from hatmatrix.cli.commands import COMMANDS
+    from hatmatrix.cli.output import render
+
+    with _plain_warnings() as notes:
+        text = render(COMMANDS[options.command](options), options.format, notes)
+    if own_process and isinstance(sys.stdout, io.TextIOWrapper):
+        # A report is for the terminal, whatever it can show. Data must lose nothing.
+        encoding = None if options.format == "text" else "utf-8"
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
+    print(text, flush=True)
+
+
+@contextlib.contextmanager
+def _plain_warnings() -> Iterator[list[str]]:
+    """Print each warning once, as a line of its own, and gather them."""
+    notes: list[str] = []
+
+    def show(message: Warning | str, *_: object, **__: object) -> None:
+        if (note := in_flags(str(message))) not in notes:
+            notes.append(note)
+            _say(f"warning: {note}")
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", HatmatrixWarning)
+        warnings.showwarning = show
+        yield notes
+
+
+def _fail(message: str, status: int) -> int:
+    _say(f"error: {message}")
+    return status
+
+
+def _say(message: str) -> None:
+    line = " ".join(piece.strip() for piece in message.splitlines())
+    # Messages quote the data, whose control characters must not drive the terminal.
+    shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
+    with contextlib.suppress(OSError):
+        print(f"hatmatrix: {shown}", file=sys.stderr)
+
+
+def _discard_output() -> None:
+    """Keep the interpreter from failing again when it flushes standard output at exit."""
+    with contextlib.suppress(OSError), open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), sys.stdout.fileno())

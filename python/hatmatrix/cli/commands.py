@@ -1,0 +1,72 @@
+"""What each command computes: a call of the library with the options that were typed."""
+
+import os
+from argparse import Namespace
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any
+
+import hatmatrix as hm
+from hatmatrix import datasets
+from hatmatrix.cli.arguments import UsageError
+from hatmatrix.cli.output import Answer
+from hatmatrix.data import CsvFile, csv_file
+from hatmatrix.errors import DataError
+
+SHARED = ("weights", "offset", "missing", "threads", "progress")
+READER = tuple(field.name for field in fields(CsvFile) if field.name != "paths")
+
+
+def _typed(options: Namespace, *names: str) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in names if name in options}
+
+
+def _open(options: Namespace) -> Any:
+    """The data named. A file comes before a bundled data set of the same name."""
+    if "~" not in options.formula:
+        raise UsageError(
+            f'the last argument must be a formula in quotes, such as "y ~ x", not {options.formula!r}'
+        )
+    reader = _typed(options, *READER)
+    name = options.data[0]
+    bare = len(options.data) == 1 and name.isidentifier()
+    if bare and name in datasets.names() and not os.path.isfile(name):
+        if reader:
+            flag = next(iter(reader)).replace("_", "-")
+            raise UsageError(f"--{flag} is for CSV files, and {name} is a bundled data set")
+        return datasets.load(name)
+    if bare and not os.path.exists(name):
+        raise DataError(
+            f"there is no file or data set {name!r}; the data sets are {', '.join(datasets.names())}"
+        )
+    return csv_file(options.data, **reader) if reader else options.data
+
+
+def _fit(options: Namespace) -> Answer:
+    fit = hm.ols(
+        options.formula, _open(options), **_typed(options, *SHARED, "covariance", "cluster")
+    )
+    table = fit.table(**_typed(options, "level"))
+    measures = ("n", "rank", "df_resid", "rss", "sigma", "r2", "adj_r2", "loglik", "aic", "bic")
+    facts = {"formula": options.formula} | {name: getattr(fit, name) for name in measures}
+    return Answer(fit, table.rename_axis("term").reset_index(), facts)
+
+
+def _select(options: Namespace) -> Answer:
+    own = ("n_best", "max_size", "include", "criterion", "hierarchy", "time_limit")
+    found = hm.best_subsets(options.formula, _open(options), **_typed(options, *SHARED, *own))
+    return Answer(found, found.table(), {"formula": options.formula, "proven": found.proven})
+
+
+def _anova(options: Namespace) -> Answer:
+    fit = hm.ols(options.formula, _open(options), **_typed(options, *SHARED))
+    table = hm.anova(fit, **_typed(options, "type", "random"))
+    facts = {"formula": options.formula, "n": fit.n}
+    return Answer(table, table.rename_axis("term").reset_index(), facts)
+
+
+COMMANDS: dict[str, Callable[[Namespace], Answer]] = {
+    "fit": _fit,
+    "select": _select,
+    "anova": _anova,
+}
