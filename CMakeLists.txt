@@ -33,6 +33,7 @@ set(flags_avx512 -march=x86-64-v4 -mprefer-vector-width=512)
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS cpp/core/*.cpp)
 file(GLOB binding_sources CONFIGURE_DEPENDS cpp/bindings/*.cpp)
 list(FILTER binding_sources EXCLUDE REGEX "probe\\.cpp$")
+set_source_files_properties(cpp/core/rows/precise.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
 function(configure_target target)
   target_include_directories(${target} PRIVATE cpp)

@@ -38,7 +38,10 @@ def test_restrictions_that_identify_cost_no_df():
     plants = hm.datasets.load("plantgrowth")
     dummies = {level: plants.group == level for level in ("ctrl", "trt1", "trt2")}
     with pytest.warns(hm.HatmatrixWarning):
-        fit = hm.ols("weight ~ ctrl + trt1 + trt2", plants.assign(**dummies).astype(dict.fromkeys(dummies, float)))
+        fit = hm.ols(
+            "weight ~ ctrl + trt1 + trt2",
+            plants.assign(**dummies).astype(dict.fromkeys(dummies, float)),
+        )
     assert_allclose(fit.estimate("trt2 - ctrl").iloc[0, :2], [0.494, 0.278782], rtol=2e-6)
     effects = fit.restrict("ctrl + trt1 + trt2 = 0")
     means = plants.groupby("group", observed=True).weight.mean()
@@ -80,7 +83,12 @@ def test_the_ellipse_is_where_the_test_is_on_the_edge():
 
 @pytest.mark.parametrize(
     ("equations", "cause"),
-    [([[1, 2]], "5 coefficients"), ([np.full(5, np.nan)], "missing"), ({"x9": 1}, "x9"), (None, "")],
+    [
+        ([[1, 2]], "5 coefficients"),
+        ([np.full(5, np.nan)], "missing"),
+        ({"x9": 1}, "x9"),
+        (None, ""),
+    ],
 )
 def test_bad_matrices(equations, cause):
     with pytest.raises(hm.DataError, match=cause or "matrix"):

@@ -5,6 +5,7 @@ import os
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 
@@ -21,3 +22,9 @@ def outside(name):
     if not folder:
         pytest.skip("HATMATRIX_REFERENCE_DATA does not name the folder of outside data")
     return Path(folder) / name
+
+
+def digits(found, certified):
+    """The least log relative error, up to 15; the absolute error where the value is zero."""
+    errors = np.abs(np.asarray(found) - certified) / np.where(certified == 0, 1, np.abs(certified))
+    return -np.log10(max(np.max(errors), 1e-15))

@@ -5,9 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from hatmatrix.algebra.block import RowSource
-from hatmatrix.algebra.rank import echelon, noise
+from hatmatrix.algebra.rank import echelon
+from hatmatrix.algebra.refinement import Refined, refine, refined_covariance
 from hatmatrix.algebra.triangle import Triangle
 from hatmatrix.arrays import Booleans, Floats
+
+# A fit is refined if its likely relative error is above this, which keeps 12 digits.
+TOLERANCE = 5e-13
+# It is also refined, and so is its covariance, if rows times columns squared is at most this.
+_SMALL = 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +34,8 @@ class Solution:
         inv(X'WX) in the user's units, refined; None where `root` is good enough.
     null : P x (P - rank)
         In shifted coordinates. Column k has 1 at the k-th aliased coefficient.
-    rss : m
-        Weighted residual sums of squares.
+    residual_norm : m
+        The roots of the weighted residual sums of squares, which stay in range where those do not.
     exact : m
         Whether the fit is perfect up to rounding.
     """
@@ -41,30 +47,36 @@ class Solution:
     root: Floats
     unscaled_cov: Floats | None
     null: Floats
-    rss: Floats
+    residual_norm: Floats
     exact: Booleans
-
-    @property
-    def residual_norm(self) -> Floats:
-        return np.sqrt(self.rss)
 
 
 def solve(triangle: Triangle, rows: RowSource | None, *, threads: int = 1) -> Solution:
     """Solve for every response. Given the `rows`, refine where digits were lost."""
-    form, levels, p = echelon(triangle, threads=threads), noise(triangle), triangle.parameters
-    root = np.zeros((p, form.rank))
-    root[form.kept] = form.inverse
-    relations = root @ form.r[: form.rank]
-    parts = np.abs(relations) * levels[:p, None]
-    limits = np.hypot(levels, np.hypot.reduce(parts, axis=0, initial=0.0))
-    aliased = np.flatnonzero(~form.kept)
-    null = -relations[:, aliased]
-    null[np.abs(null) <= np.hypot.reduce(root, axis=1, initial=0.0)[:, None] * limits[aliased]] = 0
-    null[aliased, np.arange(len(aliased))] = 1
-    shifted, coef = relations[:, p:].copy(), relations[:, p:].copy()
+    form, count = echelon(triangle, threads=threads), triangle.parameters
+    kept = np.zeros(count, bool)
+    kept[form.kept] = True
+    aliased = count - form.rank
+    root, null = form.inverse, np.zeros((count, aliased))
+    shifted = np.zeros((count, triangle.responses))
+    shifted[kept] = form.relations[:, aliased:]
+    if aliased:
+        root = np.zeros((count, form.rank))
+        root[kept] = form.inverse
+        relations = form.relations[:, :aliased]
+        real = np.abs(relations) > np.outer(form.row_norms, form.limits[:aliased])
+        null[kept] = np.where(real, -relations, 0)
+        null[~kept, np.arange(aliased)] = 1
+    coef = shifted.copy()
     if triangle.intercept:
-        shifted[0] += triangle.shift[p:]
-        coef[0] = shifted[0] - triangle.shift[:p] @ shifted
-    rss = (form.r[form.rank :, p:] ** 2).sum(axis=0)
-    exact = np.sqrt(rss) <= limits[p:]
-    return Solution(form.kept, form.rank, coef, shifted, root, None, null, rss, exact)
+        shifted[0] += triangle.shift[count:]
+        coef[0] = shifted[0] - triangle.shift[:count] @ shifted
+
+    fit, cov = Refined(coef, shifted, form.residual_norm), None
+    small = triangle.n * count**2 <= _SMALL
+    if rows is not None and form.rank and (small or (form.errors > TOLERANCE).any()):
+        fit = refine(triangle, rows, root, fit, form.condition, threads)
+        cov = refined_covariance(triangle, rows, root) if small else None
+    exact = fit.residual_norm <= form.limits[aliased:]
+    norm = fit.residual_norm * (triangle.n > form.rank)
+    return Solution(kept, form.rank, fit.coef, fit.shifted_coef, root, cov, null, norm, exact)

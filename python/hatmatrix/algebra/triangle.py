@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from hatmatrix._native import qr as native
 from hatmatrix.algebra.block import Block, width
 from hatmatrix.arrays import Floats
+from hatmatrix.errors import DataError
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +50,11 @@ class Triangle:
         """The sum of the weights. Only an intercept records it; without one this is `n`."""
         return float(self.r[0, 0] ** 2) if self.intercept and self.n else float(self.n)
 
+    @property
+    def rounding(self) -> Floats:
+        """For each column, the length below which a part of it may be mere rounding."""
+        return native.rounding_levels(self.r, self.shift if self.intercept else None)
+
     def select(self, x_columns: Iterable[int], *, threads: int = 1) -> "Triangle":
         """The triangle of these columns of X (counted without the intercept), in this order."""
         first = int(self.intercept)
@@ -58,16 +65,18 @@ class Triangle:
 
 def triangulate(block: Block, *, intercept: bool, threads: int = 1) -> Triangle:
     """Reduce a block to its triangle, in one pass."""
-    x, y = block.x_matrix(), block.y_matrix()
-    z = np.hstack([np.ones((len(block), int(intercept))), x, y])
-    if block.offset is not None:
-        z[:, z.shape[1] - y.shape[1] :] -= block.offset[:, None]
-    shift = np.zeros(z.shape[1])
-    if intercept and len(z):
-        shift[1:] = z[0, 1:]
-    weights = np.ones(len(z)) if block.weights is None else block.weights
-    r = r_factor((z - shift) * np.sqrt(weights)[:, None], threads)
-    return Triangle(r, shift, intercept, width(block.y), len(block), float(np.log(weights).sum()))
+    n, weights = len(block), block.weights
+    roots = None if weights is None else np.sqrt(weights)
+    r, shift = native.triangulate(n, intercept, block.x, block.y, block.offset, roots, threads)
+    check_range(r)
+    log_weight = 0.0 if roots is None else 2 * float(np.log(roots, out=roots).sum())
+    return Triangle(r, shift, intercept, width(block.y), n, log_weight)
+
+
+def check_range(r: Floats) -> None:
+    """Finite rows give a finite triangle unless they are at the very end of float64's range."""
+    if not np.isfinite(r).all():
+        raise DataError("the data hold numbers too large to work with (past 1e270); rescale them")
 
 
 def merge(a: Triangle, b: Triangle, *, threads: int = 1) -> Triangle:
@@ -76,14 +85,17 @@ def merge(a: Triangle, b: Triangle, *, threads: int = 1) -> Triangle:
         return b if a.n == 0 else a
     if a.intercept and b.r[0, 0] > a.r[0, 0]:
         a, b = b, a  # the heavier part's shift lies nearer to the joint mean
-    stacked = np.concatenate([a.r, b.r])
+    # With the rows interleaved, the zeros gather at the bottom, where the kernel skips them.
+    pairs = min(len(a.r), len(b.r))
+    stacked = np.empty((len(a.r) + len(b.r), len(a.shift)), order="F")
+    stacked[: 2 * pairs : 2], stacked[1 : 2 * pairs : 2] = a.r[:pairs], b.r[:pairs]
+    stacked[2 * pairs :] = max(a.r, b.r, key=len)[pairs:]
     if a.intercept:
-        stacked[len(a.r)] += b.r[0, 0] * (b.shift - a.shift)
+        stacked[1] += b.r[0, 0] * (b.shift - a.shift)
     r = r_factor(stacked, threads)
     return Triangle(r, a.shift, a.intercept, a.responses, a.n + b.n, a.log_weight + b.log_weight)
 
 
 def r_factor(matrix: Floats, threads: int = 1) -> Floats:
     """R of any matrix, with no negative number on its diagonal."""
-    r = np.linalg.qr(matrix, mode="r")
-    return r * np.where(np.diag(r) < 0, -1.0, 1.0)[:, None]
+    return native.triangulate(len(matrix), False, (matrix,), (), None, None, threads)[0]

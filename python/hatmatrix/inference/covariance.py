@@ -17,7 +17,7 @@ from hatmatrix.algebra.rows import group_sums, multiply, squared_norms
 from hatmatrix.algebra.triangle import Triangle, merge, r_factor, triangulate
 from hatmatrix.arrays import Floats, Integers
 from hatmatrix.errors import DataError, check_choice
-from hatmatrix.inference.estimates import Estimates
+from hatmatrix.inference.estimates import Estimates, row_norms
 
 Covariance: TypeAlias = Literal["classical", "HC0", "HC1", "HC2", "HC3"]
 CLUSTER = "cluster"
@@ -57,7 +57,11 @@ class Sandwich:
         if self.intercept and len(root):
             root[0] += root[0, 0] * (meat.shift - self.basis.coordinates.shift)
         correction = n / (n - self.basis.root.shape[1]) if kind == "HC1" else 1
-        blind = self.basis.root @ unknown.T if len(unknown) else None
+        blind = None
+        if len(unknown):
+            blind = self.basis.root @ unknown.T
+            rounding = _ROUNDING * np.outer(row_norms(self.basis.root), row_norms(unknown))
+            blind[np.abs(blind) < rounding] = 0
         return replace(self._estimates(root, correction), blind=blind)
 
     def by_cluster(self, rows: RowSource, clusters: int, correction: float) -> Estimates:

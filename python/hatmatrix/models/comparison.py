@@ -19,7 +19,9 @@ _TOLERANCE = 1e-8
 _PROBE = "probe"
 
 
-def compare(first: Fit, second: Fit, /, *, test: Literal["F", "LR"] | None = None) -> HypothesisTest:
+def compare(
+    first: Fit, second: Fit, /, *, test: Literal["F", "LR"] | None = None
+) -> HypothesisTest:
     """Test a fit against a larger one that contains it. They may come in either order.
 
     Parameters
@@ -114,7 +116,9 @@ def _hypothesis_by_name(small: Fit, large: Fit) -> Hypothesis | None:
         matrix[:, shared] = own.matrix
         hypothesis += replace(own, matrix=matrix)
     try:
-        implied = not large.basis.restrictions or not large.basis.restrictions.independent(hypothesis)
+        implied = not large.basis.restrictions or not large.basis.restrictions.independent(
+            hypothesis
+        )
     except DataError:
         implied = False
     return hypothesis if implied else None

@@ -57,7 +57,10 @@ def side_by_side(
     names = list(dict.fromkeys(name for table in tables for name in table.index))
     statistics = [key for key in _STATISTICS if any(hasattr(fit, key) for fit in named.values())]
     columns = {
-        label: [*table.reindex(names).to_numpy().ravel(), *(getattr(fit, s, None) for s in statistics)]
+        label: [
+            *table.reindex(names).to_numpy().ravel(),
+            *(getattr(fit, s, None) for s in statistics),
+        ]
         for (label, fit), table in zip(named.items(), tables, strict=True)
     }
     rows = [(name, quantity) for name in names for quantity in quantities]

@@ -6,11 +6,8 @@ from functools import cached_property
 from math import inf, log
 from typing import NamedTuple
 
-import numpy as np
-
 from hatmatrix._native import subsets as native
 from hatmatrix.algebra.triangle import Triangle
-from hatmatrix.arrays import Floats
 from hatmatrix.errors import DataError
 from hatmatrix.progress import Progress
 
@@ -93,7 +90,7 @@ def search(
 
         subsets, complete = native.search(
             triangle.centred,
-            _rounding(triangle),
+            triangle.rounding[triangle.intercept :],
             structure.widths,
             structure.needs,
             structure.include,
@@ -106,15 +103,6 @@ def search(
             None if progress is False else report,
         )
     return Found(list(map(Subset._make, subsets)), complete)
-
-
-def _rounding(triangle: Triangle) -> Floats:
-    """For each column, the length below which what is left of it is rounding error."""
-    first = int(triangle.intercept)
-    lengths = np.hypot.reduce(triangle.r[:, first:], axis=0, initial=0.0)
-    level = np.abs(triangle.shift[first:]) * triangle.total_weight**0.5
-    rounding: Floats = 1e-13 * lengths + 1e-15 * level
-    return rounding
 
 
 def _penalties(

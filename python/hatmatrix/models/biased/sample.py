@@ -109,7 +109,9 @@ class Sample:
     @classmethod
     def of(cls, design: Design, convention: Convention) -> "Sample":
         if is_wide(design):
-            return cls.of_rows(in_place(design), design.schema.intercept, convention, design.threads)
+            return cls.of_rows(
+                in_place(design), design.schema.intercept, convention, design.threads
+            )
         return cls.of_triangle(design.triangle(), convention, design.threads, total_weight(design))
 
     @classmethod

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hatmatrix._native import ridge as native
+from hatmatrix._native import qr as native
 from hatmatrix.arrays import Floats
 from hatmatrix.models.biased.sample import EPSILON, Sample, Scaling, column_lengths
 
@@ -101,7 +101,11 @@ def _of_rows(sample: Sample) -> Spectrum:
     scaling = sample.scaling
     used = np.flatnonzero(sample.row_factor)
     # R of Z', so that R'R = Z Z': the rows of Z in as few coordinates as there are rows.
-    coordinates = native.transposed_triangle(sample.parts, sample.threads)[:, used]
+    transposed = (sample.x.T,)
+    coordinates, _ = native.triangulate(
+        len(sample.centre), False, (), transposed, sample.centre, scaling.factor, sample.threads
+    )
+    coordinates = (coordinates * sample.row_factor)[:, used]
     if scaling.intercept:
         # A reflection that takes sqrt(w) to the first axis leaves the centred space on the others.
         # Were sqrt(w) left in, it would be a component of rounding error that mixed with real ones.

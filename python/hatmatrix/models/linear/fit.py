@@ -44,13 +44,10 @@ class LinearFit(Fit):
 
     Attributes
     ----------
-    rss : float
-        The weighted residual sum of squares.
     exact : bool
         Whether the residuals are mere rounding, which leaves nothing to test.
     """
 
-    rss: float
     # sqrt(rss), which stays in range where rss does not.
     residual_norm: float
     exact: bool
@@ -62,7 +59,6 @@ class LinearFit(Fit):
         basis: Estimates,
         covariance: str,
         notes: tuple[str, ...],
-        rss: float,
         residual_norm: float,
         exact: bool,
     ) -> LinearFit:
@@ -79,11 +75,16 @@ class LinearFit(Fit):
         sigma = residual_norm / math.sqrt(df) if df else math.nan
         if covariance == "classical" or untestable:
             refined = basis.refined_cov if 1e-100 < sigma < 1e100 else None
-            cov = None if refined is None else refined * (rss / df)
+            cov = None if refined is None else refined * sigma**2
             estimates = replace(basis, root=basis.root * sigma, refined_cov=cov)
         else:
             estimates = _robust(design, basis, covariance, sigma)
-        return cls(design, basis, estimates, covariance, notes, rss, residual_norm, exact)
+        return cls(design, basis, estimates, covariance, notes, residual_norm, exact)
+
+    @property
+    def rss(self) -> float:
+        """The weighted residual sum of squares."""
+        return self.residual_norm * self.residual_norm
 
     @property
     def sigma(self) -> float:
@@ -264,8 +265,8 @@ class LinearFit(Fit):
         """
         basis, distance = restrict(self.basis, equations, values)
         exact = self.exact and distance <= _ROUNDING * self._norms[1]
-        rss, norm = self.rss + distance * distance, math.hypot(self.residual_norm, distance)
-        return LinearFit.of(self.design, basis, self.covariance, self.notes, rss, norm, exact)
+        norm = math.hypot(self.residual_norm, distance)
+        return LinearFit.of(self.design, basis, self.covariance, self.notes, norm, exact)
 
     def _report(self) -> Report:
         schema, overall = self.design.schema, self.overall_test

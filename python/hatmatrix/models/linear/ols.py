@@ -102,7 +102,6 @@ def _fit_each(design: Design, covariance: str, notes: tuple[str, ...]) -> list[L
                 basis_of(solution, triangle, design.schema.names, df, j),
                 covariance,
                 notes,
-                float(solution.rss[j]),
                 float(solution.residual_norm[j]),
                 bool(solution.exact[j]),
             )

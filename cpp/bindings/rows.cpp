@@ -1,0 +1,112 @@
+#include "bindings/table.hpp"
+#include "core/rows/fingerprint.hpp"
+#include "core/rows/passes.hpp"
+#include "core/rows/precise.hpp"
+
+namespace hatmatrix::bindings::row_passes {
+
+ConstMatrixView operand(const Table& table, const Matrix& right) {
+  require(view(right).rows == table.parameters(), "expected a coefficient for each column");
+  require(table.responses == 0 || table.responses == view(right).cols,
+          "expected coefficients for each response");
+  return view(right);
+}
+
+Matrix multiply(Index count, bool intercept, const py::tuple& x, const py::tuple& y,
+                const std::optional<Matrix>& offset, const Matrix& shift, const Matrix& right,
+                int threads) {
+  const HeldTable table(count, intercept, x, y, offset);
+  const std::vector<double> shifts = table.shift_of_regressors(shift);
+  const ConstMatrixView by = operand(table, right);
+  Matrix result({count, by.cols});
+  run(threads, [&, out = mutable_view(result)](Runner& runner) {
+    rows::multiply(table, shifts.data(), by, out, runner);
+  });
+  return result;
+}
+
+Matrix squared_norms(Index count, bool intercept, const py::tuple& x, const Matrix& shift,
+                     const Matrix& right, int threads) {
+  const HeldTable table(count, intercept, x);
+  const std::vector<double> shifts = table.shift_of_regressors(shift);
+  const ConstMatrixView by = operand(table, right);
+  Matrix result(count);
+  run(threads, [&, out = result.mutable_data()](Runner& runner) {
+    rows::squared_norms(table, shifts.data(), by, out, runner);
+  });
+  return result;
+}
+
+Matrix group_sums(Index count, bool intercept, const py::tuple& x, const Matrix& shift,
+                  const Matrix& values, const py::array_t<Index, py::array::c_style>& codes,
+                  Index groups, int threads) {
+  const HeldTable table(count, intercept, x);
+  const std::vector<double> shifts = table.shift_of_regressors(shift);
+  require(values.size() == count && codes.size() == count, "each row needs a value and a code");
+  require(std::all_of(codes.data(), codes.data() + count,
+                      [=](Index code) { return code >= 0 && code < groups; }),
+          "a code is out of range");
+  Matrix sums = zeros(table.cols, groups);
+  run(threads,
+      [&, by = values.data(), to = codes.data(), out = mutable_view(sums)](Runner& runner) {
+        rows::group_sums(table, shifts.data(), by, to, out, runner);
+      });
+  return sums;
+}
+
+py::tuple fingerprint(Index count, const py::tuple& arrays, int threads) {
+  const HeldTable table(count, false, arrays);
+  const rows::Fingerprint found =
+      run(threads, [&](Runner& runner) { return rows::fingerprint(table, runner); });
+  return py::make_tuple(found.hash, found.finite);
+}
+
+py::tuple gradients(Index count, bool intercept, const py::tuple& x, const py::tuple& y,
+                    const std::optional<Matrix>& offset, const std::optional<Matrix>& weights,
+                    const Matrix& shift, const Matrix& high, const Matrix& low, const Matrix& units,
+                    int threads) {
+  const HeldTable table(count, intercept, x, y, offset);
+  const std::vector<double> shifts = table.shift_of_regressors(shift);
+  const double* const row_weights = per_row(weights, count);
+  require(units.size() == table.responses, "expected a unit for each response");
+  Matrix gradient_high({table.parameters(), table.responses});
+  Matrix gradient_low({table.parameters(), table.responses});
+  std::vector<rows::Refinement> each;
+  for (Index m = 0; m < table.responses; ++m) {
+    each.push_back({operand(table, high).column(m), operand(table, low).column(m), units.data()[m],
+                    mutable_view(gradient_high).column(m), mutable_view(gradient_low).column(m)});
+  }
+  run(threads,
+      [&](Runner& runner) { rows::gradients(table, shifts.data(), row_weights, each, runner); });
+  Matrix squares(table.responses);
+  Matrix intercepts(table.responses);
+  for (Index m = 0; m < table.responses; ++m) {
+    squares.mutable_data()[m] = each[m].squares;
+    intercepts.mutable_data()[m] = each[m].intercept;
+  }
+  return py::make_tuple(gradient_high, gradient_low, squares, intercepts);
+}
+
+Matrix precise_product(Index count, bool intercept, const py::tuple& x, const Matrix& right,
+                       int threads) {
+  const HeldTable table(count, intercept, x);
+  const ConstMatrixView by = operand(table, right);
+  Matrix result({count, by.cols});
+  run(threads, [&, out = mutable_view(result)](Runner& runner) {
+    rows::precise_product(table, by, out, runner);
+  });
+  return result;
+}
+
+void bind(py::module_& module) {
+  module.def("multiply", multiply);
+  module.def("squared_norms", squared_norms);
+  module.def("group_sums", group_sums);
+  module.def("fingerprint", fingerprint);
+  module.def("gradients", gradients);
+  module.def("precise_product", precise_product);
+}
+
+const Topic topic("rows", bind);
+
+}  // namespace hatmatrix::bindings::row_passes

@@ -1,0 +1,214 @@
+#include "core/qr/reduction.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <optional>
+
+#include "core/qr/triangle.hpp"
+
+namespace hatmatrix::qr {
+namespace {
+
+struct Chunks {
+  Index rows;
+  Index cols;
+  Index count;
+
+  Index start(Index chunk) const { return std::min(round_up(rows / count * chunk, 8), rows); }
+  Index end(Index chunk) const { return chunk + 1 < count ? start(chunk + 1) : rows; }
+  Index size(Index chunk) const { return end(chunk) - start(chunk); }
+
+  // Calls task(chunk, worker, runner). Threads go to the chunks or else to the columns within one.
+  template <class Task>
+  void for_each(Runner& runner, const Task& task) const {
+    if (count == 1 || (count < runner.threads() && cols > 128 * count)) {
+      for (Index chunk = 0; chunk < count; ++chunk) task(chunk, 0, runner);
+      return;
+    }
+    const int workers = runner.threads_for(0.25 * rows * cols * (cols + 32));
+    runner.for_each(count, workers, [&](Index chunk, int worker) {
+      Runner alone(1, [&] {
+        if (worker == 0) runner.poll();
+      });
+      task(chunk, worker, alone);
+    });
+  }
+};
+
+// The chunks' triangles with their rows interleaved, so that the zeros gather at the bottom.
+struct Stack {
+  explicit Stack(const Chunks& chunks)
+      : values(chunks.count * chunks.cols * chunks.cols),
+        view{values.data(), chunks.count * chunks.cols, chunks.cols, chunks.count * chunks.cols} {}
+
+  std::vector<double> values;
+  MatrixView view;
+};
+
+void reduce_in(const Chunks& chunks, const Table& table, const Fill& fill, MatrixView r,
+               Runner& runner) {
+  std::optional<Stack> stack;
+  if (chunks.count > 1) stack.emplace(chunks);
+  std::vector<Tile> tiles(std::min<Index>(runner.threads(), chunks.count));
+  chunks.for_each(runner, [&](Index chunk, int worker, Runner& inner) {
+    Tile& tile = tiles[worker];
+    if (tile.empty()) tile = Tile(std::min(kTileRows, table.rows), Triangle::tile_cols(r.cols));
+    Triangle triangle(chunks.size(chunk), r.cols);
+    Reflections reflections;
+    Lookahead ahead;
+    for (Index first = chunks.start(chunk), end = chunks.end(chunk); first < end;) {
+      const Index count = std::min(kTileRows, end - first);
+      fill(chunk, first, count, tile.top(count));
+      first += count;
+      ahead.aim(table, first, std::min(kTileRows, end - first));
+      triangle.absorb(tile.top(count), count, reflections, ahead, inner);
+      inner.poll();
+    }
+    triangle.copy_to(stack ? stack->view : r, chunk, chunks.count);
+  });
+  if (!stack) return;
+  const Table stacked = Table::of(stack->view);
+  const auto copy = [&](Index, Index first, Index count, MatrixView tile) {
+    stacked.gather(first, count, nullptr, tile);
+  };
+  reduce_in({stacked.rows, r.cols, 1}, stacked, copy, r, runner);
+}
+
+// One chunk's factorisation, with all that is needed to form its rows of Q.
+class Record {
+ public:
+  Record(const Table& table, Index first, Index end, Runner& runner)
+      : triangle(end - first, table.cols), first_(first), end_(end) {
+    for (Lookahead ahead; first < end; first += kTileRows) {
+      const Index count = std::min(kTileRows, end - first);
+      const MatrixView tile =
+          tails_.emplace_back(count, Triangle::tile_cols(table.cols)).top(count);
+      table.gather(first, count, nullptr, tile);
+      triangle.absorb(tile, count, reflections_.emplace_back(), ahead, runner);
+      runner.poll();
+    }
+  }
+
+  void write_rows(MatrixView q, Runner& runner) {
+    for (Index t = std::ssize(tails_) - 1; t >= 0; --t) {
+      const Index first = first_ + t * kTileRows;
+      const Index count = std::min(kTileRows, end_ - first);
+      if (count < kTileRows || t + 2 >= std::ssize(tails_)) {
+        rows_ = Tile(count, Triangle::tile_cols(q.cols));  // it must have the stride of the tails
+      }
+      const MatrixView tile = rows_.top(count);
+      triangle.release(tails_[t].top(count), reflections_[t], tile, runner);
+      for (Index j = 0; j < q.cols; ++j) std::copy_n(tile.column(j), count, &q(first, j));
+      runner.poll();
+    }
+  }
+
+  Triangle triangle;
+
+ private:
+  Index first_;
+  Index end_;
+  std::vector<Tile> tails_;
+  std::vector<Reflections> reflections_;
+  Tile rows_;
+};
+
+void decompose_in(const Chunks& chunks, const Table& table, MatrixView q, MatrixView r,
+                  Runner& runner) {
+  std::vector<std::optional<Record>> records(chunks.count);
+  Stack stack({table.rows, r.rows, chunks.count});
+  Stack top({table.rows, r.rows, chunks.count});  // what multiplies each chunk's own Q
+  chunks.for_each(runner, [&](Index chunk, int, Runner& inner) {
+    const Record& record =
+        records[chunk].emplace(table, chunks.start(chunk), chunks.end(chunk), inner);
+    record.triangle.copy_to(chunks.count > 1 ? stack.view : r, chunk, chunks.count);
+  });
+  if (chunks.count > 1) {
+    decompose_in({stack.view.rows, r.cols, 1}, Table::of(stack.view), top.view, r, runner);
+  } else {
+    for (Index i = 0; i < r.rows; ++i) top.view(i, i) = 1;
+  }
+  chunks.for_each(runner, [&](Index chunk, int, Runner& inner) {
+    if (std::optional<Record>& record = records[chunk]) {
+      record->triangle.set(top.view, chunk, chunks.count);
+      record->write_rows(q, inner);
+      record.reset();
+    }
+  });
+}
+
+}  // namespace
+
+Index chunk_count(Index rows, Index cols) {
+  // Enough rows in each that the stack is small, but two wherever a second thread would pay.
+  const bool worth_two = rows >= 4 * cols + 32 && cols <= 512 && rows * cols * (cols + 32) >= 16e6;
+  const Index wanted = rows / std::max<Index>(32 * cols, 8192);
+  return static_cast<Index>(
+      std::bit_floor<std::size_t>(std::clamp<Index>(wanted, worth_two ? 2 : 1, 64)));
+}
+
+void reduce(const Table& table, const Fill& fill, MatrixView r, Runner& runner) {
+  reduce_in({table.rows, r.cols, chunk_count(table.rows, r.cols)}, table, fill, r, runner);
+}
+
+void triangulate(const Table& table, const double* shift, const double* roots, MatrixView r,
+                 Runner& runner) {
+  // An offset may cancel most of a response, so it is taken off before the shift is.
+  std::vector<double> early(table.cols);
+  if (shift != nullptr) {
+    std::copy_n(shift, table.offset != nullptr ? table.parameters() : table.cols, early.begin());
+  }
+  const auto fill = [&](Index, Index first, Index count, MatrixView tile) {
+    table.gather(first, count, early.data(), tile);
+    for (Index j = table.parameters(); j < table.cols && table.offset != nullptr; ++j) {
+      const double late = shift != nullptr ? shift[j] : 0;
+      for (Index i = 0; i < count; ++i) tile(i, j) = (tile(i, j) - table.offset[first + i]) - late;
+    }
+    for (Index j = 0; j < table.cols && roots != nullptr; ++j) {
+      for (Index i = 0; i < count; ++i) tile(i, j) *= roots[first + i];
+    }
+  };
+  reduce(table, fill, r, runner);
+}
+
+void typical_values(const Table& table, const double* roots, double* shift) {
+  constexpr Index kSamples = 16;
+  const Index spaced = std::min(table.rows, kSamples - 1);
+  if (spaced == 0) return;
+  Table sparse = table;
+  const Index step = table.rows / spaced;
+  for (Piece& piece : sparse.pieces) piece.row_step *= step;
+  Tile tile(kSamples, table.cols);
+  const MatrixView sample = tile.top(kSamples);
+  sparse.gather(0, spaced, nullptr, sample);
+  Index rows[kSamples];
+  for (Index i = 0; i < spaced; ++i) rows[i] = i * step;
+  // A very heavy row decides the mean, so the heaviest is always looked at.
+  rows[spaced] = roots != nullptr ? std::max_element(roots, roots + table.rows) - roots : 0;
+  table.gather(rows[spaced], 1, nullptr, {sample.data + spaced, 1, sample.cols, sample.stride});
+
+  double weights[kSamples];
+  double total = 0;
+  for (Index i = 0; i <= spaced; ++i) {
+    const double share = roots != nullptr ? roots[rows[i]] / roots[rows[spaced]] : 1;
+    total += weights[i] = share * share;
+  }
+  for (Index j = 1; j < table.cols; ++j) {
+    double* const values = sample.column(j);
+    double mean = 0;
+    for (Index i = 0; i <= spaced; ++i) {
+      if (j >= table.parameters() && table.offset != nullptr) values[i] -= table.offset[rows[i]];
+      mean += weights[i] / total * values[i];
+    }
+    shift[j] = *std::min_element(values, values + spaced + 1, [=](double a, double b) {
+      return std::abs(a - mean) < std::abs(b - mean);
+    });
+  }
+}
+
+void decompose(const Table& table, MatrixView q, MatrixView r, Runner& runner) {
+  decompose_in({table.rows, table.cols, chunk_count(table.rows, table.cols)}, table, q, r, runner);
+}
+
+}  // namespace hatmatrix::qr

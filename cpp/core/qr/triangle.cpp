@@ -1,0 +1,128 @@
+// Columns go in groups of four. Each group stays in the first-level cache while the panels before
+// it are applied, and then becomes a panel itself. Bands of groups keep those panels in the second.
+#include "core/qr/triangle.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace hatmatrix::qr {
+namespace {
+
+constexpr Index kBand = 16;
+
+// Until R has all its rows, a panel's come from the tile, and leave zeros there.
+void exchange(Square& top, double* rows, Index stride) {
+  for (Index c = 0; c < kPanel; ++c) {
+    for (Index i = 0; i < kPanel; ++i) {
+      top.row[i][c] = std::exchange(rows[c * stride + i], top.row[i][c]);
+    }
+  }
+}
+
+}  // namespace
+
+Triangle::Triangle(Index total_rows, Index cols)
+    : rows_(std::min(total_rows, cols)),
+      cols_(cols),
+      panels_(ceil_div(rows_, kPanel)),
+      squares_(place(0, ceil_div(cols, kPanel))) {}
+
+Index Triangle::place(Index panel, Index group) const {
+  const Index sloping = std::min(group, panels_);
+  return sloping * (sloping + 1) / 2 + (group - sloping) * panels_ + panel;
+}
+
+void Triangle::absorb(MatrixView tile, Index count, Reflections& reflections, Lookahead& ahead,
+                      Runner& runner) {
+  const Index first_new = reflections.first_new = filled_;
+  filled_ = std::min(panels_, filled_ + ceil_div(count, kPanel));
+  reflections.panels.resize(filled_);
+  const Index groups = ceil_div(cols_, kPanel);
+
+  // Applies the panels of one band to the groups of another, or to itself as it factors them.
+  const auto sweep = [&](Index panel_band, Index group_band, Lookahead& prefetches) {
+    const Index last_panel = std::min(filled_, (panel_band + 1) * kBand);
+    for (Index g = group_band * kBand; g < std::min(groups, (group_band + 1) * kBand); ++g) {
+      double* const columns = tile.column(g * kPanel);
+      for (Index p = panel_band * kBand; p < std::min(last_panel, g + 1); ++p) {
+        Square& top = square(p, g);
+        Panel& panel = reflections.panels[p];
+        const Index taken = std::max<Index>(p + 1 - first_new, 0) * kPanel;
+        if (taken > 0) exchange(top, columns + taken - kPanel, tile.stride);
+        if (p < g) {
+          reflect(panel, tile.column(p * kPanel), top, columns, tile.stride, prefetches);
+        } else {
+          const Index width = std::min(kPanel, cols_ - g * kPanel);
+          factor(panel, top, {columns, tile.rows, width, tile.stride}, taken, prefetches);
+        }
+      }
+    }
+  };
+
+  sweep(0, 0, ahead);
+  const Index bands = ceil_div(groups, kBand);
+  for (Index band = 0; band * kBand < filled_ && band + 1 < bands; ++band) {
+    const Index later = bands - band - 1;
+    const double operations = 4.0 * count * later * (kBand * kPanel) * (kBand * kPanel);
+    runner.for_each(later, runner.threads_for(operations / 8), [&](Index task, int worker) {
+      Lookahead none;
+      sweep(band, band + 1 + task, worker == 0 ? ahead : none);
+      // The next band is factored while the other threads finish with this one.
+      if (task == 0) sweep(band + 1, band + 1, worker == 0 ? ahead : none);
+    });
+  }
+}
+
+void Triangle::release(ConstMatrixView tails, const Reflections& reflections, MatrixView tile,
+                       Runner& runner) {
+  const Index count = std::ssize(reflections.panels);
+  const Index bands = ceil_div(panels_, kBand);
+  const int workers = runner.threads_for(0.25 * tile.rows * rows_ * rows_);
+  runner.for_each(bands, workers, [&](Index task, int) {
+    const Index first = (bands - 1 - task) * kBand;  // the longest first
+    const Index end = std::min(panels_, first + kBand);
+    std::fill(tile.column(first * kPanel), tile.column(end * kPanel), 0.0);
+    for (Index band = first; band >= 0; band -= kBand) {
+      for (Index g = first; g < end; ++g) {
+        double* const columns = tile.column(g * kPanel);
+        for (Index p = std::min({band + kBand, count, g + 1}) - 1; p >= band; --p) {
+          Square& top = square(p, g);
+          reflect_back(reflections.panels[p], tails.column(p * kPanel), top, columns, tile.stride);
+          const Index row = (p - reflections.first_new) * kPanel;
+          if (row >= 0) exchange(top, columns + row, tile.stride);
+        }
+      }
+    }
+  });
+}
+
+// Calls visit(i, j, place of the square, sign of row i).
+template <class Visit>
+void Triangle::for_each_entry(const Visit& visit) const {
+  std::vector<double> signs(rows_);
+  for (Index i = 0; i < rows_; ++i) {
+    const Square& diagonal = squares_[place(i / kPanel, i / kPanel)];
+    signs[i] = diagonal.row[i % kPanel][i % kPanel] < 0 ? -1 : 1;
+  }
+  for (Index j = 0; j < cols_; ++j) {
+    const Index top = place(0, j / kPanel);
+    for (Index i = 0; i < std::min(rows_, j + 1); ++i) visit(i, j, top + i / kPanel, signs[i]);
+  }
+}
+
+void Triangle::copy_to(MatrixView matrix, Index first, Index step) const {
+  for_each_entry([&](Index i, Index j, Index at, double sign) {
+    matrix(first + i * step, j) = sign * squares_[at].row[i % kPanel][j % kPanel];
+  });
+}
+
+void Triangle::set(ConstMatrixView matrix, Index first, Index step) {
+  cols_ = rows_;
+  AlignedVector<Square> replacement(place(0, panels_));
+  for_each_entry([&](Index i, Index j, Index at, double sign) {
+    replacement[at].row[i % kPanel][j % kPanel] = sign * matrix(first + i * step, j);
+  });
+  squares_ = std::move(replacement);
+}
+
+}  // namespace hatmatrix::qr

@@ -1,0 +1,63 @@
+#include "core/rows/passes.hpp"
+
+#include "core/product.hpp"
+#include "core/simd.hpp"
+
+namespace hatmatrix::rows {
+
+void multiply(const Table& table, const double* shift, ConstMatrixView right, MatrixView result,
+              Runner& runner) {
+  // An intercept may be most of a response, so it is taken off that on its own.
+  const Index apart = table.intercept && table.responses > 0 ? 1 : 0;
+  const Operand operand({right.data + apart, right.rows - apart, right.cols, right.stride});
+  const auto work = [&](Index, Index first, Index count, MatrixView tile) {
+    const MatrixView product{tile.column(table.cols), tile.rows, right.cols, tile.stride};
+    operand.multiply({tile.column(apart), tile.rows, right.rows - apart, tile.stride}, product);
+    for (Index j = 0; j < right.cols; ++j) {
+      double* const to = &result(first, j);
+      if (table.responses == 0) {
+        std::copy_n(product.column(j), count, to);
+        continue;
+      }
+      double* const y = tile.column(table.parameters() + j);
+      if (table.offset != nullptr) simd::add_multiple(y, -1, table.offset + first, count);
+      const double level = apart > 0 ? right(0, j) : 0;
+      for (Index i = 0; i < count; ++i) to[i] = (y[i] - level) - product(i, j);
+    }
+  };
+  for_each_tile(table, shift, right.cols, 2.0 * right.rows * right.cols, runner, work);
+}
+
+void squared_norms(const Table& table, const double* shift, ConstMatrixView right, double* result,
+                   Runner& runner) {
+  const Operand operand(right);
+  const auto work = [&](Index, Index first, Index count, MatrixView tile) {
+    operand.squared_norms(tile, tile.column(table.cols));
+    std::copy_n(tile.column(table.cols), count, result + first);
+  };
+  for_each_tile(table, shift, 1, 1.0 * right.rows * right.cols, runner, work);
+}
+
+void group_sums(const Table& table, const double* shift, const double* values, const Index* codes,
+                MatrixView sums, Runner& runner) {
+  // Each stretch has sums of its own where those are small, and otherwise they take turns.
+  const Index size = sums.rows * sums.cols;
+  const Index stretches = Stretches(table).count;
+  const bool apart = stretches > 1 && 16 * stretches * sums.cols <= table.rows;
+  std::vector<double> partials(apart ? stretches * size : 0);
+  const auto work = [&](Index stretch, Index first, Index count, MatrixView tile) {
+    double* const to = apart ? partials.data() + stretch * size : sums.data;
+    for (Index i = 0; i < count; ++i) {
+      double* const sum = to + codes[first + i] * sums.rows;
+      const double value = values[first + i];
+      for (Index j = 0; j < sums.rows; ++j) sum[j] += value * tile(i, j);
+    }
+  };
+  Runner alone(1, [&] { runner.poll(); });
+  for_each_tile(table, shift, 0, 16.0 * table.cols, apart ? runner : alone, work);
+  for (Index stretch = 0; apart && stretch < stretches; ++stretch) {
+    simd::add_multiple(sums.data, 1, partials.data() + stretch * size, size);
+  }
+}
+
+}  // namespace hatmatrix::rows

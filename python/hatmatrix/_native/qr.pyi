@@ -1,0 +1,30 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+from hatmatrix.algebra.block import Pieces
+from hatmatrix.arrays import Floats, Integers
+
+def triangulate(
+    rows: int,
+    intercept: bool,
+    x: Pieces,
+    y: Pieces,
+    offset: Floats | None,
+    roots: Floats | None,
+    threads: int,
+    /,
+) -> tuple[Floats, Floats]:
+    """R of roots * [1, X - shift, Y - offset - shift], and the shift."""
+
+def decompose(matrix: NDArray[Any], threads: int, /) -> tuple[Floats, Floats]: ...
+def rounding_levels(r: Floats, shift: Floats | None, /) -> Floats: ...
+def echelon(
+    r: Floats, shift: Floats | None, parameters: int, threads: int, /
+) -> tuple[Integers, Floats, Floats, Floats, Floats, Floats, Floats, Floats, float]:
+    """The fields of `hatmatrix.algebra.rank.Echelon`."""
+
+def solve(
+    a: NDArray[Any], b: NDArray[Any], tolerance: float, threads: int, /
+) -> tuple[Floats, Floats | None, Floats | float]:
+    """R of [a, b]; then x and the RSS, if a has full rank and x needs no refinement."""

@@ -1,0 +1,48 @@
+from hatmatrix.algebra.block import Pieces
+from hatmatrix.arrays import Floats, Integers
+
+def multiply(
+    rows: int,
+    intercept: bool,
+    x: Pieces,
+    y: Pieces,
+    offset: Floats | None,
+    shift: Floats,
+    right: Floats,
+    threads: int,
+    /,
+) -> Floats: ...
+def squared_norms(
+    rows: int, intercept: bool, x: Pieces, shift: Floats, right: Floats, threads: int, /
+) -> Floats: ...
+def group_sums(
+    rows: int,
+    intercept: bool,
+    x: Pieces,
+    shift: Floats,
+    values: Floats,
+    codes: Integers,
+    groups: int,
+    threads: int,
+    /,
+) -> Floats: ...
+def fingerprint(rows: int, arrays: Pieces, threads: int, /) -> tuple[int, bool]: ...
+def gradients(
+    rows: int,
+    intercept: bool,
+    x: Pieces,
+    y: Pieces,
+    offset: Floats | None,
+    weights: Floats | None,
+    shift: Floats,
+    high: Floats,
+    low: Floats,
+    units: Floats,
+    threads: int,
+    /,
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """The two parts of X'W r, then r'W r, for r times `units`; and the unshifted intercepts."""
+
+def precise_product(
+    rows: int, intercept: bool, x: Pieces, right: Floats, threads: int, /
+) -> Floats: ...
