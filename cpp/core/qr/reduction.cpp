@@ -142,7 +142,7 @@ void decompose_in(const Chunks& chunks, const Table& table, MatrixView q, Matrix
 
 Index chunk_count(Index rows, Index cols) {
   // Enough rows in each that the stack is small, but two wherever a second thread would pay.
-  const bool worth_two = rows >= 4 * cols + 32 && cols <= 512 && rows * cols * (cols + 32) >= 16e6;
+  const bool worth_two = rows >= 4 * cols + 32 && rows * cols * (cols + 32) >= 16e6;
   const Index wanted = rows / std::max<Index>(32 * cols, 8192);
   return static_cast<Index>(
       std::bit_floor<std::size_t>(std::clamp<Index>(wanted, worth_two ? 2 : 1, 64)));

@@ -153,11 +153,10 @@ void Enumerator::aim(Pivot& pivot, Index count) const {
 void Enumerator::look_closer(const Pivot& pivot, const double* row, Index j) {
   for (Index k = 0; k < j; ++k) {
     if (worker_.limit(size_) < 0) return;
-    const double fall = pivot.rss - worker_.limit(size_);
-    const double first = fall * pivot.diagonal[j] - pivot.z[j] * pivot.z[j];
-    const double second = fall * pivot.diagonal[k] - pivot.z[k] * pivot.z[k];
-    const double both = fall * (row[k] - pivot.a[j] * pivot.a[k]) - pivot.z[j] * pivot.z[k];
-    if (!(fall > 0 && first > 0 && both * both < first * second)) submit({pivot.column, j, k});
+    if (may_reach(pivot.rss - worker_.limit(size_), {pivot.diagonal[j], pivot.z[j]},
+                  {pivot.diagonal[k], pivot.z[k]}, row[k] - pivot.a[j] * pivot.a[k])) {
+      submit({pivot.column, j, k});
+    }
   }
   worker_.spend(20 * j);
 }
@@ -194,8 +193,7 @@ void Enumerator::test_rows(const Pivot& pivot, const double* rows, Index stride,
 
 void Enumerator::singles(const Level& level) {
   for (Index j = 0; j < level.count; ++j) {
-    const double fall = level.rss - worker_.limit(size_);
-    if (!(level.z[j] * level.z[j] < fall * level.diagonal[j])) submit({j});
+    if (may_reach(level.rss - worker_.limit(size_), {level.diagonal[j], level.z[j]})) submit({j});
   }
 }
 

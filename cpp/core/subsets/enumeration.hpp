@@ -10,6 +10,23 @@
 
 namespace hatmatrix::subsets {
 
+// A column's entries in the diagonal of G and in z.
+struct Candidate {
+  double square;
+  double product;
+
+  double margin(double fall) const { return fall * square - product * product; }
+};
+
+inline bool may_reach(double fall, Candidate column) {
+  return !(fall > 0 && column.margin(fall) > 0);
+}
+
+inline bool may_reach(double fall, Candidate first, Candidate second, double cross_product) {
+  const double both = fall * cross_product - first.product * second.product;
+  return may_reach(fall, first) || !(both * both < first.margin(fall) * second.margin(fall));
+}
+
 // With `threads` above 1, the worker must be the only one running, on the caller's thread.
 void enumerate(const Remainder& remainder, Index additions, Worker& worker, int threads = 1);
 

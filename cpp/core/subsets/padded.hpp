@@ -66,6 +66,17 @@ inline void add_multiple(double* to, double factor, const double* step, Index le
   add_multiple(to, to, factor, step, length);
 }
 
+// Overwrites the lower triangle of A with L, where A = L'L, or returns false if there is none.
+inline bool factor_upwards(Lines& a, Index count) {
+  for (Index i = count - 1; i >= 0; --i) {
+    if (!(a[i][i] > 0)) return false;
+    const double scale = 1 / std::sqrt(a[i][i]);
+    for (Index j = 0; j <= i; ++j) a[i][j] *= scale;
+    for (Index j = 0; j < i; ++j) add_multiple(a[j], -a[i][j], a[i], j + 1);
+  }
+  return true;
+}
+
 inline Vec lane_numbers() {
   Vec numbers{};
   for (Index lane = 0; lane < kWidth; ++lane) numbers[lane] = static_cast<double>(lane);

@@ -5,7 +5,7 @@
 // to those directions can only lower a cost, so the greedy bound for columns holds for terms.
 #pragma once
 
-#include "core/subsets/column_tree.hpp"
+#include "core/subsets/columns/tree.hpp"
 
 namespace hatmatrix::subsets {
 

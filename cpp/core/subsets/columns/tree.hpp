@@ -1,0 +1,56 @@
+// The tree below an inverse whose terms are single, unrelated columns. Nearly all the time of a
+// hard search is spent here.
+//
+// A node orders its free columns by what each costs to drop alone, weakest first. Child k drops the
+// k-th, fixes the stronger ones and keeps the weaker ones free.
+#pragma once
+
+#include "core/subsets/columns/perspective.hpp"
+#include "core/subsets/inverse.hpp"
+
+namespace hatmatrix::subsets {
+
+class ColumnTree {
+ public:
+  explicit ColumnTree(Worker& worker) : worker_(worker) {}
+
+  void explore(const Inverse& root, Sizes sizes);
+
+ private:
+  // The node after `depth` drops, whose parent has set its pivot aside.
+  void visit(Index depth, Sizes drops);
+  template <Index V>
+  void branch(Index depth, Sizes drops);
+  template <Index V>
+  Index price(Index depth, Sizes drops);
+  template <Index V>
+  void update(Index depth, Index top);
+  template <Index V>
+  void trim(Index depth, Index top);
+  template <Index V>
+  void visit_children(Index depth);
+  void submit_additions(Index depth, Index additions, Index dropped);
+
+  void read_limits();
+  Terms largest_model(Index depth) const;
+  Terms fixed_terms(Index depth, Index dropped) const;
+  std::optional<Branch> split();
+
+  Worker& worker_;
+  const Inverse* root_ = nullptr;
+  std::vector<Node> nodes_;  // a parent for the root, and then by depth
+  Index depth_ = 0;
+  long version_ = 0;
+  // By the number of columns dropped: the RSS to reach, and the largest of those so far.
+  Doubles limits_, reach_;
+  Doubles cost_, weight_, left_;  // by slot
+  Doubles share_, last_, alone_;  // by rank
+  Doubles zeros_;
+  Integers keys_;
+  Lines scratch_;
+  Perspective perspective_;
+  bool has_perspective_ = false;
+  bool may_build_ = true;  // until a G has proved too blunt
+};
+
+}  // namespace hatmatrix::subsets
