@@ -1,5 +1,6 @@
-"""The errors and warnings that hatmatrix raises, and the checks of options that all models share."""
+"""The errors and warnings that hatmatrix raises, and the checks of options."""
 
+import math
 import sys
 import warnings
 from collections.abc import Collection, Iterable
@@ -57,3 +58,15 @@ def check_fraction(option: str, value: object) -> float:
     if not isinstance(value, Real) or not 0 < float(value) < 1:
         raise DataError(f"{option}={value!r} must lie strictly between 0 and 1")
     return float(value)
+
+
+def check_size(option: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+        raise DataError(f"{option}={value!r} must be a finite number, at least 0")
+    return float(value)
+
+
+def check_flag(option: str, value: object) -> None:
+    # By name, since NumPy's own bool counts and this module must not import NumPy.
+    if type(value).__name__ != "bool":
+        raise DataError(f"{option}={value!r} must be True or False")

@@ -1,5 +1,6 @@
 """The triangle of a QR factorisation: all that least squares needs to know of the rows."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -61,6 +62,15 @@ class Triangle:
         chosen = (first + column for column in x_columns)
         columns = [*range(first), *chosen, *range(self.parameters, len(self.shift))]
         return replace(self, r=r_factor(self.r[:, columns], threads), shift=self.shift[columns])
+
+    def response(self, position: int) -> "Triangle":
+        """The triangle of one of several responses."""
+        count = self.parameters
+        column, r = self.r[:, count + position], self.r[: count + 1, : count + 1].copy("F")
+        r[:count, count] = column[:count]
+        r[count:, count] = math.hypot(*column[count:])
+        shift = np.append(self.shift[:count], self.shift[count + position])
+        return replace(self, r=r, shift=shift, responses=1)
 
 
 def triangulate(block: Block, *, intercept: bool, threads: int = 1) -> Triangle:

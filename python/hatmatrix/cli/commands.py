@@ -24,9 +24,7 @@ def _typed(options: Namespace, *names: str) -> dict[str, Any]:
 def _open(options: Namespace) -> Any:
     """The data named. A file comes before a bundled data set of the same name."""
     if "~" not in options.formula:
-        raise UsageError(
-            f'the last argument must be a formula in quotes, such as "y ~ x", not {options.formula!r}'
-        )
+        raise UsageError(f'end with a formula in quotes, such as "y ~ x", not {options.formula!r}')
     reader = _typed(options, *READER)
     name = options.data[0]
     bare = len(options.data) == 1 and name.isidentifier()
@@ -36,9 +34,8 @@ def _open(options: Namespace) -> Any:
             raise UsageError(f"--{flag} is for CSV files, and {name} is a bundled data set")
         return datasets.load(name)
     if bare and not os.path.exists(name):
-        raise DataError(
-            f"there is no file or data set {name!r}; the data sets are {', '.join(datasets.names())}"
-        )
+        known = ", ".join(datasets.names())
+        raise DataError(f"there is no file or data set {name!r}; the data sets are {known}")
     return csv_file(options.data, **reader) if reader else options.data
 
 
@@ -55,7 +52,7 @@ def _fit(options: Namespace) -> Answer:
 def _select(options: Namespace) -> Answer:
     own = ("n_best", "max_size", "include", "criterion", "hierarchy", "time_limit")
     found = hm.best_subsets(options.formula, _open(options), **_typed(options, *SHARED, *own))
-    return Answer(found, found.table(), {"formula": options.formula, "proven": found.proven})
+    return Answer(found, found.table(), {"formula": options.formula, "n": found.n, "proven": found.proven})
 
 
 def _anova(options: Namespace) -> Answer:

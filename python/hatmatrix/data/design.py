@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from hatmatrix.algebra.block import Block, Pieces
 from hatmatrix.algebra.triangle import Triangle, merge, r_factor, triangulate
+from hatmatrix.arrays import Floats, Integers
 from hatmatrix.data.cells import Layout
 from hatmatrix.data.formulas.factors import Factor, sorted_labels
 from hatmatrix.data.formulas.nodes import floats
@@ -28,6 +29,7 @@ T = TypeVar("T")
 
 # A block that has to be built holds about this many values.
 BLOCK_VALUES = 2**21
+_RESPONSES = "responses"
 
 
 @dataclass(frozen=True, slots=True)
@@ -234,6 +236,28 @@ class Design:
         design._triangle, design._parent = self._triangle, self._parent
         return design
 
+    def with_responses(self, values: Floats) -> "Design":
+        """The same regressors and weights with other responses, a column for each, and no offset."""
+        return self.with_extra(_RESPONSES, values).map(_with_given_responses)
+
+    def weights(self) -> Floats:
+        """The weight of each row used."""
+        return self.collect(_weights) if self.weighted else np.ones(self.n)
+
+    def codes(self, option: str, labels: Any) -> Integers:
+        """0, 1, ... for the labels in a named column, or given for each row used."""
+        import pandas as pd
+
+        values = self.variables([labels])[labels] if isinstance(labels, str) else labels
+        if np.shape(values) != (self.n,):
+            raise DataError(
+                f"{option}= must name a column, or have a value for each of the {self.n:,} rows used"
+            )
+        codes: Integers = pd.factorize(np.asarray(values), sort=False)[0]
+        if codes.min() < 0:
+            raise DataError(f"{option}= is missing in {np.count_nonzero(codes < 0):,} rows used")
+        return codes
+
     def variables(self, names: Sequence[str]) -> "pd.DataFrame":
         """Columns of the data on the rows used, whether or not they are in the model.
 
@@ -266,6 +290,14 @@ def _with_columns(columns: list[int], block: Block) -> Block:
 
 def _with_response(position: int, block: Block) -> Block:
     return replace(block, y=(block.y_matrix()[:, position],))
+
+
+def _with_given_responses(block: Block) -> Block:
+    return Block(block.x, (block.extras[_RESPONSES],), block.weights)
+
+
+def _weights(block: Block) -> Floats:
+    return np.asarray(block.weights)
 
 
 def _stacked(blocks: Sequence[Block]) -> Block:

@@ -23,7 +23,7 @@ from hatmatrix.data.sources.columns import LOGICAL, to_column
 from hatmatrix.data.sources.opening import open_data
 from hatmatrix.data.sources.protocol import Column, Source, argument_key, shown
 from hatmatrix.data.sources.tables import Table, check_same_rows
-from hatmatrix.errors import DataError, FormulaError, check_choice, listing
+from hatmatrix.errors import DataError, FormulaError, check_choice, check_flag, listing
 from hatmatrix.threads import thread_count
 
 # A formula, or an array or table X.
@@ -55,8 +55,8 @@ def prepare(
     """
     check_choice("missing", missing, ("warn", "drop", "raise"))
     for option, value in (("intercept", intercept), ("progress", progress)):
-        if value is not None and not isinstance(value, bool | np.bool_):
-            raise DataError(f"{option}={value!r} must be True or False")
+        if value is not None:
+            check_flag(option, value)
     given = {"weights": weights, "offset": offset, **(extras or {})}
     request = _Request(
         {option: value for option, value in given.items() if value is not None},

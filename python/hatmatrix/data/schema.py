@@ -115,6 +115,24 @@ class Schema(ABC):
         terms = self.terms
         return [column for position in term_positions for column in terms[position].columns]
 
+    def term_positions(self, names: object, option: str) -> list[int]:
+        """Of the terms that a user names, with any spacing and with their parts in any order."""
+        if not isinstance(names, Iterable):
+            raise DataError(f"{option}={names!r} must be the name of a term, or a list of names")
+        wanted = [names] if isinstance(names, str) else [str(name) for name in names]
+        exact = {term.name: at for at, term in enumerate(self.terms)} if wanted else {}
+        loose = {_loosely(name): at for name, at in exact.items()}
+        if unknown := [n for n in wanted if n not in exact and _loosely(n) not in loose]:
+            raise DataError(
+                f"{option}= names {listing(map(repr, unknown))}, but the terms are "
+                f"{listing(exact, 20) or 'none'}"
+            )
+        return [exact[name] if name in exact else loose[_loosely(name)] for name in wanted]
+
+    def check_one_response(self, purpose: str) -> None:
+        if len(self.responses) != 1:
+            raise DataError(f"{purpose} takes one response, not {listing(self.responses)}")
+
     def response(self, position: int) -> Self:
         """The model of one of several responses."""
         chosen = copy.copy(self)
@@ -253,6 +271,10 @@ class FormulaSchema(Schema):
         if self._formula is not None:
             chosen._formula = f"{chosen.responses[0]} ~{self._formula.partition('~')[2]}"
         return chosen
+
+
+def _loosely(name: str) -> tuple[str, ...]:
+    return tuple(sorted("".join(name.replace("`", "").split()).split(":")))
 
 
 def _is_plain(term: Term) -> bool:

@@ -1,6 +1,6 @@
 """Which linear forms in the coefficients the data determine.
 
-Fits are computed on shifted columns, [1, x - shift]. A form c on the user's coefficients is the form
+Fits are computed on shifted columns, [1, x - shift]. A form c on the user's coefficients is
 c - c[0] * shift on the shifted ones, and it is estimable if that is orthogonal to the null space.
 """
 

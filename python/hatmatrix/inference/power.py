@@ -5,16 +5,10 @@ import math
 from collections.abc import Callable
 from numbers import Real
 
-from hatmatrix.errors import DataError, check_count, check_fraction
+from hatmatrix.errors import DataError, check_count, check_fraction, check_size
 from hatmatrix.inference.distributions import f_critical
 
 _LARGEST_SAMPLE = 2**50
-
-
-def _check_size(option: str, value: object) -> float:
-    if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
-        raise DataError(f"{option}={value!r} must be a finite number, at least 0")
-    return float(value)
 
 
 def power(noncentrality: float, *, df: float | tuple[float, float], alpha: float = 0.05) -> float:
@@ -37,7 +31,7 @@ def power(noncentrality: float, *, df: float | tuple[float, float], alpha: float
     """
     from scipy.stats import ncf, ncx2
 
-    distance = _check_size("noncentrality", noncentrality)
+    distance = check_size("noncentrality", noncentrality)
     q, nu = df if isinstance(df, tuple | list) and len(df) == 2 else (df, math.inf)
     if not all(isinstance(count, Real) and float(count) > 0 for count in (q, nu)):
         raise DataError(f"df={df!r} must be a positive number, or a pair of them for an F test")
@@ -90,7 +84,7 @@ def sample_size(
     >>> hm.sample_size(0.15, df=3, parameters=4)
     77
     """
-    effect, q = _check_size("effect", effect), check_count("df", df)
+    effect, q = check_size("effect", effect), check_count("df", df)
     if parameters is None:
         return least_reaching(power, lambda n: _power(n * effect, df=q, alpha=alpha), 1)
     used = check_count("parameters", parameters, q)

@@ -3,6 +3,9 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
+from hatmatrix.arrays import Floats
 from hatmatrix.inference.distributions import chi_square_p_value, f_p_value
 from hatmatrix.report import Facts, Report, Reportable
 
@@ -51,3 +54,13 @@ def wald_test(title: str, distance: float, q: int, df: float, note: str = "") ->
     if math.isinf(df):
         return chi_square_test(title, distance, q, note)
     return f_test(title, distance / q if q else math.nan, q, df, note)
+
+
+def count_as_extreme(observed: float, draws: Floats) -> int:
+    """How many draws reach the observed statistic. Those equal to it but for rounding do."""
+    return int(np.count_nonzero(draws >= observed - 1e-9 * abs(observed)))
+
+
+def simulated_p_value(observed: float, draws: Floats) -> float:
+    """The observed statistic counts as one more draw, which makes the test valid."""
+    return (1 + count_as_extreme(observed, draws)) / (1 + len(draws))

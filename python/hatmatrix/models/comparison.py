@@ -16,7 +16,6 @@ from hatmatrix.models.fit import Fit
 from hatmatrix.models.linear import LinearFit
 
 _TOLERANCE = 1e-8
-_PROBE = "probe"
 
 
 def compare(
@@ -139,10 +138,6 @@ def _outcome(block: Block) -> Floats:
     return np.column_stack([block.y_matrix(), weights])
 
 
-def _probe_as_response(block: Block) -> Block:
-    return Block(block.x, (block.extras[_PROBE],), block.weights)
-
-
 def _check_nested(small: Fit, large: Fit) -> None:
     """A point taken at random in the smaller model lies in the larger only if all of them do."""
     outcomes = [fit.design.collect(_outcome) for fit in (small, large)]
@@ -156,7 +151,7 @@ def _check_nested(small: Fit, large: Fit) -> None:
     step = small.basis.root @ np.random.default_rng(0).normal(0, size, small.rank)
     point = replace(small.basis, shifted_coef=small.basis.shifted_coef + step)
     gap = small.design.collect(replace(small.predictor, estimates=point).fitted) - fitted
-    triangle = large.design.with_extra(_PROBE, gap / size).map(_probe_as_response).triangle()
+    triangle = large.design.with_responses(gap / size).triangle()
     target = triangle.r[:, -1].copy()
     target[0] += triangle.r[0, 0] * triangle.shift[-1]
     reach = np.linalg.qr(triangle.r[:, :-1] @ large.basis.root).Q

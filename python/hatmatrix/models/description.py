@@ -33,16 +33,19 @@ def variables_note(schema: Schema) -> str:
     return " ".join(f"{kind}: {listing(names, 20)}." for kind, names in kinds.items() if names)
 
 
-def dropped_note(design: Design) -> str:
+def design_note(design: Design) -> str:
+    """How the variables were taken, and how many rows were dropped."""
     count = design.n_dropped
-    return f"{count:,} incomplete {'row was' if count == 1 else 'rows were'} dropped." * (count > 0)
+    dropped = f"{count:,} incomplete {'row was' if count == 1 else 'rows were'} dropped."
+    return f"{variables_note(design.schema)} {dropped * (count > 0)}".strip()
 
 
 def aliasing_note(estimates: Estimates) -> str:
     if not len(estimates.coordinates.aliased):
         return ""
+    relations = "; ".join(estimates.coordinates.relations(estimates.names))
     return (
-        f"Some columns depend on earlier ones: {'; '.join(estimates.coordinates.relations(estimates.names))}. "
+        f"Some columns depend on earlier ones: {relations}. "
         "They get NaN coefficients, and the others in these relations include their effects."
     )
 
@@ -66,7 +69,7 @@ def coefficient_parts(fit: Fit) -> list[Part]:
 
 
 def closing_parts(fit: Fit) -> list[Part]:
-    return [f"{variables_note(fit.design.schema)} {dropped_note(fit.design)}".strip(), *fit.notes]
+    return [design_note(fit.design), *fit.notes]
 
 
 def _covariance_note(fit: Fit) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Literal, NamedTuple, TypeAlias, TypeVar, get_args
 
 import numpy as np
 
@@ -23,11 +23,15 @@ T = TypeVar("T")
 Item = TypeVar("Item")
 
 FoldCount: TypeAlias = int | Literal["loo"]
+Rule: TypeAlias = Literal["cv", "one-se"]
+RULES = get_args(Rule)
 
 # The names under which groups (see `prepare`'s `extras`) and folds ride along in a block.
 GROUPS = "groups"
 FOLD = "fold"
 
+# Errors that differ by less than this share are tied, and the tie goes to the smaller model.
+_TIE = 1e-10
 # A fold's rows are copied out this many values at a time, so that the copy stays in cache.
 _VALUES_AT_ONCE = 2**19
 # Work on fewer values is mostly Python, which threads would only take turns at.
@@ -51,27 +55,42 @@ def check_folds(folds: FoldCount, seed: int) -> None:
         raise DataError(f"folds={folds!r} must be a number, or 'loo' to leave out one at a time")
 
 
-def assign_folds(design: Design, folds: FoldCount, *, seed: int, grouped: bool = False) -> Folds:
-    """Deal the rows, or if `grouped` the design's GROUPS, at random into folds of equal number.
+def assign_folds(n: int, folds: FoldCount, *, seed: int, groups: Integers | None = None) -> Folds:
+    """Deal the rows, or their groups, coded 0, 1, ..., at random into folds of equal number.
 
     The deal depends only on the seed and the order of the rows. With "loo", or with no more rows
     or groups than folds, each is a fold of its own.
     """
     check_folds(folds, seed)
-    unit = "group" if grouped else "row"
-    units = len(design.extra_levels(GROUPS)) if grouped else design.n
+    unit, units = ("row", n) if groups is None else ("group", int(groups.max()) + 1)
     if units < 2:
         raise DataError(f"cross-validation needs at least 2 {unit}s, but there is only one")
     if isinstance(folds, str) or folds >= units:
         count, codes, description = units, np.arange(units), f"leave-one-{unit}-out"
     else:
-        count, description = int(folds), f"{folds}-fold" + " grouped" * grouped
+        count, description = int(folds), f"{folds}-fold" + " grouped" * (groups is not None)
         codes = np.random.default_rng(seed).permutation(units) % count
-    return Folds(codes[design.collect(_groups)] if grouped else codes, count, description)
+    return Folds(codes if groups is None else codes[groups], count, description)
 
 
-def _groups(block: Block) -> Integers:
+def group_codes(block: Block) -> Integers:
     return block.extras[GROUPS]
+
+
+def pooled(squares: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """Mean squared errors from each fold's sums of squares, and their standard errors."""
+    mse = squares.sum(axis=0) / weights.sum()
+    # The spread of the folds' own errors, a larger fold counting for more.
+    gaps = squares / weights[:, np.newaxis] - mse
+    unit = np.where(mse > 0, mse, 1)
+    return mse, unit * np.sqrt(weights @ (gaps / unit) ** 2 / weights.sum() / (len(weights) - 1))
+
+
+def choose(mse: Floats, se: Floats, rule: str, least: int = 0) -> int:
+    """From `least` on: the place of the least error, or the first within a standard error of it."""
+    best = least + int(mse[least:].argmin())
+    limit = mse[best] * (1 + _TIE) + mse[0] * _TIE**2 + (se[best] if rule == "one-se" else 0)
+    return least + int(np.argmax(mse[least:] <= limit))
 
 
 def rows_by_fold(codes: Integers) -> Iterator[tuple[int, Integers]]:

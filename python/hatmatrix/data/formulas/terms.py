@@ -68,6 +68,8 @@ class Part:
 
 # Parts to be multiplied, each with whether it gives up a column to the terms before.
 Coding: TypeAlias = tuple[tuple[Part, bool], ...]
+# The term that took each piece of the span; None for the intercept.
+_Owners: TypeAlias = dict[frozenset[Part], str | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +80,8 @@ class Term:
     columns: range
     factors: tuple[Part, ...]
     codings: tuple[Coding, ...] = ()
+    # The earlier terms that hold a part of its span, which its own columns therefore lack.
+    leans_on: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return f"Term({self.name!r}, columns={self.columns})"
@@ -146,22 +150,23 @@ def code_terms(products: Iterable[tuple[Part, ...]], *, intercept: bool) -> tupl
     A factor's indicators span the constant and its contrasts, so a product spans one piece for
     each subset of its factors. A term takes the pieces not yet taken, as in patsy and formulaic.
     """
-    taken: set[frozenset[Part]] = {frozenset()} if intercept else set()
+    taken: _Owners = {frozenset(): None} if intercept else {}
     terms, start, expanded = [], 0, 0
     for parts in products:
         name = ":".join([part.name for part in parts])
         if all(part.factor is None and not isinstance(part.node, Learned) for part in parts):
-            taken.add(frozenset(parts))
+            taken.setdefault(frozenset(parts), name)
+            leans_on: tuple[str, ...] = ()
             codings: tuple[Coding, ...] = (tuple([(part, False) for part in parts]),)
             width = 1
         else:
             _check_varied(parts)
             check_expansion(name, math.prod(len(part.suffixes(False)) for part in parts) - 1)
-            codings = _codings(parts, taken)
+            codings, leans_on = _codings(name, parts, taken)
             width = sum(math.prod(len(p.suffixes(r)) for p, r in coding) for coding in codings)
             expanded += width
             check_expansion(name, expanded)
-        terms.append(Term(name, range(start, start + width), parts, codings))
+        terms.append(Term(name, range(start, start + width), parts, codings, leans_on))
         start += width
     return tuple(terms)
 
@@ -175,15 +180,16 @@ def _check_varied(parts: Iterable[Part]) -> None:
             )
 
 
-def _codings(parts: tuple[Part, ...], taken: set[frozenset[Part]]) -> tuple[Coding, ...]:
+def _codings(name: str, parts: tuple[Part, ...], taken: _Owners) -> tuple[tuple[Coding, ...], tuple[str, ...]]:
     choices = [((part,), ()) if part.spans_intercept else ((part,),) for part in parts]
     pieces = [frozenset(itertools.chain(*chosen)) for chosen in itertools.product(*choices)]
     joined: list[dict[Part, bool]] = []
     for piece in sorted(pieces, key=len):
         if piece not in taken:
             _absorb(joined, {part: part.spans_intercept for part in parts if part in piece})
-    taken.update(pieces)
-    return tuple(tuple(coding.items()) for coding in joined)
+    owners = dict.fromkeys(taken.setdefault(piece, name) for piece in pieces)
+    leans_on = tuple(owner for owner in owners if owner is not None and owner != name)
+    return tuple(tuple(coding.items()) for coding in joined), leans_on
 
 
 def _absorb(joined: list[dict[Part, bool]], coding: dict[Part, bool]) -> None:

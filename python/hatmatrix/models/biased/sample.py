@@ -15,7 +15,7 @@ from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.triangle import Triangle
 from hatmatrix.arrays import Booleans, Floats
 from hatmatrix.data import Design
-from hatmatrix.errors import DataError
+from hatmatrix.errors import DataError, check_flag
 
 EPSILON = float(np.finfo(np.float64).eps)
 # The error that storing and centring may leave in a column, as a share of its length before
@@ -96,7 +96,7 @@ class Scaling:
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Z = row_factor (x - centre) scaling.factor, which is not formed, and the responses to match."""
+    """Z = row_factor (x - centre) scaling.factor, never formed, and the responses to match."""
 
     x: Floats
     centre: Floats
@@ -176,8 +176,7 @@ class Sample:
 
 
 def check_design(design: Design, model: str, scale: bool) -> None:
-    if not isinstance(scale, bool | np.bool_):
-        raise DataError(f"scale={scale!r} must be True or False")
+    check_flag("scale", scale)
     if not design.schema.width:
         raise DataError(f"{model} needs at least one regressor; for the mean alone use hm.ols")
 

@@ -23,9 +23,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-RULES = ("cv", "one-se")
-# Errors that differ by less than this share are tied, and the tie goes to fewer components.
-_TIE = 1e-10
 
 
 class Split(NamedTuple):
@@ -58,9 +55,8 @@ class Resampling:
 
     @cached_property
     def folds(self) -> Folds:
-        return folding.assign_folds(
-            self.design, self.fold_count, seed=self.seed, grouped=self.grouped
-        )
+        groups = self.design.collect(folding.group_codes) if self.grouped else None
+        return folding.assign_folds(self.design.n, self.fold_count, seed=self.seed, groups=groups)
 
     @cached_property
     def _triangles(self) -> list[Triangle]:
@@ -126,12 +122,8 @@ class Resampling:
         results = self.map(partial(_held_out_errors, predictor, count))
         squares, weights, found = map(np.array, zip(*results, strict=True))
         squares = squares[:, : max(found.max(), 1) + 1]
-        mse = squares.sum(axis=0) / weights.sum()
-        # The spread of the folds' own errors, a larger fold counting for more.
-        pooled = importance / len(importance)
-        gaps = squares @ pooled / weights[:, np.newaxis] - mse @ pooled
-        se = np.sqrt(weights @ gaps**2 / weights.sum() / (len(weights) - 1))
-        return Validation(mse, mse @ pooled, se, self.folds.description)
+        mse, se = folding.pooled(squares @ importance / len(importance), weights)
+        return Validation(squares.sum(axis=0) / weights.sum(), mse, se, self.folds.description)
 
 
 def standardised(x: Floats, scaling: Scaling) -> Floats:
@@ -168,10 +160,7 @@ class Validation:
 
     def choose(self, rule: str) -> int:
         """At least one component: the least error, or the fewest within a standard error of it."""
-        best = 1 + int(self.mse[1:].argmin())
-        limit = self.mse[best] * (1 + _TIE) + self.mse[0] * _TIE**2
-        limit += self.se[best] if rule == "one-se" else 0
-        return 1 + int(np.argmax(self.mse[1:] <= limit))
+        return folding.choose(self.mse, self.se, rule, least=1)
 
     def notes(self, rule: str, chosen: int, more_exist: bool) -> list[str]:
         how = "the fewest within a standard error of " * (rule == "one-se")

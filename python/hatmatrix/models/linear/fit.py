@@ -101,7 +101,7 @@ class LinearFit(Fit):
 
     @property
     def r2(self) -> float:
-        """The share of y - offset that is explained: about its mean only if there is an intercept."""
+        """The share of y - offset that is explained: about its mean if there is an intercept."""
         explained, total = self._norms
         level = abs(self.design.triangle().means[-1]) * math.sqrt(
             self.design.triangle().total_weight
@@ -238,7 +238,7 @@ class LinearFit(Fit):
     def _new_weights(self, new: Any, weights: Any, count: int) -> Floats:
         if weights is None and self.design.weighted:
             if new is None:
-                return self.design.collect(lambda block: np.asarray(block.weights))
+                return self.design.weights()
             warn("the fit is weighted, and the new rows are taken to have weight 1; pass weights=")
         try:
             given = new[weights] if isinstance(weights, str) else weights

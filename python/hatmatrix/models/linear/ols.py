@@ -83,8 +83,7 @@ def fit_design(
     design: Design, *, covariance: str = "classical", notes: Sequence[str] = (), quiet: bool = False
 ) -> LinearFit:
     """The fit of a design with one response. `quiet` leaves what is odd about it to its report."""
-    if len(design.schema.responses) != 1:
-        raise DataError(f"this takes one response, not {listing(design.schema.responses)}")
+    design.schema.check_one_response("this")
     fits = _fit_each(design, covariance, tuple(notes))
     if not quiet:
         _announce(fits)

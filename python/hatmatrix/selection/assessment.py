@@ -1,0 +1,169 @@
+"""How well selected models predict: each as it stands, and the search that found them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hatmatrix.algebra.solve import solve
+from hatmatrix.algebra.triangle import Triangle
+from hatmatrix.arrays import Floats
+from hatmatrix.data import Design, PerRow
+from hatmatrix.diagnostics.deletion import press
+from hatmatrix.errors import DataError, check_choice, warn
+from hatmatrix.models import folds as folding
+from hatmatrix.models.folds import FoldCount, Folds
+from hatmatrix.models.linear import LinearFit, fit_design
+from hatmatrix.progress import Progress
+from hatmatrix.report import Report, Reportable
+from hatmatrix.selection.criteria import Measures
+from hatmatrix.selection.search import Search, Subset
+from hatmatrix.selection.subsets import BestSubsets
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def check_found(found: object, function: str) -> None:
+    if not isinstance(found, BestSubsets):
+        raise DataError(f"{function} takes what hm.best_subsets returns, not {type(found).__name__}")
+
+
+def warn_of_unproven(complete: Sequence[bool]) -> None:
+    if stopped := len(complete) - sum(complete):
+        warn(f"{stopped} of {len(complete)} searches stopped at their time_limit, without a proof")
+
+
+def _folds(design: Design, folds: FoldCount, groups: PerRow | None, seed: int) -> Folds:
+    codes = None if groups is None else design.codes("groups", groups)
+    return folding.assign_folds(design.n, folds, seed=seed, groups=codes)
+
+
+def _held_out_squares(
+    search: Search, subsets: Sequence[Subset], training: Triangle, held_out: Triangle
+) -> Floats:
+    held = folding.centred_on(held_out, training.means)
+    squares = np.empty(len(subsets))
+    for place, subset in enumerate(subsets):
+        columns = search.structure.columns_of(subset.terms)
+        slopes = solve(training.select(columns), None).coef[training.intercept :, 0]
+        errors = held[:, -1] - held[:, columns] @ slopes
+        squares[place] = errors @ errors
+    return squares
+
+
+def assess(
+    found: BestSubsets, /, *, folds: FoldCount = 10, groups: PerRow | None = None, seed: int = 0
+) -> pd.DataFrame:
+    """PRESS, the K-fold mean squared error and the stochastic complexity of each model found.
+
+    The models are held fixed, so these errors do not allow for the search; those of
+    `cross_validate` do. The options are the same.
+
+    Examples
+    --------
+    >>> found = hm.best_subsets("y ~ .", hm.datasets.load("cement"))
+    >>> hm.assess(found).loc[2, ["terms", "press", "complexity"]].tolist()
+    [('x1', 'x2'), np.float64(93.88...), np.float64(25.00...)]
+    """
+    check_found(found, "assess")
+    design = found.design
+    with design.unchanged():
+        triangles = folding.fold_triangles(design, _folds(design, folds, groups, seed))
+        fits = (fit_design(design.select(subset.terms), quiet=True) for subset in found.subsets)
+        deleted = [press(fit) for fit in fits]
+    evaluate = partial(_held_out_squares, found.search, found.subsets)
+    squares = np.sum(folding.cross_validate(triangles, evaluate), axis=0)
+    return found.table()[["size", "rank", "terms", "rss"]].assign(
+        press=deleted,
+        mse=squares / sum(triangle.total_weight for triangle in triangles),
+        complexity=found.measures.complexity(*found.sizes_and_rss),
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SearchValidation(Reportable):
+    """The held-out error of the whole search.
+
+    Attributes
+    ----------
+    size : int
+        The size chosen.
+    fit : LinearFit
+        The best model of that size on all the rows.
+    """
+
+    size: int
+    fit: LinearFit
+    _errors: pd.DataFrame
+    _method: str
+
+    def table(self) -> pd.DataFrame:
+        """By size: the held-out mean squared error, and its standard error across folds."""
+        return self._errors.copy()
+
+    def _report(self) -> Report:
+        chosen = f"Size {self.size} is chosen: {' + '.join(self.fit.terms) or 'no terms'}"
+        return Report(f"The search under {self._method} cross-validation", [self._errors, chosen])
+
+
+def cross_validate(
+    found: BestSubsets,
+    /,
+    *,
+    folds: FoldCount = 10,
+    groups: PerRow | None = None,
+    rule: folding.Rule = "cv",
+    seed: int = 0,
+    progress: bool | None = None,
+) -> SearchValidation:
+    """Choose the size by repeating the whole search without each fold in turn.
+
+    Parameters
+    ----------
+    found : BestSubsets
+        From a search of every size, whose options each repeat shares.
+    folds : int or "loo"
+    groups : str or array, optional
+        A column, or a label for each row used. Rows of one group stay in one fold.
+    rule : {"cv", "one-se"}
+        The least error, or the smallest size within a standard error of it.
+    seed : int
+        For dealing the rows into folds.
+
+    Examples
+    --------
+    >>> found = hm.best_subsets("y ~ .", hm.datasets.load("diabetes"))
+    >>> hm.cross_validate(found, rule="one-se").fit.terms
+    ('bmi', 'ltg')
+    """
+    import pandas as pd
+
+    check_found(found, "cross_validate")
+    check_choice("rule", rule, folding.RULES)
+    if found.search.criterion is not None:
+        raise DataError("cross_validate chooses among sizes, so search without criterion=")
+    sizes = sorted({subset.size for subset in found.subsets})
+    search, complete = replace(found.search, n_best=1), []
+
+    def evaluate(training: Triangle, held_out: Triangle) -> Floats:
+        subsets, finished = search.run(Measures(training))
+        complete.append(finished)
+        bar.advance(1)
+        # A fold with no model of some size, for want of rank, uses its next smaller one.
+        places = np.searchsorted([subset.size for subset in subsets], sizes, "right") - 1
+        return _held_out_squares(search, subsets, training, held_out)[np.maximum(places, 0)]
+
+    dealt = _folds(found.design, folds, groups, seed)
+    triangles = folding.fold_triangles(found.design, dealt)
+    with Progress("Cross-validating", show=progress, total=dealt.count, unit=" folds") as bar:
+        squares = np.array(folding.cross_validate(triangles, evaluate, progress=False))
+    warn_of_unproven(complete)
+    mse, se = folding.pooled(squares, np.array([triangle.total_weight for triangle in triangles]))
+    size = sizes[folding.choose(mse, se, rule)]
+    errors = pd.DataFrame({"mse": mse, "se": se}, pd.Index(sizes, name="size"))
+    return SearchValidation(size, found.best(size=size), errors, dealt.description)

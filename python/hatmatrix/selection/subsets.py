@@ -1,0 +1,291 @@
+"""`best_subsets` and its result."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hatmatrix.arrays import Floats, Integers
+from hatmatrix.data import Data, Design, Missing, PerRow, Regressors, prepare
+from hatmatrix.errors import DataError, check_count, check_size, listing, warn
+from hatmatrix.models.description import design_note, model_title
+from hatmatrix.models.linear import LinearFit, fit_design
+from hatmatrix.report import Facts, Part, Report, Reportable
+from hatmatrix.selection.candidates import Structure
+from hatmatrix.selection.criteria import Criterion, Measures, check_criterion, describe
+from hatmatrix.selection.search import Search, Subset
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MOST_MODELS = 1_000_000
+
+
+def selection_note(how: str) -> str:
+    return (
+        f"This model was selected {how}. Its p-values and intervals ignore the search, and so "
+        "overstate the evidence."
+    )
+
+
+def best_subsets(
+    x: Regressors,
+    y: Data,
+    /,
+    *,
+    n_best: int = 1,
+    max_size: int | None = None,
+    include: str | Iterable[str] = (),
+    criterion: Criterion | None = None,
+    hierarchy: bool = True,
+    time_limit: float | None = 60,
+    intercept: bool | None = None,
+    weights: PerRow | None = None,
+    offset: PerRow | None = None,
+    missing: Missing = "warn",
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> BestSubsets:
+    """Find the subsets of a model's terms that fit best, and prove that they do.
+
+    Parameters
+    ----------
+    x, y
+        A formula and its data, or X and y, as in `ols`.
+    n_best : int
+        How many models to keep of each size, or in all if there is a `criterion`.
+    max_size : int, optional
+        The most columns in a model, without the intercept.
+    include : str or list of str
+        Terms that every model holds.
+    criterion : {"aic", "aicc", "bic", "cp", "adj_r2", "mdl"} or float, optional
+        Seek only the best models by this, which is far quicker than every size. A number is the
+        penalty k of ``n log RSS + k size``.
+    hierarchy : bool
+        Whether an interaction needs its margins, and a power the lower powers. Even if not, a term
+        with a factor needs the term that its contrasts are measured from, as ``x:g`` needs ``x``.
+    time_limit : float or None
+        Seconds to search. What is unproven by then is marked so, with a bound on the optimum.
+    intercept, weights, offset, missing, threads, progress
+        As in `ols`.
+
+    Examples
+    --------
+    >>> found = hm.best_subsets("y ~ .", hm.datasets.load("uscrime"))
+    >>> found.best("cp").terms
+    ('M', 'Ed', 'Po1', 'U2', 'Ineq', 'Prob')
+    """
+    n_best = check_count("n_best", n_best)
+    max_size = None if max_size is None else check_count("max_size", max_size, 0)
+    if criterion is not None:
+        check_criterion(criterion)
+    if time_limit is not None and time_limit != math.inf:
+        time_limit = check_size("time_limit", time_limit)
+    design = prepare(
+        x,
+        y,
+        intercept=intercept,
+        weights=weights,
+        offset=offset,
+        missing=missing,
+        threads=threads,
+        progress=progress,
+    )
+    structure = Structure.of(design, include, hierarchy)
+    search = Search(structure, n_best, max_size, criterion, time_limit, design.threads)
+    _check_count(search)
+    measures = Measures(design.triangle())
+    if measures.total <= measures.perfect:
+        warn("the response is constant, so every model fits it perfectly")
+    subsets, complete = search.run(measures, progress)
+    if not subsets:
+        raise DataError(_why_none(search, design.n))
+    found = BestSubsets(design, search, measures, tuple(subsets), complete)
+    if not found.proven:
+        warn(found._proof_note())
+    return found
+
+
+def _check_count(search: Search) -> None:
+    terms = len(search.structure.widths)
+    most = 0 if search.criterion is not None else min(terms, search.max_size or terms)
+    if search.n_best * (most + 1) > MOST_MODELS and (
+        2 ** min(terms, 64) > MOST_MODELS
+        if search.criterion is not None
+        else sum(min(search.n_best, math.comb(terms, k)) for k in range(most + 1)) > MOST_MODELS
+    ):
+        raise DataError(
+            f"n_best={search.n_best} asks for more than the limit of {MOST_MODELS:,} models in all"
+        )
+
+
+def _why_none(search: Search, n: int) -> str:
+    included = len(search.structure.columns_of(search.structure.include))
+    if search.max_size is not None and included > search.max_size:
+        return f"include= takes {included} columns, which is more than max_size={search.max_size}"
+    return f"criterion={search.criterion!r} is undefined for every model, with only {n} rows"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BestSubsets(Reportable):
+    """The models that `best_subsets` found."""
+
+    design: Design
+    search: Search
+    measures: Measures
+    subsets: tuple[Subset, ...]
+    _complete: bool
+
+    @property
+    def n(self) -> int:
+        """The number of rows used."""
+        return self.design.n
+
+    @cached_property
+    def terms(self) -> tuple[str, ...]:
+        """The names of all the terms searched."""
+        return tuple(term.name for term in self.design.schema.terms)
+
+    @property
+    def proven(self) -> bool:
+        """Whether every model is proven to belong where it stands."""
+        return self._complete and all(subset.proven for subset in self.subsets)
+
+    @cached_property
+    def sizes_and_rss(self) -> tuple[Floats, Floats]:
+        sizes, rss = np.array([(subset.size, subset.rss) for subset in self.subsets]).T
+        return sizes, rss
+
+    @property
+    def _ranks(self) -> Integers:
+        sizes, places = self.sizes_and_rss[0], np.arange(1, len(self.subsets) + 1)
+        by_size = self.search.criterion is None
+        return places - np.searchsorted(sizes, sizes) if by_size else places
+
+    def _names(self, terms: Iterable[int]) -> tuple[str, ...]:
+        return tuple([self.terms[term] for term in terms])
+
+    def table(self) -> pd.DataFrame:
+        """One row for each model, by size and then rank, or by rank under the search's criterion.
+
+        `rss_bound` is the least RSS that a better model in that place could have.
+        """
+        import pandas as pd
+
+        sizes, rss = self.sizes_and_rss
+        criteria = self.measures.table(sizes, rss)
+        if self.search.criterion != "aicc":
+            del criteria["aicc"]
+        terms, _, _, proven, bounds = zip(*self.subsets, strict=True)
+        columns = {"size": sizes.astype(int), "rank": self._ranks}
+        names = {"terms": [self._names(some) for some in terms], "rss": rss}
+        proof = {"proven": np.array(proven), "rss_bound": np.array(bounds)}
+        return pd.DataFrame({**columns, **names, **criteria, **proof})
+
+    def default_criterion(self, criterion: Criterion | None) -> Criterion:
+        """The one given, or else that of the search, or else BIC."""
+        if criterion is None:
+            return "bic" if self.search.criterion is None else self.search.criterion
+        check_criterion(criterion)
+        return criterion
+
+    def _ranking(self, criterion: Criterion) -> list[Subset]:
+        if self.search.criterion is not None:
+            return list(self.subsets)
+        scores = self.measures.scores(criterion, *self.sizes_and_rss)
+        order = np.argsort(scores, kind="stable")[: self.search.n_best]
+        return [self.subsets[place] for place in order if np.isfinite(scores[place])]
+
+    def best(
+        self, criterion: Criterion | None = None, *, size: int | None = None, rank: int = 1
+    ) -> LinearFit:
+        """The fit of the best model by a criterion, or of one size.
+
+        Parameters
+        ----------
+        criterion : str or float, optional
+            As in `best_subsets`. The default is that of the search, or else "bic".
+        size : int, optional
+            In place of a criterion.
+        rank : int
+            2 for the second best, and so on up to `n_best`.
+        """
+        subset, how = self.choose(criterion, size, check_count("rank", rank))
+        notes = [selection_note(f"{how}, from {len(self.terms):,} terms")]
+        if not (subset.proven if size is not None else self.proven):
+            notes.append("The search ran out of time, so a better model may exist.")
+        if size is None and 2 * subset.size > self.n and math.isnan(self.measures.variance):
+            warn(
+                "with as many columns as rows, criteria favour models that nearly interpolate; "
+                "set max_size=, or choose the size by hm.cross_validate"
+            )
+        return fit_design(self.design.select(subset.terms), notes=notes)
+
+    def choose(self, criterion: Criterion | None, size: int | None, rank: int) -> tuple[Subset, str]:
+        searched = self.search.criterion
+        if size is not None:
+            if criterion is not None:
+                raise DataError("give a criterion or size=, not both")
+            check_count("size", size, 0)
+            ranking, how = [s for s in self.subsets if s.size == size], f"among those of size {size}"
+            if not ranking:
+                sizes = listing(sorted({subset.size for subset in self.subsets}), 30)
+                raise DataError(f"no model of size={size} was found; the sizes are {sizes}")
+        else:
+            criterion = self.default_criterion(criterion)
+            if searched is not None and criterion != searched:
+                raise DataError(
+                    f"this search looked only for the best by {describe(searched)}; search again "
+                    f"with criterion={criterion!r}, or with none"
+                )
+            ranking, how = self._ranking(criterion), f"by {describe(criterion)}"
+        if rank > len(ranking):
+            raise DataError(f"there is no rank={rank} {how}: {len(ranking)} were kept (see n_best)")
+        return ranking[rank - 1], how
+
+    def _proof_note(self) -> str:
+        if self.proven:
+            return "Every model is proven optimal."
+        unproven = [subset for subset in self.subsets if not subset.proven]
+        gap = max((1 - subset.rss_bound / subset.rss for subset in unproven), default=0)
+        gaps = f": {len(unproven)} of {len(self.subsets)} models are unproven, with an RSS at most "
+        return (
+            f"The search stopped at time_limit={self.search.time_limit:g}"
+            + (f"{gaps}{gap:.1%} from the optimum" if unproven else ", and may have missed models")
+            + ". Raise the limit, or narrow the search with criterion= or max_size=."
+        )
+
+    def _changes(self) -> list[str]:
+        """Each model as a change from the best of the size before, or from the best of all."""
+        changes: list[str] = []
+        last: set[int] = set()
+        base = last
+        for subset, rank in zip(self.subsets, self._ranks, strict=True):
+            terms = set(subset.terms)
+            if rank == 1:
+                base, last = last, terms
+            origin = base if rank == 1 or self.search.criterion is None else last
+            added, left = (self._names(sorted(s)) for s in (terms - origin, origin - terms))
+            changes.append(" ".join([*(f"+{t}" for t in added), *(f"-{t}" for t in left)]))
+        return changes
+
+    def _report(self) -> Report:
+        table, searched = self.table(), self.search.criterion
+        shown = ["size", *["rank"] * (self.search.n_best > 1), "rss", "adj_r2"]
+        shown += [searched] if searched in ("aic", "aicc", "cp", "mdl") else ["cp", "bic"]
+        table = table[shown + ["rss_bound"] * (not self.proven)].dropna(axis=1, how="all")
+        origin = "the best of the size before" if searched is None else "the best model"
+        parts: list[Part] = [table.assign(change=self._changes())]
+        parts.append(f"Each change is from {origin}. {self._proof_note()}")
+        criterion = self.default_criterion(None)
+        if searched is not None or not math.isnan(self.measures.variance):
+            for best in self._ranking(criterion)[:1]:
+                terms = " + ".join(self._names(best.terms)) or "no terms"
+                parts.append(f"Best by {describe(criterion)}: {terms}")
+        parts += [Facts({"n": self.n, "terms": len(self.terms)}), design_note(self.design)]
+        return Report(model_title("Best subsets", self.design.schema), parts)
