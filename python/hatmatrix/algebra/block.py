@@ -1,6 +1,6 @@
 """Rows as the kernels take them, and the protocol of anything that can be passed over."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias, TypeVar
 
@@ -72,3 +72,21 @@ def _joined(pieces: Pieces, rows: int) -> Floats:
         return np.asarray(matrices[0], dtype=np.float64)
     joined = np.empty((rows, width(pieces)), order="F")
     return np.concatenate(matrices, axis=1, out=joined) if matrices else joined
+
+
+def stacked(blocks: Sequence[Block]) -> Block:
+    """The rows of all the blocks, in order."""
+    first = blocks[0]
+    if len(blocks) == 1:
+        return first
+
+    def stack(arrays: Iterable[Any]) -> NDArray[Any]:
+        return np.concatenate(list(arrays))
+
+    return Block(
+        tuple(map(stack, zip(*(block.x for block in blocks), strict=True))),
+        tuple(map(stack, zip(*(block.y for block in blocks), strict=True))),
+        None if first.weights is None else stack(block.weights for block in blocks),
+        None if first.offset is None else stack(block.offset for block in blocks),
+        {name: stack(block.extras[name] for block in blocks) for name in first.extras},
+    )

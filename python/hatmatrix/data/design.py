@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from hatmatrix.algebra.block import Block, Pieces
+from hatmatrix.algebra.block import Block, Pieces, stacked
 from hatmatrix.algebra.triangle import Triangle, merge, r_factor, triangulate
 from hatmatrix.arrays import Floats, Integers
 from hatmatrix.data.cells import Layout
@@ -192,7 +192,7 @@ class Design:
             None,
             bool(encoder.by_position),
         )
-        block = _stacked(self._rows.run(work))
+        block = stacked(self._rows.run(work))
         if self._rows.in_memory and len(block) * self.schema.width <= BLOCK_VALUES:
             self._small_block = block
         return block
@@ -298,23 +298,6 @@ def _with_given_responses(block: Block) -> Block:
 
 def _weights(block: Block) -> Floats:
     return np.asarray(block.weights)
-
-
-def _stacked(blocks: Sequence[Block]) -> Block:
-    first = blocks[0]
-    if len(blocks) == 1:
-        return first
-
-    def stack(arrays: Iterable[Any]) -> NDArray[Any]:
-        return np.concatenate(list(arrays))
-
-    return Block(
-        tuple(map(stack, zip(*(block.x for block in blocks), strict=True))),
-        tuple(map(stack, zip(*(block.y for block in blocks), strict=True))),
-        None if first.weights is None else stack(block.weights for block in blocks),
-        None if first.offset is None else stack(block.offset for block in blocks),
-        {name: stack(block.extras[name] for block in blocks) for name in first.extras},
-    )
 
 
 def _pick(places: Mapping[str, tuple[str, int | None]], batch: Batch) -> list[dict[str, Column]]:

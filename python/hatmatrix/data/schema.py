@@ -181,6 +181,15 @@ class Schema(ABC):
             )
         return Encoded(self.x(columns), self.offset(columns), keep)
 
+    def forms(self, table: object) -> Floats:
+        """Complete new rows as linear forms in the coefficients. Offsets play no part."""
+        bare = copy.copy(self)
+        bare.offsets = ()
+        vars(bare).pop("variables", None)
+        x, _, complete = bare.encode(table)
+        ones = np.ones((np.count_nonzero(complete), int(self.intercept)))
+        return np.column_stack([ones, *x])
+
     def _titles(self) -> dict[str, Sequence[str]] | None:
         return None
 

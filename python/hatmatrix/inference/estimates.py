@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hatmatrix.arrays import Floats
+from hatmatrix.arrays import Booleans, Floats
 from hatmatrix.errors import DataError, NotEstimableError, check_count, check_fraction, listing
 from hatmatrix.inference.distributions import f_critical
 from hatmatrix.inference.estimability import Coordinates
@@ -49,6 +49,7 @@ class Estimates:
     refined_cov: Floats | None = None  # of coef, where it is known better than through the root
     untestable: str = ""  # why there are no p-values or intervals, if there are none
     blind: Floats | None = None  # directions of shifted_coef whose variance is not known
+    unbounded: bool = False  # whether there is no finite estimate along those directions either
     noise: Floats | None = None  # like `root`, for the standard errors that are mere rounding
 
     @classmethod
@@ -70,7 +71,19 @@ class Estimates:
         """forms @ coef, from whichever coordinates cancel less."""
         shifted = self.coordinates.shifted_forms(forms)
         direct = np.abs(forms) @ np.abs(self.coef) <= np.abs(shifted) @ np.abs(self.shifted_coef)
-        return np.where(direct, forms @ self.coef, shifted @ self.shifted_coef)
+        values = np.where(direct, forms @ self.coef, shifted @ self.shifted_coef)
+        return np.where(self._is_blind(forms), np.nan, values) if self.unbounded else values
+
+    def _is_blind(self, forms: Floats) -> Booleans:
+        assert self.blind is not None
+        return np.asarray(self.coordinates.overlap(forms, self.blind).any(axis=1))
+
+    def unbounded_along(self, directions: Floats) -> Estimates:
+        return replace(self, blind=directions, unbounded=True)
+
+    def unbounded_coefficients(self) -> Booleans:
+        count = len(self.coef)
+        return self._is_blind(np.eye(count)) if self.unbounded else np.zeros(count, bool)
 
     def roots(self, forms: Floats) -> Floats:
         """A row for each form, whose cross-products are their covariance."""
@@ -83,7 +96,7 @@ class Estimates:
             fixed = row_norms(shifted @ root) < _ROUNDING * (np.abs(shifted) @ row_norms(root))
             roots[fixed] = 0
         if self.blind is not None:
-            roots[self.coordinates.overlap(forms, self.blind).any(axis=1)] = np.nan
+            roots[self._is_blind(forms)] = np.nan
         return roots
 
     @cached_property
@@ -101,7 +114,7 @@ class Estimates:
         return shown
 
     def shown_coef(self) -> Floats:
-        return self._without_aliased(self.coef)
+        return self._without_aliased(np.where(self.unbounded_coefficients(), np.nan, self.coef))
 
     def se(self) -> Floats:
         if self.refined_cov is None:
@@ -195,6 +208,8 @@ class Estimates:
     def wald(self, hypothesis: Hypothesis, title: str) -> HypothesisTest:
         """The test of equations that are known to be independent."""
         note, distance = self.untestable, math.nan
+        if self.unbounded and self._is_blind(hypothesis.matrix).any():
+            note = "There is no Wald test, since an estimate is not finite; use hm.compare."
         if not note:
             triangle = self._covariance_triangle(hypothesis.matrix)
             if triangle is None:

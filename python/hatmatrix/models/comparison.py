@@ -14,6 +14,7 @@ from hatmatrix.inference.hypothesis import Hypothesis
 from hatmatrix.inference.results import HypothesisTest, chi_square_test, f_test
 from hatmatrix.models.fit import Fit
 from hatmatrix.models.linear import LinearFit
+from hatmatrix.models.logit import LogitFit
 
 _TOLERANCE = 1e-8
 
@@ -45,6 +46,11 @@ def compare(
             f"{type(first).__name__} and {type(second).__name__}"
         )
     check_choice("test", test, (None, "F", "LR") if isinstance(first, LinearFit) else (None, "LR"))
+    if any(isinstance(fit, LogitFit) and fit.problem.firth for fit in (first, second)):
+        raise DataError(
+            "fits with Firth's penalty have different penalties, so their likelihoods do not "
+            "compare; use the larger fit's profile or test method"
+        )
     small, large = sorted((first, second), key=lambda fit: fit.rank)
     if small.n != large.n:
         raise DataError(

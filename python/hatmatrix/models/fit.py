@@ -20,7 +20,7 @@ from hatmatrix.data import Design
 from hatmatrix.inference.covariance import CLUSTER
 from hatmatrix.inference.estimability import Coordinates
 from hatmatrix.inference.estimates import Estimates
-from hatmatrix.inference.hypothesis import Equations
+from hatmatrix.inference.hypothesis import Equations, Hypothesis
 from hatmatrix.inference.prediction import Predictor
 from hatmatrix.inference.results import HypothesisTest
 from hatmatrix.inference.simultaneous import Adjustment, Family, rule_for
@@ -216,6 +216,11 @@ class Fit(Reportable):
     def predictor(self) -> Predictor:
         """Evaluates the linear predictor on blocks of rows."""
         return Predictor(self.estimates, self.design.schema.intercept, self.design.threads)
+
+    def _slopes_test(self, title: str) -> HypothesisTest:
+        estimates, first = self.estimates, int(self.design.schema.intercept)
+        slopes = np.setdiff1d(np.arange(first, len(estimates.coef)), estimates.coordinates.aliased)
+        return estimates.wald(Hypothesis.zeros(slopes.tolist(), estimates.names), title)
 
     def _by_coefficient(self, values: Floats, name: str) -> pd.Series[float]:
         import pandas as pd

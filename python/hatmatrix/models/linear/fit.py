@@ -17,7 +17,7 @@ from hatmatrix.data import Design, PerRow
 from hatmatrix.errors import DataError, check_choice, warn
 from hatmatrix.inference.covariance import CLUSTER, Sandwich
 from hatmatrix.inference.estimates import Estimates
-from hatmatrix.inference.hypothesis import Equations, Hypothesis
+from hatmatrix.inference.hypothesis import Equations
 from hatmatrix.inference.restriction import restrict
 from hatmatrix.inference.results import HypothesisTest, f_test
 from hatmatrix.inference.simultaneous import Adjustment
@@ -146,8 +146,7 @@ class LinearFit(Fit):
             return f_test(title, math.nan, max(count, 0), estimates.df, note)
         if self.covariance == "classical":
             return f_test(title, (self._norms[0] / self.sigma) ** 2 / count, count, estimates.df)
-        slopes = np.setdiff1d(np.arange(first, len(estimates.coef)), estimates.coordinates.aliased)
-        return estimates.wald(Hypothesis.zeros(slopes.tolist(), estimates.names), title)
+        return self._slopes_test(title)
 
     @cached_property
     def residual_values(self) -> Floats:

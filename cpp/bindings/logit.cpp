@@ -1,0 +1,30 @@
+#include "core/logit.hpp"
+
+#include "bindings/table.hpp"
+
+namespace hatmatrix::bindings::logit_pass {
+
+py::tuple evaluate(Index count, bool intercept, const py::tuple& x, const py::tuple& y,
+                   const std::optional<Matrix>& offset, const std::optional<Matrix>& weights,
+                   const Matrix& shift, const Matrix& coef, bool information, int threads) {
+  const HeldTable table(count, intercept, x, y, offset);
+  const std::vector<double> shifts = table.shift_of_regressors(shift);
+  const double* const row_weights = per_row(weights, count);
+  require(table.responses == 1 && coef.size() == table.parameters(),
+          "expected one response, and a coefficient for each column");
+  const Index cols = information ? table.cols : 0;
+  Matrix r = zeros(std::min(count, cols), cols);
+  const logit::Sums sums =
+      run(threads, [&, b = coef.data(), out = mutable_view(r)](Runner& runner) {
+        return logit::evaluate(table, shifts.data(), row_weights, b, out, runner);
+      });
+  Matrix gradient(table.parameters());
+  std::ranges::copy(sums.gradient, gradient.mutable_data());
+  return py::make_tuple(sums.loss, sums.least_variance, gradient, r);
+}
+
+void bind(py::module_& module) { module.def("evaluate", evaluate); }
+
+const Topic topic("logit", bind);
+
+}  // namespace hatmatrix::bindings::logit_pass

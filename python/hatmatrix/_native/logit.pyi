@@ -1,0 +1,17 @@
+from hatmatrix.algebra.block import Pieces
+from hatmatrix.arrays import Floats
+
+def evaluate(
+    rows: int,
+    intercept: bool,
+    x: Pieces,
+    y: Pieces,
+    offset: Floats | None,
+    weights: Floats | None,
+    shift: Floats,
+    coef: Floats,
+    information: bool,
+    threads: int,
+    /,
+) -> tuple[float, float, Floats, Floats]:
+    """The loss, the least variance, the gradient, and R with a last column of zeros."""

@@ -1,0 +1,285 @@
+"""The result of a logistic regression."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Literal, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hatmatrix.algebra.block import Block
+from hatmatrix.arrays import Floats
+from hatmatrix.data import Design
+from hatmatrix.errors import DataError, check_choice, listing
+from hatmatrix.inference.covariance import CLUSTER, Sandwich
+from hatmatrix.inference.estimates import Estimates
+from hatmatrix.inference.hypothesis import Equations
+from hatmatrix.inference.prediction import Predictor
+from hatmatrix.inference.results import HypothesisTest, chi_square_test
+from hatmatrix.inference.simultaneous import Adjustment
+from hatmatrix.models.description import closing_parts, coefficient_parts, model_title
+from hatmatrix.models.fit import Fit, Prediction
+from hatmatrix.models.logit.newton import probability, variance
+from hatmatrix.models.logit.problem import Problem
+from hatmatrix.models.logit.profile import profile_table
+from hatmatrix.models.logit.response import shares, weights_of
+from hatmatrix.models.logit.separation import CERTAIN, find_separation
+from hatmatrix.report import Facts, Report
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def scores(predictor: Predictor, block: Block) -> tuple[Floats, Floats]:
+    """w (y - p), and w p (1 - p)."""
+    eta, y, weights = predictor.fitted(block), shares(block), weights_of(block)
+    residual = y * probability(-eta) - (1 - y) * probability(eta)
+    return weights * residual, weights * variance(eta)
+
+
+def _residuals(predictor: Predictor, block: Block) -> Floats:
+    """The deviance and the Pearson residuals, side by side."""
+    from scipy.special import xlogy
+
+    eta, y = predictor.fitted(block), shares(block)
+    score, information = scores(predictor, block)
+    loss = y * np.logaddexp(0, -eta) + (1 - y) * np.logaddexp(0, eta)
+    unit = np.maximum(2 * (loss + xlogy(y, y) + xlogy(1 - y, 1 - y)), 0)
+    deviance = np.sign(score) * np.sqrt(weights_of(block) * unit)
+    return np.column_stack([deviance, score / np.sqrt(np.maximum(information, 1e-300))])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LogitFit(Fit):
+    """A logistic regression. `hm.logit` makes one.
+
+    Attributes
+    ----------
+    deviance : float
+        Twice the log-likelihood that the fit loses against a perfect one.
+    separated_rows : int
+        How many rows some combination of the columns predicts perfectly. If any, the coefficients
+        in that combination have no finite estimate, and are NaN.
+    """
+
+    problem: Problem
+    deviance: float
+    separated_rows: int
+    loss: float  # what was minimised
+
+    @classmethod
+    def of(
+        cls,
+        problem: Problem,
+        start: Estimates,
+        covariance: str,
+        notes: tuple[str, ...],
+        root: Floats | None = None,
+    ) -> LogitFit:
+        """Maximise the likelihood within the span of the start's root."""
+        design, likelihood = problem.design, problem.likelihood(start)
+        peak = problem.maximise(start, root)
+        separation = find_separation(design, likelihood, peak, start.root)
+        coef = start.coordinates.unshifted(peak.coef)
+        if start.restrictions is not None:
+            coef = np.where(start.root.any(axis=1) | (np.arange(len(coef)) == 0), coef, start.coef)
+        basis = replace(start, coef=coef, shifted_coef=peak.coef, root=peak.root, refined_cov=None)
+        estimates = basis if covariance == "classical" else _robust(design, basis, covariance)
+        if separation is not None:
+            basis, estimates = (e.unbounded_along(separation.directions) for e in (basis, estimates))
+        plain = likelihood.sums(design, peak.coef, information=False) if problem.firth else peak
+        rows = 0 if separation is None else separation.rows
+        deviance = problem.deviance(plain.loss)
+        return cls(design, basis, estimates, covariance, notes, problem, deviance, rows, peak.loss)
+
+    @property
+    def n(self) -> int:
+        """The number of rows used that have any trials."""
+        return int(self.problem.counts.rows)
+
+    @property
+    def event(self) -> object:
+        """The value of the response whose odds are modelled."""
+        return (self.design.schema.response_levels or (0, 1))[-1]
+
+    @property
+    def loglik(self) -> float:
+        """The binomial log-likelihood, or under separation its limit."""
+        counts = self.problem.counts
+        return counts.log_orderings - counts.saturated_loss - self.deviance / 2
+
+    @cached_property
+    def null_deviance(self) -> float:
+        """The deviance with only the intercept and the offset."""
+        return self.problem.null_deviance(self.basis)
+
+    @property
+    def overall_test(self) -> HypothesisTest:
+        """That no regressor matters: the likelihood ratio, or else Wald's test."""
+        title, df = "Test that no regressor matters", self.rank - self.design.schema.intercept
+        if self.basis.restrictions is not None or not df:
+            note = "The model has no regressor, or is restricted; use test or hm.compare."
+            return chi_square_test(title, math.nan, max(df, 0), note)
+        if self.covariance != "classical" or self.problem.firth:
+            return self._slopes_test(title)
+        return chi_square_test(title, max(self.null_deviance - self.deviance, 0), df)
+
+    @property
+    def separated(self) -> tuple[str, ...]:
+        """The terms that have a coefficient with no finite estimate."""
+        unbounded = self.basis.unbounded_coefficients()[self.design.schema.intercept :]
+        terms = self.design.schema.terms if self.separated_rows else ()
+        return tuple(term.name for term in terms if unbounded[term.columns].any())
+
+    def separation_note(self) -> str:
+        if not self.separated_rows:
+            return ""
+        kind = "Complete" if self.separated_rows == self.n else "Quasi-complete"
+        return (
+            f"{kind} separation: {self.separated_rows:,} of {self.n:,} rows are predicted perfectly "
+            f"through {listing(self.separated) or 'the intercept'}, so the coefficients shown as "
+            "NaN have no finite estimate and no Wald test. Use firth=True for finite estimates."
+        )
+
+    @property
+    def fitted(self) -> pd.Series[float]:
+        """The probability of the event in each row used."""
+        return self._by_row(probability(self.design.collect(self.predictor.fitted)), "fitted")
+
+    @cached_property
+    def residual_columns(self) -> Floats:
+        return self.design.collect(partial(_residuals, self.predictor))
+
+    @property
+    def residuals(self) -> pd.Series[float]:
+        """The deviance residuals, whose squares add up to the deviance."""
+        return self._by_row(self.residual_columns[:, 0], "residual")
+
+    @property
+    def pearson_residuals(self) -> pd.Series[float]:
+        """Events less expected events, over their standard deviation."""
+        return self._by_row(self.residual_columns[:, 1], "pearson")
+
+    def profile(self, *, level: float = 0.95) -> pd.DataFrame:
+        """The coefficients with likelihood-ratio tests and profile-likelihood intervals.
+
+        These hold better than Wald's in small samples. Under `firth` they use the penalised
+        likelihood; under separation one end of an interval may be infinite.
+        """
+        if self.covariance != "classical":
+            raise DataError("a profile of the likelihood cannot honour a robust covariance")
+        with self.design.unchanged():
+            return profile_table(self.problem, self.basis, self.loss, level)
+
+    def odds_ratios(
+        self, *, level: float = 0.95, interval: Literal["wald", "profile"] = "wald"
+    ) -> pd.DataFrame:
+        """The exponentials of the coefficients and of their intervals, with the p-values.
+
+        Examples
+        --------
+        >>> hm.logit("low ~ smoke", hm.datasets.load("birthwt")).odds_ratios().round(2)
+                   estimate  lower  upper     p
+        Intercept      0.34   0.22   0.51  0.00
+        smoke          2.02   1.08   3.78  0.03
+        """
+        check_choice("interval", interval, ("wald", "profile"))
+        table = self.table(level=level) if interval == "wald" else self.profile(level=level)
+        with np.errstate(over="ignore"):
+            return table[["estimate", "lower", "upper"]].apply(np.exp).assign(p=table["p"])
+
+    @overload
+    def predict(
+        self,
+        new: object = None,
+        *,
+        interval: None = None,
+        scale: Literal["probability", "link"] = "probability",
+        offset: object = None,
+    ) -> Floats: ...
+
+    @overload
+    def predict(
+        self,
+        new: object = None,
+        *,
+        interval: Literal["mean"],
+        scale: Literal["probability", "link"] = "probability",
+        level: float = 0.95,
+        adjust: Adjustment | None = None,
+        offset: object = None,
+        seed: int = 0,
+    ) -> pd.DataFrame: ...
+
+    def predict(
+        self,
+        new: object = None,
+        *,
+        interval: Literal["mean"] | None = None,
+        scale: Literal["probability", "link"] = "probability",
+        level: float = 0.95,
+        adjust: Adjustment | None = None,
+        offset: object = None,
+        seed: int = 0,
+    ) -> Floats | pd.DataFrame:
+        """The probability of the event for each row given, or with ``scale="link"`` its log odds.
+
+        The other options are those of `LinearFit.predict`. Intervals are made on the log odds.
+        """
+        check_choice("scale", scale, ("probability", "link"))
+        check_choice("interval", interval, (None, "mean"))
+        if interval is None and adjust is not None:
+            raise DataError("adjust= needs interval='mean'")
+        prediction = Prediction(self, new, offset)
+        eta = prediction.values
+        if new is None:
+            eta -= self.problem.sampling
+        if self.separated_rows:
+            # Beyond the separated rows the limit is 0 or 1; between them there is none.
+            unbounded = np.isnan(prediction.table(level, None, seed)["se"].to_numpy())
+            limits = np.where(np.abs(eta) > CERTAIN, np.copysign(np.inf, eta), np.nan)
+            eta[unbounded] = limits[unbounded]
+        if interval is None:
+            return eta if scale == "link" else probability(eta)
+        table = prediction.table(level, adjust, seed)
+        if scale == "probability":
+            table["se"] *= variance(eta)
+            for column in ("estimate", "lower", "upper"):
+                table[column] = probability(table[column].to_numpy())
+        return table
+
+    def restrict(self, equations: Equations, values: ArrayLike | None = None) -> LogitFit:
+        """The fit that satisfies linear equations, given as in `test`."""
+        with self.design.unchanged():
+            start = self.problem.restricted_start(self.basis, equations, values)
+            return LogitFit.of(self.problem, start, self.covariance, self.notes)
+
+    def _report(self) -> Report:
+        schema, problem, overall = self.design.schema, self.problem, self.overall_test
+        table, *cautions = coefficient_parts(self)
+        facts = {"n": self.n, "residual df": self.df_resid, "deviance": self.deviance}
+        facts["null deviance"] = self.null_deviance
+        if not overall.note:
+            facts |= {f"chi2({overall.df})": overall.statistic, "p": overall.p}
+        event = schema.responses[0] + f" = {self.event}" * (not problem.counts.mixed)
+        remarks = [
+            f"The coefficients are log odds of {event}.",
+            f"The intercept is lowered by {problem.sampling:.4g} for the case-control sampling, and "
+            "`predict` gives risks in the population." * bool(problem.sampling),
+            self.separation_note(),
+        ]
+        title = model_title("Logit with Firth's penalty" if problem.firth else "Logit", schema)
+        quality = Facts(facts | {"AIC": self.aic, "BIC": self.bic})
+        return Report(title, [table, quality, *remarks, *cautions, *closing_parts(self)])
+
+
+def _robust(design: Design, basis: Estimates, covariance: str) -> Estimates:
+    intercept, threads = design.schema.intercept, design.threads
+    by_block = partial(scores, Predictor(basis, intercept, threads))
+    sandwich = Sandwich(basis, by_block, intercept, threads)
+    if covariance == CLUSTER:
+        return sandwich.by_cluster(design, len(design.extra_levels(CLUSTER)), 1)
+    return sandwich.by_row(design, covariance, design.n)

@@ -1,0 +1,64 @@
+"""A logit likelihood with its rows: what a fit, its restrictions and its profiles all maximise."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hatmatrix.arrays import Floats
+from hatmatrix.data import Design
+from hatmatrix.inference.estimates import Estimates
+from hatmatrix.inference.hypothesis import Equations
+from hatmatrix.inference.restriction import restrict
+from hatmatrix.models.logit.newton import Likelihood, Peak
+from hatmatrix.models.logit.response import Tally
+
+# The covariance is that of the point before the last step, which may move the log odds by about the
+# root of this.
+_LAST_STEP = 1e-14
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    design: Design
+    counts: Tally
+    firth: bool
+    sampling: float  # the offset that stands for case-control sampling
+    space: Floats  # spans the unrestricted coefficients, with X times it about orthonormal
+
+    def likelihood(self, basis: Estimates) -> Likelihood:
+        design = self.design
+        return Likelihood(design.schema.intercept, basis.coordinates.shift, design.threads)
+
+    def maximise(self, start: Estimates, root: Floats | None = None) -> Peak:
+        likelihood, coef, counts = self.likelihood(start), start.shifted_coef, self.counts
+        if self.firth:
+            return likelihood.maximise_penalised(self.design, coef, start.root, self.space)
+        # The cap makes even one separated row among billions run on until it shows.
+        tolerance = min(_LAST_STEP * counts.rows, 1e-7) * counts.weight / counts.rows
+        return likelihood.maximise(self.design, coef, start.root, tolerance, root)
+
+    def deviance(self, loss: float) -> float:
+        return max(2 * (loss - self.counts.saturated_loss), 0.0)
+
+    def null_deviance(self, basis: Estimates) -> float:
+        schema, counts = self.design.schema, self.counts
+        if schema.intercept and not schema.offsets:
+            outcomes = (counts.events, counts.weight - counts.events)
+            return self.deviance(-sum(k * math.log(k / counts.weight) for k in outcomes if k > 0))
+        space = np.eye(len(basis.coef), int(schema.intercept))
+        start = replace(basis, shifted_coef=space @ space.T @ basis.shifted_coef, root=space)
+        return self.deviance(replace(self, firth=False).maximise(start).loss)
+
+    def restricted_start(
+        self, basis: Estimates, equations: Equations, values: ArrayLike | None = None
+    ) -> Estimates:
+        """A point that satisfies the equations, with the root that spans all such points."""
+        if basis.unbounded:
+            # The fit is far out, where the information is no guide.
+            zeros = np.zeros_like(basis.coef)
+            earlier = basis.restrictions
+            basis = Estimates(basis.names, zeros, zeros, self.space, math.inf, basis.coordinates)
+            basis = basis if earlier is None else restrict(basis, earlier).estimates
+        return restrict(basis, equations, values).estimates

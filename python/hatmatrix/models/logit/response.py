@@ -1,0 +1,133 @@
+"""The forms that a binomial response comes in, all turned into a share of events and a weight."""
+
+import copy
+from collections.abc import Hashable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hatmatrix.algebra.block import Block
+from hatmatrix.arrays import Floats
+from hatmatrix.data import Data, Design, PerRow, Regressors, prepare
+from hatmatrix.errors import DataError, listing
+
+# Each row's number of trials, where it is not the row's weight.
+_TRIALS = "trials"
+
+
+def prepare_logit(
+    x: Regressors,
+    y: Data,
+    *,
+    trials: PerRow | None = None,
+    event: Hashable | None = None,
+    weights: PerRow | None = None,
+    **options: Any,
+) -> Design:
+    """A design whose response is the share of events. Its last `response_levels` is the event."""
+    if trials is not None and weights is not None:
+        raise DataError(
+            "trials= cannot be combined with weights=; give events and failures as two responses, "
+            "as in 'yes + no ~ x'"
+        )
+    design = prepare(x, y, weights=weights if trials is None else trials, labels=True, **options)
+    schema, levels = design.schema, design.schema.response_levels
+    name = schema.responses[0]
+    if len(schema.responses) > 1 or trials is not None:
+        labelled = levels is not None or any(part.levels for part in schema.response_parts)
+        if labelled or event is not None or len(schema.responses) + (trials is not None) > 2:
+            raise DataError(
+                "grouped data take the counts of events and of failures as two responses, or the "
+                f"events with trials=, and no event=; the responses are {listing(schema.responses)}"
+            )
+        change = _from_two_counts if trials is None else _from_trials
+        return design.map(partial(change, name), schema=schema.response(0))
+    levels = levels or (0, 1)
+    if len(levels) != 2:
+        raise DataError(f"logit needs a response with two levels, but {name} has {listing(levels)}")
+    if event is None or event == levels[1]:
+        return design
+    if event != levels[0]:
+        raise DataError(f"event={event!r} is not a value of {name}, which has {listing(levels)}")
+    turned = copy.copy(schema)
+    turned.response_levels = levels[::-1]
+    return design.map(_complement, schema=turned)
+
+
+def shares(block: Block) -> Floats:
+    return block.y_matrix()[:, 0]
+
+
+def weights_of(block: Block) -> Floats:
+    return np.ones(len(block)) if block.weights is None else block.weights
+
+
+def _complement(block: Block) -> Block:
+    return replace(block, y=(1 - shares(block),))
+
+
+def _check_counts(name: str, events: Floats, trials: Floats) -> None:
+    bad = (events < 0) | (events > trials) | (events != events.round()) | (trials != trials.round())
+    if bad.any():
+        raise DataError(
+            f"{name} has {events[bad][0]:g} events in {trials[bad][0]:g} trials; both must be whole "
+            "counts, with no more events than trials (for shares, give the trials as weights=)"
+        )
+
+
+def _from_trials(name: str, block: Block) -> Block:
+    _check_counts(name, shares(block), weights_of(block))
+    return replace(block, y=(shares(block) / weights_of(block),))
+
+
+def _from_two_counts(name: str, block: Block) -> Block:
+    events, failures = block.y_matrix().T
+    trials = events + failures
+    _check_counts(name, events, trials)
+    share, extras = events / np.maximum(trials, 1), {**block.extras, _TRIALS: trials}
+    return replace(block, y=(share,), weights=trials * weights_of(block), extras=extras)
+
+
+class Tally(NamedTuple):
+    """Sums over the rows."""
+
+    rows: float  # that have any trials
+    events: float
+    weight: float
+    mixed: float  # rows with both events and failures
+    saturated_loss: float
+    log_orderings: float  # the binomial coefficients of the likelihood
+
+
+def tally(design: Design) -> Tally:
+    """It also checks the response."""
+    return Tally(*design.reduce(partial(_tally, design.schema.responses[0]), np.add).tolist())
+
+
+def _tally(name: str, block: Block) -> Floats:
+    y, weights = shares(block), block.weights
+    mixed = np.flatnonzero((y != 0) & (y != 1))
+    sums = np.zeros(len(Tally._fields))
+    if weights is None:
+        sums[:3] = len(y), y.sum(), len(y)
+    else:
+        sums[:3] = np.count_nonzero(weights), np.sum(weights * y), weights.sum()
+    if not len(mixed):
+        return sums
+    y = y[mixed]
+    bad = y if weights is None else y[(y < 0) | (y > 1)]
+    if weights is None or len(bad):
+        raise DataError(
+            f"{name} holds {bad[0]:g}, but logit takes 0 and 1, two labels (as in C({name}) ~ ...), "
+            "counts with trials=, or shares with their trials as weights="
+        )
+    from scipy.special import gammaln
+
+    weights = weights[mixed]
+    trials = block.extras[_TRIALS][mixed] if _TRIALS in block.extras else weights
+    orderings = gammaln(trials + 1) - gammaln(trials * y + 1) - gammaln(trials * (1 - y) + 1)
+    entropy = -y * np.log(y) - (1 - y) * np.log1p(-y)
+    sums[3:] = len(y), np.sum(weights * entropy), np.sum(weights / trials * orderings)
+    return sums
