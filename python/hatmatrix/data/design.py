@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from hatmatrix.algebra.block import Block, Pieces, stacked
+from hatmatrix.algebra.block import Block, Pieces, stacked, width
+from hatmatrix.algebra.rows import group_sums
 from hatmatrix.algebra.triangle import Triangle, merge, r_factor, triangulate
 from hatmatrix.arrays import Floats, Integers
 from hatmatrix.data.cells import Layout
 from hatmatrix.data.formulas.factors import Factor, sorted_labels
 from hatmatrix.data.formulas.nodes import floats
+from hatmatrix.data.formulas.terms import Part
 from hatmatrix.data.rows.passes import Pass, Rows
 from hatmatrix.data.rows.screening import Census
 from hatmatrix.data.schema import Schema, joined
@@ -154,6 +156,11 @@ class Design:
         summarise = partial(triangulate, intercept=self.schema.intercept, threads=threads)
         return self._run(summarise, partial(merge, threads=threads), copies=False)
 
+    def triangle_with_intercept(self) -> Triangle:
+        """Whether or not the model has one."""
+        summarise = partial(triangulate, intercept=True, threads=self._rows.batch_threads)
+        return self._run(summarise, merge, copies=False)
+
     def reduce(self, summarise: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
         """One pass. No block is empty, and `merge` is given earlier rows first."""
         return self._run(summarise, merge, copies=True)
@@ -227,6 +234,11 @@ class Design:
         encoder = replace(self._encoder, changes=(*self._encoder.changes, change))
         return Design(self._rows, encoder, schema or self.schema)
 
+    def transformed(self, position: int, name: str, function: Callable[[Floats], Floats]) -> "Design":
+        """With a function applied to a term of one numeric column, in new rows too."""
+        schema = self.schema.transformed(position, name, function)
+        return Design(self._rows, replace(self._encoder, schema=schema))
+
     def with_extra(self, name: str, values: NDArray[Any]) -> "Design":
         """The same design, with one value for each row used riding along in `Block.extras`."""
         if len(values) != self.n:
@@ -243,6 +255,17 @@ class Design:
     def weights(self) -> Floats:
         """The weight of each row used."""
         return self.collect(_weights) if self.weighted else np.ones(self.n)
+
+    def column_sums(self, values: Floats) -> Floats:
+        """The sum of each row of the design, with its intercept, times that row's value."""
+        summarise = partial(_column_sums, self.schema.intercept, self.threads)
+        return self.with_extra(_RESPONSES, values).reduce(summarise, np.add)
+
+    def level_codes(self, parts: Sequence[Part]) -> Integers:
+        """For each of these factors of the model, a row with each used row's level, from 0."""
+        keys = list(dict.fromkeys(name for part in parts for name in part.variables))
+        work = Pass(keys, partial(_level_codes, parts), operator.add, None, BLOCK_VALUES)
+        return np.concatenate(self._rows.run(work), axis=1)
 
     def codes(self, option: str, labels: Any) -> Integers:
         """0, 1, ... for the labels in a named column, or given for each row used."""
@@ -294,6 +317,16 @@ def _with_response(position: int, block: Block) -> Block:
 
 def _with_given_responses(block: Block) -> Block:
     return Block(block.x, (block.extras[_RESPONSES],), block.weights)
+
+
+def _column_sums(intercept: bool, threads: int, block: Block) -> Floats:
+    codes, shift = np.zeros(len(block), np.intp), np.zeros(intercept + width(block.x))
+    values = block.extras[_RESPONSES]
+    return group_sums(block, values, codes, 1, shift, intercept=intercept, threads=threads)[0]
+
+
+def _level_codes(parts: Sequence[Part], batch: Batch) -> list[Integers]:
+    return [np.array([part.evaluate(batch.columns) for part in parts], np.intp)]
 
 
 def _weights(block: Block) -> Floats:

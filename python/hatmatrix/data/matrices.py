@@ -1,7 +1,7 @@
 """Models given as X and y, where each column of X is a term."""
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hatmatrix.algebra.block import Pieces
-from hatmatrix.data.formulas.nodes import Columns, Name, numbers
+from hatmatrix.arrays import Floats
+from hatmatrix.data.formulas.nodes import Call, Columns, Name, numbers
 from hatmatrix.data.formulas.terms import Part, Term
 from hatmatrix.data.schema import Schema, Variable, distinct_names, read_by_name
 from hatmatrix.data.sources.columns import instance_of, is_logical, to_array, to_column
@@ -33,6 +34,8 @@ class MatrixSchema(Schema):
         self.intercept, self.width, self._given, self._separate = intercept, width, given, separate
         self._full_width = width
         self._chosen: list[int] | None = None
+        # What stands in the place of some columns, by their names.
+        self._transformed: dict[str, Part] = {}
 
     @property
     def formula(self) -> None:
@@ -50,11 +53,12 @@ class MatrixSchema(Schema):
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
-        return distinct_names(self._names, self.intercept)
+        names = [term.name for term in self.terms] if self._transformed else self._names
+        return distinct_names(names, self.intercept)
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:
-        parts = (Part(name, Name(name)) for name in self._names)
+        parts = (self._transformed.get(name) or Part(name, Name(name)) for name in self._names)
         return tuple(Term(part.name, range(at, at + 1), (part,)) for at, part in enumerate(parts))
 
     @cached_property
@@ -68,9 +72,17 @@ class MatrixSchema(Schema):
 
     @property
     def passes_through(self) -> bool:
-        return self._separate or self._chosen is None
+        return (self._separate or self._chosen is None) and not self._transformed
 
     def x(self, columns: Columns) -> Pieces:
+        pieces = self._plain(columns)
+        if not self._transformed:
+            return pieces
+        values = pieces[0].T if X in columns else pieces
+        named = {name: Column(column) for name, column in zip(self._names, values, strict=True)}
+        return tuple([term.factors[0].evaluate(named) for term in self.terms])
+
+    def _plain(self, columns: Columns) -> Pieces:
         if X not in columns:
             return tuple([regressor(name, columns[name]) for name in self._names])
         matrix = columns[X].values
@@ -89,6 +101,12 @@ class MatrixSchema(Schema):
         chosen._chosen = [current[position] for position in term_positions]
         chosen.width = len(chosen._chosen)
         return chosen
+
+    def transformed(self, position: int, name: str, function: Callable[[Floats], Floats]) -> Schema:
+        changed, old = self.select(range(self.width)), self._names[position]
+        part = Part(name, Call(name, function, (Name(old),), {}))
+        changed._transformed = {**self._transformed, old: part}
+        return changed
 
     def locate(self, name: str) -> tuple[str, int | None]:
         if not self._separate and name in self._all_names:

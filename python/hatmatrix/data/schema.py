@@ -4,7 +4,7 @@ import copy
 import operator
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any, NamedTuple, Self
@@ -96,6 +96,15 @@ class Schema(ABC):
     @abstractmethod
     def select(self, term_positions: Iterable[int]) -> "Schema":
         """The model of these terms, in this order, with the columns that they have here."""
+
+    @abstractmethod
+    def transformed(self, position: int, name: str, function: Callable[[Floats], Floats]) -> "Schema":
+        """With a function applied to a term of one numeric column, which gets a new name."""
+
+    def with_response_name(self, name: str) -> "Schema":
+        renamed = self.select(range(len(self.terms)))
+        renamed.responses = (name,)
+        return renamed
 
     def locate(self, name: str) -> tuple[str, int | None]:
         """The source's column that holds a variable, and its place there if that is a matrix."""
@@ -272,8 +281,16 @@ class FormulaSchema(Schema):
         chosen = FormulaSchema(
             None, self.intercept, tuple(terms), self.response_parts, self.offsets, self._kinds
         )
-        chosen.response_levels = self.response_levels
+        chosen.responses, chosen.response_levels = self.responses, self.response_levels
         return chosen
+
+    def transformed(self, position: int, name: str, function: Callable[[Floats], Floats]) -> Schema:
+        terms, old = list(self.terms), self.terms[position]
+        part = Part(name, nodes.Call(name, function, (old.factors[0].node,), {}))
+        terms[position] = Term(name, old.columns, (part,), (((part, False),),))
+        return FormulaSchema(
+            None, self.intercept, tuple(terms), self.response_parts, self.offsets, self._kinds
+        )
 
     def response(self, position: int) -> Self:
         chosen = super().response(position)

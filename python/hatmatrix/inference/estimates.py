@@ -174,12 +174,24 @@ class Estimates:
     ) -> pd.DataFrame:
         """One row for each form. One that is not estimable is refused, or else NaN."""
         asked = self._estimable(forms) if refuse else Hypothesis.read(forms, self.names)
-        estimate, roots = self.values(asked.matrix) - asked.values, self.roots(asked.matrix)
-        se = row_norms(roots)
-        unknown = ~self.coordinates.estimable(asked.matrix)
-        estimate[unknown] = se[unknown] = np.nan
+        estimate = self.values(asked.matrix) - asked.values
+        return self.delta_method(asked.labels, estimate, asked.matrix, level=level, adjust=adjust, seed=seed)
+
+    def delta_method(
+        self,
+        labels: Sequence[str],
+        estimate: Floats,
+        gradients: Floats,
+        *,
+        level: float = 0.95,
+        adjust: Adjustment | None = None,
+        seed: int = 0,
+    ) -> pd.DataFrame:
+        """The table of some functions of the coefficients, from their values and gradients."""
+        roots, known = self.roots(gradients), self.coordinates.estimable(gradients)
+        estimate, se = np.where(known, [estimate, row_norms(roots)], np.nan)
         family = Family(int((se > 0).sum()), self.test_df, lambda: roots[se > 0])
-        return self._table(asked.labels, estimate, se, family, adjust, level, seed)
+        return self._table(labels, estimate, se, family, adjust, level, seed)
 
     def _covariance_triangle(self, forms: Floats) -> Floats | None:
         """U with U'U the covariance of the forms, or None where that is singular or unknown."""

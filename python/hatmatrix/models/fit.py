@@ -7,7 +7,7 @@ import sys
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +17,7 @@ from hatmatrix.algebra.solve import Solution
 from hatmatrix.algebra.triangle import Triangle
 from hatmatrix.arrays import Booleans, Floats
 from hatmatrix.data import Design
+from hatmatrix.errors import DataError
 from hatmatrix.inference.covariance import CLUSTER
 from hatmatrix.inference.estimability import Coordinates
 from hatmatrix.inference.estimates import Estimates
@@ -28,6 +29,8 @@ from hatmatrix.report import Reportable
 
 if TYPE_CHECKING:
     import pandas as pd
+
+AnyFit = TypeVar("AnyFit", bound="Fit")
 
 
 def basis_of(
@@ -48,6 +51,14 @@ def basis_of(
         Coordinates(triangle.shift[:count], spread, solution.null, aliased),
         refined_cov=solution.unscaled_cov,
     )
+
+
+def check_fit(fit: object, kind: type[AnyFit], function: str) -> AnyFit:
+    if not isinstance(fit, kind):
+        maker = {"LinearFit": "hm.ols", "LogitFit": "hm.logit"}.get(kind.__name__, "hm.ols or hm.logit")
+        hint = "; choose one response, as in fit['y']" * hasattr(fit, "fits")
+        raise DataError(f"{function} takes a fit from {maker}, not a {type(fit).__name__}{hint}")
+    return fit
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -216,6 +227,10 @@ class Fit(Reportable):
     def predictor(self) -> Predictor:
         """Evaluates the linear predictor on blocks of rows."""
         return Predictor(self.estimates, self.design.schema.intercept, self.design.threads)
+
+    def check_classical(self, purpose: str) -> None:
+        if self.covariance != "classical":
+            raise DataError(f"{purpose} cannot honour a robust covariance; fit without it")
 
     def _slopes_test(self, title: str) -> HypothesisTest:
         estimates, first = self.estimates, int(self.design.schema.intercept)

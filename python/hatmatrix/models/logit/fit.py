@@ -169,8 +169,7 @@ class LogitFit(Fit):
         These hold better than Wald's in small samples. Under `firth` they use the penalised
         likelihood; under separation one end of an interval may be infinite.
         """
-        if self.covariance != "classical":
-            raise DataError("a profile of the likelihood cannot honour a robust covariance")
+        self.check_classical("a profile of the likelihood")
         with self.design.unchanged():
             return profile_table(self.problem, self.basis, self.loss, level)
 

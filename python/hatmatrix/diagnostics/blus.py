@@ -1,0 +1,88 @@
+"""Theil's BLUS residuals: n - rank of them, uncorrelated and as near the true errors as can be."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hatmatrix.algebra.block import Block
+from hatmatrix.arrays import Floats, Integers
+from hatmatrix.diagnostics.rows import Rows
+from hatmatrix.errors import DataError
+from hatmatrix.models.fit import check_fit
+from hatmatrix.models.linear import LinearFit
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_POSITION = "position"
+_ROWS_AT_ONCE = 2048
+_DEPENDENT = 1e-7
+
+# Positions of rows, and those rows of Q.
+_Base = tuple[Integers, Floats]
+
+
+def _extended(base: _Base, more: _Base) -> _Base:
+    """With each further row that is independent of those before it."""
+    span = np.linalg.qr(base[1].T).Q
+    left, taken = more[1] - more[1] @ span @ span.T, []
+    limits = _DEPENDENT * np.linalg.norm(more[1], axis=1)
+    for _ in range(left.shape[1] - len(base[0])):
+        lengths = np.linalg.norm(left, axis=1)
+        if not (lengths > limits).any():
+            break
+        taken.append(first := int((lengths > limits).argmax()))
+        unit = left[first] / lengths[first]
+        left -= np.outer(left @ unit, unit)
+    return np.append(base[0], more[0][taken]), np.vstack([base[1], more[1][taken]])
+
+
+def _first_independent(rows: Rows, rank: int, block: Block) -> _Base:
+    block = block.take(block.extras[_POSITION] >= 0) if block.extras[_POSITION].min() < 0 else block
+    base: _Base = np.zeros(0, np.intp), np.zeros((0, rank))
+    start, step = 0, rank
+    while start < len(block) and len(base[0]) < rank:
+        part = block.take(slice(start, start + step))
+        base = _extended(base, (part.extras[_POSITION], rows.q(part)))
+        start, step = start + step, min(2 * step, max(_ROWS_AT_ONCE, rank))
+    return base
+
+
+def blus(fit: LinearFit, /, *, base: Iterable[Hashable] | None = None) -> pd.Series[float]:
+    """Residuals that are independent and of equal variance if the model holds.
+
+    Parameters
+    ----------
+    fit : LinearFit
+    base : list of labels, optional
+        The `rank` rows that get no residual. The default is the first that are independent. The
+        result depends on them, and lists them in ``attrs["base"]``.
+
+    Examples
+    --------
+    >>> hm.blus(hm.ols("y ~ .", hm.datasets.load("cement"))).round(3).tolist()[:3]
+    [4.365, -1.837, -3.621]
+    """
+    import pandas as pd
+
+    check_fit(fit, LinearFit, "blus")
+    design, rows, index = fit.design, Rows.of(fit), fit.design.index
+    positions = np.arange(fit.n)
+    if base is not None:
+        positions[~index.isin(list(base))] = -1
+    with design.unchanged():
+        summarise = partial(_first_independent, rows, fit.rank)
+        chosen, q = design.with_extra(_POSITION, positions).reduce(summarise, _extended)
+        if len(chosen) < fit.rank or (base is not None and (positions >= 0).sum() != fit.rank):
+            raise DataError(f"base= must be the labels of {fit.rank} linearly independent rows")
+        errors = design.collect(rows.errors)
+        left, values, right = np.linalg.svd(q)
+        step = fit.basis.root @ (right.T @ (errors[chosen] @ left / (1 + values)))
+        errors -= design.collect(partial(rows.times, step[:, np.newaxis]))[:, 0]
+    residuals = pd.Series(np.delete(errors, chosen), index.delete(chosen), name="blus")
+    residuals.attrs["base"] = index[chosen].tolist()
+    return residuals

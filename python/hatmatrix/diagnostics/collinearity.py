@@ -1,0 +1,200 @@
+"""How nearly the columns of a fit depend on one another, and what that costs."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from hatmatrix.algebra.solve import solve
+from hatmatrix.algebra.triangle import Triangle, r_factor
+from hatmatrix.arrays import Floats
+from hatmatrix.data import Schema
+from hatmatrix.diagnostics.rows import Rows
+from hatmatrix.errors import DataError, check_flag, check_size
+from hatmatrix.inference.estimates import row_norms
+from hatmatrix.inference.hypothesis import Equations, Hypothesis
+from hatmatrix.models.description import model_title
+from hatmatrix.models.fit import Fit, check_fit
+from hatmatrix.report import Facts, Report, Reportable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class NextObservation(NamedTuple):
+    """A row in the coordinates analysed, and the form's variance over sigma² without and with it."""
+
+    row: pd.Series[float]
+    variance_before: float
+    variance_after: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Collinearity(Reportable):
+    """What `collinearity` found. Directions are numbered from 1, by falling eigenvalue."""
+
+    _inflation: pd.DataFrame
+    _names: tuple[str, ...]
+    _values: Floats
+    _vectors: Floats
+    _title: str
+
+    def table(self) -> pd.DataFrame:
+        """By term: `vif`, `df`, and `se_factor`, the (2 df)th root, which compares across df."""
+        return self._inflation.copy()
+
+    @property
+    def vif(self) -> pd.Series[float]:
+        """The variance inflation factor of each term, generalised (Fox and Monette 1992)."""
+        return self._inflation["vif"].copy()
+
+    def _by_direction(self, values: Floats, name: str) -> pd.Series[float]:
+        import pandas as pd
+
+        return pd.Series(values, pd.RangeIndex(1, len(values) + 1, name="direction"), name=name)
+
+    @property
+    def eigenvalues(self) -> pd.Series[float]:
+        """Of the cross-products of the columns analysed."""
+        return self._by_direction(self._values.copy(), "eigenvalue")
+
+    @property
+    def directions(self) -> pd.DataFrame:
+        """The eigenvectors, one in each row."""
+        import pandas as pd
+
+        return pd.DataFrame(self._vectors.T, self.eigenvalues.index, pd.Index(self._names), copy=True)
+
+    @property
+    def determinant(self) -> float:
+        """By default that of the correlation matrix: 1 if it is diagonal, and 0 if singular."""
+        return math.prod(self._values.tolist())
+
+    @property
+    def condition_indices(self) -> pd.Series[float]:
+        """The root of the largest eigenvalue over each."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self._by_direction(np.sqrt(self._values[0] / self._values), "condition_index")
+
+    def _variances(self, weights: Floats) -> Floats:
+        """By direction, in the last axis, for forms with these weights on the directions."""
+        seen = np.abs(weights) > 1e-8 * np.abs(weights).max(axis=-1, keepdims=True)
+        unseen = np.where(seen, np.inf, 0)
+        return np.divide(weights**2, self._values, out=unseen, where=self._values > 0)
+
+    @property
+    def proportions(self) -> pd.DataFrame:
+        """The share of each coefficient's variance (a column) that each direction (a row) causes."""
+        parts = self._variances(self._vectors)
+        infinite = np.isinf(parts)
+        parts = np.where(infinite.any(axis=1, keepdims=True), infinite * self._vectors**2, parts)
+        return self.directions * 0 + (parts / parts.sum(axis=1, keepdims=True)).T
+
+    def _weights(self, form: Equations) -> Floats:
+        matrix = Hypothesis.read(form, self._names).matrix
+        if len(matrix) != 1 or not matrix.any():
+            raise DataError("give one linear form that is not zero, such as 'x1 - x2'")
+        return np.asarray(matrix[0] @ self._vectors)
+
+    def variance_by_direction(self, form: Equations) -> pd.Series[float]:
+        """The variance over sigma² of a form in the coefficients of the columns analysed.
+
+        It is infinite in a direction that the data do not see: the form is then not estimable.
+        """
+        return self._by_direction(self._variances(self._weights(form)), "variance")
+
+    def next_observation(
+        self, form: Equations | None = None, *, length: float = 1.0
+    ) -> NextObservation:
+        """The row of a given length that lowers a form's variance most (Silvey 1969).
+
+        The default form is the weakest direction. The row's negative serves as well.
+        """
+        import pandas as pd
+
+        if not check_size("length", length):
+            raise DataError("length= must be positive")
+        count = len(self._values)
+        weights = np.eye(count)[-1] if form is None else self._weights(form)
+        row = weights / (length**2 + self._values)
+        row *= length / np.linalg.norm(row)
+        # Since (A + xx') x is a multiple of the form, its variance after has this closed form.
+        after = float(np.sum(weights**2 / (length**2 + self._values)))
+        before = float(self._variances(weights).sum())
+        return NextObservation(pd.Series(self._vectors @ row, pd.Index(self._names)), before, after)
+
+    def _report(self) -> Report:
+        indices = self.condition_indices
+        weakest = self.proportions.iloc[-3:].T.round(3)
+        weakest.columns = [f"index {index:.4g}" for index in indices.iloc[-3:]]  # type: ignore[assignment]
+        facts = Facts({"condition number": indices.iloc[-1], "determinant": self.determinant})
+        shares = "The share of each coefficient's variance that is due to the weakest directions:"
+        return Report(self._title, [self._inflation, facts, shares, weakest])
+
+
+def _log_volume(columns: Floats) -> float:
+    return float(np.log(np.diag(r_factor(columns))).sum())
+
+
+def _inflation(triangle: Triangle, schema: Schema) -> tuple[pd.DataFrame, int]:
+    """det(R_tt) det(inv(R)_tt) for each term t, and the rank."""
+    import pandas as pd
+
+    solution, first = solve(triangle, None), int(triangle.intercept)
+    tied, root = solution.null[first:].any(axis=1), solution.root[first:]
+    centred = triangle.centred[:, :-1]
+    single = np.log(np.maximum(row_norms(centred.T) * row_norms(root), 1))
+    logs = np.full(len(schema.terms), np.inf)
+    for place, columns in enumerate(term.columns for term in schema.terms):
+        if len(columns) == 1 and not tied[columns[0]]:
+            logs[place] = single[columns[0]]
+        elif not tied[columns].any():
+            logs[place] = _log_volume(centred[:, columns]) + _log_volume(root[columns].T)
+    df = np.array([len(term.columns) for term in schema.terms])
+    with np.errstate(over="ignore"):
+        table = {"vif": np.exp(2 * logs), "df": df, "se_factor": np.exp(logs / np.maximum(df, 1))}
+    return pd.DataFrame(table, pd.Index([term.name for term in schema.terms])), solution.rank
+
+
+def collinearity(fit: Fit, /, *, centre: bool = True, scale: bool = True) -> Collinearity:
+    """Variance inflation by term, condition indices and variance proportions.
+
+    Parameters
+    ----------
+    fit : LinearFit or LogitFit
+        Its weights count, and its restrictions do not.
+    centre : bool
+        Whether directions are those of the centred columns. False gives Belsley's analysis, with
+        the intercept as a column. Without an intercept nothing is centred, even for the VIF.
+    scale : bool
+        Whether the columns are brought to unit length for the directions.
+
+    Examples
+    --------
+    >>> hm.collinearity(hm.ols("y ~ .", hm.datasets.load("cement"))).vif.round(1).to_dict()
+    {'x1': 38.5, 'x2': 254.4, 'x3': 46.9, 'x4': 282.5}
+    """
+    check_fit(fit, Fit, "collinearity")
+    check_flag("centre", centre)
+    check_flag("scale", scale)
+    design, schema, rows = fit.design, fit.design.schema, Rows.of(fit)
+    if not schema.width:
+        raise DataError("collinearity needs a model with at least one regressor")
+    triangle = (design.map(rows.weighted_block) if rows.is_logit else design).triangle()
+    inflation, rank = _inflation(triangle, schema)
+    names, columns = schema.names, triangle.r[:, :-1].copy()
+    if centre and schema.intercept:
+        names, columns, rank = names[1:], columns[1:, 1:], rank - 1
+        columns[:, row_norms(columns.T) <= triangle.rounding[1:-1]] = 0
+    else:
+        columns[0] += columns[0, 0] * triangle.shift[:-1]
+    if scale:
+        columns /= np.maximum(row_norms(columns.T), 1e-300)
+    _, singular, right = np.linalg.svd(columns)
+    values = np.zeros(len(names))
+    values[:rank] = singular[:rank] ** 2
+    right *= np.sign(right[np.arange(len(right)), np.abs(right).argmax(axis=1)])[:, np.newaxis]
+    return Collinearity(inflation, names, values, right.T, model_title("Collinearity", schema))

@@ -1,0 +1,241 @@
+"""What leaving out rows would do to a fit, in closed form: nothing is refitted."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from hatmatrix.algebra.block import Block
+from hatmatrix.arrays import Booleans, Floats
+from hatmatrix.diagnostics.rows import Rows
+from hatmatrix.errors import DataError, NotEstimableError, check_flag, listing
+from hatmatrix.inference.covariance import FULL_LEVERAGE
+from hatmatrix.inference.distributions import t_p_value
+from hatmatrix.inference.estimates import row_norms
+from hatmatrix.inference.results import HypothesisTest, f_test
+from hatmatrix.models.fit import Fit, check_fit
+from hatmatrix.models.linear import LinearFit
+from hatmatrix.models.logit import LogitFit
+from hatmatrix.report import Facts, Report, Reportable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_CHOSEN = "chosen"
+# Where less than this share of the RSS is left without a row, subtraction has lost its digits.
+_SLIVER = 1e-6
+
+
+class _Deletions(NamedTuple):
+    leverage: Floats
+    slack: Floats  # 1 - leverage, and NaN where that is 0
+    errors: Floats
+
+
+def _leverage_and_errors(rows: Rows, block: Block) -> Floats:
+    return np.array([rows.leverage(block), rows.errors(block)]).T
+
+
+def _deletions(fit: Fit) -> _Deletions:
+    leverage, errors = fit.design.collect(partial(_leverage_and_errors, Rows.of(fit))).T
+    slack = 1 - leverage
+    slack[slack == 0] = np.nan
+    return _Deletions(leverage, slack, errors)
+
+
+def _sigma(fit: Fit) -> float:
+    if not isinstance(fit, LinearFit):
+        return 1.0
+    return math.nan if fit.basis.untestable else fit.sigma
+
+
+def _variance_ratios(fit: LinearFit, studentized: Floats) -> Floats:
+    """The error variance without each row, over that with all."""
+    df = fit.df_resid
+    left = 1 - studentized**2 / (df or math.nan)
+    for row in np.flatnonzero(left < _SLIVER) if df > 1 else ():
+        left[row] = (_without(fit, np.arange(fit.n) == row).norm / fit.residual_norm) ** 2
+    return left * (df / (df - 1) if df > 1 else math.nan)
+
+
+def influence(fit: Fit, /) -> pd.DataFrame:
+    """A table by row of leverage, residuals and influence. They are NaN where the leverage is 1.
+
+    Returns
+    -------
+    pandas.DataFrame
+        `leverage`; the residual `studentized` by the fit's sigma, and `external`, by the sigma
+        without the row; the `deleted` residual, which is the error of predicting the row from the
+        others; `cook`, `dffits` and `covratio`. For logit: `leverage`, the `studentized` and
+        `external` deviance residuals, the studentized `pearson` residual, and `cook`.
+
+    Examples
+    --------
+    >>> table = hm.influence(hm.ols("y ~ .", hm.datasets.load("cement")))
+    >>> table.loc[7, ["external", "cook"]].round(3).tolist()
+    [-1.967, 0.394]
+    """
+    import pandas as pd
+
+    check_fit(fit, Fit, "influence")
+    with fit.design.unchanged(), np.errstate(divide="ignore", invalid="ignore"):
+        leverage, slack, errors = _deletions(fit)
+        studentized, odds = errors / (_sigma(fit) * np.sqrt(slack)), leverage / slack
+        cook = studentized**2 * odds / fit.rank
+        if isinstance(fit, LogitFit):
+            deviance = fit.residual_columns[:, 0]
+            external = np.copysign(np.sqrt(deviance**2 + leverage * studentized**2), deviance)
+            columns = {"studentized": deviance / np.sqrt(slack), "external": external}
+            columns |= {"pearson": studentized, "cook": cook}
+        else:
+            assert isinstance(fit, LinearFit)
+            ratios = _variance_ratios(fit, studentized)
+            external = studentized / np.sqrt(ratios)
+            residuals = errors / np.sqrt(fit.design.weights()) if fit.design.weighted else errors
+            columns = {"studentized": studentized, "external": external, "deleted": residuals / slack}
+            columns |= {"cook": cook, "dffits": external * np.sqrt(odds)}
+            with np.errstate(over="ignore"):
+                columns["covratio"] = np.exp(fit.rank * np.log(ratios)) / slack if fit.rank else slack
+    return pd.DataFrame({"leverage": leverage, **columns}, fit.design.index, copy=False)
+
+
+def press(fit: LinearFit, /) -> float:
+    """The weighted sum of squared errors of predicting each row from the others."""
+    check_fit(fit, LinearFit, "press")
+    _, slack, errors = _deletions(fit)
+    return float(np.square(errors / slack).sum())
+
+
+def dfbetas(fit: Fit, /, *, scale: bool = True) -> pd.DataFrame:
+    """For each row, the coefficients less what they would be without it.
+
+    With `scale`, each is in standard errors that use the sigma without the row. For logit it is
+    one Newton step.
+    """
+    import pandas as pd
+
+    check_fit(fit, Fit, "dfbetas")
+    check_flag("scale", scale)
+    basis = fit.basis
+    roots = basis.coordinates.unshifted(basis.root)
+    with fit.design.unchanged(), np.errstate(divide="ignore", invalid="ignore"):
+        _, slack, errors = _deletions(fit)
+        deleted = errors / slack
+        if scale:
+            roots /= row_norms(roots)[:, np.newaxis]
+            deleted /= _sigma(fit)
+            if isinstance(fit, LinearFit):
+                deleted /= np.sqrt(_variance_ratios(fit, deleted * np.sqrt(slack)))
+        changes = fit.design.collect(partial(Rows.of(fit).times, basis.root @ roots.T))
+        changes *= deleted[:, np.newaxis]
+    changes[:, np.isnan(basis.shown_coef())] = np.nan
+    return pd.DataFrame(changes, fit.design.index, pd.Index(basis.names), copy=False)
+
+
+def influence_curve(fit: Fit, /) -> pd.DataFrame:
+    """The sample influence curve: n - 1 times the unscaled `dfbetas`."""
+    return dfbetas(fit, scale=False) * (fit.n - 1)
+
+
+@dataclass(frozen=True, repr=False)
+class OutlierTest(HypothesisTest):
+    """A `HypothesisTest` that also has the label of the most extreme `row`."""
+
+    row: Hashable = None
+
+
+def outlier_test(fit: Fit, /) -> OutlierTest:
+    """Bonferroni's test of the largest externally studentized residual.
+
+    Examples
+    --------
+    >>> test = hm.outlier_test(hm.ols("`stack.loss` ~ .", hm.datasets.load("stackloss")))
+    >>> test.row, round(test.p, 3)
+    (20, 0.089)
+    """
+    external = influence(fit)["external"]
+    df = fit.df_resid - 1 if isinstance(fit, LinearFit) else math.inf
+    if not (count := int(external.count())):
+        note = fit.basis.untestable or "Too few degrees of freedom are left to test a row."
+        return OutlierTest("Test for an outlier", "t", math.nan, df, math.nan, note)
+    place = int(np.nanargmax(np.abs(external.to_numpy())))
+    statistic, row = float(external.iloc[place]), external.index[place : place + 1].tolist()[0]
+    p = min(count * float(t_p_value(statistic, df)), 1.0)
+    note = f"The p-value allows for its being the most extreme of {count:,} rows."
+    return OutlierTest(f"Test that row {row} is not an outlier", "t", statistic, df, p, note, row)
+
+
+class _Without(NamedTuple):
+    step: Floats  # the coefficients lose B times this
+    norm: float  # of the residuals that are left
+
+
+def _of_chosen(rows: Rows, block: Block) -> Floats:
+    chosen = block.take(block.extras[_CHOSEN])
+    columns = np.column_stack([rows.q(chosen), rows.errors(chosen)])
+    return columns.T @ columns
+
+
+def _without(fit: LinearFit, chosen: Booleans) -> _Without:
+    rows = Rows.of(fit)
+    products = fit.design.with_extra(_CHOSEN, chosen).reduce(partial(_of_chosen, rows), np.add)
+    shares, directions = np.linalg.eigh(products[:-1, :-1])
+    if shares.max(initial=0) > FULL_LEVERAGE:
+        raise NotEstimableError("without these rows some coefficient is not determined at all")
+    step = directions @ (products[:-1, -1] @ directions / (1 - shares))
+    moved = fit.design.collect(partial(rows.times, (fit.basis.root @ step)[:, np.newaxis]))[:, 0]
+    left = (fit.design.collect(rows.errors) + moved)[~chosen]
+    return _Without(step, float(row_norms(left[np.newaxis])[0]))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Deletion(Reportable):
+    """The fit without a group of rows.
+
+    Attributes
+    ----------
+    coef, change : pandas.Series
+        The coefficients without the rows, and the fit's own less those.
+    sigma, cook : float
+        The residual standard deviation without the rows, and Cook's distance for the group.
+    test : HypothesisTest
+        That the rows follow the model of the others. It holds only for a group chosen in advance.
+    """
+
+    coef: pd.Series[float]
+    change: pd.Series[float]
+    sigma: float
+    cook: float
+    test: HypothesisTest
+
+    def _report(self) -> Report:
+        facts = {"sigma": self.sigma, "Cook's distance": self.cook}
+        facts |= {f"F{self.test.df}": self.test.statistic, "p": self.test.p}
+        table = self.coef.to_frame().assign(change=self.change)
+        return Report("The fit without the rows", [table, Facts(facts)])
+
+
+def without_rows(fit: LinearFit, rows: Iterable[Hashable], /) -> Deletion:
+    """The joint influence of the rows with these labels, which may mask one another singly."""
+    check_fit(fit, LinearFit, "without_rows")
+    labels = list(rows) if isinstance(rows, Iterable) and not isinstance(rows, str) else [rows]
+    chosen = fit.design.index.isin(labels)
+    present = set(fit.design.index[chosen])
+    if not labels or (unknown := [label for label in labels if label not in present]):
+        raise DataError(f"give labels of rows that the fit used, not {listing(labels and unknown)}")
+    with fit.design.unchanged():
+        step, norm = _without(fit, chosen)
+    count, sigma = int(chosen.sum()), _sigma(fit)
+    df = fit.df_resid - count
+    left = norm / math.sqrt(df) if df > 0 else math.nan
+    with np.errstate(divide="ignore"):
+        statistic = (np.square(sigma / np.float64(left)) * fit.df_resid - df) / count
+    change = fit.coef * 0 + fit.basis.coordinates.unshifted(fit.basis.root @ step)
+    test = f_test("Test that the rows follow the model", statistic, count, df, fit.basis.untestable)
+    cook = float(np.square(step / sigma).sum()) / max(fit.rank, 1)
+    return Deletion(fit.coef - change, change.rename("change"), left, cook, test)

@@ -1,0 +1,140 @@
+"""Tests that residuals are normal, with their mean and scale estimated."""
+
+import math
+from collections.abc import Callable
+from typing import Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hatmatrix.arrays import Floats
+from hatmatrix.diagnostics.rows import Rows
+from hatmatrix.errors import DataError, check_choice
+from hatmatrix.inference.results import HypothesisTest
+from hatmatrix.models.fit import Fit, check_fit
+from hatmatrix.models.linear import LinearFit
+
+NormalityTest: TypeAlias = Literal[
+    "shapiro-wilk", "shapiro-francia", "anderson-darling", "jarque-bera", "dagostino", "lilliefors"
+]
+# The approximations to the laws of Shapiro's two statistics were fitted up to this size.
+_MOST_FOR_SHAPIRO = 5000
+
+
+def normal_scores(n: int) -> Floats:
+    """About the expected order statistics of a normal sample."""
+    from scipy.special import ndtri
+
+    offset = 3 / 8 if n <= 10 else 1 / 2
+    return np.asarray(ndtri((np.arange(1, n + 1) - offset) / (n + 1 - 2 * offset)))
+
+
+def _from_scipy(name: str) -> Callable[[Floats], tuple[float, float]]:
+    def test(z: Floats) -> tuple[float, float]:
+        from scipy import stats
+
+        result = getattr(stats, name)(z)
+        return result.statistic, result.pvalue
+
+    return test
+
+
+def _shapiro_francia(z: Floats) -> tuple[float, float]:
+    """With Royston's (1993) p-value."""
+    from scipy.special import ndtr, ndtri
+
+    n = len(z)
+    statistic = float(np.corrcoef(z, ndtri((np.arange(n) + 5 / 8) / (n + 1 / 4)))[0, 1]) ** 2
+    u, v = math.log(n), math.log(math.log(n))
+    mean, spread = 1.0521 * (v - u) - 1.2725, 1.0308 - 0.26758 * (v + 2 / u)
+    return statistic, float(ndtr((mean - math.log(max(1 - statistic, 1e-300))) / spread))
+
+
+def _anderson_darling(z: Floats) -> tuple[float, float]:
+    """With Stephens's (1986) p-value."""
+    from scipy.special import log_ndtr
+
+    n = len(z)
+    statistic = -n - float(np.mean((2 * np.arange(n) + 1) * (log_ndtr(z) + log_ndtr(-z[::-1]))))
+    a = min(statistic * (1 + 0.75 / n + 2.25 / n**2), 10)
+    if a < 0.2:
+        return statistic, -math.expm1(-13.436 + 101.14 * a - 223.73 * a * a)
+    if a < 0.34:
+        return statistic, -math.expm1(-8.318 + 42.796 * a - 59.938 * a * a)
+    if a < 0.6:
+        return statistic, math.exp(0.9177 - 4.279 * a - 1.38 * a * a)
+    return statistic, math.exp(1.2937 - 5.709 * a + 0.0186 * a * a)
+
+
+# Up to each value of Stephens's modified statistic, a polynomial for its p-value.
+_LILLIEFORS = (
+    (0.302, [1]),
+    (0.5, [81.218052, -138.55152, 80.709644, -19.828315, 2.76773]),
+    (0.9, [-32.355711, 94.029866, -97.490286, 40.662806, -4.901232]),
+    (math.inf, [2.423045, -12.234627, 23.186922, -19.558097, 6.198765]),
+)
+
+
+def _lilliefors(z: Floats) -> tuple[float, float]:
+    """With Dallal and Wilkinson's (1986) p-value, which holds up to 0.1, and Stephens's above."""
+    from scipy.special import ndtr
+
+    n = len(z)
+    statistic = 0.5 / n + float(np.abs(ndtr(z) - (np.arange(n) + 0.5) / n).max())
+    m = min(n, 100)
+    d = statistic * (n / m) ** 0.49 * math.sqrt(m + 2.78019)
+    p = math.exp(-7.01256 * d * d + 2.99587 * d - 0.122119 + 0.974598 / m**0.5 + 1.67997 / m)
+    if p > 0.1:
+        modified = statistic * (n**0.5 - 0.01 + 0.85 / n**0.5)
+        p = next(float(np.polyval(terms, modified)) for end, terms in _LILLIEFORS if modified <= end)
+    return statistic, min(p, 1)
+
+
+# By name: the title, the symbol, the fewest values, and the test of sorted standard scores.
+_TESTS = {
+    "shapiro-wilk": ("Shapiro-Wilk", "W", 3, _from_scipy("shapiro")),
+    "shapiro-francia": ("Shapiro-Francia", "W", 5, _shapiro_francia),
+    "anderson-darling": ("Anderson-Darling", "A", 8, _anderson_darling),
+    "jarque-bera": ("Jarque-Bera", "chi2", 3, _from_scipy("jarque_bera")),
+    "dagostino": ("D'Agostino-Pearson", "chi2", 20, _from_scipy("normaltest")),
+    "lilliefors": ("Lilliefors", "D", 5, _lilliefors),
+}
+
+
+def normality(
+    fit: LinearFit | ArrayLike, /, *, test: NormalityTest | None = None
+) -> HypothesisTest:
+    """Test that the errors are normal.
+
+    Parameters
+    ----------
+    fit : LinearFit or array
+        A fit's weighted residuals are correlated, so its p-value is approximate. Those of `blus`
+        are not.
+    test : str, optional
+        "shapiro-wilk" (the default up to 5,000 values), "anderson-darling" (the default beyond),
+        "shapiro-francia", "jarque-bera", "dagostino" or "lilliefors".
+    """
+    check_choice("test", test, (None, *_TESTS))
+    note = ""
+    if np.ndim(fit) == 0 or isinstance(fit, Fit):  # type: ignore[arg-type]
+        linear = check_fit(fit, LinearFit, "normality")
+        values, note = linear.design.collect(Rows.of(linear).errors), linear.basis.untestable
+    else:
+        values = np.asarray(fit)
+        if values.ndim != 1 or values.dtype.kind not in "iuf" or not np.isfinite(values).all():
+            raise DataError("normality takes a fit, or one array of finite numbers")
+    n = len(values)
+    name = test or ("shapiro-wilk" if n <= _MOST_FOR_SHAPIRO else "anderson-darling")
+    title, symbol, least, compute = _TESTS[name]
+    if n < least or (name.startswith("shapiro") and n > _MOST_FOR_SHAPIRO):
+        sizes = f"at least {least}" if n < least else f"at most {_MOST_FOR_SHAPIRO:,}"
+        raise DataError(f"test={name!r} needs {sizes} values, not {n:,}")
+    statistic = p = math.nan
+    note = note or "The values are all equal." * bool(values.min() == values.max())
+    if not note:
+        z = np.sort(values - values.mean())
+        z /= np.abs(z).max()
+        statistic, p = compute(z / z.std(ddof=1))
+    df = 2 if symbol == "chi2" else None
+    return HypothesisTest(f"{title} test of normality", symbol, float(statistic), df, float(p), note)

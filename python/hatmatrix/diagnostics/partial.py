@@ -1,0 +1,66 @@
+"""The residuals of a linear fit beside one variable, with the others allowed for."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hatmatrix.diagnostics.rows import Rows
+from hatmatrix.errors import DataError
+from hatmatrix.inference.estimates import row_norms
+from hatmatrix.models.fit import check_fit
+from hatmatrix.models.linear import LinearFit, fit_design
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def added_variable(fit: LinearFit, name: str, /) -> pd.DataFrame:
+    """Columns `x` and `y`: what the other regressors leave of one, and of the response.
+
+    `name` is a coefficient, or a numeric column of the data that is not in the model. The weighted
+    slope of y on x is its coefficient.
+    """
+    import pandas as pd
+
+    check_fit(fit, LinearFit, "added_variable")
+    design, basis = fit.design, fit.basis
+    if basis.restrictions is not None:
+        raise DataError("an added-variable plot needs a fit without restrictions")
+    if name not in basis.names:
+        column = design.variables([name])[name]
+        if not pd.api.types.is_numeric_dtype(column) or column.isna().any():
+            raise DataError(f"{name} must be a coefficient, or a numeric column with no gaps")
+        left = fit_design(design.with_responses(column.to_numpy(float)), quiet=True).residual_values
+        return pd.DataFrame({"x": left, "y": fit.residual_values}, design.index)
+    form = np.eye(1, len(basis.names), basis.names.index(name))
+    basis.testable(form)
+    root = basis.roots(form)
+    unit = root / row_norms(root) / row_norms(root)
+    left = design.collect(partial(Rows.of(fit).times, basis.root @ unit.T))[:, 0]
+    left /= np.sqrt(design.weights())
+    return pd.DataFrame({"x": left, "y": fit.residual_values + basis.values(form) * left}, design.index)
+
+
+def partial_residuals(fit: LinearFit, term: str, /) -> pd.DataFrame:
+    """Columns `x`, a term's variable; `component`, its centred effect; and `y`, that plus residual."""
+    import pandas as pd
+
+    check_fit(fit, LinearFit, "partial_residuals")
+    design, schema, basis = fit.design, fit.design.schema, fit.basis
+    chosen = schema.terms[schema.term_positions(str(term), "term")[0]]
+    if len(chosen.variables) != 1:
+        raise DataError(f"partial residuals need a term of one variable, not {chosen.name}")
+    # Every term of that variable alone belongs to its effect, as x and I(x**2) do.
+    related = [at for at, other in enumerate(schema.terms) if other.variables == chosen.variables]
+    columns = [schema.intercept + column for column in schema.columns_of(related)]
+    coef = np.zeros((len(basis.coef), 1))
+    coef[columns, 0] = basis.shifted_coef[columns]
+    weights = design.weights()
+    component = design.collect(partial(Rows.of(fit).times, coef))[:, 0] / np.sqrt(weights)
+    component -= np.average(component, weights=weights)
+    x = design.variables(chosen.variables).iloc[:, 0].array
+    table = {"x": x, "component": component, "y": component + fit.residual_values}
+    return pd.DataFrame(table, design.index)

@@ -1,0 +1,156 @@
+"""Whether a model has the right regressors, and what the wrong ones would cost."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hatmatrix.errors import DataError, check_size, listing
+from hatmatrix.inference.estimates import Estimates
+from hatmatrix.inference.hypothesis import Equations, Hypothesis
+from hatmatrix.inference.restriction import restrict
+from hatmatrix.inference.results import HypothesisTest, f_test
+from hatmatrix.models.fit import check_fit
+from hatmatrix.models.linear import LinearFit
+from hatmatrix.report import Facts, Report, Reportable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def lack_of_fit(fit: LinearFit, /) -> HypothesisTest:
+    """Test the model against the pure error of rows that share the values of all its variables.
+
+    Examples
+    --------
+    >>> test = hm.lack_of_fit(hm.ols("len ~ dose", hm.datasets.load("toothgrowth")))
+    >>> round(test.statistic, 3), test.df
+    (11.232, (1, 57))
+    """
+    check_fit(fit, LinearFit, "lack_of_fit")
+    fit.check_classical("lack_of_fit")
+    design, title = fit.design, "Test of lack of fit"
+    names = list(dict.fromkeys(name for term in design.schema.terms for name in term.variables))
+    groups = np.zeros(fit.n, np.intp)
+    if names:
+        groups = design.variables(names).groupby(names, observed=True, sort=False).ngroup().to_numpy()
+    count = int(groups.max()) + 1
+    q, df = count - fit.rank, fit.n - count
+    if not df:
+        raise DataError("lack_of_fit needs replicates, but no two rows share their regressors")
+    if note := fit.basis.untestable or "The model fits the mean of every group." * (not q):
+        return f_test(title, math.nan, q, df, note)
+    weights, errors = design.weights(), fit.residual_values / fit.residual_norm
+    totals = np.bincount(groups, weights)
+    means = np.bincount(groups, weights * errors) / totals
+    lack, pure = float(totals @ means**2), float(weights @ (errors - means[groups]) ** 2)
+    if pure < 1e-24:
+        return f_test(title, math.nan, q, df, "The replicates are identical: there is no pure error.")
+    return f_test(title, lack / q / (pure / df), q, df)
+
+
+def _assumed(
+    fit: LinearFit, coef: Mapping[str, float] | None, sigma: float | None
+) -> tuple[Estimates, float]:
+    """The truth to reckon with: the fit, but for the values given."""
+    basis, values = fit.basis, fit.basis.coef.copy()
+    if coef is not None:
+        given = dict(coef)
+        if unknown := [name for name in given if name not in basis.names]:
+            raise DataError(f"coef= names {listing(unknown)}, not among {listing(basis.names)}")
+        values[[basis.names.index(name) for name in given]] = list(given.values())
+        if not np.isfinite(values).all():
+            raise DataError("coef= must hold finite numbers")
+    shifted = basis.shifted_coef + (values - basis.coef)
+    shifted[:1] += basis.coordinates.shift @ (values - basis.coef)
+    if not (check_size("sigma", sigma) if sigma is not None else not basis.untestable):
+        raise DataError("sigma= must be positive, and is needed if the fit has no residual error")
+    return replace(basis, coef=values, shifted_coef=shifted), fit.sigma if sigma is None else sigma
+
+
+def noncentrality(
+    fit: LinearFit,
+    equations: Equations,
+    values: ArrayLike | None = None,
+    /,
+    *,
+    coef: Mapping[str, float] | None = None,
+    sigma: float | None = None,
+) -> float:
+    """The noncentrality of the F test of some equations on this design, for `power`.
+
+    `coef` and `sigma` are the truth assumed. What they leave out is taken from the fit.
+    """
+    check_fit(fit, LinearFit, "noncentrality")
+    truth, size = _assumed(fit, coef, sigma)
+    return (restrict(truth, truth.testable(equations, values)[0]).distance / size) ** 2
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Misspecification(Reportable):
+    """The price of leaving terms out, and of keeping them.
+
+    Attributes
+    ----------
+    variance_bias : float
+        By how much the short model overestimates sigma², on average.
+    df : int
+        The degrees of freedom that the terms take.
+    """
+
+    variance_bias: float
+    df: int
+    _table: pd.DataFrame
+    _title: str
+
+    def table(self) -> pd.DataFrame:
+        """For each other coefficient: its `bias`, `se_short` and `rmse_short` without the terms,
+        its `se` with them, and the `variance_ratio`, which is what they cost if irrelevant."""
+        return self._table.copy()
+
+    def _report(self) -> Report:
+        facts = Facts({"bias of the error variance": self.variance_bias, "df": self.df})
+        return Report(self._title, [self._table, facts])
+
+
+def misspecification(
+    fit: LinearFit,
+    /,
+    *,
+    omit: str | Iterable[str],
+    coef: Mapping[str, float] | None = None,
+    sigma: float | None = None,
+) -> Misspecification:
+    """The bias from omitting some terms of a fit, beside the variance from including them.
+
+    `coef` and `sigma` are the truth assumed. What they leave out is taken from the fit.
+
+    Examples
+    --------
+    >>> fit = hm.ols("y ~ .", hm.datasets.load("cement"))
+    >>> hm.misspecification(fit, omit=["x3", "x4"]).table()["bias"].round(3).tolist()
+    [-9.828, -0.083, 0.152]
+    """
+    import pandas as pd
+
+    check_fit(fit, LinearFit, "misspecification")
+    fit.check_classical("misspecification")
+    schema, (truth, size) = fit.design.schema, _assumed(fit, coef, sigma)
+    positions = schema.term_positions(omit, "omit")
+    columns = [schema.intercept + column for column in schema.columns_of(positions)]
+    if not columns:
+        raise DataError("omit= must name at least one term")
+    short, distance = restrict(truth, Hypothesis.zeros(columns, truth.names))
+    bias, se, se_short = short.shown_coef() - truth.shown_coef(), truth.se() * size, short.se() * size
+    with np.errstate(divide="ignore", invalid="ignore"):
+        measures = {"bias": bias, "se_short": se_short, "rmse_short": np.hypot(bias, se_short)}
+        measures |= {"se": se, "variance_ratio": (se / se_short) ** 2}
+    table = pd.DataFrame(measures, pd.Index(truth.names)).drop([truth.names[j] for j in columns])
+    df = fit.rank - short.root.shape[1]
+    title = f"The cost of omitting {listing(schema.terms[position].name for position in positions)}"
+    return Misspecification(distance**2 / max(fit.df_resid + df, 1), df, table, title)

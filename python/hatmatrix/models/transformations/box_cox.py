@@ -1,0 +1,229 @@
+"""The power of the response that makes a regression most nearly normal, additive and even."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hatmatrix.algebra.block import Block
+from hatmatrix.arrays import Floats
+from hatmatrix.data import Data, Design, Missing, PerRow, Regressors, prepare
+from hatmatrix.errors import DataError, check_choice, check_fraction, warn
+from hatmatrix.inference.distributions import t_critical
+from hatmatrix.inference.results import HypothesisTest, chi_square_test
+from hatmatrix.models.description import design_note, model_title
+from hatmatrix.models.linear import LinearFit, fit_design
+from hatmatrix.models.transformations.positive import (
+    check_shift,
+    logs_of,
+    scaled_power,
+    shifted_name,
+)
+from hatmatrix.models.transformations.response_profile import Profile, shifted_response
+from hatmatrix.report import Facts, Report, Reportable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# Limits on power times half the range of log y: of the first search, and of any.
+_FIRST_REACH = 4.0
+_LONGEST_REACH = 64.0
+_CONVENIENT = (1, 0, 0.5, -1, 2, -0.5, 1 / 3, -2, 3)
+_MOST_SMEARED = 20_000_000
+
+
+def box_cox(
+    x: Regressors,
+    y: Data,
+    /,
+    *,
+    shift: float = 0.0,
+    level: float = 0.95,
+    intercept: bool | None = None,
+    weights: PerRow | None = None,
+    missing: Missing = "warn",
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> BoxCox:
+    """Estimate the power in ``(y**power - 1) / power`` by maximum likelihood, given the regressors.
+
+    Parameters
+    ----------
+    x, y
+        A formula and its data, or X and y, as in `ols`.
+    shift : float
+        Added to the response, which must then be positive.
+    level : float
+        Of the likelihood interval.
+    intercept, weights, missing, threads, progress
+        As in `ols`. The model must hold a constant, and no offset.
+
+    Examples
+    --------
+    >>> found = hm.box_cox("Volume ~ Girth + Height", hm.datasets.load("trees"))
+    >>> np.round([found.power, *found.interval], 3).tolist()
+    [0.307, 0.118, 0.492]
+    """
+    shift, level = check_shift(shift), check_fraction("level", level)
+    design = prepare(
+        x, y, intercept=intercept, weights=weights, missing=missing, threads=threads, progress=progress
+    )
+    design.schema.check_one_response("box_cox")
+    if design.schema.offsets:
+        raise DataError("box_cox cannot take an offset, whose scale would change with the power")
+    drop = float(t_critical(1 - level, math.inf)) ** 2 / 2
+    with design.unchanged():
+        logs = logs_of(design, partial(shifted_response, shift), design.schema.responses[0], shift)
+        reach = min(max(_FIRST_REACH, 1.01 * logs.reach), _LONGEST_REACH)
+        while True:
+            profile = Profile.of(design, shift, logs, reach / logs.reach)
+            power = profile.maximum()
+            ends = (-profile.limit, profile.limit)
+            lower, upper = (profile.crossing(power, end, profile.at(power) - drop) for end in ends)
+            if math.isfinite(upper - lower) or reach == _LONGEST_REACH:
+                break
+            reach = min(4 * reach, _LONGEST_REACH)
+    if abs(power) == profile.limit:
+        raise DataError(
+            f"the likelihood still rises at a power of {power:.3g}, so it has no usable maximum; "
+            "the response may have too few distinct values"
+        )
+    return BoxCox(design, power, (lower, upper), level, shift, power, profile)
+
+
+def _transformed(shift: float, scale: float, power: float, block: Block) -> Block:
+    return replace(block, y=(scaled_power(np.log(shifted_response(shift, block) / scale), power),))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BoxCox(Reportable):
+    """What `box_cox` found.
+
+    Attributes
+    ----------
+    power : float
+        The estimate, or the one given to `with_power`. `fit` and `predict` use it.
+    interval : pair of floats
+        The powers that a likelihood ratio test accepts.
+    """
+
+    design: Design
+    power: float
+    interval: tuple[float, float]
+    level: float
+    shift: float
+    _estimate: float
+    _profile: Profile
+
+    @property
+    def convenient(self) -> float | None:
+        """The nearest of -2, -1, -1/2, 0, 1/3, 1/2, 1, 2 and 3, if one is within the interval."""
+        inside = [power for power in _CONVENIENT if self.interval[0] <= power <= self.interval[1]]
+        return min(inside, key=lambda power: abs(power - self._estimate), default=None)
+
+    def with_power(self, power: float) -> BoxCox:
+        """The same result, with `fit` and `predict` at another power."""
+        self._reaching(power)
+        return replace(self, power=float(power))
+
+    def _reaching(self, powers: ArrayLike) -> Profile:
+        logs = self._profile.logs
+        sizes = np.abs(np.asarray(powers))
+        if sizes.dtype.kind not in "iuf" or not sizes.max(initial=0) * logs.reach <= _LONGEST_REACH:
+            raise DataError(f"a power must be a number of size up to {_LONGEST_REACH / logs.reach:.3g}")
+        if sizes.max(initial=0) <= self._profile.limit:
+            return self._profile
+        return Profile.of(self.design, self.shift, logs, float(sizes.max()))
+
+    def profile(self, powers: ArrayLike | None = None) -> pd.Series[float]:
+        """The log-likelihood of y by power. The default is 201 powers around the interval."""
+        import pandas as pd
+
+        if powers is None:
+            limit = self._profile.limit
+            ends = self._estimate + 2.5 * (np.array(self.interval) - self._estimate)
+            powers = np.linspace(*np.clip(ends, -limit, limit), 201)
+        profile, values = self._reaching(powers), np.asarray(powers, float).ravel()
+        return pd.Series(profile.loglik(values), pd.Index(values, name="power"), name="loglik")
+
+    def test(self, power: float) -> HypothesisTest:
+        """The likelihood ratio test of a power: 1 is no transformation, and 0 the logarithm."""
+        ratio = 2 * (self._profile.at(self._estimate) - self._reaching(power).at(power))
+        return chi_square_test(f"Test of the power {power:g}", max(ratio, 0), 1)
+
+    @property
+    def scale(self) -> float:
+        """What y is divided by in `fit`: 1, or its geometric mean if digits would be lost."""
+        return self._profile.logs.safe_scale(self.power)
+
+    @cached_property
+    def fit(self) -> LinearFit:
+        """Least squares on ``((y / scale)**power - 1) / power``, taking the power as known."""
+        name = shifted_name(self.design.schema.responses[0], self.shift)
+        name += f" / {self.scale:.6g}" * (self.scale != 1)
+        schema = self.design.schema.with_response_name(f"box_cox({name}, {self.power:.4g})")
+        change = partial(_transformed, self.shift, self.scale, self.power)
+        note = "Standard errors take the power as known." * (self.power == self._estimate)
+        return fit_design(self.design.map(change, schema=schema), notes=[note] if note else [])
+
+    def inverse(self, values: ArrayLike) -> Floats:
+        """From the scale of `fit`, as for the ends of its prediction intervals, back to y."""
+        z, power = np.asarray(values, float), self.power
+        with np.errstate(divide="ignore", over="ignore"):
+            logs = np.log1p(np.maximum(power * z, -1)) / power if power else z
+            return np.asarray(self.scale * np.exp(logs) - self.shift)
+
+    def predict(self, new: object = None, *, kind: Literal["median", "mean"] = "median") -> Floats:
+        """On the original scale. The mean averages over the residuals (Duan's smearing).
+
+        Past the range of a positive power the response counts as 0. Past that of a negative one it
+        has no value, and the prediction is NaN.
+        """
+        check_choice("kind", kind, ("median", "mean"))
+        centres = self.fit.predict(new)
+        values = self.inverse(centres) if kind == "median" else self._smeared(centres)
+        if unbounded := np.count_nonzero(np.isinf(values)):
+            warn(f"{unbounded:,} predictions of the {kind} are past the power's range, and so NaN")
+        return np.where(np.isinf(values), np.nan, values)
+
+    def _smeared(self, centres: Floats) -> Floats:
+        errors = self.fit.residual_values * np.sqrt(self.design.weights())
+        if not self.power:
+            return (self.inverse(centres) + self.shift) * np.exp(errors).mean() - self.shift
+
+        def means(points: Floats) -> Floats:
+            parts = np.array_split(points, 1 + len(points) * len(errors) // 2**20)
+            return np.concatenate([self.inverse(p[:, None] + errors).mean(axis=1) for p in parts])
+
+        # The mean is a smooth function of the centre, so many rows take it from a spline.
+        bounded = np.isfinite(self.inverse(centres + errors.max()))
+        nodes = np.unique(centres[bounded])
+        if len(centres) * len(errors) <= _MOST_SMEARED or len(nodes) <= 4:
+            nodes, places = np.unique(centres, return_inverse=True)
+            return means(nodes)[places]
+        from scipy.interpolate import CubicSpline
+
+        if len(nodes) > 200:
+            angles = np.linspace(0, math.pi, 200)
+            nodes = nodes[0] + (nodes[-1] - nodes[0]) * (1 - np.cos(angles)) / 2
+        logs = CubicSpline(nodes, np.log(np.maximum(means(nodes) + self.shift, 1e-300)))
+        values = centres + np.inf
+        values[bounded] = np.exp(logs(centres[bounded])) - self.shift
+        return values
+
+    def _report(self) -> Report:
+        import pandas as pd
+
+        tests = {"logarithm (0)": self.test(0), "no transformation (1)": self.test(1)}
+        rows = [(test.statistic, test.df, test.p) for test in tests.values()]
+        table = pd.DataFrame(rows, list(tests), ["statistic", "df", "p"])
+        facts = {"power": self._estimate, f"{self.level:.0%} interval": self.interval}
+        facts |= {} if self.convenient is None else {"convenient": float(self.convenient)}
+        used = f"The fit uses the power {self.power:g}." * (self.power != self._estimate)
+        parts = [Facts(facts | {"n": self.design.n}), table, used, design_note(self.design)]
+        return Report(model_title("Box-Cox", self.design.schema), parts)

@@ -1,0 +1,109 @@
+"""Box-Cox's likelihood for a whole range of powers, from one factorisation.
+
+With log y = middle + reach t, a power of y is a multiple of exp(a t), where a = power reach, and
+
+    exp(a t) = I_0(a) + 2 sum_k I_k(a) T_k(t)
+
+in Bessel functions and Chebyshev polynomials. The series soon ends in rounding. So the T_k are
+regressed on X once, and each power's RSS is a small product with their residual triangle.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from hatmatrix.algebra.block import Block
+from hatmatrix.algebra.rank import echelon
+from hatmatrix.arrays import Floats
+from hatmatrix.data import Design
+from hatmatrix.errors import DataError
+from hatmatrix.models.transformations.positive import Logs
+
+
+
+def shifted_response(shift: float, block: Block) -> Floats:
+    return block.y_matrix()[:, 0] + shift
+
+
+def _polynomials(shift: float, logs: Logs, degree: int, block: Block) -> Block:
+    y = shifted_response(shift, block)
+    t = np.log(y / math.exp(logs.middle)) / logs.reach
+    columns = np.empty((degree + 1, len(t)))
+    columns[0], columns[1] = 1, t
+    twice = 2 * t
+    for k in range(2, degree + 1):
+        np.multiply(twice, columns[k - 1], out=columns[k])
+        columns[k] -= columns[k - 2]
+    return Block(block.x, (columns.T,), block.weights)
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """It holds for powers from -limit to limit."""
+
+    limit: float
+    logs: Logs
+    residuals: Floats  # has the cross-products of what X leaves of T_1, T_2, ...
+    n: int
+    log_weight: float
+    exact: Floats  # for each T_k, the length of a residual that is only rounding
+
+    @classmethod
+    def of(cls, design: Design, shift: float, logs: Logs, limit: float) -> Self:
+        from scipy.special import ive
+
+        sizes = ive(np.arange(1, 200), limit * logs.reach)
+        degree = max(int(np.count_nonzero(sizes > 1e-15 * sizes[0])), 2)
+        triangle = design.map(partial(_polynomials, shift, logs, degree)).triangle()
+        form = echelon(triangle, threads=design.threads)
+        limits = form.limits[-degree - 1 :]
+        if form.residual_norm[0] > limits[0]:
+            raise DataError("box_cox needs an intercept, or the power would depend on y's units")
+        if design.n <= form.rank + 1:
+            raise DataError(f"{design.n} rows are too few for {form.rank} coefficients and a power")
+        residuals = form.r[form.rank :, -degree:]
+        return cls(limit, logs, residuals, design.n, triangle.log_weight, limits[1:])
+
+    def _series(self, powers: Floats) -> tuple[Floats, Floats]:
+        """The coefficients of (exp(a t) - 1) / power over exp|a|, and the log of what they lack."""
+        from scipy.special import ive
+
+        powers = np.where(powers == 0, 1e-100, powers)
+        a = powers * self.logs.reach
+        orders = np.arange(1, self.residuals.shape[1] + 1)[:, np.newaxis]
+        return 2 * ive(orders, a) / powers, np.abs(a) + powers * self.logs.middle
+
+    def loglik(self, powers: Floats) -> Floats:
+        series, log_scale = self._series(powers)
+        norms = np.maximum(np.linalg.norm(self.residuals @ series, axis=0), self._noise(series))
+        log_variance = 2 * (np.log(norms) + log_scale) - math.log(self.n)
+        normal = (self.log_weight - self.n * (math.log(2 * math.pi) + 1 + log_variance)) / 2
+        return np.asarray(normal + (powers - 1) * self.n * self.logs.mean)
+
+    def at(self, power: float) -> float:
+        return float(self.loglik(np.array([power]))[0])
+
+    def _noise(self, series: Floats) -> Floats:
+        return self.exact @ np.abs(series)
+
+    def maximum(self) -> float:
+        powers = np.linspace(-self.limit, self.limit, 121)
+        # Each round keeps the neighbours of the best point, which suits a sharp peak as well.
+        for _ in range(12):
+            best = int(self.loglik(powers).argmax())
+            power = float(powers[best])
+            powers = np.linspace(powers[max(best - 1, 0)], powers[min(best + 1, len(powers) - 1)], 21)
+        return power
+
+    def crossing(self, start: float, end: float, height: float) -> float:
+        """Where the likelihood first falls to `height`; infinite if it does not before `end`."""
+        for _ in range(8):
+            powers = np.linspace(start, end, 41)
+            below = self.loglik(powers) < height
+            if not below.any():
+                return math.copysign(math.inf, end - start)
+            start, end = powers[below.argmax() - 1], powers[below.argmax()]
+        return float(end)
