@@ -48,6 +48,11 @@ class Block:
         """The responses, without the offset taken off, in the manner of `x_matrix`."""
         return _joined(self.y, len(self))
 
+    def net_responses(self) -> Floats:
+        """The responses less the offset."""
+        y = self.y_matrix()
+        return y if self.offset is None else y - self.offset[:, np.newaxis]
+
     def take(self, rows: slice | Integers | Booleans) -> "Block":
         return Block(
             tuple(piece[rows] for piece in self.x),

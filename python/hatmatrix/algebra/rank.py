@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from hatmatrix._native import qr as native
-from hatmatrix.algebra.triangle import Triangle
+from hatmatrix.algebra.triangle import Triangle, r_factor
 from hatmatrix.arrays import Floats, Integers
 
 
@@ -30,6 +32,14 @@ class Echelon(NamedTuple):
     @property
     def rank(self) -> int:
         return len(self.kept)
+
+    def rise_without(self, columns: slice) -> float:
+        """By how much the last response's RSS rises without some columns, if none is aliased."""
+        count = columns.stop - columns.start
+        if count == 1:
+            return float(self.relations[columns.start, -1] / self.row_norms[columns.start]) ** 2
+        r = r_factor(np.column_stack([self.inverse[columns].T, self.r[: self.rank, -1]]))
+        return float(np.square(r[:count, -1]).sum())
 
 
 def echelon(triangle: Triangle, *, threads: int = 1) -> Echelon:

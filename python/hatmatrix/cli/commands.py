@@ -12,6 +12,9 @@ from hatmatrix.cli.arguments import UsageError
 from hatmatrix.cli.output import Answer
 from hatmatrix.data import CsvFile, csv_file
 from hatmatrix.errors import DataError
+from hatmatrix.models.description import design_note, model_title
+from hatmatrix.report import Report
+from hatmatrix.report.text import as_text
 
 SHARED = ("weights", "offset", "missing", "threads", "progress")
 READER = tuple(field.name for field in fields(CsvFile) if field.name != "paths")
@@ -59,7 +62,9 @@ def _anova(options: Namespace) -> Answer:
     fit = hm.ols(options.formula, _open(options), **_typed(options, *SHARED))
     table = hm.anova(fit, **_typed(options, "type", "random"))
     facts = {"formula": options.formula, "n": fit.n}
-    return Answer(table, table.rename_axis("term").reset_index(), facts)
+    title = model_title("Analysis of variance", fit.design.schema)
+    report = as_text(Report(title, [table, design_note(fit.design)]))
+    return Answer(report, table.rename_axis("term").reset_index(), facts)
 
 
 COMMANDS: dict[str, Callable[[Namespace], Answer]] = {

@@ -1,6 +1,7 @@
 """The law of the largest |t| in a family of correlated estimates."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from hatmatrix.inference.distributions import f_p_value, t_p_value
 REPLICATES = 16
 DIRECTIONS = 2**13
 BINS = 512
+_NODES = 2000
 LARGEST_FAMILY = 500_000  # estimates times their rank: the work is this times all the directions
 
 
@@ -80,12 +82,27 @@ def maximum_modulus_tail(threshold: Floats, count: int, df: float) -> Floats:
         with np.errstate(divide="ignore"):
             return -np.expm1(count * np.log1p(-t_p_value(z, math.inf)))
 
-    if math.isinf(df):
+    return mixed_over_scale(known_variance, threshold, df)
+
+
+def mixed_over_scale(known_variance: Callable[[Floats], Floats], threshold: Floats, df: float) -> Floats:
+    """The tail of a largest |z|, once each z is divided by one scale that is estimated on df."""
+    if df > 1e9:
         return known_variance(threshold)
+    if len(threshold) > _NODES:
+        # The log of the tail is smooth in asinh(threshold), so many values share one table.
+        from scipy.interpolate import CubicSpline
+
+        places = np.arcsinh(np.minimum(threshold, 1e150))
+        nodes = np.linspace(0, 1, _NODES) ** 2 * max(places.max(), 1)
+        tails = mixed_over_scale(known_variance, np.sinh(nodes), df)
+        nodes, tails = nodes[tails > 1e-250], tails[tails > 1e-250]
+        logs = CubicSpline(nodes, np.log(tails))(np.minimum(places, nodes[-1]))
+        return np.where(places <= nodes[-1], np.exp(np.minimum(logs, 0)), 0)
     # The trapezoid rule over log(s / sigma), on a window that follows the integrand into the tail.
     spread = 9 / math.sqrt(2 * df)
     peak = -0.5 * np.log1p(threshold**2 / df)
-    log_s = np.linspace(peak - spread - 30 / df, np.minimum(peak + 2.5, 0) + spread, 768)
+    log_s = np.linspace(peak - spread - 30 / df, np.minimum(peak + 2.5, 0) + spread, 768 if df < 8 else 256)
     half = df / 2
     constant = math.log(2) + half * math.log(half) - half - math.lgamma(half)
     density = np.exp(constant + half * (2 * log_s - np.expm1(2 * log_s)))

@@ -8,7 +8,6 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from hatmatrix.algebra.rank import Echelon, echelon
-from hatmatrix.algebra.triangle import r_factor
 from hatmatrix.arrays import Floats
 from hatmatrix.data import Design
 from hatmatrix.models.fit import Fit
@@ -97,18 +96,14 @@ class LinearNeighbours:
         """The rank lost, as a negative number, and the rise in RSS."""
         first, exits = int(self._measures.triangle.intercept), {}
         independent = form.rank == form.r.shape[1] - len(form.residual_norm)
-        effects, coef = form.r[: form.rank, -1], form.relations[:, -1]
         for term in held:
             width = self._structure.widths[term]
             if term in leaving and not independent:
                 without = self._form([other for other in held if other != term], [])
                 rise = without.residual_norm[-1] ** 2 - form.residual_norm[-1] ** 2
                 exits[term] = (without.rank - form.rank, float(rise))
-            elif term in leaving and width == 1:
-                exits[term] = (-1, float(coef[first] / form.row_norms[first]) ** 2)
             elif term in leaving:
-                r = r_factor(np.column_stack([form.inverse[first : first + width].T, effects]))
-                exits[term] = (-width, float(np.square(r[:width, -1]).sum()))
+                exits[term] = (-width, form.rise_without(slice(first, first + width)))
             first += width
         return exits
 

@@ -14,6 +14,7 @@ from hatmatrix.data.formulas import nodes
 from hatmatrix.data.formulas.factors import Factor
 from hatmatrix.data.formulas.nodes import Columns, Learned, Node, Powers
 from hatmatrix.data.limits import check_expansion
+from hatmatrix.data.sources.protocol import Column
 from hatmatrix.errors import DataError
 
 
@@ -58,6 +59,10 @@ class Part:
         if self.factor is not None:
             return self.factor.codes(column)
         return nodes.numbers(self.name, column)
+
+    def at(self, values: Mapping[str, float]) -> NDArray[Any]:
+        """As `evaluate`, for one row of numbers."""
+        return self.evaluate({name: Column(np.array([values[name]], float)) for name in self.variables})
 
     def coded(self, values: NDArray[Any], reduced: bool) -> NDArray[Any]:
         """Its columns, as the rows of a matrix."""

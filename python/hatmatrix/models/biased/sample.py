@@ -197,16 +197,10 @@ def total_weight(design: Design) -> float:
     return design.reduce(lambda block: float(np.sum(block.weights, dtype=float)), float.__add__)
 
 
-def net_responses(block: Block) -> Floats:
-    """The responses less the offset."""
-    y = block.y_matrix()
-    return y if block.offset is None else y - block.offset[:, np.newaxis]
-
-
 def in_place(design: Design) -> Block:
     """All the rows, as one matrix X, which is the user's own if it can be, and one matrix Y."""
     block = design.block()
-    x, y = _with_contiguous_lines(block.x_matrix()), _with_contiguous_lines(net_responses(block))
+    x, y = _with_contiguous_lines(block.x_matrix()), _with_contiguous_lines(block.net_responses())
     return Block((x,), (y,), block.weights)
 
 

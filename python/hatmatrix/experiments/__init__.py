@@ -1,0 +1,1 @@
+"""Designed experiments: their layouts, their analysis of variance, and comparisons of means."""

@@ -1,0 +1,157 @@
+"""The analysis of variance table, and that of deviance."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from hatmatrix.data import Term
+from hatmatrix.diagnostics.rows import Rows
+from hatmatrix.errors import DataError, check_choice
+from hatmatrix.experiments.factors import Factors, level_count
+from hatmatrix.experiments.strata import RESIDUAL, Strata
+from hatmatrix.experiments.sums_of_squares import Contribution, type_1, type_2, type_3
+from hatmatrix.inference.distributions import chi_square_p_value, f_p_value
+from hatmatrix.inference.hypothesis import Hypothesis, spell
+from hatmatrix.models.fit import Fit, check_fit
+from hatmatrix.models.linear import LinearFit
+from hatmatrix.models.logit import LogitFit, least_deviance
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_Columns = dict[str, Any]
+
+
+def anova(
+    fit: Fit, /, *, type: Literal[1, 2, 3] = 2, random: str | Iterable[str] = ()
+) -> pd.DataFrame:
+    """The analysis of variance of a linear fit, or of deviance of a logit fit.
+
+    Parameters
+    ----------
+    fit : LinearFit or LogitFit
+        With a robust covariance the tests are Wald's.
+    type : {1, 2, 3}
+        Each term is tested after the terms before it (1), after all that do not contain it (2), or
+        on its unweighted means (3). None depends on how the factors are coded.
+    random : str or list of str
+        Factors of a balanced design whose levels were sampled. Every term that holds one, or is
+        nested in one, is random too.
+
+    Returns
+    -------
+    pandas.DataFrame
+        By term, and then "Residual": `ss`, `df`, `ms`, `statistic`, `p`, the effect sizes `eta2`,
+        `partial_eta2` and `omega2`, and a `note` on how the term was taken. With `random`, the
+        effect sizes give way to each test's `error` and `error_df`, the `variance` components and
+        the `expected` mean squares.
+
+    Examples
+    --------
+    >>> fit = hm.ols("breaks ~ wool * tension", hm.datasets.load("warpbreaks"))
+    >>> hm.anova(fit)[["ss", "df", "statistic", "p"]].round(3)
+                        ss  df  statistic      p
+    wool           450.667   1      3.765  0.058
+    tension       2034.259   2      8.498  0.001
+    wool:tension  1002.778   2      4.189  0.021
+    Residual      5745.111  48        NaN    NaN
+    """
+    import pandas as pd
+
+    check_fit(fit, Fit, "anova")
+    check_choice("type", type, (1, 2, 3))
+    if fit.basis.restrictions is not None:
+        raise DataError("anova needs a fit without restrictions; use its test method or hm.compare")
+    factors = Factors(fit)
+    if random:
+        columns = _with_random_terms(Strata(factors, random))
+    else:
+        design, rows = fit.design, Rows.of(fit)
+        if rows.is_logit and fit.covariance != "classical":
+            design = design.map(rows.weighted_block)
+        terms = list((type_1, type_2, type_3)[type - 1](factors, design.triangle()))
+        if isinstance(fit, LogitFit):
+            columns = _of_deviance(fit, terms)
+        else:
+            columns = _of_variance(check_fit(fit, LinearFit, "anova"), terms)
+    notes = [_note(*pair) for pair in zip(factors.schema.terms, columns["df"], strict=False)]
+    columns["note"] = [*notes, "no error to test against" if fit.basis.untestable else ""]
+    return pd.DataFrame(columns, pd.Index([*fit.terms, RESIDUAL]))
+
+
+def _note(term: Term, df: int) -> str:
+    if not df:
+        return "aliased"
+    if len(term.factors) > 1:
+        return "" if df == len(term.columns) else f"{len(term.columns) - df} aliased"
+    return f"{level_count(term.factors[0])} levels" if term.factors[0].categorical else "numeric"
+
+
+def _wald_statistics(fit: Fit, terms: Sequence[Contribution]) -> list[float]:
+    hypotheses = (Hypothesis(("",) * t.df, t.forms(), np.zeros(t.df)) for t in terms)
+    return [fit.estimates.wald(h, "").statistic if len(h) else math.nan for h in hypotheses]
+
+
+def _of_variance(fit: LinearFit, terms: Sequence[Contribution]) -> _Columns:
+    ss = np.array([*(term.ss for term in terms), fit.rss])
+    df = np.array([*(term.df for term in terms), fit.df_resid])
+    ms = ss / np.where(df > 0, df, np.nan)
+    effect = np.append(ss[:-1], np.nan)
+    error = math.nan if fit.basis.untestable else ms[-1]
+    statistic = np.append(ms[:-1] / error, np.nan)
+    if fit.covariance != "classical":
+        statistic[:-1] = _wald_statistics(fit, terms)
+    total = float(np.square(fit.design.triangle().centred[:, -1]).sum()) or math.nan
+    p = f_p_value(statistic, np.maximum(df, 1), fit.estimates.test_df)
+    return {"ss": ss, "df": df, "ms": ms, "statistic": statistic, "p": p} | {
+        "eta2": effect / total,
+        "partial_eta2": effect / (effect + error * fit.df_resid),
+        "omega2": (effect - df * error) / (total + error),
+    }
+
+
+def _of_deviance(fit: LogitFit, terms: Sequence[Contribution]) -> _Columns:
+    if fit.problem.firth:
+        raise DataError("anova cannot compare fits with Firth's penalty; use the profile method")
+
+    @cache
+    def deviance(held: frozenset[int]) -> float:
+        whole = len(held) == len(terms)
+        return fit.deviance if whole else least_deviance(fit.design.select(sorted(held)))[1]
+
+    def fall(place: int, term: Contribution) -> float:
+        if not term.df:
+            return math.nan
+        if term.after is None:
+            return max(fit.restrict(term.forms()).deviance - fit.deviance, 0)
+        return max(deviance(frozenset(term.after)) - deviance(frozenset([*term.after, place])), 0)
+
+    with fit.design.unchanged():
+        falls = [fall(place, term) for place, term in enumerate(terms)]
+    statistic = [*(falls if fit.covariance == "classical" else _wald_statistics(fit, terms)), math.nan]
+    df = np.array([*(term.df for term in terms), fit.df_resid])
+    p = chi_square_p_value(statistic, np.maximum(df, 1))
+    return {"deviance": [*falls, fit.deviance], "df": df, "statistic": statistic, "p": p}
+
+
+def _with_random_terms(strata: Strata) -> _Columns:
+    fit, terms = strata.fit, range(len(strata.df))
+    ss, df = np.append(strata.ss, fit.rss), np.append(strata.df, fit.df_resid).astype(int)
+    ms = ss / np.where(df > 0, df, np.nan)
+    weights = {term: strata.denominator(term) for term in terms if df[term]}
+    error, error_df, variance = np.full((3, len(ss)), np.nan)
+    for term, combination in weights.items():
+        error[term], error_df[term] = strata.estimate(combination)
+    variance[[*strata.errors, -1]] = [strata.variance(at) for at in range(len(strata.names))]
+    p = f_p_value(ms / error, np.maximum(df, 1), error_df)
+    return {"ss": ss, "df": df, "ms": ms, "statistic": ms / error, "p": p} | {
+        "error": [spell(weights[t], strata.names) if t in weights else "" for t in range(len(ss))],
+        "error_df": error_df,
+        "variance": variance,
+        "expected": [*(strata.spelled_expectation(t) if df[t] else "" for t in terms), RESIDUAL],
+    }

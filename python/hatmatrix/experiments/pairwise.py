@@ -1,0 +1,206 @@
+"""Comparisons of adjusted means in pairs, and the letters that sum them up."""
+
+from __future__ import annotations
+
+import string
+from collections.abc import Hashable, Mapping
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+import numpy as np
+
+from hatmatrix.algebra.triangle import r_factor
+from hatmatrix.arrays import Booleans, Floats, Integers
+from hatmatrix.errors import DataError, check_choice, listing
+from hatmatrix.experiments.means import Marginal, Names
+from hatmatrix.inference.estimates import Estimates, row_norms
+from hatmatrix.inference.maximum_t import check_family_size
+from hatmatrix.inference.simultaneous import ADJUSTMENTS, Adjustment, Family, interval_table, rule_for
+from hatmatrix.inference.studentized_range import tukey_rule
+from hatmatrix.models.fit import Fit
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Comparison: TypeAlias = Adjustment | Literal["tukey", "dunnett"] | None
+MOST_MEANS = 2000
+_VALUES_AT_ONCE = 2**20
+
+
+class _Differences:
+    """Of rows of `forms`, without ever holding a form for every pair."""
+
+    def __init__(self, estimates: Estimates, forms: Floats) -> None:
+        self.estimates = estimates
+        # What all the means share cancels here, exactly, and not in their values.
+        self.forms = forms - forms[0]
+        self.plain = estimates.root_is_whole_story and estimates.coordinates.estimable(self.forms).all()
+        if self.plain:
+            self.values, self.spread = estimates.values(self.forms), estimates.roots(self.forms)
+            if self.spread.shape[1] > len(forms):
+                self.spread = np.ascontiguousarray(r_factor(self.spread.T).T)
+
+    def _forms(self, later: Integers, earlier: Integers) -> Floats:
+        return self.forms[later] - self.forms[earlier]
+
+    def roots(self, later: Integers, earlier: Integers) -> Floats:
+        if self.plain:
+            return self.spread[later] - self.spread[earlier]
+        return self.estimates.roots(self._forms(later, earlier))
+
+    def measure(self, later: Integers, earlier: Integers) -> Floats:
+        """The estimates, and their standard errors."""
+        parts = []
+        for at in np.array_split(np.arange(len(later)), 1 + len(later) * self.forms.shape[1] // _VALUES_AT_ONCE):
+            se = row_norms(self.roots(later[at], earlier[at]))
+            if self.plain:
+                parts.append(np.array([self.values[later[at]] - self.values[earlier[at]], se]))
+            else:
+                forms = self._forms(later[at], earlier[at])
+                known = self.estimates.coordinates.estimable(forms)
+                parts.append(np.where(known, [self.estimates.values(forms), se], np.nan))
+        return np.hstack(parts)
+
+
+def _pairs(names: list[str], adjust: Comparison, control: Hashable | None) -> tuple[Integers, Integers]:
+    if len(names) > MOST_MEANS:
+        raise DataError(f"there are {len(names):,} means to compare, past the limit of {MOST_MEANS:,}")
+    if control is None and adjust != "dunnett":
+        earlier, later = np.triu_indices(len(names), 1)
+        return later, earlier
+    if str(control) not in names:
+        raise DataError(f"control={control!r} must be one of the levels {listing(names)}")
+    if adjust == "tukey":
+        raise DataError("with control=, use adjust='dunnett'; Tukey's method is for all pairs")
+    place = names.index(str(control))
+    return np.delete(np.arange(len(names)), place), np.full(len(names) - 1, place)
+
+
+def _compare(
+    marginal: Marginal,
+    rows: Integers,
+    adjust: Comparison,
+    control: Hashable | None,
+    level: float,
+    seed: int,
+) -> pd.DataFrame:
+    import pandas as pd
+
+    names, forms = marginal.grid.take(rows).texts(marginal.own), marginal.forms[rows]
+    later, earlier = _pairs(names, adjust, control)
+    estimates = marginal.estimates_for(forms[1:] - forms[0])
+    differences = _Differences(estimates, forms)
+    estimate, se = differences.measure(later, earlier)
+    tested = se > 0
+    later_tested, earlier_tested = later[tested], earlier[tested]
+    if adjust == "tukey":
+        count = len(np.union1d(later_tested, earlier_tested))
+        rule = tukey_rule(count, estimates.test_df, level)
+    else:
+        # One pair for each later mean spans them all, which is all that Scheffé's rank needs.
+        kept = np.unique(later_tested, return_index=True)[1] if adjust == "scheffe" else slice(None)
+        family = Family(
+            len(later_tested),
+            estimates.test_df,
+            lambda: differences.roots(later_tested[kept], earlier_tested[kept]),
+        )
+        if adjust in ("max-t", "dunnett"):
+            check_family_size(family.count, len(names) - 1)
+        rule = rule_for(family, "max-t" if adjust == "dunnett" else adjust, level, seed)
+    labels = [f"{names[a]} - {names[b]}" for a, b in zip(later.tolist(), earlier.tolist(), strict=True)]
+    return interval_table(pd.Index(labels), estimate, se, estimates.df, rule)
+
+
+def pairwise(
+    fit: Fit,
+    factor: Names,
+    /,
+    *,
+    adjust: Comparison = "tukey",
+    control: Hashable | None = None,
+    by: Names | None = None,
+    at: Mapping[str, float] | None = None,
+    random: Names = (),
+    level: float = 0.95,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """Differences between adjusted means, on the model's own error, indexed as "b - a".
+
+    Parameters
+    ----------
+    adjust : {"tukey", "dunnett", "scheffe", "bonferroni", "holm", "max-t", "max-modulus", None}
+        The family is the pairs within one level of `by`. Tukey's method is exact for uncorrelated
+        means of equal variance; "max-t" is for any.
+    control : level, optional
+        Compare each level with this one only. "dunnett" needs it.
+    fit, factor, by, at, random, level, seed
+        As in `means`.
+
+    Examples
+    --------
+    >>> fit = hm.ols("weight ~ group", hm.datasets.load("plantgrowth"))
+    >>> hm.pairwise(fit, "group")[["estimate", "p", "lower", "upper"]].round(3)
+                 estimate      p  lower  upper
+    trt1 - ctrl    -0.371  0.391 -1.062  0.320
+    trt2 - ctrl     0.494  0.198 -0.197  1.185
+    trt2 - trt1     0.865  0.012  0.174  1.556
+    """
+    check_choice("adjust", adjust, ("tukey", "dunnett", *ADJUSTMENTS))
+    marginal = Marginal.of(fit, factor, by, at, random)
+    tables = [_compare(marginal, rows, adjust, control, level, seed) for rows in marginal.groups()]
+    return marginal.stacked(tables)
+
+
+def _cover(alike: Booleans) -> list[Booleans]:
+    """Sets in which all are alike, that between them hold every pair that is."""
+    sets, uncovered = [], alike.copy()
+    for first in range(len(alike)):
+        while uncovered[first].any():
+            members = np.zeros(len(alike), bool)
+            seeds = [first, len(alike) - 1 - int(uncovered[first, ::-1].argmax())]
+            members[seeds], possible = True, alike[seeds].all(axis=0)
+            for other in np.flatnonzero(possible):
+                if possible[other]:
+                    members[other], possible = True, possible & alike[other]
+            uncovered[np.ix_(members, members)] = False
+            sets.append(members)
+    return sorted(sets, key=lambda members: np.flatnonzero(members).tolist())
+
+
+def letters(
+    fit: Fit,
+    factor: Names,
+    /,
+    *,
+    adjust: Comparison = "tukey",
+    by: Names | None = None,
+    at: Mapping[str, float] | None = None,
+    random: Names = (),
+    level: float = 0.95,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """The table of `means` with `letters`: two means share one unless `pairwise` tells them apart.
+
+    The lowest mean has "a". Past 26 letters they are numbered, as in "a2", and spaced.
+
+    Examples
+    --------
+    >>> fit = hm.ols("weight ~ group", hm.datasets.load("plantgrowth"))
+    >>> hm.letters(fit, "group")["letters"].to_dict()
+    {'ctrl': 'ab', 'trt1': 'a', 'trt2': 'b'}
+    """
+    check_choice("adjust", adjust, ("tukey", *ADJUSTMENTS))
+    marginal, tables = Marginal.of(fit, factor, by, at, random), []
+    for rows in marginal.groups():
+        table = marginal.table(rows, level, None, seed)
+        p = np.ones((len(rows), len(rows)))
+        p[np.triu_indices(len(rows), 1)] = _compare(marginal, rows, adjust, None, level, seed)["p"]
+        p = np.minimum(p, p.T)
+        compared = np.flatnonzero((~np.isnan(p)).sum(axis=0) > 1)
+        order = compared[np.argsort(table["estimate"].to_numpy()[compared], kind="stable")]
+        sets = _cover(~(p[np.ix_(order, order)] < 1 - level))
+        marks: list[list[str]] = [[] for _ in rows]
+        for number, members in enumerate(sets):
+            for row in order[members]:
+                marks[row].append(string.ascii_lowercase[number % 26] + str(number // 26 + 1) * (number >= 26))
+        tables.append(table.assign(letters=[(" " * (len(sets) > 26)).join(some) for some in marks]))
+    return marginal.stacked(tables)

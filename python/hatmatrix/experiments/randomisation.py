@@ -1,0 +1,132 @@
+"""The test of a treatment whose only assumption is the way that it was allocated."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from hatmatrix.arrays import Floats, Integers
+from hatmatrix.data import Part, PerRow
+from hatmatrix.diagnostics.rows import Rows
+from hatmatrix.errors import DataError, check_count
+from hatmatrix.experiments.factors import Factors, level_count
+from hatmatrix.experiments.means import Names
+from hatmatrix.experiments.shuffles import RowsAndColumns, Shuffles, WithinBlocks
+from hatmatrix.experiments.sums_of_squares import Sequential, reduced_model
+from hatmatrix.inference.results import HypothesisTest, count_as_extreme, simulated_p_value
+from hatmatrix.models.fit import check_fit
+from hatmatrix.models.linear import LinearFit
+from hatmatrix.progress import Progress
+
+MOST_EXACT = 200_000
+_VALUES_AT_ONCE = 2**18
+
+
+def _is_constant_within(values: Integers, units: Integers) -> bool:
+    by_unit = np.zeros(units.max() + 1, np.intp)
+    by_unit[units] = values
+    return bool((by_unit[units] == values).all())
+
+
+def _shuffles(
+    factors: Factors, own: Sequence[Part], within: Names | None, unit: PerRow | None
+) -> tuple[Shuffles, str]:
+    design, treatment = factors.fit.design, factors.cells(own)
+    others = [f for f in factors.all if f not in own and not set(own) & set(factors.parents[f])]
+    units = np.arange(design.n)
+    if unit is not None:
+        named = isinstance(unit, str) and ":" in unit
+        units = factors.cells(factors.named(str(unit), "unit=")) if named else design.codes("unit", unit)
+    if np.ptp(np.bincount(units)) or not _is_constant_within(treatment, units):
+        raise DataError("each unit= must have one treatment, and as many rows as the others")
+    whole = [f for f in others if _is_constant_within(factors.codes[f], units)]
+    blocks = whole if within is None else factors.named(within, "within=")
+    block = factors.cells(blocks)
+    names = " and ".join(factor.name for factor in blocks)
+    if len(blocks) == 2 and block.max() + 1 == design.n == math.prod(map(level_count, blocks)):
+        table = np.argsort(block).reshape(level_count(blocks[0]), -1)
+        return RowsAndColumns(table), f"of the levels of {names}"
+    if not _is_constant_within(block, units):
+        raise DataError("each unit= must lie in one block of within=")
+    inner = factors.cells([factor for factor in others if factor not in whole])
+    rows = np.lexsort((inner, units, block)).reshape(units.max() + 1, -1)
+    shuffles = WithinBlocks(rows, block[rows[:, 0]], treatment[rows[:, 0]])
+    if shuffles.log_count < 0.5:
+        raise DataError(
+            f"no two treatments share a combination of {names}, so there is nothing to permute; "
+            "name the blocks in within=, or the whole plots in unit="
+        )
+    return shuffles, f"within {names}" if blocks else "without blocks"
+
+
+def randomisation_test(
+    fit: LinearFit,
+    factor: str,
+    /,
+    *,
+    within: Names | None = None,
+    unit: PerRow | None = None,
+    repeats: int = 9999,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> HypothesisTest:
+    """Test a factor by comparing its type 2 F with those of the other possible allocations.
+
+    Parameters
+    ----------
+    fit : LinearFit
+        With covariates, what is permuted is their residuals, and the test is approximate.
+    factor : str
+    within : str or list of str, optional
+        The blocks within which it was allocated. The default is all the other factors. If these
+        are the rows and columns of a Latin square, those are permuted.
+    unit : str or array, optional
+        What it was allocated to, if not to single rows: a column, or factors as in ``"B:V"``.
+    repeats, seed : int
+        For when there are more than 200,000 allocations. Up to that, the test takes them all.
+
+    Examples
+    --------
+    >>> fit = hm.ols("weight ~ group", hm.datasets.load("plantgrowth"))
+    >>> round(hm.randomisation_test(fit, "group").p, 2)
+    0.02
+    """
+    factors = Factors(check_fit(fit, LinearFit, "randomisation_test"))
+    design, schema, terms = fit.design, factors.schema, factors.schema.terms
+    repeats, seed = check_count("repeats", repeats), check_count("seed", seed, 0)
+    own = factors.named(factor, "the call")
+    term = next((at for at, t in enumerate(terms) if set(t.factors) == set(own)), None)
+    if term is None or design.weighted or fit.basis.restrictions is not None:
+        raise DataError(f"{factor} must be a term of a fit that has no weights or restrictions")
+    shuffles, how = _shuffles(factors, own, within, unit)
+    before = reduced_model(factors, term)
+    order = [*before, term, *sorted(set(range(len(terms))) - {term, *before})]
+    steps = Sequential(design.triangle(), schema, order, design.threads)
+    tested, title = steps.rows[term], f"Randomisation test of {terms[term].name}"
+    df = tested.stop - tested.start, fit.df_resid
+    if note := fit.basis.untestable or "The term is aliased." * (not df[0]):
+        return HypothesisTest(title, "F", math.nan, df, math.nan, note)
+
+    q = design.collect(partial(Rows.of(fit).times, steps.root()))
+    effects = steps.form.r[tested.start : steps.form.rank, -1]
+    errors = (fit.residual_values + q[:, tested.start :] @ effects) / fit.residual_norm
+
+    def statistics(responses: Floats) -> Floats:
+        squares = np.square(responses @ q)
+        rss = np.maximum(errors @ errors - squares.sum(axis=1), 1e-12)
+        return np.asarray(squares[:, tested].sum(axis=1) / df[0] / (rss / df[1]))
+
+    exact = shuffles.log_count <= math.log(MOST_EXACT) and factors.all == factors.parts
+    count = round(math.exp(shuffles.log_count)) if exact else repeats
+    random, draws = np.random.default_rng(seed), []
+    with Progress("Permuting", show=progress, total=count, unit=" allocations") as bar:
+        for numbers in np.array_split(np.arange(count), min(count, 1 + count * fit.n // _VALUES_AT_ONCE)):
+            positions = shuffles.numbered(numbers) if exact else shuffles.drawn(random, len(numbers))
+            draws.append(statistics(errors[positions]))
+            bar.advance(len(numbers))
+    observed, others = steps.measure(term)[1] / df[0] / fit.sigma**2, np.concatenate(draws)
+    level = float(statistics(errors[np.newaxis])[0])
+    p = count_as_extreme(level, others) / count if exact else simulated_p_value(level, others)
+    note = f"From {'all ' * exact}{count:,} {'random ' * (not exact)}permutations {how}."
+    return HypothesisTest(title, "F", observed, df, p, note)

@@ -1,0 +1,123 @@
+"""Random terms in a balanced design: expected mean squares, and the error that fits each estimate.
+
+Take the fixed terms first and then the random ones, and let Q_t span what term t adds. If a term u
+has r rows in each of its cells, with P_u the projection on those cells, its random effects add
+r sigma_u^2 P_u to the covariance of y. The design is balanced if each Q_t lies wholly inside or
+outside each P_u. The mean square of t then expects sigma^2, plus r sigma_u^2 for each u it is in.
+This is the unrestricted mixed model, as in R's aov with Error().
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NoReturn
+
+import numpy as np
+
+from hatmatrix.arrays import Floats
+from hatmatrix.errors import DataError
+from hatmatrix.experiments.factors import Factors
+from hatmatrix.experiments.sums_of_squares import Sequential
+from hatmatrix.inference.estimates import Estimates
+from hatmatrix.inference.hypothesis import spell
+from hatmatrix.models.fit import check_fit
+from hatmatrix.models.linear import LinearFit
+
+RESIDUAL = "Residual"
+
+
+def _refuse(reason: str) -> NoReturn:
+    raise DataError(
+        f"random= needs a balanced design of factors, but {reason}. Mean squares then give no exact "
+        "tests; use a mixed model"
+    )
+
+
+class Strata:
+    """`errors` are the random terms with any df, and then the residual."""
+
+    def __init__(self, factors: Factors, random: str | Iterable[str]) -> None:
+        self.fit = fit = check_fit(factors.fit, LinearFit, "random=")
+        fit.check_classical("random=")
+        schema, terms = factors.schema, factors.schema.terms
+        if numeric := [part.name for part in factors.parts if not part.categorical]:
+            _refuse(f"{numeric[0]} is numeric (write C({numeric[0]}) for a factor)")
+        if fit.design.weighted or not schema.intercept:
+            _refuse("the fit has weights or no intercept")
+        names = [random] if isinstance(random, str) else list(random)
+        chosen = [set(factors.named(name, "random=")) for name in names]
+        closures = [factors.closure(term.factors) for term in terms]
+        self.is_random = [any(some <= set(closure) for some in chosen) for closure in closures]
+        order = sorted(range(len(terms)), key=lambda t: (self.is_random[t], len(closures[t])))
+        self.steps = Sequential(fit.design.triangle(), schema, order, fit.design.threads)
+        self.df, self.ss = np.array([self.steps.measure(t) for t in range(len(terms))]).T
+
+        # By term, after the intercept: how many times its mean square holds each term's variance.
+        expected = np.zeros((1 + len(terms), len(terms)))
+        for place, closure in enumerate(closures):
+            counts = np.bincount(factors.cells(closure))
+            if counts.min() != counts.max():
+                _refuse(f"the cells of {terms[place].name} hold {counts.min()} to {counts.max()} rows")
+            expected[:, place] = counts[0] * self._inside(factors, place, len(counts))
+        self.errors = [t for t in order if self.is_random[t] and self.df[t]]
+        self.names = [*(terms[t].name for t in self.errors), RESIDUAL]
+        self.expected = np.column_stack([expected[:, self.errors], np.ones(len(expected))])
+        self.error_df = np.append(self.df[self.errors], fit.df_resid)
+        self.error_ms = np.append(self.ss[self.errors] / self.df[self.errors], fit.sigma**2)
+        own = np.vstack([self.expected[1:][self.errors], np.eye(len(self.names))[-1]])
+        # Each variance component, as a combination of the errors' mean squares.
+        self.components = np.linalg.inv(own)
+
+    def _inside(self, factors: Factors, place: int, cells: int) -> Floats:
+        """1 for the intercept and each term that lies within the cells of this one, else 0."""
+        terms, form = factors.schema.terms, self.steps.form
+        columns = [0, *(1 + c for c in factors.schema.columns_of([place, *factors.margins[place]]))]
+        block = form.r[: form.rank, np.argsort(self.steps.columns)[columns]]
+        span, values, _ = np.linalg.svd(block, full_matrices=False)
+        if np.count_nonzero(values > 1e-9 * values[0]) != cells:
+            _refuse(f"the formula lacks a margin of {terms[place].name}")
+        overlap = np.square(span[:, :cells]).sum(axis=1)
+        shares = np.array([overlap[self.steps.rows[t]].sum() for t in range(len(terms))])
+        shares /= np.maximum(self.df, 1)
+        if (partly := np.abs(shares - shares.round()) > 1e-8).any():
+            _refuse(f"{terms[partly.argmax()].name} is partly confounded with {terms[place].name}")
+        return np.append(1, shares.round())
+
+    def estimate(self, weights: Floats) -> tuple[float, float]:
+        """A combination of the errors' mean squares, with Satterthwaite's df."""
+        used = np.abs(weights) > 1e-10 * np.abs(weights).max()
+        parts, df = weights[used] * self.error_ms[used], self.error_df[used]
+        total = float(parts.sum())
+        if not total > 0 or (used[-1] and self.fit.basis.untestable):
+            return math.nan, math.nan
+        return total, float(df[0] if len(df) == 1 else 1 / np.sum((parts / total) ** 2 / df))
+
+    def denominator(self, term: int) -> Floats:
+        """The combination that expects what a term's mean square would, but for the term itself."""
+        others = self.expected[1 + term] * [error != term for error in (*self.errors, None)]
+        return np.asarray((others @ self.components).round(10))
+
+    def variance(self, error: int) -> float:
+        used = np.abs(self.components[error]) > 1e-14
+        return float(self.components[error][used] @ self.error_ms[used])
+
+    def spelled_expectation(self, term: int) -> str:
+        text = spell(self.expected[1 + term][::-1], self.names[::-1])
+        return text if self.is_random[term] else f"{text} + fixed"
+
+    def estimates_for(self, forms: Floats) -> Estimates:
+        """The fit's estimates with the random terms in their covariance, and the forms' least df."""
+        basis, form = self.fit.basis, self.steps.form
+        root, home = self.steps.root(), np.zeros(form.rank, np.intp)
+        for term, rows in self.steps.rows.items():
+            home[rows] = 1 + term
+        weights = (self.expected @ self.components).round(10)
+        variances = np.array([self.estimate(row)[0] for row in weights])[home]
+        forms = forms[basis.coordinates.estimable(forms)]
+        squares = np.square(basis.coordinates.shifted_forms(forms) @ root)
+        mixtures = np.unique((squares @ weights[home] / squares.sum(axis=1)[:, None]).round(9), axis=0)
+        df = min((self.estimate(mixture)[1] for mixture in mixtures), default=math.nan)
+        unknown = np.isnan(variances)
+        blind = np.where(np.abs(root) > 1e-10, root, 0)[:, unknown] if unknown.any() else None
+        root = root * np.sqrt(np.where(unknown, 0, variances))
+        return replace(basis, root=root, df=df, refined_cov=None, blind=blind, untestable="")
