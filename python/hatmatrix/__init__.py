@@ -1,44 +1,31 @@
-"""Linear models on a C++ core."""
+"""Linear models on a C++ core.
 
-import importlib.util
-from typing import Any
+The public names are listed once, in ``__init__.pyi``, where type checkers and editors see them.
+Each is imported on first use, so that ``import hatmatrix`` loads no heavy library.
+"""
 
-from hatmatrix.errors import DataError, FormulaError, HatmatrixWarning, NotEstimableError
+import os
 
-__all__ = ["DataError", "FormulaError", "HatmatrixWarning", "NotEstimableError"]
+with open(os.path.join(os.path.dirname(__file__), "__init__.pyi"), encoding="utf-8") as _stub:
+    # Each line reads: from HOME import NAME as NAME
+    _HOMES = {words[3]: words[1] for words in map(str.split, _stub) if words[:1] == ["from"]}
 
-# Names are imported on first use, so that `import hatmatrix` loads no heavy library.
-_SUBMODULES = {
-    "datasets": "datasets",
-    "designs": "experiments.designs",
-    "linalg": "linalg",
-    "plot": "plot",
-}
-_NAMES = {
-    "data": "csv_file",
-    "models.linear": "ols LinearFit MultivariateFit",
-    "models.ridge": "ridge",
-    "models.pcr": "pcr",
-    "models.latent_root": "latent_root",
-    "models.pls": "pls",
-    "models.logit": "logit",
-    "models.box_cox": "box_cox",
-    "models.box_tidwell": "box_tidwell",
-    "models.comparison": "compare",
-    "models.summary": "side_by_side",
-    "inference.power": "power sample_size",
-}
-_HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
+# A star import must work without the extra that plotting needs.
+__all__ = sorted(_HOMES.keys() - {"plot"})
 
 
-def __getattr__(name: str) -> Any:
-    if name in _SUBMODULES:
-        return importlib.import_module(f"hatmatrix.{_SUBMODULES[name]}")
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"hatmatrix.{_HOMES[name]}"), name)
-    for home in ("selection", "diagnostics", "experiments"):
-        if not name.startswith("_") and importlib.util.find_spec(f"hatmatrix.{home}"):
-            package = importlib.import_module(f"hatmatrix.{home}")
-            if name in getattr(package, "__all__", ()):
-                return getattr(package, name)
-    raise AttributeError(f"module 'hatmatrix' has no attribute {name!r}")
+def __getattr__(name: str) -> object:
+    import importlib
+
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version(__name__)
+    if name not in _HOMES:
+        raise AttributeError(f"module 'hatmatrix' has no attribute {name!r}")
+    home = importlib.import_module(_HOMES[name])
+    value = vars(home).get(name) or importlib.import_module(f"{home.__name__}.{name}")
+    globals()[name] = value
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted(_HOMES)

@@ -55,7 +55,9 @@ def _fit(options: Namespace) -> Answer:
 def _select(options: Namespace) -> Answer:
     own = ("n_best", "max_size", "include", "criterion", "hierarchy", "time_limit")
     found = hm.best_subsets(options.formula, _open(options), **_typed(options, *SHARED, *own))
-    return Answer(found, found.table(), {"formula": options.formula, "n": found.n, "proven": found.proven})
+    return Answer(
+        found, found.table(), {"formula": options.formula, "n": found.n, "proven": found.proven}
+    )
 
 
 def _anova(options: Namespace) -> Answer:

@@ -234,7 +234,9 @@ class Design:
         encoder = replace(self._encoder, changes=(*self._encoder.changes, change))
         return Design(self._rows, encoder, schema or self.schema)
 
-    def transformed(self, position: int, name: str, function: Callable[[Floats], Floats]) -> "Design":
+    def transformed(
+        self, position: int, name: str, function: Callable[[Floats], Floats]
+    ) -> "Design":
         """With a function applied to a term of one numeric column, in new rows too."""
         schema = self.schema.transformed(position, name, function)
         return Design(self._rows, replace(self._encoder, schema=schema))

@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
-import numpy as np
-
 from hatmatrix.data import limits
 from hatmatrix.data.arrays import open_arrays
 from hatmatrix.data.design import Design, Encoder

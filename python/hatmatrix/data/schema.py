@@ -98,7 +98,9 @@ class Schema(ABC):
         """The model of these terms, in this order, with the columns that they have here."""
 
     @abstractmethod
-    def transformed(self, position: int, name: str, function: Callable[[Floats], Floats]) -> "Schema":
+    def transformed(
+        self, position: int, name: str, function: Callable[[Floats], Floats]
+    ) -> "Schema":
         """With a function applied to a term of one numeric column, which gets a new name."""
 
     def with_response_name(self, name: str) -> "Schema":

@@ -134,14 +134,18 @@ def _of_any_terms(fit: LogitFit, eta: Floats, weights: Floats) -> _Effects:
         total = np.zeros(1 + len(coef))
         for rows in (slice(first, first + step) for first in range(0, len(table), step)):
             part, share = table.iloc[rows], weights[rows]
-            ends = [value[rows] if isinstance(value, np.ndarray) else value for value in (start, end)]
+            ends = [
+                value[rows] if isinstance(value, np.ndarray) else value for value in (start, end)
+            ]
             x, low, high = map(schema.forms, [part, *(part.assign(**{name: v}) for v in ends)])
             if isinstance(start, np.ndarray):
                 gap = np.subtract(ends[1], ends[0])  # type: ignore[call-overload]
                 rate = (high - low) / np.where(gap > 0, gap, np.nan)[:, np.newaxis]
                 slope = share * variance(eta[rows])
                 change = slope * (rate @ coef)
-                total += np.r_[change.sum(), slope @ rate + change * (1 - 2 * probability(eta[rows])) @ x]
+                total += np.r_[
+                    change.sum(), slope @ rate + change * (1 - 2 * probability(eta[rows])) @ x
+                ]
                 continue
             for sign, forms in ((-1, low), (1, high)):
                 moved = eta[rows] + (forms - x) @ coef

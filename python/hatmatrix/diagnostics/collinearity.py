@@ -66,7 +66,9 @@ class Collinearity(Reportable):
         """The eigenvectors, one in each row."""
         import pandas as pd
 
-        return pd.DataFrame(self._vectors.T, self.eigenvalues.index, pd.Index(self._names), copy=True)
+        return pd.DataFrame(
+            self._vectors.T, self.eigenvalues.index, pd.Index(self._names), copy=True
+        )
 
     @property
     def determinant(self) -> float:

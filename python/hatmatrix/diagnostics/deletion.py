@@ -97,10 +97,16 @@ def influence(fit: Fit, /) -> pd.DataFrame:
             ratios = _variance_ratios(fit, studentized)
             external = studentized / np.sqrt(ratios)
             residuals = errors / np.sqrt(fit.design.weights()) if fit.design.weighted else errors
-            columns = {"studentized": studentized, "external": external, "deleted": residuals / slack}
+            columns = {
+                "studentized": studentized,
+                "external": external,
+                "deleted": residuals / slack,
+            }
             columns |= {"cook": cook, "dffits": external * np.sqrt(odds)}
             with np.errstate(over="ignore"):
-                columns["covratio"] = np.exp(fit.rank * np.log(ratios)) / slack if fit.rank else slack
+                columns["covratio"] = (
+                    np.exp(fit.rank * np.log(ratios)) / slack if fit.rank else slack
+                )
     return pd.DataFrame({"leverage": leverage, **columns}, fit.design.index, copy=False)
 
 

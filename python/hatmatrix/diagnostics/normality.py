@@ -86,7 +86,9 @@ def _lilliefors(z: Floats) -> tuple[float, float]:
     p = math.exp(-7.01256 * d * d + 2.99587 * d - 0.122119 + 0.974598 / m**0.5 + 1.67997 / m)
     if p > 0.1:
         modified = statistic * (n**0.5 - 0.01 + 0.85 / n**0.5)
-        p = next(float(np.polyval(terms, modified)) for end, terms in _LILLIEFORS if modified <= end)
+        p = next(
+            float(np.polyval(terms, modified)) for end, terms in _LILLIEFORS if modified <= end
+        )
     return statistic, min(p, 1)
 
 
@@ -137,4 +139,6 @@ def normality(
         z /= np.abs(z).max()
         statistic, p = compute(z / z.std(ddof=1))
     df = 2 if symbol == "chi2" else None
-    return HypothesisTest(f"{title} test of normality", symbol, float(statistic), df, float(p), note)
+    return HypothesisTest(
+        f"{title} test of normality", symbol, float(statistic), df, float(p), note
+    )

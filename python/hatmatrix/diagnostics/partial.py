@@ -41,7 +41,9 @@ def added_variable(fit: LinearFit, name: str, /) -> pd.DataFrame:
     unit = root / row_norms(root) / row_norms(root)
     left = design.collect(partial(Rows.of(fit).times, basis.root @ unit.T))[:, 0]
     left /= np.sqrt(design.weights())
-    return pd.DataFrame({"x": left, "y": fit.residual_values + basis.values(form) * left}, design.index)
+    return pd.DataFrame(
+        {"x": left, "y": fit.residual_values + basis.values(form) * left}, design.index
+    )
 
 
 def partial_residuals(fit: LinearFit, term: str, /) -> pd.DataFrame:

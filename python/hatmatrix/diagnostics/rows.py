@@ -43,7 +43,9 @@ class Rows:
         """sqrt(w) X times columns of shifted coefficients."""
         basis, intercept = self.predictor.estimates, self.predictor.intercept
         shift, threads = basis.coordinates.shift, self.predictor.threads
-        return self._weighted(block, multiply(block, right, shift, intercept=intercept, threads=threads))
+        return self._weighted(
+            block, multiply(block, right, shift, intercept=intercept, threads=threads)
+        )
 
     def q(self, block: Block) -> Floats:
         return self.times(self.predictor.estimates.root, block)
@@ -54,7 +56,9 @@ class Rows:
         if self.is_logit:
             score, weights = scores(predictor, block)
             return score / np.sqrt(np.maximum(weights, 1e-300))
-        residuals = block_residuals(predictor.estimates, predictor.intercept, predictor.threads, block)
+        residuals = block_residuals(
+            predictor.estimates, predictor.intercept, predictor.threads, block
+        )
         return self._weighted(block, residuals)
 
     def leverage(self, block: Block) -> Floats:

@@ -38,7 +38,9 @@ def lack_of_fit(fit: LinearFit, /) -> HypothesisTest:
     names = list(dict.fromkeys(name for term in design.schema.terms for name in term.variables))
     groups = np.zeros(fit.n, np.intp)
     if names:
-        groups = design.variables(names).groupby(names, observed=True, sort=False).ngroup().to_numpy()
+        groups = (
+            design.variables(names).groupby(names, observed=True, sort=False).ngroup().to_numpy()
+        )
     count = int(groups.max()) + 1
     q, df = count - fit.rank, fit.n - count
     if not df:
@@ -50,7 +52,9 @@ def lack_of_fit(fit: LinearFit, /) -> HypothesisTest:
     means = np.bincount(groups, weights * errors) / totals
     lack, pure = float(totals @ means**2), float(weights @ (errors - means[groups]) ** 2)
     if pure < 1e-24:
-        return f_test(title, math.nan, q, df, "The replicates are identical: there is no pure error.")
+        return f_test(
+            title, math.nan, q, df, "The replicates are identical: there is no pure error."
+        )
     return f_test(title, lack / q / (pure / df), q, df)
 
 
@@ -146,7 +150,11 @@ def misspecification(
     if not columns:
         raise DataError("omit= must name at least one term")
     short, distance = restrict(truth, Hypothesis.zeros(columns, truth.names))
-    bias, se, se_short = short.shown_coef() - truth.shown_coef(), truth.se() * size, short.se() * size
+    bias, se, se_short = (
+        short.shown_coef() - truth.shown_coef(),
+        truth.se() * size,
+        short.se() * size,
+    )
     with np.errstate(divide="ignore", invalid="ignore"):
         measures = {"bias": bias, "se_short": se_short, "rmse_short": np.hypot(bias, se_short)}
         measures |= {"se": se, "variance_ratio": (se / se_short) ** 2}

@@ -133,7 +133,10 @@ def _of_deviance(fit: LogitFit, terms: Sequence[Contribution]) -> _Columns:
 
     with fit.design.unchanged():
         falls = [fall(place, term) for place, term in enumerate(terms)]
-    statistic = [*(falls if fit.covariance == "classical" else _wald_statistics(fit, terms)), math.nan]
+    statistic = [
+        *(falls if fit.covariance == "classical" else _wald_statistics(fit, terms)),
+        math.nan,
+    ]
     df = np.array([*(term.df for term in terms), fit.df_resid])
     p = chi_square_p_value(statistic, np.maximum(df, 1))
     return {"deviance": [*falls, fit.deviance], "df": df, "statistic": statistic, "p": p}

@@ -34,7 +34,10 @@ def nonadditivity(fit: LinearFit, /) -> HypothesisTest:
     weights = design.weights()
     if left.residual_norm < 1e-9 * math.sqrt(weights.sum()):
         return f_test(title, math.nan, 1, df, "The model already spans its squared fitted values.")
-    errors, direction = fit.residual_values / fit.residual_norm, left.residual_values / left.residual_norm
+    errors, direction = (
+        fit.residual_values / fit.residual_norm,
+        left.residual_values / left.residual_norm,
+    )
     share = float(weights @ (errors * direction))
     rest = float(weights @ (errors - share * direction) ** 2)
     return f_test(title, share**2 * df / rest if rest else math.inf, 1, df)

@@ -73,10 +73,19 @@ def factorial(
     seed: int = 0,
 ) -> pd.DataFrame:
     """Every combination of the factors' levels, `replicates` times in each block, in random order."""
-    if not isinstance(factors, Mapping) or not factors or (blocks is not None and "block" in factors):
-        raise DataError("give a dict of each factor's levels, with no factor named as the blocks are")
+    if (
+        not isinstance(factors, Mapping)
+        or not factors
+        or (blocks is not None and "block" in factors)
+    ):
+        raise DataError(
+            "give a dict of each factor's levels, with no factor named as the blocks are"
+        )
     levels = {name: _levels(name, some) for name, some in factors.items()}
-    labels, shape = _levels("blocks", 1 if blocks is None else blocks, 1), [*map(len, levels.values())]
+    labels, shape = (
+        _levels("blocks", 1 if blocks is None else blocks, 1),
+        [*map(len, levels.values())],
+    )
     size = math.prod(shape) * check_count("replicates", replicates)
     _check_plots(size * len(labels))
     order = _random(seed).permuted(np.tile(np.arange(size), (len(labels), 1)), axis=1)
@@ -101,7 +110,10 @@ def _square(squares: Mapping[str, tuple[Integers, Sequence[Any]]], seed: int) ->
     random, order = _random(seed), len(next(iter(squares.values()))[1])
     cells, lines = np.ix_(random.permutation(order), random.permutation(order)), range(1, order + 1)
     row, column = np.indices((order, order))
-    mixed = {name: (random.permutation(order)[codes[cells]], some) for name, (codes, some) in squares.items()}
+    mixed = {
+        name: (random.permutation(order)[codes[cells]], some)
+        for name, (codes, some) in squares.items()
+    }
     return _table({"row": (row, lines), "column": (column, lines), **mixed})
 
 
@@ -142,7 +154,10 @@ def graeco_latin_square(treatments: Levels, second: Levels, /, *, seed: int = 0)
     def sums(a: Integers, b: Integers) -> Integers:
         return (a[:, None] + cyclic) % odd * even + (b[:, None] ^ bits)
 
-    return _square({"treatment": (sums(cyclic, bits), first), "second": (sums(2 * cyclic, doubled), other)}, seed)
+    return _square(
+        {"treatment": (sums(cyclic, bits), first), "second": (sums(2 * cyclic, doubled), other)},
+        seed,
+    )
 
 
 def replicates(
@@ -173,6 +188,8 @@ def replicates(
     effect, count = float(np.square((values - values.mean()) / sigma).sum()), len(values)
 
     def power_at(each: int) -> float:
-        return powers.power(each * effect, df=(count - 1, (count - blocks) * (each - 1)), alpha=alpha)
+        return powers.power(
+            each * effect, df=(count - 1, (count - blocks) * (each - 1)), alpha=alpha
+        )
 
     return powers.least_reaching(power, power_at, 2)

@@ -215,7 +215,10 @@ class Factors:
         for term in self.schema.terms:
             factors = self.closure(term.factors)
             if len(factors) > 1 and math.prod(map(level_count, factors)) < 2**40:
-                grid, seen = self.grid(factors), cell_numbers(self.codes, factors, self.fit.design.n)
+                grid, seen = (
+                    self.grid(factors),
+                    cell_numbers(self.codes, factors, self.fit.design.n),
+                )
                 names = ":".join(factor.name for factor in factors)
                 lacking = grid.take(np.flatnonzero(~np.isin(grid.cells(factors), seen)))
                 empty += [f"{names} = {text}" for text in lacking.texts(factors)]

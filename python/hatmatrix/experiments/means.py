@@ -69,7 +69,9 @@ class Marginal:
         own = factors.named(factor, "the call")
         outer = factors.closure(factors.named(() if by is None else by, "by="))
         if not own or set(own) & set(outer):
-            raise DataError("name a factor that is neither in by= nor what one of those is nested in")
+            raise DataError(
+                "name a factor that is neither in by= nor what one of those is nested in"
+            )
         own = [part for part in factors.closure(own) if part not in outer]
         grid = factors.grid([*outer, *own])
         forms = factors.averaged(grid, _numbers(factors, at), factors.schema.terms)
@@ -95,12 +97,21 @@ class Marginal:
         keys = self.grid.take(np.array([rows[0] for rows in self.groups()])).index(self.by)
         return pd.concat(tables, keys=list(keys), names=list(keys.names))
 
-    def table(self, rows: Integers, level: float, adjust: Adjustment | None, seed: int) -> pd.DataFrame:
+    def table(
+        self, rows: Integers, level: float, adjust: Adjustment | None, seed: int
+    ) -> pd.DataFrame:
         design, forms = self.factors.fit.design, self.forms[rows]
-        offset = design.reduce(_offset_sum, float.__add__) / design.n if design.schema.offsets else 0
+        offset = (
+            design.reduce(_offset_sum, float.__add__) / design.n if design.schema.offsets else 0
+        )
         estimates, grid = self.estimates_for(forms), self.grid.take(rows)
         table = estimates.delta_method(
-            grid.texts(self.own), estimates.values(forms) + offset, forms, level=level, adjust=adjust, seed=seed
+            grid.texts(self.own),
+            estimates.values(forms) + offset,
+            forms,
+            level=level,
+            adjust=adjust,
+            seed=seed,
         )
         return table.drop(columns=["statistic", "p"]).set_axis(grid.index(self.own))
 
@@ -149,7 +160,9 @@ def means(
     trt2       5.53  0.2  27.0   5.12   5.93
     """
     marginal = Marginal.of(fit, factor, by, at, random)
-    return marginal.stacked([marginal.table(rows, level, adjust, seed) for rows in marginal.groups()])
+    return marginal.stacked(
+        [marginal.table(rows, level, adjust, seed) for rows in marginal.groups()]
+    )
 
 
 def effects(fit: Fit, term: str, /, *, random: Names = (), level: float = 0.95) -> pd.DataFrame:
@@ -183,10 +196,16 @@ def _weights(name: str, given: Any, levels: Sequence[str]) -> Floats:
     if isinstance(given, Mapping):
         by_level = {str(level): weight for level, weight in given.items()}
         if unknown := by_level.keys() - set(levels):
-            raise DataError(f"{name} names {listing(unknown)}, but the levels are {listing(levels)}")
+            raise DataError(
+                f"{name} names {listing(unknown)}, but the levels are {listing(levels)}"
+            )
         given = [by_level.get(level, 0) for level in levels]
     weights = np.asarray(given)
-    if weights.shape != (len(levels),) or weights.dtype.kind not in "iuf" or np.isnan(weights).any():
+    if (
+        weights.shape != (len(levels),)
+        or weights.dtype.kind not in "iuf"
+        or np.isnan(weights).any()
+    ):
         raise DataError(f"{name} needs a number for each of the levels {listing(levels)}")
     return weights.astype(float)
 
@@ -216,7 +235,11 @@ def contrasts(
              estimate      se
     treated    0.0615  0.2414
     """
-    if not (weights == "polynomial" if isinstance(weights, str) else isinstance(weights, Mapping) and weights):
+    if not (
+        weights == "polynomial"
+        if isinstance(weights, str)
+        else isinstance(weights, Mapping) and weights
+    ):
         raise DataError("give the contrasts as 'polynomial', or as a dict of weights by name")
     marginal, tables = Marginal.of(fit, factor, by, at, random), []
     for rows in marginal.groups():
@@ -226,7 +249,9 @@ def contrasts(
                 raise DataError("polynomial contrasts are of one factor; put the others in by=")
             named = _polynomials(grid.labels(marginal.own)[0])
         else:
-            named = {k: _weights(k, given, grid.texts(marginal.own)) for k, given in weights.items()}
+            named = {
+                k: _weights(k, given, grid.texts(marginal.own)) for k, given in weights.items()
+            }
         matrix = np.array(list(named.values()))
         forms, sizes = matrix @ marginal.forms[rows], np.abs(matrix) @ np.abs(marginal.forms[rows])
         if (unbalanced := np.abs(matrix.sum(axis=1)) > 1e-9 * np.abs(matrix).sum(axis=1)).any():
@@ -234,5 +259,9 @@ def contrasts(
         forms[np.abs(forms) < 1e-9 * sizes] = 0
         estimates = marginal.estimates_for(forms)
         values = estimates.values(forms)
-        tables.append(estimates.delta_method(list(named), values, forms, level=level, adjust=adjust, seed=seed))
+        tables.append(
+            estimates.delta_method(
+                list(named), values, forms, level=level, adjust=adjust, seed=seed
+            )
+        )
     return marginal.stacked(tables)

@@ -14,7 +14,13 @@ from hatmatrix.errors import DataError, check_choice, listing
 from hatmatrix.experiments.means import Marginal, Names
 from hatmatrix.inference.estimates import Estimates, row_norms
 from hatmatrix.inference.maximum_t import check_family_size
-from hatmatrix.inference.simultaneous import ADJUSTMENTS, Adjustment, Family, interval_table, rule_for
+from hatmatrix.inference.simultaneous import (
+    ADJUSTMENTS,
+    Adjustment,
+    Family,
+    interval_table,
+    rule_for,
+)
 from hatmatrix.inference.studentized_range import tukey_rule
 from hatmatrix.models.fit import Fit
 
@@ -33,7 +39,9 @@ class _Differences:
         self.estimates = estimates
         # What all the means share cancels here, exactly, and not in their values.
         self.forms = forms - forms[0]
-        self.plain = estimates.root_is_whole_story and estimates.coordinates.estimable(self.forms).all()
+        self.plain = (
+            estimates.root_is_whole_story and estimates.coordinates.estimable(self.forms).all()
+        )
         if self.plain:
             self.values, self.spread = estimates.values(self.forms), estimates.roots(self.forms)
             if self.spread.shape[1] > len(forms):
@@ -50,7 +58,9 @@ class _Differences:
     def measure(self, later: Integers, earlier: Integers) -> Floats:
         """The estimates, and their standard errors."""
         parts = []
-        for at in np.array_split(np.arange(len(later)), 1 + len(later) * self.forms.shape[1] // _VALUES_AT_ONCE):
+        for at in np.array_split(
+            np.arange(len(later)), 1 + len(later) * self.forms.shape[1] // _VALUES_AT_ONCE
+        ):
             se = row_norms(self.roots(later[at], earlier[at]))
             if self.plain:
                 parts.append(np.array([self.values[later[at]] - self.values[earlier[at]], se]))
@@ -61,9 +71,13 @@ class _Differences:
         return np.hstack(parts)
 
 
-def _pairs(names: list[str], adjust: Comparison, control: Hashable | None) -> tuple[Integers, Integers]:
+def _pairs(
+    names: list[str], adjust: Comparison, control: Hashable | None
+) -> tuple[Integers, Integers]:
     if len(names) > MOST_MEANS:
-        raise DataError(f"there are {len(names):,} means to compare, past the limit of {MOST_MEANS:,}")
+        raise DataError(
+            f"there are {len(names):,} means to compare, past the limit of {MOST_MEANS:,}"
+        )
     if control is None and adjust != "dunnett":
         earlier, later = np.triu_indices(len(names), 1)
         return later, earlier
@@ -106,7 +120,9 @@ def _compare(
         if adjust in ("max-t", "dunnett"):
             check_family_size(family.count, len(names) - 1)
         rule = rule_for(family, "max-t" if adjust == "dunnett" else adjust, level, seed)
-    labels = [f"{names[a]} - {names[b]}" for a, b in zip(later.tolist(), earlier.tolist(), strict=True)]
+    labels = [
+        f"{names[a]} - {names[b]}" for a, b in zip(later.tolist(), earlier.tolist(), strict=True)
+    ]
     return interval_table(pd.Index(labels), estimate, se, estimates.df, rule)
 
 
@@ -201,6 +217,8 @@ def letters(
         marks: list[list[str]] = [[] for _ in rows]
         for number, members in enumerate(sets):
             for row in order[members]:
-                marks[row].append(string.ascii_lowercase[number % 26] + str(number // 26 + 1) * (number >= 26))
+                marks[row].append(
+                    string.ascii_lowercase[number % 26] + str(number // 26 + 1) * (number >= 26)
+                )
         tables.append(table.assign(letters=[(" " * (len(sets) > 26)).join(some) for some in marks]))
     return marginal.stacked(tables)

@@ -37,7 +37,11 @@ def _shuffles(
     units = np.arange(design.n)
     if unit is not None:
         named = isinstance(unit, str) and ":" in unit
-        units = factors.cells(factors.named(str(unit), "unit=")) if named else design.codes("unit", unit)
+        units = (
+            factors.cells(factors.named(str(unit), "unit="))
+            if named
+            else design.codes("unit", unit)
+        )
     if np.ptp(np.bincount(units)) or not _is_constant_within(treatment, units):
         raise DataError("each unit= must have one treatment, and as many rows as the others")
     whole = [f for f in others if _is_constant_within(factors.codes[f], units)]
@@ -121,8 +125,12 @@ def randomisation_test(
     count = round(math.exp(shuffles.log_count)) if exact else repeats
     random, draws = np.random.default_rng(seed), []
     with Progress("Permuting", show=progress, total=count, unit=" allocations") as bar:
-        for numbers in np.array_split(np.arange(count), min(count, 1 + count * fit.n // _VALUES_AT_ONCE)):
-            positions = shuffles.numbered(numbers) if exact else shuffles.drawn(random, len(numbers))
+        for numbers in np.array_split(
+            np.arange(count), min(count, 1 + count * fit.n // _VALUES_AT_ONCE)
+        ):
+            positions = (
+                shuffles.numbered(numbers) if exact else shuffles.drawn(random, len(numbers))
+            )
             draws.append(statistics(errors[positions]))
             bar.advance(len(numbers))
     observed, others = steps.measure(term)[1] / df[0] / fit.sigma**2, np.concatenate(draws)

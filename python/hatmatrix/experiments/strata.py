@@ -57,7 +57,9 @@ class Strata:
         for place, closure in enumerate(closures):
             counts = np.bincount(factors.cells(closure))
             if counts.min() != counts.max():
-                _refuse(f"the cells of {terms[place].name} hold {counts.min()} to {counts.max()} rows")
+                _refuse(
+                    f"the cells of {terms[place].name} hold {counts.min()} to {counts.max()} rows"
+                )
             expected[:, place] = counts[0] * self._inside(factors, place, len(counts))
         self.errors = [t for t in order if self.is_random[t] and self.df[t]]
         self.names = [*(terms[t].name for t in self.errors), RESIDUAL]
@@ -115,7 +117,9 @@ class Strata:
         variances = np.array([self.estimate(row)[0] for row in weights])[home]
         forms = forms[basis.coordinates.estimable(forms)]
         squares = np.square(basis.coordinates.shifted_forms(forms) @ root)
-        mixtures = np.unique((squares @ weights[home] / squares.sum(axis=1)[:, None]).round(9), axis=0)
+        mixtures = np.unique(
+            (squares @ weights[home] / squares.sum(axis=1)[:, None]).round(9), axis=0
+        )
         df = min((self.estimate(mixture)[1] for mixture in mixtures), default=math.nan)
         unknown = np.isnan(variances)
         blind = np.where(np.abs(root) > 1e-10, root, 0)[:, unknown] if unknown.any() else None

@@ -175,7 +175,9 @@ class Estimates:
         """One row for each form. One that is not estimable is refused, or else NaN."""
         asked = self._estimable(forms) if refuse else Hypothesis.read(forms, self.names)
         estimate = self.values(asked.matrix) - asked.values
-        return self.delta_method(asked.labels, estimate, asked.matrix, level=level, adjust=adjust, seed=seed)
+        return self.delta_method(
+            asked.labels, estimate, asked.matrix, level=level, adjust=adjust, seed=seed
+        )
 
     def delta_method(
         self,

@@ -85,7 +85,9 @@ def maximum_modulus_tail(threshold: Floats, count: int, df: float) -> Floats:
     return mixed_over_scale(known_variance, threshold, df)
 
 
-def mixed_over_scale(known_variance: Callable[[Floats], Floats], threshold: Floats, df: float) -> Floats:
+def mixed_over_scale(
+    known_variance: Callable[[Floats], Floats], threshold: Floats, df: float
+) -> Floats:
     """The tail of a largest |z|, once each z is divided by one scale that is estimated on df."""
     if df > 1e9:
         return known_variance(threshold)
@@ -102,7 +104,9 @@ def mixed_over_scale(known_variance: Callable[[Floats], Floats], threshold: Floa
     # The trapezoid rule over log(s / sigma), on a window that follows the integrand into the tail.
     spread = 9 / math.sqrt(2 * df)
     peak = -0.5 * np.log1p(threshold**2 / df)
-    log_s = np.linspace(peak - spread - 30 / df, np.minimum(peak + 2.5, 0) + spread, 768 if df < 8 else 256)
+    log_s = np.linspace(
+        peak - spread - 30 / df, np.minimum(peak + 2.5, 0) + spread, 768 if df < 8 else 256
+    )
     half = df / 2
     constant = math.log(2) + half * math.log(half) - half - math.lgamma(half)
     density = np.exp(constant + half * (2 * log_s - np.expm1(2 * log_s)))

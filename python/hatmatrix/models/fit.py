@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import math
-import sys
 from abc import abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.solve import Solution
 from hatmatrix.algebra.triangle import Triangle
-from hatmatrix.arrays import Booleans, Floats
+from hatmatrix.arrays import Floats
 from hatmatrix.data import Design
 from hatmatrix.errors import DataError
 from hatmatrix.inference.covariance import CLUSTER
@@ -25,6 +22,7 @@ from hatmatrix.inference.hypothesis import Equations, Hypothesis
 from hatmatrix.inference.prediction import Predictor
 from hatmatrix.inference.results import HypothesisTest
 from hatmatrix.inference.simultaneous import Adjustment, Family, rule_for
+from hatmatrix.models.new_rows import NewRows
 from hatmatrix.report import Reportable
 
 if TYPE_CHECKING:
@@ -55,7 +53,9 @@ def basis_of(
 
 def check_fit(fit: object, kind: type[AnyFit], function: str) -> AnyFit:
     if not isinstance(fit, kind):
-        maker = {"LinearFit": "hm.ols", "LogitFit": "hm.logit"}.get(kind.__name__, "hm.ols or hm.logit")
+        maker = {"LinearFit": "hm.ols", "LogitFit": "hm.logit"}.get(
+            kind.__name__, "hm.ols or hm.logit"
+        )
         hint = "; choose one response, as in fit['y']" * hasattr(fit, "fits")
         raise DataError(f"{function} takes a fit from {maker}, not a {type(fit).__name__}{hint}")
     return fit
@@ -79,6 +79,14 @@ class Fit(Reportable):
     @abstractmethod
     def loglik(self) -> float:
         """The log-likelihood at its maximum."""
+
+    @property
+    @abstractmethod
+    def fitted(self) -> pd.Series[float]: ...
+
+    @property
+    @abstractmethod
+    def residuals(self) -> pd.Series[float]: ...
 
     @property
     def _parameters(self) -> int:
@@ -252,24 +260,14 @@ class Prediction:
     """The linear predictor at new rows, or with `new=None` at those of the fit."""
 
     def __init__(self, fit: Fit, new: object, offset: object) -> None:
-        self._fit, self._predictor, self._new = fit, fit.predictor, new
-        self._block: Block | None = None
-        self._complete: Booleans = np.ones(0, bool)
-        if new is not None:
-            x, offsets, self._complete = fit.design.schema.encode(new, offset=offset)
-            count = np.count_nonzero(self._complete)
-            self._block = Block(x or (np.empty((count, 0)),), offset=offsets)
-        self.values = self._each(self._predictor.fitted if new is None else self._predictor.values)
-
-    def _each(self, by_row: Callable[[Block], Floats]) -> Floats:
-        if self._block is None:
-            return self._fit.design.collect(by_row)
-        found = by_row(self._block)
-        if len(found) == len(self._complete):
-            return found
-        padded = np.full((len(self._complete), *found.shape[1:]), np.nan)
-        padded[self._complete] = found
-        return padded
+        self._fit, self._predictor, self._rows = (
+            fit,
+            fit.predictor,
+            NewRows(fit.design, new, offset),
+        )
+        self.values = self._rows.each(
+            self._predictor.fitted if new is None else self._predictor.values
+        )
 
     def table(
         self, level: float, adjust: Adjustment | None, seed: int, noise: Floats | None = None
@@ -277,14 +275,14 @@ class Prediction:
         """Intervals for the predictor, or for it plus independent errors of the sizes `noise`."""
         import pandas as pd
 
-        estimates, se = self._fit.estimates, self._each(self._predictor.se)
+        estimates, se = self._fit.estimates, self._rows.each(self._predictor.se)
         se = se if noise is None else np.hypot(se, noise)
         se[np.isnan(self.values)] = np.nan
         known = se > 0
         count = int(np.count_nonzero(known))
 
         def root() -> Floats:
-            roots = estimates.roots(self._each(self._predictor.forms)[known])
+            roots = estimates.roots(self._rows.each(self._predictor.forms)[known])
             return roots if noise is None else np.hstack([roots, np.diag(noise[known])])
 
         # Scheffé's band for the mean covers every row at once, given or not.
@@ -293,12 +291,6 @@ class Prediction:
         margin = rule.critical * se
         columns = {"estimate": self.values, "se": se}
         columns |= {"lower": self.values - margin, "upper": self.values + margin}
-        table = pd.DataFrame(columns, index=self._index(), copy=False)
+        table = pd.DataFrame(columns, index=self._rows.index, copy=False)
         table.attrs.update(critical=rule.critical, error=rule.error)
         return table
-
-    def _index(self) -> pd.Index[Any] | None:
-        if self._new is None:
-            return self._fit.design.index
-        labelled = isinstance(self._new, sys.modules["pandas"].DataFrame)
-        return getattr(self._new, "index", None) if labelled else None

@@ -30,7 +30,9 @@ if TYPE_CHECKING:
 
 def check_found(found: object, function: str) -> None:
     if not isinstance(found, BestSubsets):
-        raise DataError(f"{function} takes what hm.best_subsets returns, not {type(found).__name__}")
+        raise DataError(
+            f"{function} takes what hm.best_subsets returns, not {type(found).__name__}"
+        )
 
 
 def warn_of_unproven(complete: Sequence[bool]) -> None:

@@ -25,7 +25,7 @@ def check_criterion(criterion: object) -> None:
         check_choice("criterion", criterion, get_args(Named))
 
 
-def describe(criterion: Criterion) -> str:
+def describe(criterion: str | float) -> str:
     if not isinstance(criterion, str):
         return f"a penalty of {criterion:g}"
     return {"aicc": "AICc", "cp": "Cp", "adj_r2": "adjusted R2"}.get(criterion, criterion.upper())

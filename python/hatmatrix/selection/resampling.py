@@ -159,6 +159,10 @@ def permutation_test(
         if base.basis.untestable:
             return HypothesisTest(title, "gain", math.nan, None, math.nan, base.basis.untestable)
         triangles = chain([design.triangle()], _permuted(design, base, repeats, seed))
-        gains = np.array([gain(*e) for e in _best_of_each(search, triangles, repeats + 1, progress)])
+        gains = np.array(
+            [gain(*e) for e in _best_of_each(search, triangles, repeats + 1, progress)]
+        )
     p = simulated_p_value(gains[0], gains[1:])
-    return HypothesisTest(title, "gain", float(gains[0]), None, p, f"From {repeats:,} permutations.")
+    return HypothesisTest(
+        title, "gain", float(gains[0]), None, p, f"From {repeats:,} permutations."
+    )

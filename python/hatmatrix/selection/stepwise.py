@@ -72,7 +72,9 @@ class _Walk:
                 "go forward, or start from fewer terms"
             )
         df = np.abs(ranks - rank)
-        variance, error_df = self.neighbours.error(np.maximum(ranks, rank), np.minimum(losses, loss))
+        variance, error_df = self.neighbours.error(
+            np.maximum(ranks, rank), np.minimum(losses, loss)
+        )
         statistic = np.abs(losses - loss) / np.where(df > 0, df, np.nan) / variance
         p = f_p_value(statistic, df, error_df)
         scores = self.neighbours.criterion(self.score_name, ranks, losses)

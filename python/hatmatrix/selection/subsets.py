@@ -226,13 +226,18 @@ class BestSubsets(Reportable):
             )
         return fit_design(self.design.select(subset.terms), notes=notes)
 
-    def choose(self, criterion: Criterion | None, size: int | None, rank: int) -> tuple[Subset, str]:
+    def choose(
+        self, criterion: Criterion | None, size: int | None, rank: int
+    ) -> tuple[Subset, str]:
         searched = self.search.criterion
         if size is not None:
             if criterion is not None:
                 raise DataError("give a criterion or size=, not both")
             check_count("size", size, 0)
-            ranking, how = [s for s in self.subsets if s.size == size], f"among those of size {size}"
+            ranking, how = (
+                [s for s in self.subsets if s.size == size],
+                f"among those of size {size}",
+            )
             if not ranking:
                 sizes = listing(sorted({subset.size for subset in self.subsets}), 30)
                 raise DataError(f"no model of size={size} was found; the sizes are {sizes}")

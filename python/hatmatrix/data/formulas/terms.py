@@ -62,7 +62,9 @@ class Part:
 
     def at(self, values: Mapping[str, float]) -> NDArray[Any]:
         """As `evaluate`, for one row of numbers."""
-        return self.evaluate({name: Column(np.array([values[name]], float)) for name in self.variables})
+        return self.evaluate(
+            {name: Column(np.array([values[name]], float)) for name in self.variables}
+        )
 
     def coded(self, values: NDArray[Any], reduced: bool) -> NDArray[Any]:
         """Its columns, as the rows of a matrix."""
@@ -185,7 +187,9 @@ def _check_varied(parts: Iterable[Part]) -> None:
             )
 
 
-def _codings(name: str, parts: tuple[Part, ...], taken: _Owners) -> tuple[tuple[Coding, ...], tuple[str, ...]]:
+def _codings(
+    name: str, parts: tuple[Part, ...], taken: _Owners
+) -> tuple[tuple[Coding, ...], tuple[str, ...]]:
     choices = [((part,), ()) if part.spans_intercept else ((part,),) for part in parts]
     pieces = [frozenset(itertools.chain(*chosen)) for chosen in itertools.product(*choices)]
     joined: list[dict[Part, bool]] = []

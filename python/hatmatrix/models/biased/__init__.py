@@ -1,1 +1,1 @@
-"""What ridge, principal components, latent roots and partial least squares share."""
+"""Estimators that accept a bias for less variance: ridge, PCR, latent roots and PLS."""

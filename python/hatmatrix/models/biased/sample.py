@@ -79,6 +79,12 @@ class Scaling:
             intercept,
         )
 
+    def coefficients(self, slopes: Floats, response: int | None = None) -> Floats:
+        """In the data's units, from columns of slopes on Z: for each response, or all for one."""
+        coef = slopes * self.factor[:, np.newaxis]
+        level = self.y_mean if response is None else self.y_mean[response]
+        return np.vstack([level - self.x_mean @ coef, coef]) if self.intercept else coef
+
     @property
     def free_rows(self) -> int:
         """The rows less the one that centring uses up."""
@@ -105,6 +111,18 @@ class Sample:
     scaling: Scaling
     threads: int
     triangular: bool
+    convention: Convention
+
+    @classmethod
+    def checked(cls, design: Design, convention: Convention, model: str) -> "Sample":
+        check_flag("scale", convention.scale)
+        if not design.schema.width:
+            raise DataError(f"{model} needs at least one regressor; for the mean alone use hm.ols")
+        sample = cls.of(design, convention)
+        if not sample.scaling.rank_bound:
+            cause = "there is only one row" if design.n == 1 else "every regressor is constant"
+            raise DataError(f"{model} has nothing to work on: {cause}; for the mean use hm.ols")
+        return sample
 
     @classmethod
     def of(cls, design: Design, convention: Convention) -> "Sample":
@@ -133,7 +151,7 @@ class Sample:
         x, y = centred[:, :-responses], centred[:, -responses:]
         # By rows, one pass serves each PLS component however many responses there are.
         x = np.ascontiguousarray(x) if responses > 1 else _with_contiguous_lines(x)
-        return cls(x, np.zeros(x.shape[1]), np.ones(len(x)), y, scaling, threads, True)
+        return cls(x, np.zeros(x.shape[1]), np.ones(len(x)), y, scaling, threads, True, convention)
 
     @classmethod
     def of_rows(
@@ -161,7 +179,16 @@ class Sample:
             intercept,
             convention,
         )
-        return cls(x, x_mean, roots, (y - y_mean) * roots[:, np.newaxis], scaling, threads, False)
+        return cls(
+            x,
+            x_mean,
+            roots,
+            (y - y_mean) * roots[:, np.newaxis],
+            scaling,
+            threads,
+            False,
+            convention,
+        )
 
     @property
     def parts(self) -> tuple[Floats, Floats, Floats, Floats]:
@@ -173,18 +200,6 @@ class Sample:
 
     def transposed_times(self, right: Floats) -> Floats:
         return native.multiply(self.parts, right, True, self.threads)
-
-
-def check_design(design: Design, model: str, scale: bool) -> None:
-    check_flag("scale", scale)
-    if not design.schema.width:
-        raise DataError(f"{model} needs at least one regressor; for the mean alone use hm.ols")
-
-
-def check_variation(scaling: Scaling, model: str) -> None:
-    if not scaling.rank_bound:
-        cause = "there is only one row" if scaling.n == 1 else "every regressor is constant"
-        raise DataError(f"{model} has nothing to work on: {cause}; for the mean alone use hm.ols")
 
 
 def is_wide(design: Design) -> bool:

@@ -52,6 +52,20 @@ class Spectrum:
         assert self.left is not None
         return sample.transposed_times(self.left[:, :count] / self.values[:count] @ multipliers)
 
+    def slopes(self, kept: Floats, sample: Sample) -> Floats:
+        """With these shares of the components."""
+        return self.combine(self.effects * (kept / self.values)[:, np.newaxis], sample)
+
+    def rss_without(self, removed: Floats) -> Floats:
+        return np.asarray(self.rss + np.square(self.effects * removed[:, np.newaxis]).sum(axis=0))
+
+    def sigmas(self, removed: Floats) -> tuple[Floats, float]:
+        """Of each response, and their df: from least squares, or if that has none from this fit."""
+        if self.df_resid:
+            return np.sqrt(self.rss / self.df_resid), self.df_resid
+        df = float(removed @ removed) or np.nan
+        return np.sqrt(self.rss_without(removed) / df), df
+
     def scores(self, z: Floats, sample: Sample) -> Floats:
         """z @ V, for a few standardised rows."""
         if self.right is not None:

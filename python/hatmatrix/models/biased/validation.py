@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-
 class Split(NamedTuple):
     """The training rows of a fold, and the others as the training rows standardise them."""
 
@@ -117,12 +116,12 @@ class Resampling:
             folds_in_order = range(folds.count)
             return folding.map_in_threads(of_fold, folds_in_order, design.threads, block.x[0].size)
 
-    def validate(self, predictor: Predictor, count: int, importance: Floats) -> Validation:
-        """The errors of 0 to `count` components. `importance` weighs the responses' squares."""
+    def validate(self, predictor: Predictor, count: int) -> Validation:
+        """The errors of 0 to `count` components."""
         results = self.map(partial(_held_out_errors, predictor, count))
         squares, weights, found = map(np.array, zip(*results, strict=True))
         squares = squares[:, : max(found.max(), 1) + 1]
-        mse, se = folding.pooled(squares @ importance / len(importance), weights)
+        mse, se = folding.pooled(squares.mean(axis=2), weights)
         return Validation(squares.sum(axis=0) / weights.sum(), mse, se, self.folds.description)
 
 
@@ -174,13 +173,11 @@ class Validation:
             notes.append("The error was still falling at max_components; raise it.")
         return notes
 
-    def table(self, response: int | None = None) -> pd.DataFrame:
+    def table(self) -> pd.DataFrame:
         import pandas as pd
 
-        mse = self.mse if response is None else self.by_response[:, response]
+        mse = self.mse
         columns = {"mse": mse, "se": self.se, "rmse": np.sqrt(mse), "q2": 1 - share(mse, mse[:1])}
-        if response is not None:
-            del columns["se"]
         return pd.DataFrame(columns, index=pd.RangeIndex(len(mse), name="components"))
 
 

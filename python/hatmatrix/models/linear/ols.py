@@ -5,7 +5,7 @@ from typing import Any
 
 from hatmatrix.algebra.solve import solve
 from hatmatrix.data import Data, Design, Missing, PerRow, Regressors, prepare
-from hatmatrix.errors import DataError, listing, warn
+from hatmatrix.errors import listing, warn
 from hatmatrix.inference.covariance import CLUSTER, Covariance, check_covariance
 from hatmatrix.models.description import aliasing_note
 from hatmatrix.models.fit import basis_of

@@ -19,8 +19,8 @@ from hatmatrix.inference.estimates import Estimates
 from hatmatrix.models.description import aliasing_note
 from hatmatrix.models.fit import basis_of
 from hatmatrix.models.logit.fit import LogitFit
-from hatmatrix.models.logit.problem import Problem
 from hatmatrix.models.logit.newton import Likelihood
+from hatmatrix.models.logit.problem import Problem
 from hatmatrix.models.logit.response import Tally, prepare_logit, tally
 
 # A pilot fit takes this many rows for each column, if that is a small enough share of them.
@@ -140,7 +140,9 @@ def least_deviance(design: Design) -> tuple[int, float]:
     return start.root.shape[1], problem.deviance(peak.loss)
 
 
-def _begin(design: Design, firth: bool, sampling: float) -> tuple[Problem, Estimates, Floats | None]:
+def _begin(
+    design: Design, firth: bool, sampling: float
+) -> tuple[Problem, Estimates, Floats | None]:
     """The problem, where to start, and perhaps a root of the inverse information there."""
     counts = tally(design)
     if not counts.rows:
@@ -176,7 +178,11 @@ def _pilot(design: Design, counts: Tally, stride: int) -> Estimates | None:
     if len(start.coordinates.aliased):
         return None
     likelihood = Likelihood(triangle.intercept, start.coordinates.shift, design.threads)
-    peak = likelihood.maximise(sample, start.shifted_coef, start.root, 1e-4 * counts.weight / counts.rows)
+    peak = likelihood.maximise(
+        sample, start.shifted_coef, start.root, 1e-4 * counts.weight / counts.rows
+    )
     if np.abs(likelihood.times(sample, peak.step)).max() > 0.5:
         return None
-    return replace(start, shifted_coef=peak.coef, root=peak.root * math.sqrt(len(sample) / design.n))
+    return replace(
+        start, shifted_coef=peak.coef, root=peak.root * math.sqrt(len(sample) / design.n)
+    )

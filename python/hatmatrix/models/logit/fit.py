@@ -89,7 +89,9 @@ class LogitFit(Fit):
         basis = replace(start, coef=coef, shifted_coef=peak.coef, root=peak.root, refined_cov=None)
         estimates = basis if covariance == "classical" else _robust(design, basis, covariance)
         if separation is not None:
-            basis, estimates = (e.unbounded_along(separation.directions) for e in (basis, estimates))
+            basis, estimates = (
+                e.unbounded_along(separation.directions) for e in (basis, estimates)
+            )
         plain = likelihood.sums(design, peak.coef, information=False) if problem.firth else peak
         rows = 0 if separation is None else separation.rows
         deviance = problem.deviance(plain.loss)

@@ -68,10 +68,17 @@ class Likelihood:
     def times(self, block: Block, coef: Floats) -> Floats:
         """The rows times `coef`, without the offset."""
         right = coef[:, np.newaxis]
-        return multiply(block, right, self.shift, intercept=self.intercept, threads=self.threads)[:, 0]
+        return multiply(block, right, self.shift, intercept=self.intercept, threads=self.threads)[
+            :, 0
+        ]
 
     def maximise(
-        self, rows: RowSource, coef: Floats, space: Floats, tolerance: float, root: Floats | None = None
+        self,
+        rows: RowSource,
+        coef: Floats,
+        space: Floats,
+        tolerance: float,
+        root: Floats | None = None,
     ) -> Peak:
         """Until a step's squared length, in standard errors, is within `tolerance`.
 
@@ -97,7 +104,9 @@ class Likelihood:
             root = None if fresh or shrinkage > 0.02 or gain * shrinkage < tolerance else used
         raise _no_convergence()
 
-    def maximise_penalised(self, rows: RowSource, coef: Floats, space: Floats, whole: Floats) -> Peak:
+    def maximise_penalised(
+        self, rows: RowSource, coef: Floats, space: Floats, whole: Floats
+    ) -> Peak:
         """Firth's estimate. The penalty is half the log determinant of the information on `whole`.
 
         Its gradient is that of adding h / 2 events and h / 2 failures to a row of leverage h.
@@ -123,7 +132,9 @@ class Likelihood:
 
     def _augmented_sums(self, coef: Floats, root: Floats, block: Block) -> Sums:
         eta = self.times(block, coef) + (0 if block.offset is None else block.offset)
-        spread = squared_norms(block, root, self.shift, intercept=self.intercept, threads=self.threads)
+        spread = squared_norms(
+            block, root, self.shift, intercept=self.intercept, threads=self.threads
+        )
         added = variance(eta) * spread
         y, weights = (shares(block) + added / 2) / (1 + added), weights_of(block) * (1 + added)
         return self._block_sums(coef, True, replace(block, y=(y,), weights=weights))
@@ -135,7 +146,9 @@ def _no_convergence() -> DataError:
 
 def _merge(a: Sums, b: Sums) -> Sums:
     r = r_factor(np.vstack([a.r, b.r])) if a.r.size else a.r
-    return Sums(a.loss + b.loss, min(a.least_variance, b.least_variance), a.gradient + b.gradient, r)
+    return Sums(
+        a.loss + b.loss, min(a.least_variance, b.least_variance), a.gradient + b.gradient, r
+    )
 
 
 def _root(r: Floats, space: Floats) -> Floats:

@@ -45,7 +45,9 @@ def profile_table(problem: Problem, basis: Estimates, loss: float, level: float)
     critical = float(t_critical(1 - check_fraction("level", level), math.inf))
     count, unbounded = len(basis.coef), basis.unbounded_coefficients()
     # An unbounded coefficient has no standard error to step by, so it takes that of equal weights.
-    steps = np.where(unbounded, 2 * row_norms(basis.coordinates.unshifted(problem.space)), basis.se())
+    steps = np.where(
+        unbounded, 2 * row_norms(basis.coordinates.unshifted(problem.space)), basis.se()
+    )
     rows = np.full((count, 3), np.nan)
     for position in np.flatnonzero(basis.coordinates.estimable(np.eye(count)) & (steps > 0)):
         form = np.eye(1, count, position)

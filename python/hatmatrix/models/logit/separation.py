@@ -44,7 +44,9 @@ def _unseen(design: Design, likelihood: Likelihood, suspects: Booleans, space: F
     """The directions within `space` that move none but the suspects."""
     if suspects.all():
         return space
-    triangle = design.with_extra(_SUSPECT, suspects).reduce(partial(_others, likelihood.intercept), merge)
+    triangle = design.with_extra(_SUSPECT, suspects).reduce(
+        partial(_others, likelihood.intercept), merge
+    )
     null = solve(triangle, None).null
     null[:1] += (likelihood.shift - triangle.shift[:-1]) @ null
     if space.shape[1] == len(space) or not null.size:

@@ -71,7 +71,13 @@ def box_cox(
     """
     shift, level = check_shift(shift), check_fraction("level", level)
     design = prepare(
-        x, y, intercept=intercept, weights=weights, missing=missing, threads=threads, progress=progress
+        x,
+        y,
+        intercept=intercept,
+        weights=weights,
+        missing=missing,
+        threads=threads,
+        progress=progress,
     )
     design.schema.check_one_response("box_cox")
     if design.schema.offsets:
@@ -135,7 +141,9 @@ class BoxCox(Reportable):
         logs = self._profile.logs
         sizes = np.abs(np.asarray(powers))
         if sizes.dtype.kind not in "iuf" or not sizes.max(initial=0) * logs.reach <= _LONGEST_REACH:
-            raise DataError(f"a power must be a number of size up to {_LONGEST_REACH / logs.reach:.3g}")
+            raise DataError(
+                f"a power must be a number of size up to {_LONGEST_REACH / logs.reach:.3g}"
+            )
         if sizes.max(initial=0) <= self._profile.limit:
             return self._profile
         return Profile.of(self.design, self.shift, logs, float(sizes.max()))

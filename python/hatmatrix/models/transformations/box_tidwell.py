@@ -106,13 +106,21 @@ class _Point:
     def added(self) -> tuple[Floats, Floats, int]:
         """With the u' as regressors too: their coefficients, a root of their covariance, its df."""
         triangle: Triangle = self.triangle
-        fit = solve(triangle.select(range(triangle.parameters - triangle.intercept - self.count)), None)
+        fit = solve(
+            triangle.select(range(triangle.parameters - triangle.intercept - self.count)), None
+        )
         df, known = triangle.n - fit.rank, np.where(fit.kept[-self.count :], 1, np.nan)
         sigma = fit.residual_norm[0] / math.sqrt(df) if df and not fit.exact[0] else math.nan
-        return fit.coef[-self.count :, 0] * known, fit.root[-self.count :] * known[:, None] * sigma, df
+        return (
+            fit.coef[-self.count :, 0] * known,
+            fit.root[-self.count :] * known[:, None] * sigma,
+            df,
+        )
 
 
-def _minimise(design: Design, regressors: Sequence[_Regressor], point: _Point) -> tuple[_Point, int]:
+def _minimise(
+    design: Design, regressors: Sequence[_Regressor], point: _Point
+) -> tuple[_Point, int]:
     reach = np.array([regressor.logs.reach for regressor in regressors])
     steps, (step, fall) = 0, point.step()
     for _ in range(_MOST_PASSES):
@@ -251,7 +259,9 @@ def box_tidwell(
 
     names = [regressor.name for regressor in regressors]
     _, spread, end_df = end.added()
-    table = Estimates.plain(names, end.powers, spread / end.slopes[:, None], end_df).table(level=level)
+    table = Estimates.plain(names, end.powers, spread / end.slopes[:, None], end_df).table(
+        level=level
+    )
     table["statistic"] = curvature / np.linalg.norm(root, axis=1)
     table["p"] = t_p_value(table["statistic"], df)
     return BoxTidwell(fit, steps, table, model_title("Box-Tidwell", schema))

@@ -23,7 +23,6 @@ from hatmatrix.errors import DataError
 from hatmatrix.models.transformations.positive import Logs
 
 
-
 def shifted_response(shift: float, block: Block) -> Floats:
     return block.y_matrix()[:, 0] + shift
 
@@ -95,7 +94,9 @@ class Profile:
         for _ in range(12):
             best = int(self.loglik(powers).argmax())
             power = float(powers[best])
-            powers = np.linspace(powers[max(best - 1, 0)], powers[min(best + 1, len(powers) - 1)], 21)
+            powers = np.linspace(
+                powers[max(best - 1, 0)], powers[min(best + 1, len(powers) - 1)], 21
+            )
         return power
 
     def crossing(self, start: float, end: float, height: float) -> float:

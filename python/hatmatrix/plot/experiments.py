@@ -1,0 +1,75 @@
+"""Plots of means and of their comparisons."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from hatmatrix.errors import DataError
+from hatmatrix.experiments.means import Names
+from hatmatrix.experiments.means import means as adjusted_means
+from hatmatrix.models.fit import Fit
+from hatmatrix.plot.canvas import GUIDE, HIGHLIGHT, axes, name_ticks, plain
+
+
+def _margins(table: object) -> pd.DataFrame:
+    """The estimates, and how far below and above them their intervals go."""
+    if not isinstance(table, pd.DataFrame) or not {"estimate", "lower", "upper"} <= {*table}:
+        raise DataError("this plot takes a table of intervals, as from hm.means or hm.pairwise")
+    estimate = table["estimate"]
+    return table.assign(below=estimate - table["lower"], above=table["upper"] - estimate)
+
+
+def means(table: pd.DataFrame, /, *, ax: Axes | None = None) -> Axes:
+    """A table from `hm.means` or `hm.letters`: each mean with its interval and its letters."""
+    table = _margins(table)
+    ax = axes(ax, tuple(name for name in table.index.names if name), "mean")
+    ax.errorbar(
+        range(len(table)), table["estimate"], table[["below", "above"]].T, fmt="o", capsize=3
+    )
+    for place, (letters, top) in enumerate(
+        zip(table.get("letters", ()), table["upper"], strict=False)
+    ):
+        ax.annotate(letters, (place, top), (0, 3), textcoords="offset points", ha="center")
+    name_ticks(ax.xaxis, table.index, rotation=90 * (len(table) > 8))
+    ax.margins(0.1)
+    return ax
+
+
+def comparisons(table: pd.DataFrame, /, *, ax: Axes | None = None) -> Axes:
+    """A table from `hm.pairwise`, `hm.contrasts` or `estimate`. Intervals that miss 0 stand out."""
+    table, ax = _margins(table), axes(ax, "estimate", "")
+    clear = ((table["lower"] > 0) | (table["upper"] < 0)).to_numpy()
+    for rows, colour in ((clear, HIGHLIGHT), (~clear, "C0")):
+        if len(some := table[rows]):
+            errors = some[["below", "above"]].T
+            ax.errorbar(some["estimate"], np.flatnonzero(rows), xerr=errors, fmt="o", color=colour)
+    ax.axvline(0, **GUIDE)
+    name_ticks(ax.yaxis, table.index)
+    ax.set_ylim(len(table) - 0.5, -0.5)
+    return ax
+
+
+def interaction(
+    fit: Fit,
+    factor: str,
+    /,
+    *,
+    by: str,
+    random: Names = (),
+    level: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """The fit's means of one factor, with a line for each level of another.
+
+    The lines are parallel unless the model holds the interaction.
+    """
+    table = _margins(adjusted_means(fit, factor, by=by, random=random, level=level))
+    levels, groups = table.index.droplevel(0).unique(), table.groupby(level=0, sort=False)
+    ax = axes(ax, factor, f"mean {fit.design.schema.responses[0]}")
+    for place, (name, some) in enumerate(groups):
+        x = levels.get_indexer(some.index.droplevel(0)) + 0.15 * ((place + 0.5) / len(groups) - 0.5)
+        errors = some[["below", "above"]].T
+        ax.errorbar(x, some["estimate"], errors, marker="o", elinewidth=0.8, label=plain(name))
+    name_ticks(ax.xaxis, levels)
+    ax.legend(title=plain(by), frameon=False)
+    return ax

@@ -1,0 +1,34 @@
+"""Plots of confidence regions."""
+
+import math
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from hatmatrix.inference.distributions import t_critical
+from hatmatrix.inference.hypothesis import Equations
+from hatmatrix.models.fit import Fit, check_fit
+from hatmatrix.models.transformations.box_cox import BoxCox
+from hatmatrix.plot.canvas import GUIDE, axes, check_result
+
+
+def ellipse(fit: Fit, forms: Equations, /, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
+    """The joint confidence region of two coefficients or forms, and their separate intervals."""
+    outline = check_fit(fit, Fit, "plot.ellipse").ellipse(forms, level=level)
+    table, ax = fit.estimate(forms, level=level), axes(ax, *outline.columns)
+    (line,) = ax.plot(outline.iloc[:, 0], outline.iloc[:, 1])
+    ax.plot(*table["estimate"], "+", color=line.get_color())
+    across, up = table[["lower", "upper"]].to_numpy()
+    ax.plot(across[[0, 1, 1, 0, 0]], up[[0, 0, 1, 1, 0]], linestyle="--", **GUIDE)
+    return ax
+
+
+def box_cox(found: BoxCox, /, *, ax: Axes | None = None) -> Axes:
+    """The profile log-likelihood of the power, with its interval."""
+    check_result(found, BoxCox, "hm.box_cox")
+    profile, ax = found.profile(), axes(ax, "power", "log-likelihood")
+    ax.plot(profile.index, profile)
+    ax.axhline(profile.max() - float(t_critical(1 - found.level, math.inf)) ** 2 / 2, **GUIDE)
+    for end in filter(np.isfinite, found.interval):
+        ax.axvline(end, linestyle="--", **GUIDE)
+    return ax
