@@ -1,5 +1,7 @@
 from functools import reduce
 
+import itertools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -21,7 +23,7 @@ def block(request):
 
 def test_merged_triangles_have_the_cross_products_of_the_rows(block):
     cuts = np.unique([0, 1, len(block) // 3, len(block)])
-    parts = [block.take(slice(*ends)) for ends in zip(cuts, cuts[1:], strict=False)]
+    parts = [block.take(slice(*ends)) for ends in itertools.pairwise(cuts)]
     whole = reduce(merge, (triangulate(part, intercept=True, threads=2) for part in parts))
     y = block.y_matrix() - block.offset[:, None]
     z = np.column_stack([np.ones(len(block)), block.x_matrix(), y]) - whole.shift

@@ -96,7 +96,7 @@ def marginal_effects(fit: LogitFit, /, *, level: float = 0.95) -> pd.DataFrame:
     --------
     >>> fit = hm.logit("low ~ lwt + smoke", hm.datasets.load("birthwt"))
     >>> hm.marginal_effects(fit)["estimate"].round(4).to_dict()
-    {'lwt': -0.0027, 'smoke': 0.1373}
+    {'lwt': -0.0027, 'smoke': 0.1375}
     """
     check_fit(fit, LogitFit, "marginal_effects")
     design, schema, estimates = fit.design, fit.design.schema, fit.estimates

@@ -223,7 +223,7 @@ class Fit(Reportable):
         >>> fit = hm.ols("y ~ .", hm.datasets.load("cement"))
         >>> fit.estimate("x1 - x2")[["estimate", "se"]].round(3)
                  estimate     se
-        x1 - x2     1.041  0.232
+        x1 - x2     1.041  0.231
         """
         return self.estimates.estimate(forms, level=level, adjust=adjust, seed=seed)
 

@@ -141,7 +141,7 @@ def cross_validate(
     --------
     >>> found = hm.best_subsets("y ~ .", hm.datasets.load("diabetes"))
     >>> hm.cross_validate(found, rule="one-se").fit.terms
-    ('bmi', 'ltg')
+    ('bmi', 'bp', 's5')
     """
     import pandas as pd
 

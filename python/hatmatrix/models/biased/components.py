@@ -114,10 +114,15 @@ class ComponentFit(BiasedFit):
     def _times(self, rows: NewRows, right: Floats) -> Floats:
         return rows.each(partial(standardised_times, self.scaling, right, self.design.threads))
 
+    @property
+    def rotation(self) -> Floats:
+        """What the standardised columns are multiplied by to give the scores."""
+        return self._used.basis @ self._used.mixing
+
     def transform(self, new: object = None, *, offset: object = None) -> pd.DataFrame:
         """The scores of any rows."""
-        rows, used = NewRows(self.design, new, offset), self._used
-        return self._table(self._times(rows, used.basis @ used.mixing), None).pipe(_labelled, rows)
+        rows = NewRows(self.design, new, offset)
+        return self._table(self._times(rows, self.rotation), rows.index)
 
     @property
     def x_scores(self) -> pd.DataFrame:
@@ -201,7 +206,3 @@ class ComponentFit(BiasedFit):
             q_limit *= optimism * f_critical(alpha, 2 * mean**2 / variance, math.inf)
         columns = {"t2": t2, "q": q, "t2_limit": t2_limit, "q_limit": q_limit}
         return pd.DataFrame(columns | {"outlier": (t2 > t2_limit) | (q > q_limit)}, rows.index)
-
-
-def _labelled(table: pd.DataFrame, rows: NewRows) -> pd.DataFrame:
-    return table if rows.index is None else table.set_axis(rows.index)

@@ -1,0 +1,219 @@
+"""Estimators for scikit-learn's pipelines and searches. They keep coefficients, and no rows."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hatmatrix.extras import require
+
+require("sklearn", "sklearn")
+
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, MultiOutputMixin, RegressorMixin, TransformerMixin
+from sklearn.feature_selection import SelectorMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from hatmatrix.algebra.block import Block
+from hatmatrix.algebra.rows import multiply
+from hatmatrix.arrays import Booleans, Floats
+from hatmatrix.errors import HatmatrixWarning
+from hatmatrix.linalg import lstsq
+from hatmatrix.models.biased.components import ComponentFit
+from hatmatrix.models.biased.fit import BiasedFit
+from hatmatrix.models.biased.pcr import pcr
+from hatmatrix.models.biased.pls import pls
+from hatmatrix.models.biased.ridge import ridge
+from hatmatrix.models.linear import LinearFit, ols
+from hatmatrix.selection.subsets import best_subsets
+from hatmatrix.threads import thread_count
+
+__all__ = ["PCR", "PLS", "BestSubset", "LinearRegression", "RidgeCV"]
+
+
+@contextmanager
+def _without_warnings_about_tests() -> Iterator[None]:
+    """Dependent columns and exact fits spoil only inference, which these estimators do not offer."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Some columns depend|.*nothing can be tested", HatmatrixWarning)
+        yield
+
+
+class _Linear(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    fit_intercept: bool
+    threads: int | None
+    _least_rows = 2
+
+    def _read(self, X: ArrayLike, y: ArrayLike) -> tuple[Any, Any]:
+        # Our own first pass finds what is not finite.
+        checks = {"ensure_all_finite": False, "ensure_min_samples": self._least_rows}
+        several = isinstance(self, MultiOutputMixin)
+        X, y = validate_data(self, X, y, y_numeric=True, multi_output=several, **checks)
+        return X, y
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        return {"intercept": self.fit_intercept, "missing": "raise", "threads": self.threads}
+
+    def _keep(self, coef: Floats, y: Any) -> Self:
+        """From coefficients with a column for each response."""
+        intercept = coef[0] if self.fit_intercept else np.zeros(coef.shape[1])
+        slopes = coef[int(self.fit_intercept) :].T
+        self.coef_, self.intercept_ = (slopes[0], intercept[0]) if y.ndim == 1 else (slopes, intercept)
+        return self
+
+    def _keep_biased(self, fit: BiasedFit, y: Any) -> Self:
+        return self._keep(fit.scaling.coefficients(fit.slopes), y)
+
+    def _times(self, X: ArrayLike, right: Floats, centre: Floats | None = None) -> Floats:
+        rows = validate_data(self, X, reset=False, ensure_all_finite=False)
+        shift = np.zeros(len(right)) if centre is None else centre
+        values = multiply(Block((rows,)), right, shift, intercept=False, threads=thread_count(self.threads))
+        if not np.isfinite(values).all():
+            validate_data(self, X, reset=False)
+        return values
+
+    def predict(self, X: ArrayLike) -> Floats:
+        """``intercept_ + X @ coef_.T``."""
+        check_is_fitted(self)
+        values = self._times(X, np.atleast_2d(self.coef_).T) + self.intercept_
+        return np.asarray(values[:, 0] if self.coef_.ndim == 1 else values)
+
+
+class LinearRegression(MultiOutputMixin, _Linear):  # type: ignore[misc]
+    """`hatmatrix.ols`. Where columns depend on one another, the slopes are the shortest that fit.
+
+    Examples
+    --------
+    >>> from hatmatrix.sklearn import LinearRegression
+    >>> LinearRegression().fit([[0], [1], [2]], [1, 3, 5]).coef_
+    array([2.])
+    """
+
+    _least_rows = 1
+
+    def __init__(self, *, fit_intercept: bool = True, threads: int | None = None) -> None:
+        self.fit_intercept, self.threads = fit_intercept, threads
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        X, y = self._read(X, y)
+        weights = None if sample_weight is None else np.asarray(sample_weight)
+        if weights is not None and weights.ndim == 0:
+            weights = np.full(len(y), weights)
+        with _without_warnings_about_tests():
+            result = ols(X, y, weights=weights, **self._options)
+        fits = [result] if isinstance(result, LinearFit) else result.fits
+        coef, self.rank_ = np.column_stack([fit.basis.coef for fit in fits]), result.rank
+        if result.aliased:
+            null, first = fits[0].basis.coordinates.dependence(), int(self.fit_intercept)
+            coef -= null @ lstsq(null[first:], coef[first:], threads=self.threads).x
+        return self._keep(coef, y)
+
+
+class BestSubset(SelectorMixin, _Linear):  # type: ignore[misc]
+    """`hatmatrix.best_subsets`, as a regressor and as a selector of features.
+
+    It takes the best model by `criterion`, or else the best with `size` columns if that is given.
+    `support_` marks the columns, and `proven_` says whether the search finished.
+    """
+
+    def __init__(
+        self,
+        *,
+        criterion: Any = "bic",
+        size: int | None = None,
+        max_size: int | None = None,
+        time_limit: float | None = 60,
+        fit_intercept: bool = True,
+        threads: int | None = None,
+    ) -> None:
+        self.criterion, self.size, self.max_size = criterion, size, max_size
+        self.time_limit, self.fit_intercept, self.threads = time_limit, fit_intercept, threads
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        X, y = self._read(X, y)
+        wanted = {"criterion": self.criterion, "max_size": self.max_size}
+        wanted = wanted if self.size is None else {"max_size": self.size}
+        found = best_subsets(X, y, time_limit=self.time_limit, **wanted, **self._options)
+        with _without_warnings_about_tests():
+            fit = found.best(size=self.size)
+        self.support_, self.proven_ = np.isin(found.terms, fit.terms), found.proven
+        used = np.append([True] * self.fit_intercept, self.support_).astype(bool)
+        coef = np.zeros((len(used), 1))
+        coef[used, 0] = fit.basis.coef
+        return self._keep(coef, y)
+
+    def _get_support_mask(self) -> Booleans:
+        check_is_fitted(self)
+        return self.support_
+
+
+class RidgeCV(MultiOutputMixin, _Linear):  # type: ignore[misc]
+    """`hatmatrix.ridge`, with the penalty `alpha_` that has the least "loo" or "gcv" error.
+
+    Without `alphas` it is found continuously. As in scikit-learn, columns are not scaled unless
+    `scale` is set. `best_score_` is minus the mean squared error.
+    """
+
+    def __init__(
+        self,
+        alphas: ArrayLike | None = None,
+        *,
+        criterion: Any = "loo",
+        scale: bool = False,
+        fit_intercept: bool = True,
+        threads: int | None = None,
+    ) -> None:
+        self.alphas, self.criterion, self.scale = alphas, criterion, scale
+        self.fit_intercept, self.threads = fit_intercept, threads
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        X, y = self._read(X, y)
+        fit = ridge(X, y, penalty=self.criterion, grid=self.alphas, scale=self.scale, **self._options)
+        self.alpha_, self.best_score_ = fit.penalty, -(fit.gcv if self.criterion == "gcv" else fit.loo)
+        return self._keep_biased(fit, y)
+
+
+class _Components(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MultiOutputMixin, _Linear):  # type: ignore[misc]
+    _model: Any
+
+    def __init__(
+        self,
+        n_components: Any = "cv",
+        *,
+        scale: bool = True,
+        folds: Any = 10,
+        seed: int = 0,
+        fit_intercept: bool = True,
+        threads: int | None = None,
+    ) -> None:
+        self.n_components, self.scale, self.folds, self.seed = n_components, scale, folds, seed
+        self.fit_intercept, self.threads = fit_intercept, threads
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        X, y = self._read(X, y)
+        choice = {"components": self.n_components, "folds": self.folds, "seed": self.seed}
+        fit: ComponentFit = self._model(X, y, scale=self.scale, **choice, **self._options)
+        self.x_rotations_ = fit.rotation * fit.scaling.factor[:, np.newaxis]
+        self.x_mean_ = fit.scaling.x_mean
+        self.n_components_ = self._n_features_out = self.x_rotations_.shape[1]
+        return self._keep_biased(fit, y)
+
+    def transform(self, X: ArrayLike) -> Floats:
+        """The scores, ``(X - x_mean_) @ x_rotations_``."""
+        check_is_fitted(self)
+        return self._times(X, self.x_rotations_, self.x_mean_)
+
+
+class PCR(_Components):
+    """`hatmatrix.pcr`, as a regressor and a transformer. `n_components_` is the number used."""
+
+    _model = staticmethod(pcr)
+
+
+class PLS(_Components):
+    """`hatmatrix.pls`, as a regressor and a transformer. `n_components_` is the number used."""
+
+    _model = staticmethod(pls)

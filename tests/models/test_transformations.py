@@ -1,0 +1,111 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import optimize, special
+
+import hatmatrix as hm
+from hatmatrix.models.transformations import box_cox
+from tests.support.cases import Q
+from tests.support.reference import r_answers
+
+R, TREES = r_answers("transformations"), hm.datasets.load("trees")
+FORMULAS = {"trees": "Volume ~ Girth + Height", "wool": "cycles ~ len + amp + load", "prestige": "income ~ education + women"}
+
+
+@pytest.mark.parametrize("name", FORMULAS)
+def test_box_cox_matches_car_and_mass(name):
+    found, expected = hm.box_cox(FORMULAS[name], hm.datasets.load(name)), R["box_cox"][name]
+    assert found.power == pytest.approx(expected["power"], abs=1e-5)
+    assert_allclose([found.test(power).statistic for power in (0, 1)], expected["tests"], 1e-6)
+    assert_allclose(np.diff(found.profile(np.arange(-2, 2.1, 0.5))), np.diff(expected["profile"]), 1e-7)
+
+
+@pytest.mark.parametrize("unit", [1e-100, 1e-9, 1, 1e9, 1e100])
+def test_box_cox_uses_the_regressors_and_not_the_units(unit):
+    found, plain = hm.box_cox("y ~ x", Q.assign(y=Q.y * unit)), hm.box_cox("y ~ x", Q)
+    assert found.power == pytest.approx(0.495386, abs=1e-6)
+    assert_allclose(found.predict(), unit * plain.predict(), 1e-6)
+    for power in (found.power, -2):
+
+        assert found.with_power(power).fit.r2 == pytest.approx(plain.with_power(power).fit.r2)
+
+
+def test_the_interval_the_profile_and_the_convenient_power():
+    found = hm.box_cox(FORMULAS["trees"], TREES, weights="Height")
+    assert_allclose([found.test(end).p for end in found.interval], 0.05)
+    assert found.profile([1]).iloc[0] == pytest.approx(hm.ols(FORMULAS["trees"], TREES, weights="Height").loglik)
+    assert found.convenient == 1 / 3
+
+
+@pytest.mark.parametrize("power", [-30, -1, 0, 0.1, 12])
+def test_a_far_power_or_a_wide_range_is_found(power):
+    random = np.random.default_rng(0)
+    x = random.random(300)
+    z = 1 + 9 * x + random.normal(0, 0.01, 300)
+    y = z ** (1 / power) if power else np.exp(3 * z)
+    assert hm.box_cox(x, y).power == pytest.approx(power, rel=2e-3, abs=2e-3)
+
+
+def test_predictions_on_the_original_scale(monkeypatch):
+    found = hm.box_cox(FORMULAS["trees"], TREES, shift=2)
+    centres, errors = found.fit.predict(TREES), found.fit.residuals.to_numpy()
+    assert_allclose(centres + errors, special.boxcox(TREES.Volume + 2, found.power))
+    assert_allclose(found.predict(TREES), special.inv_boxcox(centres, found.power) - 2)
+    smeared = special.inv_boxcox(centres[:, None] + errors, found.power).mean(axis=1) - 2
+    assert_allclose(found.predict(TREES, kind="mean"), smeared)
+    monkeypatch.setattr(box_cox, "_MOST_SMEARED", 0)
+    assert_allclose(found.predict(TREES, kind="mean"), smeared)
+
+
+@pytest.mark.parametrize(
+    ("formula", "cause"),
+    [("I(y - 2) ~ x", r"goes down to -0.9.*shift="), ("y ~ 0 + x", "intercept"), ("y ~ x + offset(x)", "offset"), ("I(0*y + 1) ~ x", "constant")],
+)
+def test_what_box_cox_refuses(formula, cause):
+    with pytest.raises(hm.DataError, match=cause):
+        hm.box_cox(formula, Q)
+
+
+@pytest.mark.parametrize(
+    ("name", "formula", "transform"),
+    [("trees", FORMULAS["trees"], ["Girth"]), ("prestige", "prestige ~ income + education + poly(women, 2)", ["income", "education"])],
+)
+def test_box_tidwell_matches_car(name, formula, transform):
+    table = hm.box_tidwell(formula, hm.datasets.load(name), transform=transform).table()
+    assert_allclose(table[["estimate", "statistic"]], R["box_tidwell"][name], 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "response", "transform"),
+    [("mtcars", "mpg", ["hp", "wt"]), ("trees", "Volume", ["Girth", "Height"]), ("stackloss", "stack.loss", ["Air.Flow", "Water.Temp"]), ("swiss", "Fertility", ["Education", "Catholic"]), ("wool", "cycles", ["len", "amp", "load"])],
+)
+def test_box_tidwell_is_nonlinear_least_squares(name, response, transform):
+    data = hm.datasets.load(name)
+    x, y, count = data[transform].to_numpy(float), data[response].to_numpy(float), len(transform)
+    found = hm.box_tidwell(data[transform], y, transform=transform)
+    scaled = x / x.mean(axis=0)
+
+    def curve(_, *values):
+        return values[0] + scaled ** values[-count:] @ values[1:-count]
+
+    start = [*hm.ols(scaled**found.powers.to_numpy(), y).coef, *found.powers]
+    values, cov = optimize.curve_fit(curve, x, y, start)
+    assert_allclose(found.powers, values[-count:], 1e-4)
+    assert_allclose(found.table().se, np.sqrt(np.diag(cov))[-count:], 1e-3)
+    assert_allclose(found.fit.predict(x), curve(x, *start))
+
+
+def test_a_zero_is_refused_by_name_and_a_shift_is_the_remedy():
+    data = Q.assign(x=Q.x - 1)
+    with pytest.raises(hm.DataError, match=r"x goes down to 0.*shift="):
+        hm.box_tidwell("y ~ x", data, transform=["x"])
+    found = hm.box_tidwell("y ~ x", data, transform=["x"], shift=1)
+    assert found.powers["x"] == pytest.approx(1.9859, abs=1e-4)
+    assert_allclose(found.fit.predict(data), hm.ols(Q.x ** found.powers["x"], Q.y).fitted)
+
+
+def test_box_tidwell_says_why_it_fails():
+    with pytest.raises(hm.DataError, match="no best power of x"):
+        hm.box_tidwell("y ~ x", Q.assign(y=[0, 0, 0, 0, 0, 0, -1, 9]), transform="x")
+    with pytest.raises(hm.DataError, match="three distinct"):
+        hm.box_tidwell("y ~ x", Q.assign(x=[1, 2] * 4), transform="x")

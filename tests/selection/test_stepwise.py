@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import hatmatrix as hm
+from tests.support.reference import r_answers
+
+CEMENT = hm.datasets.load("cement")
+TERMS = "age + lwt + race + smoke + ptl + ht + ui + ftv"
+PATHS = {
+    "both": ("y ~ .", "uscrime", {"criterion": "aic"}),
+    "backward": ("y ~ .", "uscrime", {"criterion": "bic", "direction": "backward"}),
+    "factors": (f"bwt ~ ({TERMS})**2", "birthwt", {"criterion": "aic"}),
+    "logit": (f"low ~ {TERMS}", "birthwt", {"criterion": "aic", "model": "logit"}),
+}
+
+
+def test_the_f_path_of_cement():
+    steps = hm.stepwise("y ~ .", CEMENT).steps
+    assert steps.term.tolist() == ["x4", "x1", "x2", "x4"]
+    assert_allclose(steps.statistic, [22.7985, 108.2239, 5.0259, 1.8633], atol=1e-4)
+    assert hm.stepwise("y ~ .", CEMENT, criterion="p").fit.terms == ("x1", "x4")
+    assert hm.stepwise("y ~ .", CEMENT, criterion="p", enter=0.1).fit.terms == ("x1", "x2")
+
+
+@pytest.mark.parametrize("case", PATHS)
+def test_matches_step(case):
+    formula, name, options = PATHS[case]
+    path, expected = hm.stepwise(formula, hm.datasets.load(name), **options), r_answers("selection")["step"][case]
+    steps = [("+" if s.action == "add" else "-", set(s.term.split(":"))) for s in path.steps.itertuples()]
+    assert steps == [(step[0], set(step[2:].split(":"))) for step in expected["steps"]]
+    assert path.fit.aic == pytest.approx(expected["aic"])
+
+
+def test_each_step_is_the_test_of_the_two_fits():
+    data, held = hm.datasets.load("birthwt"), ["age", "lwt", "race", "smoke", "race:smoke", "ftv"]
+    path = hm.stepwise(f"bwt ~ {' + '.join(held)}", data, direction="backward", remove=1e9, include="age")
+    assert path.fit.terms == ("age",)
+    for step in path.steps.itertuples():
+        large = hm.ols(f"bwt ~ {' + '.join(held)}", data)
+        held.remove(step.term)
+        assert "race:smoke" not in held or {"race", "smoke"} <= set(held)
+        test = hm.compare(hm.ols(f"bwt ~ {' + '.join(held)}", data), large)
+        assert_allclose([step.statistic, step.p], [test.statistic, test.p])
+
+
+def test_a_duplicate_leaves_first_and_never_enters():
+    data = CEMENT.assign(copy=CEMENT.x1 * 2)
+    assert hm.stepwise("y ~ .", data, start="all").steps.term.tolist()[0] == "copy"
+    assert len({"x1", "copy"} & set(hm.stepwise("y ~ .", data).fit.terms)) == 1
+
+
+def test_wide_data_stop_at_a_perfect_fit():
+    x = np.random.default_rng(0).standard_normal((30, 100))
+    with pytest.warns(hm.HatmatrixWarning, match="exact"):
+        assert hm.stepwise(x, 3 * x[:, 7] + x[:, 90]).fit.terms == ("x7", "x90")
+    with pytest.raises(hm.DataError, match="go forward"):
+        hm.stepwise(x, x[:, 0] ** 2, direction="backward")
+
+
+def test_thresholds_that_would_cycle_are_refused():
+    with pytest.raises(hm.DataError, match="just let in"):
+        hm.stepwise("y ~ .", CEMENT, enter=2, remove=4)

@@ -1,0 +1,116 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import hatmatrix as hm
+from tests.support.cases import D
+from tests.support.reference import r_answers
+
+CEMENT, CRIME = hm.datasets.load("cement"), hm.datasets.load("uscrime")
+
+
+def test_uscrime_gives_the_141_models_of_leaps():
+    table = hm.best_subsets("y ~ .", CRIME, n_best=10).table().query("size > 0")
+    leaps = r_answers("selection")["leaps"]
+    assert table.terms.tolist() == list(map(tuple, leaps["terms"]))
+    assert_allclose(table.cp, leaps["cp"])
+    assert table.cp.min() == pytest.approx(3.859603)
+
+
+def test_the_criteria_are_those_of_the_fit():
+    found = hm.best_subsets("y ~ .", CEMENT)
+    row = found.table().loc[2]
+    assert_allclose(row[["adj_r2", "cp", "aic", "mdl"]].tolist(), [0.974414, 2.678242, 64.312393, 13.557419], 1e-6)
+    assert_allclose(hm.assess(found).loc[2, ["press", "complexity"]].tolist(), [93.882546, 25.001196])
+    found = hm.best_subsets("y ~ 0 + x1 + x2 + x3", CEMENT, weights="x4")
+    fit, row = found.best(size=2), found.table().loc[2]
+    assert_allclose([row.rss, row.r2, row.adj_r2, row.aic, row.bic], [fit.rss, fit.r2, fit.adj_r2, fit.aic, fit.bic])
+
+
+def test_a_factor_is_never_split():
+    data = {"g": list("aabbcc"), "x": [1, 2, 2, 1, 1, 2], "y": [1, 2, 1, 2, 8, 9]}
+    table = hm.best_subsets("y ~ g + x", data).table()
+    assert table.terms.tolist() == [(), ("x",), ("g",), ("g", "x")]
+    assert_allclose(table.rss, [66.833333, 66.666667, 1.5, 1.333333], 1e-6)
+
+
+def test_a_selected_fit_says_so_and_predicts_after_pickling():
+    found = pickle.loads(pickle.dumps(hm.best_subsets("y ~ .", CEMENT)))
+    assert "ignore the search" in " ".join(str(found.best()).split())
+    assert_allclose(found.best().predict(CEMENT[["x2", "x1"]]), hm.ols("y ~ x1 + x2", CEMENT).fitted)
+    assert "Best by BIC: x1 + x2" in str(found)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "cause"),
+    [
+        ("y ~ x", {"include": "w"}, "the terms are x"),
+        ("y ~ x + z", {"include": ["x", "z"], "max_size": 1}, "more than max_size"),
+        ("y ~ x", {"criterion": "r2"}, "not one of"),
+        ("y ~ x", {"criterion": -1}, "at least 0"),
+        ("y ~ x", {"n_best": 0}, "at least 1"),
+        ("y ~ x", {"time_limit": "soon"}, "time_limit"),
+        ("y + z ~ x", {}, "one response"),
+        ("y ~ 0 + g + C(z)", {}, "baseline"),
+    ],
+)
+def test_bad_requests(formula, options, cause):
+    with pytest.raises(hm.DataError, match=cause):
+        hm.best_subsets(formula, D, **options)
+
+
+def test_too_many_models_are_refused_at_once():
+    with pytest.raises(hm.DataError, match="limit"):
+        hm.best_subsets(np.eye(50), np.arange(50), n_best=10**6)
+
+
+def test_a_search_by_one_criterion_answers_for_no_other():
+    with pytest.raises(hm.DataError, match="only for the best by BIC"):
+        hm.best_subsets("y ~ .", CEMENT, criterion="bic").best("aic")
+
+
+def test_cross_validation_repeats_the_search_in_each_fold():
+    groups = np.arange(len(CRIME)) % 4
+    found = hm.best_subsets("y ~ .", CRIME, max_size=5)
+    repeated, fixed = np.zeros((2, 6))
+    for group in range(4):
+        training, held = CRIME[groups != group], CRIME[groups == group]
+        again = hm.best_subsets("y ~ .", training, max_size=5)
+        for size in range(6):
+            same = hm.ols(" + ".join(["y ~ 1", *(f"`{t}`" for t in found.best(size=size).terms)]), training)
+            repeated[size] += np.sum((again.best(size=size).predict(held) - held.y) ** 2) / 47
+            fixed[size] += np.sum((same.predict(held) - held.y) ** 2) / 47
+    validation = hm.cross_validate(found, groups=groups)
+    assert_allclose(validation.table().mse, repeated)
+    assert validation.size == repeated.argmin()
+    assert_allclose(hm.assess(found, groups=groups).mse, fixed)
+
+
+@pytest.mark.parametrize("method", ["subsample", "bootstrap"])
+def test_inclusion_is_the_share_of_searches_on_drawn_rows(method):
+    random, counts = np.random.default_rng(3), pd.Series(0.0, CRIME.columns[:-1])
+    for _ in range(10):
+        rows = random.choice(47, 30 if method == "subsample" else 47, method == "bootstrap", shuffle=False)
+        counts[list(hm.best_subsets("y ~ .", CRIME.iloc[rows]).best().terms)] += 0.1
+    assert_allclose(hm.inclusion(hm.best_subsets("y ~ .", CRIME), method=method, repeats=10, seed=3), counts)
+
+
+def test_the_permutation_test_keeps_its_level_where_the_f_test_does_not():
+    random, honest, naive = np.random.default_rng(0), [], []
+    for seed in range(300):
+        found = hm.best_subsets(random.standard_normal((100, 15)), random.standard_normal(100), criterion="cp")
+        honest.append(hm.permutation_test(found, repeats=19, seed=seed).p <= 0.05)
+        naive.append(found.best().overall_test.p <= 0.05)
+    assert 0.02 < np.mean(honest) < 0.08
+    assert np.mean(naive) > 0.55
+
+
+def test_the_permutation_test_looks_past_the_included_terms():
+    random = np.random.default_rng(1)
+    x = random.standard_normal((50, 6))
+    y = 10 * x[:, 0] + random.standard_normal(50)
+    assert hm.permutation_test(hm.best_subsets(x, y), repeats=99).p == 0.01
+    assert hm.permutation_test(hm.best_subsets(x, y, include="x0"), repeats=99).p > 0.1
