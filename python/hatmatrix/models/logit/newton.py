@@ -90,12 +90,13 @@ class Likelihood:
             fresh = root is None
             sums = self.sums(rows, coef, information=fresh)
             if not sums.loss <= loss * (1 + 1e-12):
-                step, root = step / 2, None
+                step, root = step * _retreat(loss, sums.loss), None
                 coef = best + step
                 continue
             used = _root(sums.r, space) if root is None else root
             effects, last = used.T @ sums.gradient, gain
-            step, gain = used @ effects, float(effects @ effects)
+            length = math.hypot(*effects)
+            step, gain = used @ effects, length * length
             best, loss, coef = coef, sums.loss, coef + step
             # Rounding puts a floor under the gain, which shows as a step that fails to shrink.
             if fresh and (gain <= tolerance or last <= gain <= 1e-12 * loss):
@@ -140,6 +141,11 @@ class Likelihood:
         return self._block_sums(coef, True, replace(block, y=(y,), weights=weights))
 
 
+def _retreat(loss: float, worse: float) -> float:
+    """A half; or less after a vast step, since far out the loss grows in proportion to it."""
+    return min(0.5, 4 * loss / worse) if worse < math.inf else 1e-100
+
+
 def _no_convergence() -> DataError:
     return DataError("logit did not converge; look for extreme offsets, weights or regressors")
 
@@ -157,6 +163,6 @@ def _root(r: Floats, space: Floats) -> Floats:
         return space
     reduced = r_factor(r[:, :-1] @ space)
     # A direction whose rows are all fitted to the last digit gets a vast variance, not an error.
-    floor = 1e-15 * np.abs(reduced).max(axis=0, initial=1e-100)
+    floor = 1e-15 * np.abs(reduced).max(axis=0, initial=1e-50)
     np.fill_diagonal(reduced, np.maximum(np.diag(reduced), floor))
     return space @ np.linalg.inv(reduced)

@@ -1,0 +1,78 @@
+import io
+import json
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import hatmatrix as hm
+from hatmatrix.cli import main
+
+CEMENT = hm.datasets.load("cement")
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return lambda *arguments: (main(arguments), *capsys.readouterr())
+
+
+@pytest.mark.parametrize("name", ["cement", "my data.csv", "my data.parquet"])
+def test_fit_reads_a_data_set_or_a_file(run, name):
+    CEMENT.to_csv("my data.csv", sep=";", decimal=",", index=False)
+    CEMENT.to_parquet("my data.parquet")
+    status, out, _ = run("fit", name, "y ~ .", "--format", "csv", "--covariance", "HC1")
+    assert status == 0
+    assert_allclose(pd.read_csv(io.StringIO(out), index_col="term"), hm.ols("y ~ .", CEMENT, covariance="HC1").table())
+
+
+def test_select_passes_its_options_on(run):
+    flags = ["--criterion", "aic", "--n-best", "2", "--include", "x3", "--time-limit", "none", "--no-hierarchy"]
+    answer = json.loads(run("select", "cement", "y ~ .**2", "--format", "json", *flags)[1])
+    table = hm.best_subsets("y ~ .**2", CEMENT, criterion="aic", n_best=2, include="x3", hierarchy=False).table()
+    assert [tuple(row["terms"]) for row in answer["table"]] == table.terms.tolist()
+    assert (answer["n"], answer["proven"]) == (13, True)
+
+
+def test_anova_shows_how_each_variable_was_taken(run):
+    out = run("anova", "toothgrowth", "len ~ supp * dose")[1]
+    assert "Factors: supp (2 levels). Numeric: dose." in out
+    out = run("anova", "oats", "Y ~ B*V + V*N", "--random", "B")[1]
+    assert "1.485" in out
+    assert max(map(len, out.splitlines())) <= 100
+
+
+def test_names_stay_text_in_a_spreadsheet(run):
+    CEMENT.rename(columns={"x1": "=1+1"}).to_csv("data.csv", index=False)
+    assert "\n\"'=1+1\"," in run("fit", "data.csv", "y ~ .", "--format", "csv")[1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["fit", "absent.csv", "y ~ x"], "absent.csv"),
+        (["fit", "cemetn", "y ~ x"], "the data sets are"),
+        (["fit", "cement", "y ~ x9"], "x9"),
+        (["fit", "cement", "y ~ ("], "("),
+        (["fit", "cement", "y"], "formula"),
+        (["select", "cement", "y ~ .", "--n-best", "0"], "--n-best 0"),
+        (["select", "cement", "y ~ .", "--criterion", "best"], "criterion"),
+        (["select", "cement", "y ~ .", "--include", "w"], "--include"),
+        (["anova", "cement", "y ~ x1", "--random", "x1"], "C(x1)"),
+        ([], "required"),
+    ],
+)
+def test_a_mistake_gives_one_line_and_a_status(run, arguments, cause):
+    status, out, error = run(*arguments)
+    assert status
+    assert not out
+    assert error.count("\n") == 1
+    assert cause in error
+    assert "unexpected" not in error or "formula" in error
+
+
+def test_it_runs_as_a_program():
+    out = subprocess.check_output([sys.executable, "-m", "hatmatrix", "select", "uscrime", "y ~ ."], text=True)
+    assert "Best by BIC: M + Ed + Po1 + U2 + Ineq + Prob" in out
