@@ -53,7 +53,7 @@ class Race:
         return self.answer
 
     def against(self, peer, work, *, agree, target=None):
-        """Time a peer, once agree(our answer, its answer) has raised no objection."""
+        """Time a peer, once agree(our answer, its answer) has raised no objection; give the ratio."""
         answer, seconds = timed(work)
         if isinstance(answer, SelfTimed):
             agree(self.answer, answer.answer)
@@ -62,6 +62,7 @@ class Race:
             agree(self.answer, answer)
             seconds = best_time(work, seconds)
         RESULTS.append(Result(self.case, peer, self.seconds, seconds, target))
+        return seconds / self.seconds
 
 
 def case_name(request):
@@ -77,6 +78,12 @@ def race(benchmark, request):
 def figure(request):
     """Report a measurement that is not a race, such as peak memory."""
     return lambda what, value: FIGURES.append((case_name(request), what, value))
+
+
+@pytest.fixture
+def seconds():
+    """Time some work that has no peer."""
+    return lambda work: best_time(work, timed(work)[1])
 
 
 def duration(seconds):

@@ -19,7 +19,7 @@ class SelfTimed:
     seconds: float
 
 
-def run_r(timed_code, *, packages=(), setup="", answer="result", **arrays):
+def run_r(timed_code, *, packages=(), setup="", answer="result", limit=None, **arrays):
     """Time `timed_code`, whose value is `result`, with the NumPy arrays bound to their names."""
     if not shutil.which("Rscript"):
         pytest.skip("R is not installed")
@@ -41,7 +41,10 @@ def run_r(timed_code, *, packages=(), setup="", answer="result", **arrays):
         ]
         script = Path(folder, "peer.R")
         script.write_text("\n".join(lines))
-        done = subprocess.run(["Rscript", script], capture_output=True, text=True)
+        try:
+            done = subprocess.run(["Rscript", script], capture_output=True, text=True, timeout=limit)
+        except subprocess.TimeoutExpired:
+            return SelfTimed(None, np.inf)
         if done.returncode == 77:
             pytest.skip(f"R lacks one of jsonlite, {', '.join(packages)}")
         assert done.returncode == 0, done.stderr

@@ -1,4 +1,4 @@
-"""The problems that the subset search is timed on. Each gives X and y."""
+"""The problems that are timed. Each gives X and y."""
 
 import numpy as np
 import pandas as pd
@@ -7,6 +7,16 @@ import hatmatrix as hm
 from tests.support.reference import outside
 
 ROWS = 1000
+
+
+def regression(rows, columns, responses=None, order="C"):
+    """Mildly correlated columns, all of which matter a little."""
+    random = np.random.default_rng(rows + columns)
+    x = random.standard_normal((rows, columns))
+    x += 0.5 * random.standard_normal((rows, 1))
+    several = () if responses is None else (responses,)
+    y = x @ random.standard_normal((columns, *several)) / columns**0.5
+    return np.asarray(x, order=order), y + random.standard_normal(y.shape)
 
 
 def noise(p, seed=0):

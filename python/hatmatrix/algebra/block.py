@@ -48,6 +48,9 @@ class Block:
         """The responses, without the offset taken off, in the manner of `x_matrix`."""
         return _joined(self.y, len(self))
 
+    def row_weights(self) -> Floats:
+        return np.ones(len(self)) if self.weights is None else self.weights
+
     def net_responses(self) -> Floats:
         """The responses less the offset."""
         y = self.y_matrix()

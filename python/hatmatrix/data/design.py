@@ -256,7 +256,7 @@ class Design:
 
     def weights(self) -> Floats:
         """The weight of each row used."""
-        return self.collect(_weights) if self.weighted else np.ones(self.n)
+        return self.collect(Block.row_weights) if self.weighted or self._encoder.changes else np.ones(self.n)
 
     def column_sums(self, values: Floats) -> Floats:
         """The sum of each row of the design, with its intercept, times that row's value."""
@@ -329,10 +329,6 @@ def _column_sums(intercept: bool, threads: int, block: Block) -> Floats:
 
 def _level_codes(parts: Sequence[Part], batch: Batch) -> list[Integers]:
     return [np.array([part.evaluate(batch.columns) for part in parts], np.intp)]
-
-
-def _weights(block: Block) -> Floats:
-    return np.asarray(block.weights)
 
 
 def _pick(places: Mapping[str, tuple[str, int | None]], batch: Batch) -> list[dict[str, Column]]:

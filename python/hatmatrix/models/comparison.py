@@ -140,8 +140,7 @@ def _same_moments(a: Triangle, b: Triangle) -> bool:
 
 
 def _outcome(block: Block) -> Floats:
-    weights = np.ones(len(block)) if block.weights is None else block.weights
-    return np.column_stack([block.y_matrix(), weights])
+    return np.column_stack([block.y_matrix(), block.row_weights()])
 
 
 def _check_nested(small: Fit, large: Fit) -> None:

@@ -98,7 +98,7 @@ class ComponentFit(BiasedFit):
         import pandas as pd
 
         return pd.DataFrame(
-            values, None if index is None else pd.Index(index), self._labels, copy=True
+            values, pd.Index(index) if isinstance(index, tuple) else index, self._labels, copy=True
         )
 
     @property

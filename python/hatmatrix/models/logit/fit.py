@@ -25,7 +25,7 @@ from hatmatrix.models.fit import Fit, Prediction
 from hatmatrix.models.logit.newton import probability, variance
 from hatmatrix.models.logit.problem import Problem
 from hatmatrix.models.logit.profile import profile_table
-from hatmatrix.models.logit.response import shares, weights_of
+from hatmatrix.models.logit.response import shares
 from hatmatrix.models.logit.separation import CERTAIN, find_separation
 from hatmatrix.report import Facts, Report
 
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 def scores(predictor: Predictor, block: Block) -> tuple[Floats, Floats]:
     """w (y - p), and w p (1 - p)."""
-    eta, y, weights = predictor.fitted(block), shares(block), weights_of(block)
+    eta, y, weights = predictor.fitted(block), shares(block), block.row_weights()
     residual = y * probability(-eta) - (1 - y) * probability(eta)
     return weights * residual, weights * variance(eta)
 
@@ -48,7 +48,7 @@ def _residuals(predictor: Predictor, block: Block) -> Floats:
     score, information = scores(predictor, block)
     loss = y * np.logaddexp(0, -eta) + (1 - y) * np.logaddexp(0, eta)
     unit = np.maximum(2 * (loss + xlogy(y, y) + xlogy(1 - y, 1 - y)), 0)
-    deviance = np.sign(score) * np.sqrt(weights_of(block) * unit)
+    deviance = np.sign(score) * np.sqrt(block.row_weights() * unit)
     return np.column_stack([deviance, score / np.sqrt(np.maximum(information, 1e-300))])
 
 

@@ -16,7 +16,7 @@ from hatmatrix.algebra.rows import multiply, squared_norms
 from hatmatrix.algebra.triangle import check_range, r_factor
 from hatmatrix.arrays import Floats
 from hatmatrix.errors import DataError
-from hatmatrix.models.logit.response import shares, weights_of
+from hatmatrix.models.logit.response import shares
 
 _MOST_PASSES = 300
 
@@ -137,7 +137,7 @@ class Likelihood:
             block, root, self.shift, intercept=self.intercept, threads=self.threads
         )
         added = variance(eta) * spread
-        y, weights = (shares(block) + added / 2) / (1 + added), weights_of(block) * (1 + added)
+        y, weights = (shares(block) + added / 2) / (1 + added), block.row_weights() * (1 + added)
         return self._block_sums(coef, True, replace(block, y=(y,), weights=weights))
 
 

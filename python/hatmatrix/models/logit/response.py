@@ -60,10 +60,6 @@ def shares(block: Block) -> Floats:
     return block.y_matrix()[:, 0]
 
 
-def weights_of(block: Block) -> Floats:
-    return np.ones(len(block)) if block.weights is None else block.weights
-
-
 def _complement(block: Block) -> Block:
     return replace(block, y=(1 - shares(block),))
 
@@ -78,8 +74,8 @@ def _check_counts(name: str, events: Floats, trials: Floats) -> None:
 
 
 def _from_trials(name: str, block: Block) -> Block:
-    _check_counts(name, shares(block), weights_of(block))
-    return replace(block, y=(shares(block) / weights_of(block),))
+    _check_counts(name, shares(block), block.row_weights())
+    return replace(block, y=(shares(block) / block.row_weights(),))
 
 
 def _from_two_counts(name: str, block: Block) -> Block:
@@ -87,7 +83,7 @@ def _from_two_counts(name: str, block: Block) -> Block:
     trials = events + failures
     _check_counts(name, events, trials)
     share, extras = events / np.maximum(trials, 1), {**block.extras, _TRIALS: trials}
-    return replace(block, y=(share,), weights=trials * weights_of(block), extras=extras)
+    return replace(block, y=(share,), weights=trials * block.row_weights(), extras=extras)
 
 
 class Tally(NamedTuple):

@@ -17,7 +17,7 @@ from hatmatrix.algebra.triangle import Triangle, merge, triangulate
 from hatmatrix.arrays import Booleans, Floats
 from hatmatrix.data import Design
 from hatmatrix.models.logit.newton import Likelihood, Peak
-from hatmatrix.models.logit.response import shares, weights_of
+from hatmatrix.models.logit.response import shares
 
 _SUSPECT = "suspect"
 # Log odds beyond which a row is as good as certain; Newton's method takes separated rows past it.
@@ -32,11 +32,11 @@ class Separation(NamedTuple):
 def _towards_outcome(likelihood: Likelihood, coef: Floats, block: Block) -> Floats:
     """How far each row moves towards its outcome. One with both outcomes cannot."""
     y = shares(block)
-    return likelihood.times(block, coef) * ((y == 1) * 1.0 - (y == 0)) * (weights_of(block) > 0)
+    return likelihood.times(block, coef) * ((y == 1) * 1.0 - (y == 0)) * (block.row_weights() > 0)
 
 
 def _others(intercept: bool, block: Block) -> Triangle:
-    others = block.take(~block.extras[_SUSPECT] & (weights_of(block) > 0))
+    others = block.take(~block.extras[_SUSPECT] & (block.row_weights() > 0))
     return triangulate(Block(others.x, others.y), intercept=intercept)
 
 
