@@ -42,7 +42,9 @@ def run_r(timed_code, *, packages=(), setup="", answer="result", limit=None, **a
         script = Path(folder, "peer.R")
         script.write_text("\n".join(lines))
         try:
-            done = subprocess.run(["Rscript", script], capture_output=True, text=True, timeout=limit)
+            done = subprocess.run(
+                ["Rscript", script], capture_output=True, text=True, timeout=limit
+            )
         except subprocess.TimeoutExpired:
             return SelfTimed(None, np.inf)
         if done.returncode == 77:

@@ -22,11 +22,18 @@ def ridge_by_svd(x, y):
     return effects * values / (values**2 + PENALTIES[best]) @ right
 
 
-@pytest.mark.parametrize(("rows", "columns", "target"), [(100_000, 100, 40), (500, 20, 5), (500, 10_000, 2)])
+@pytest.mark.parametrize(
+    ("rows", "columns", "target"), [(100_000, 100, 40), (500, 20, 5), (500, 10_000, 2)]
+)
 def test_ridge(race, rows, columns, target):
     x, y = regression(rows, columns)
     race.ours(lambda: hm.ridge(x, y, grid=PENALTIES, scale=False).coef.to_numpy()[1:])
-    race.against("RidgeCV", lambda: linear_model.RidgeCV(PENALTIES).fit(x, y).coef_, agree=close(), target=target)
+    race.against(
+        "RidgeCV",
+        lambda: linear_model.RidgeCV(PENALTIES).fit(x, y).coef_,
+        agree=close(),
+        target=target,
+    )
     race.against("numpy.linalg.svd", lambda: ridge_by_svd(x, y), agree=close())
 
 
@@ -35,7 +42,9 @@ def spectra(rows, columns, responses):
     x, y = regression(rows, columns, responses)
     random = np.random.default_rng(0)
     factors = random.standard_normal((rows, 40)) * np.geomspace(3, 0.1, 40)
-    return x + factors @ random.standard_normal((40, columns)), y + factors @ random.standard_normal((40, responses))
+    return x + factors @ random.standard_normal(
+        (40, columns)
+    ), y + factors @ random.standard_normal((40, responses))
 
 
 SHAPES = [(60, 401, 1), (100_000, 200, 1), (1000, 10_000, 1), (10_000, 500, 10)]
@@ -54,7 +63,12 @@ def test_pls(race, rows, columns, responses):
 
     race.ours(lambda: hm.pls(x, y, components=COMPONENTS).coef.to_numpy()[1:])
     for algorithm in (1, 2):
-        race.against(f"ikpls, algorithm {algorithm}", lambda a=algorithm: peer(a), agree=close(1e-6), target=2)
+        race.against(
+            f"ikpls, algorithm {algorithm}",
+            lambda a=algorithm: peer(a),
+            agree=close(1e-6),
+            target=2,
+        )
 
 
 @pytest.mark.parametrize(("rows", "columns", "responses"), SHAPES)
@@ -82,9 +96,18 @@ def test_pcr_cross_validation(race, rows, columns):
 
     def peer():
         solver = "covariance_eigh" if rows > columns else "arpack"
-        steps = preprocessing.StandardScaler(), decomposition.PCA(svd_solver=solver), linear_model.LinearRegression()
-        grid, split = {"pca__n_components": [1, 5, 10, 15, 20]}, model_selection.PredefinedSplit(folds)
-        search = model_selection.GridSearchCV(pipeline.make_pipeline(*steps), grid, scoring="neg_mean_squared_error", cv=split)
+        steps = (
+            preprocessing.StandardScaler(),
+            decomposition.PCA(svd_solver=solver),
+            linear_model.LinearRegression(),
+        )
+        grid, split = (
+            {"pca__n_components": [1, 5, 10, 15, 20]},
+            model_selection.PredefinedSplit(folds),
+        )
+        search = model_selection.GridSearchCV(
+            pipeline.make_pipeline(*steps), grid, scoring="neg_mean_squared_error", cv=split
+        )
         return -search.fit(x, y).cv_results_["mean_test_score"]
 
     race.ours(lambda: hm.pcr(x, y, groups=folds).cv.mse[[1, 5, 10, 15, 20]])

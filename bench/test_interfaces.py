@@ -22,12 +22,19 @@ def python(*arguments):
 @pytest.mark.parametrize("use", ["", "hm.ols"], ids=["alone", "with ols"])
 def test_import(race, use):
     race.ours(lambda: python("-c", f"import hatmatrix as hm; {use}"))
-    race.against("import numpy", lambda: python("-c", "import numpy"), agree=lambda *_: None, target=None if use else 0.67)
+    race.against(
+        "import numpy",
+        lambda: python("-c", "import numpy"),
+        agree=lambda *_: None,
+        target=None if use else 0.67,
+    )
 
 
 def test_the_command_on_a_small_file(race, tmp_path):
     x, y = regression(100, 5)
-    pd.DataFrame(x, columns=list("abcde")).assign(y=y).to_csv(path := tmp_path / "small.csv", index=False)
+    pd.DataFrame(x, columns=list("abcde")).assign(y=y).to_csv(
+        path := tmp_path / "small.csv", index=False
+    )
     script = f"import pandas, statsmodels.formula.api as smf; print(smf.ols('y ~ a + b', pandas.read_csv('{path}')).fit().summary())"
 
     def agree(first, second):
@@ -50,4 +57,9 @@ ESTIMATORS = {
 def test_estimator_fit_and_predict(race, name, rows, columns):
     (x, y), (own, theirs) = regression(rows, columns), ESTIMATORS[name]
     race.ours(lambda: own.fit(x, y).predict(x))
-    race.against("scikit-learn", lambda: theirs.fit(x, y).predict(x), agree=close(1e-6), target=2 if rows > 150 else 1)
+    race.against(
+        "scikit-learn",
+        lambda: theirs.fit(x, y).predict(x),
+        agree=close(1e-6),
+        target=2 if rows > 150 else 1,
+    )

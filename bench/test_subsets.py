@@ -27,14 +27,18 @@ def lm_subsets(x, y, criterion, limit=None):
 
 def least_rss(x, y, criterion=None, **options):
     """The peers leave out the model without terms."""
-    found = hm.best_subsets(x, y, criterion=criterion, n_best=2 if criterion else 1, time_limit=None, **options)
+    found = hm.best_subsets(
+        x, y, criterion=criterion, n_best=2 if criterion else 1, time_limit=None, **options
+    )
     assert found.proven
     rss = [subset.rss for subset in found.subsets if subset.size]
     return rss[:1] if criterion else rss
 
 
 def same_optima(ours, theirs):
-    np.testing.assert_allclose(ours, [rss for rss in np.ravel(theirs) if rss not in (None, "NA")], 1e-6)
+    np.testing.assert_allclose(
+        ours, [rss for rss in np.ravel(theirs) if rss not in (None, "NA")], 1e-6
+    )
 
 
 @pytest.mark.parametrize("name", [*problems.SUITE, *problems.OTHERS])
@@ -42,7 +46,9 @@ def test_search(race, name):
     make, criterion = (problems.SUITE | problems.OTHERS)[name]
     x, y = make()
     race.ours(lambda: least_rss(x, y, criterion))
-    RATIOS[name] = race.against("lmSubsets", lambda: lm_subsets(x, y, criterion), agree=same_optima, target=10)
+    RATIOS[name] = race.against(
+        "lmSubsets", lambda: lm_subsets(x, y, criterion), agree=same_optima, target=10
+    )
 
 
 def test_the_suite_as_a_whole(figure):
@@ -55,7 +61,9 @@ def test_the_suite_as_a_whole(figure):
 def leaps(x, y, most):
     call = f"regsubsets(x, y, nvmax = {most}, really.big = TRUE)"
     setup = f"{NAMED}; sink(tempfile())"
-    return run_r(call, packages=["leaps"], setup=setup, answer=f"result$ress[1 + 1:{most}, 1]", x=x, y=y)
+    return run_r(
+        call, packages=["leaps"], setup=setup, answer=f"result$ress[1 + 1:{most}, 1]", x=x, y=y
+    )
 
 
 @pytest.mark.parametrize("family", [problems.noise, problems.autoregressive, problems.diabetes])
@@ -79,14 +87,20 @@ def test_riboflavin_sizes_1_to_3(race, figure):
 def test_second_thread(race):
     x, y = problems.diabetes(60)
     race.ours(lambda: least_rss(x, y, threads=2))
-    race.against("ours on one thread", lambda: least_rss(x, y, threads=1), agree=close(0), target=1.7)
+    race.against(
+        "ours on one thread", lambda: least_rss(x, y, threads=1), agree=close(0), target=1.7
+    )
 
 
 def ames():
     """Its columns, which of them make one term, and the formula's table."""
     table = pd.read_csv(outside("ames.csv"), keep_default_na=False)
     table["Sale_Price"] = np.log(table["Sale_Price"])
-    terms = [pd.get_dummies(table[[name]], drop_first=True, dtype=float) for name in table if name != "Sale_Price"]
+    terms = [
+        pd.get_dummies(table[[name]], drop_first=True, dtype=float)
+        for name in table
+        if name != "Sale_Price"
+    ]
     groups = np.repeat(np.arange(len(terms)), [term.shape[1] for term in terms])
     return pd.concat(terms, axis=1).to_numpy(float), table["Sale_Price"].to_numpy(), groups, table
 
@@ -95,21 +109,33 @@ def ames():
 def test_in_the_time_that_abess_takes(figure, name):
     from abess import LinearRegression
 
-    groups, makers = None, {"AR 500": lambda: problems.autoregressive(500), "riboflavin": problems.riboflavin}
+    groups, makers = (
+        None,
+        {"AR 500": lambda: problems.autoregressive(500), "riboflavin": problems.riboflavin},
+    )
     if name == "ames":
         x, y, groups, table = ames()
     else:
         x, y = makers.get(name, lambda: problems.equicorrelated(300))()
     start = time.perf_counter()
-    fits = [LinearRegression(support_size=size, group=groups, thread=2).fit(x, y) for size in range(1, 31)]
+    fits = [
+        LinearRegression(support_size=size, group=groups, thread=2).fit(x, y)
+        for size in range(1, 31)
+    ]
     allowed = time.perf_counter() - start
     with warnings.catch_warnings(action="ignore"):
         chosen = [np.flatnonzero(fit.coef_) for fit in fits]
-        whole = chosen if groups is None else [np.flatnonzero(np.isin(groups, groups[c])) for c in chosen]
+        whole = (
+            chosen
+            if groups is None
+            else [np.flatnonzero(np.isin(groups, groups[c])) for c in chosen]
+        )
         theirs = [hm.ols(x[:, columns], y) for columns in whole]
         data = (x, y) if groups is None else ("Sale_Price ~ .", table)
         start = time.perf_counter()
-        found = hm.best_subsets(*data, max_size=max(fit.rank for fit in theirs) - 1, time_limit=0.9 * allowed)
+        found = hm.best_subsets(
+            *data, max_size=max(fit.rank for fit in theirs) - 1, time_limit=0.9 * allowed
+        )
         taken = time.perf_counter() - start
     ours = found.table().set_index("size").rss
     ratios = np.array([ours[fit.rank - 1] / fit.rss for fit in theirs])
@@ -126,10 +152,18 @@ def test_stepwise_at_10000x100(race):
     race.ours(lambda: hm.stepwise(x, y, criterion="aic").fit.rss)
     call = "step(lm(y ~ 1, data), scope, trace = 0)"
     setup = "data <- data.frame(x, y); scope <- formula(terms(y ~ ., data = data))"
-    race.against("R's step", lambda: run_r(call, setup=setup, answer="deviance(result)", x=x, y=y), agree=close(), target=100)
+    race.against(
+        "R's step",
+        lambda: run_r(call, setup=setup, answer="deviance(result)", x=x, y=y),
+        agree=close(),
+        target=100,
+    )
 
 
-frontier = pytest.mark.skipif(not os.environ.get("HATMATRIX_BENCH_FRONTIER"), reason="set HATMATRIX_BENCH_FRONTIER; it takes an hour")
+frontier = pytest.mark.skipif(
+    not os.environ.get("HATMATRIX_BENCH_FRONTIER"),
+    reason="set HATMATRIX_BENCH_FRONTIER; it takes an hour",
+)
 
 
 @frontier
@@ -154,7 +188,13 @@ def largest_in_a_minute(seconds_for, start, most):
 @pytest.mark.filterwarnings("ignore:The search stopped")
 @pytest.mark.parametrize(
     ("family", "ours", "theirs", "most"),
-    [("noise", 120, 56, 500), ("half_true", 64, 52, 500), ("autoregressive", 76, 56, 500), ("crime", 66, 54, 99), ("tecator", 48, 40, 100)],
+    [
+        ("noise", 120, 56, 500),
+        ("half_true", 64, 52, 500),
+        ("autoregressive", 76, 56, 500),
+        ("crime", 66, 54, 99),
+        ("tecator", 48, 40, 100),
+    ],
 )
 def test_frontier(figure, family, ours, theirs, most):
     make = getattr(problems, family)
@@ -165,4 +205,7 @@ def test_frontier(figure, family, ours, theirs, most):
         return time.perf_counter() - start if proven else math.inf
 
     figure("columns proved at every size in a minute", largest_in_a_minute(our_seconds, ours, most))
-    figure("the same for lmSubsets", largest_in_a_minute(lambda p: lm_subsets(*make(p), None, 62).seconds, theirs, most))
+    figure(
+        "the same for lmSubsets",
+        largest_in_a_minute(lambda p: lm_subsets(*make(p), None, 62).seconds, theirs, most),
+    )

@@ -25,13 +25,28 @@ def test_fit_reads_a_data_set_or_a_file(run, name):
     CEMENT.to_parquet("my data.parquet")
     status, out, _ = run("fit", name, "y ~ .", "--format", "csv", "--covariance", "HC1")
     assert status == 0
-    assert_allclose(pd.read_csv(io.StringIO(out), index_col="term"), hm.ols("y ~ .", CEMENT, covariance="HC1").table())
+    assert_allclose(
+        pd.read_csv(io.StringIO(out), index_col="term"),
+        hm.ols("y ~ .", CEMENT, covariance="HC1").table(),
+    )
 
 
 def test_select_passes_its_options_on(run):
-    flags = ["--criterion", "aic", "--n-best", "2", "--include", "x3", "--time-limit", "none", "--no-hierarchy"]
+    flags = [
+        "--criterion",
+        "aic",
+        "--n-best",
+        "2",
+        "--include",
+        "x3",
+        "--time-limit",
+        "none",
+        "--no-hierarchy",
+    ]
     answer = json.loads(run("select", "cement", "y ~ .**2", "--format", "json", *flags)[1])
-    table = hm.best_subsets("y ~ .**2", CEMENT, criterion="aic", n_best=2, include="x3", hierarchy=False).table()
+    table = hm.best_subsets(
+        "y ~ .**2", CEMENT, criterion="aic", n_best=2, include="x3", hierarchy=False
+    ).table()
     assert [tuple(row["terms"]) for row in answer["table"]] == table.terms.tolist()
     assert (answer["n"], answer["proven"]) == (13, True)
 
@@ -46,7 +61,7 @@ def test_anova_shows_how_each_variable_was_taken(run):
 
 def test_names_stay_text_in_a_spreadsheet(run):
     CEMENT.rename(columns={"x1": "=1+1"}).to_csv("data.csv", index=False)
-    assert "\n\"'=1+1\"," in run("fit", "data.csv", "y ~ .", "--format", "csv")[1]
+    assert '\n"\'=1+1",' in run("fit", "data.csv", "y ~ .", "--format", "csv")[1]
 
 
 @pytest.mark.parametrize(
@@ -74,5 +89,7 @@ def test_a_mistake_gives_one_line_and_a_status(run, arguments, cause):
 
 
 def test_it_runs_as_a_program():
-    out = subprocess.check_output([sys.executable, "-m", "hatmatrix", "select", "uscrime", "y ~ ."], text=True)
+    out = subprocess.check_output(
+        [sys.executable, "-m", "hatmatrix", "select", "uscrime", "y ~ ."], text=True
+    )
     assert "Best by BIC: M + Ed + Po1 + U2 + Ineq + Prob" in out

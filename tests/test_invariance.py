@@ -21,12 +21,16 @@ SEEDS = st.integers(0, 1000)
 
 @pytest.mark.parametrize("name", INVARIANT)
 @settings(max_examples=8)
-@given(SEEDS, st.integers(-30, 30), st.integers(-10**5, 10**5), st.permutations("abcd"))
+@given(SEEDS, st.integers(-30, 30), st.integers(-(10**5), 10**5), st.permutations("abcd"))
 def test_units_origins_baselines_unused_levels_and_order(name, seed, exponent, origin, levels):
     data = example(seed, 60)
-    changed = data.assign(x=(data.x + origin) * 10.0**exponent, z=7 - data.z, g=pd.Categorical(data.g, levels))
+    changed = data.assign(
+        x=(data.x + origin) * 10.0**exponent, z=7 - data.z, g=pd.Categorical(data.g, levels)
+    )
     changed = changed.sample(frac=1, random_state=seed).iloc[:, ::-1]
-    assert_allclose(INVARIANT[name](changed, weights="w"), INVARIANT[name](data, weights="w"), 1e-6, 1e-9)
+    assert_allclose(
+        INVARIANT[name](changed, weights="w"), INVARIANT[name](data, weights="w"), 1e-6, 1e-9
+    )
 
 
 @pytest.mark.parametrize("name", ALL)
@@ -35,7 +39,9 @@ def test_units_origins_baselines_unused_levels_and_order(name, seed, exponent, o
 def test_a_zero_weight_is_deletion(name, seed):
     data = example(seed, 70)
     data.loc[seed % 7 :: 7, "w"] = 0
-    assert_allclose(ALL[name](data, weights="w"), ALL[name](data[data.w > 0], weights="w"), 1e-7, 1e-12)
+    assert_allclose(
+        ALL[name](data, weights="w"), ALL[name](data[data.w > 0], weights="w"), 1e-7, 1e-12
+    )
 
 
 @pytest.mark.parametrize("name", ALL)
@@ -45,7 +51,13 @@ def test_containers_files_and_blocks(name, tmp_path, monkeypatch):
     data.to_parquet(tmp_path / "data.parquet", row_group_size=150)
     data.to_csv(tmp_path / "data.csv", index=False)
     monkeypatch.setattr(design, "BLOCK_VALUES", 700)
-    for source in (data, pl.from_pandas(data), pl.from_pandas(data).lazy(), pa.table(data), *tmp_path.iterdir()):
+    for source in (
+        data,
+        pl.from_pandas(data),
+        pl.from_pandas(data).lazy(),
+        pa.table(data),
+        *tmp_path.iterdir(),
+    ):
         assert_allclose(ALL[name](source, weights="w"), expected, 1e-10, 1e-10)
 
 
@@ -73,8 +85,13 @@ def test_sums_of_squares_add_to_the_total_and_leverages_to_the_rank(seed):
 @pytest.mark.parametrize(
     "make",
     [
-        analyses.linear, analyses.logit, analyses.found,
-        *(lambda d, m=m: m("y ~ x * g + z", d) for m in (hm.stepwise, hm.ridge, hm.pcr, hm.pls, hm.latent_root, hm.box_cox)),
+        analyses.linear,
+        analyses.logit,
+        analyses.found,
+        *(
+            lambda d, m=m: m("y ~ x * g + z", d)
+            for m in (hm.stepwise, hm.ridge, hm.pcr, hm.pls, hm.latent_root, hm.box_cox)
+        ),
         lambda d: hm.box_tidwell("y ~ x + g", d, transform="x"),
         lambda d: hm.collinearity(analyses.linear(d)),
         lambda d: hm.cross_validate(analyses.found(d)),

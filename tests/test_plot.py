@@ -8,11 +8,16 @@ from numpy.testing import assert_allclose
 import hatmatrix as hm
 
 # Names that matplotlib would take for mathematics, or leave out of a legend.
-DATA = hm.datasets.load("mtcars").rename(index={"Toyota Corolla": r"$\broken{$"}, columns={"hp": "_hp"})
+DATA = hm.datasets.load("mtcars").rename(
+    index={"Toyota Corolla": r"$\broken{$"}, columns={"hp": "_hp"}
+)
 DATA["kind"] = np.where(DATA.am, "$a_$", "_b")
 FIT = hm.ols("mpg ~ wt + _hp + kind + C(cyl)", DATA)
 FOUND = hm.best_subsets("mpg ~ wt + _hp + kind + qsec", DATA, n_best=3)
-RIDGE, PLS = hm.ridge("mpg ~ wt + _hp + kind", DATA), hm.pls("mpg ~ wt + _hp + kind", DATA, components=2)
+RIDGE, PLS = (
+    hm.ridge("mpg ~ wt + _hp + kind", DATA),
+    hm.pls("mpg ~ wt + _hp + kind", DATA, components=2),
+)
 ARGUMENTS = {
     "added_variable": (FIT, "wt"),
     "box_cox": (hm.box_cox("mpg ~ wt", DATA),),

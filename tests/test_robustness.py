@@ -100,11 +100,15 @@ def test_more_than_two_to_the_31_elements():
     windows = np.lib.stride_tricks.sliding_window_view(line, 9)
     r = hm.linalg.qr(windows, mode="r")
     assert windows.size > 2**31
-    assert r[0, 0] ** 2 == pytest.approx(np.bincount(line[:251]) @ np.arange(line[:251].max() + 1.0) ** 2 * len(windows) / 251, 1e-5)
+    assert r[0, 0] ** 2 == pytest.approx(
+        np.bincount(line[:251]) @ np.arange(line[:251].max() + 1.0) ** 2 * len(windows) / 251, 1e-5
+    )
 
 
 def python(code):
-    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    return subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    ).stdout
 
 
 @linux

@@ -15,7 +15,9 @@ X, Y = hm.datasets.load("diabetes").drop(columns="y"), hm.datasets.load("diabete
 ESTIMATORS = [LinearRegression(), BestSubset(), RidgeCV(), PCR(), PLS()]
 
 
-@pytest.mark.filterwarnings("ignore::hatmatrix.HatmatrixWarning", "ignore:No features were selected")
+@pytest.mark.filterwarnings(
+    "ignore::hatmatrix.HatmatrixWarning", "ignore:No features were selected"
+)
 @parametrize_with_checks(ESTIMATORS)
 def test_check_estimator(estimator, check):
     check(estimator)

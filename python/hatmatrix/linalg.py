@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from hatmatrix._native import qr as native
 from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.rank import echelon
-from hatmatrix.algebra.rows import fingerprint, multiply, residuals
+from hatmatrix.algebra.rows import product, residuals
 from hatmatrix.algebra.solve import TOLERANCE, solve
 from hatmatrix.algebra.triangle import Triangle, check_range, r_factor
 from hatmatrix.arrays import Floats, Integers
@@ -98,7 +98,7 @@ def _wide(a: NDArray[Any], b: NDArray[Any], threads: int) -> tuple[Floats, Float
 
     def shortest(right: Floats) -> Floats:
         weights = form.inverse @ (form.inverse.T @ right)
-        return multiply(Block((a.T,)), weights, np.zeros(rows), intercept=False, threads=threads)
+        return product(a.T, weights, threads)
 
     x = shortest(b.reshape(rows, -1).astype(float))
     x += shortest(residuals(Block((a,), (b,)), x, np.zeros(count), intercept=False))

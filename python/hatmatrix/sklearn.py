@@ -12,7 +12,13 @@ from hatmatrix.extras import require
 
 require("sklearn", "sklearn")
 
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, MultiOutputMixin, RegressorMixin, TransformerMixin
+from sklearn.base import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    MultiOutputMixin,
+    RegressorMixin,
+    TransformerMixin,
+)
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -37,7 +43,9 @@ __all__ = ["PCR", "PLS", "BestSubset", "LinearRegression", "RidgeCV"]
 def _without_warnings_about_tests() -> Iterator[None]:
     """Dependent columns and exact fits spoil only inference, which these estimators do not offer."""
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Some columns depend|.*nothing can be tested", HatmatrixWarning)
+        warnings.filterwarnings(
+            "ignore", "Some columns depend|.*nothing can be tested", HatmatrixWarning
+        )
         yield
 
 
@@ -61,7 +69,9 @@ class _Linear(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         """From coefficients with a column for each response."""
         intercept = coef[0] if self.fit_intercept else np.zeros(coef.shape[1])
         slopes = coef[int(self.fit_intercept) :].T
-        self.coef_, self.intercept_ = (slopes[0], intercept[0]) if y.ndim == 1 else (slopes, intercept)
+        self.coef_, self.intercept_ = (
+            (slopes[0], intercept[0]) if y.ndim == 1 else (slopes, intercept)
+        )
         return self
 
     def _keep_biased(self, fit: BiasedFit, y: Any) -> Self:
@@ -70,7 +80,9 @@ class _Linear(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def _times(self, X: ArrayLike, right: Floats, centre: Floats | None = None) -> Floats:
         rows = validate_data(self, X, reset=False, ensure_all_finite=False)
         shift = np.zeros(len(right)) if centre is None else centre
-        values = multiply(Block((rows,)), right, shift, intercept=False, threads=thread_count(self.threads))
+        values = multiply(
+            Block((rows,)), right, shift, intercept=False, threads=thread_count(self.threads)
+        )
         if not np.isfinite(values).all():
             validate_data(self, X, reset=False)
         return values
@@ -102,6 +114,10 @@ class LinearRegression(MultiOutputMixin, _Linear):  # type: ignore[misc]
         weights = None if sample_weight is None else np.asarray(sample_weight)
         if weights is not None and weights.ndim == 0:
             weights = np.full(len(y), weights)
+        if weights is None and 1 < len(X) <= X.shape[1] and (X[0] != X[1]).any():
+            fit = ridge(X, y, penalty=0, scale=False, **self._options)
+            self.rank_ = round(fit.df) + self.fit_intercept
+            return self._keep_biased(fit, y)
         with _without_warnings_about_tests():
             result = ols(X, y, weights=weights, **self._options)
         fits = [result] if isinstance(result, LinearFit) else result.fits
@@ -171,8 +187,13 @@ class RidgeCV(MultiOutputMixin, _Linear):  # type: ignore[misc]
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         X, y = self._read(X, y)
-        fit = ridge(X, y, penalty=self.criterion, grid=self.alphas, scale=self.scale, **self._options)
-        self.alpha_, self.best_score_ = fit.penalty, -(fit.gcv if self.criterion == "gcv" else fit.loo)
+        fit = ridge(
+            X, y, penalty=self.criterion, grid=self.alphas, scale=self.scale, **self._options
+        )
+        self.alpha_, self.best_score_ = (
+            fit.penalty,
+            -(fit.gcv if self.criterion == "gcv" else fit.loo),
+        )
         return self._keep_biased(fit, y)
 
 

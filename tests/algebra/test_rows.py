@@ -1,6 +1,5 @@
-from functools import reduce
-
 import itertools
+from functools import reduce
 
 import numpy as np
 import pytest

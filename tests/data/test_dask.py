@@ -21,7 +21,10 @@ CUTS = [(0, 0), (0, 1), (1, 90), (90, 90), (90, 190), (190, 300)]
 @pytest.fixture(scope="module")
 def client():
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(n_workers=2, silence_logs=50, **options) as cluster, Client(cluster) as client:
+    with (
+        LocalCluster(n_workers=2, silence_logs=50, **options) as cluster,
+        Client(cluster) as client,
+    ):
         yield client
 
 
@@ -39,7 +42,10 @@ def test_every_model_agrees_with_memory(client, name):
 
 
 def test_learned_terms_and_missing_rows(client):
-    formula, data = "y ~ poly(x, 2) + bs(z, df=4) + scale(w)", DATA.assign(y=DATA.y.where(DATA.index != 200))
+    formula, data = (
+        "y ~ poly(x, 2) + bs(z, df=4) + scale(w)",
+        DATA.assign(y=DATA.y.where(DATA.index != 200)),
+    )
     fit = hm.ols(formula, dd.from_pandas(data, npartitions=4), missing="drop")
     assert_allclose(fit.table(), hm.ols(formula, data, missing="drop").table(), 1e-10)
     assert fit.dropped.tolist() == [200]
@@ -60,7 +66,9 @@ def test_a_worker_may_be_lost(client, tmp_path):
             os._exit(1)
         return part
 
-    assert_allclose(hm.ols("y ~ x + z", frame(die_once)).coef, hm.ols("y ~ x + z", DATA).coef, 1e-10)
+    assert_allclose(
+        hm.ols("y ~ x + z", frame(die_once)).coef, hm.ols("y ~ x + z", DATA).coef, 1e-10
+    )
     assert marker.exists()
 
 

@@ -79,7 +79,7 @@ def test_missing_rows_with_a_repeated_index():
     data = pd.DataFrame(GAPS, index=list("aabbcc"))
     design = prepare("y ~ x + g", data, missing="drop")
     assert (list(design.index), list(design.dropped)) == (list("abcc"), list("ab"))
-    with pytest.raises(DataError, match=r"2 of 6 rows have missing values \(g: 1, x: 1\)"):
+    with pytest.raises(DataError, match=r"2 of 6 rows have missing values or NaN \(g: 1, x: 1\)"):
         prepare("y ~ x + g", data, missing="raise")
 
 

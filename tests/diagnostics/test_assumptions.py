@@ -33,7 +33,9 @@ def test_normality_and_autocorrelation_match_r(name):
 def test_normality_of_moments_and_of_plain_values():
     fit = fit_of("uscrime")
     assert hm.normality(fit, test="jarque-bera").statistic == pytest.approx(1.135453)
-    assert hm.normality(hm.blus(fit), test="dagostino").p == pytest.approx(stats.normaltest(hm.blus(fit)).pvalue)
+    assert hm.normality(hm.blus(fit), test="dagostino").p == pytest.approx(
+        stats.normaltest(hm.blus(fit)).pvalue
+    )
     assert hm.normality(np.random.default_rng(0).exponential(size=9000)).p < 1e-10
 
 
@@ -59,20 +61,28 @@ def test_vif_matches_car(case):
 def test_vif_does_not_depend_on_the_coding():
     data = G.assign(x=[1, 2, 3, 2, 4, 5, 5, 7, 6])
     for factor in ("g", "C(g, Sum)"):
-        assert hm.collinearity(hm.ols(f"y ~ {factor} + x", data)).vif.iloc[0] == pytest.approx(3.794872)
+        assert hm.collinearity(hm.ols(f"y ~ {factor} + x", data)).vif.iloc[0] == pytest.approx(
+            3.794872
+        )
 
 
 def test_directions_of_cement():
     fit = hm.ols("y ~ .", CEMENT)
     found = hm.collinearity(fit)
     assert found.condition_indices.iloc[-1] == pytest.approx(37.1063, 1e-5)
-    assert hm.collinearity(fit, centre=False).condition_indices.iloc[-1] == pytest.approx(249.578, 1e-5)
+    assert hm.collinearity(fit, centre=False).condition_indices.iloc[-1] == pytest.approx(
+        249.578, 1e-5
+    )
     parts = found.variance_by_direction("x1")
     assert_allclose(parts, [0.10133, 0.16437, 2.44526, 35.78526], atol=1e-5)
     assert_allclose(found.proportions.x1, parts / parts.sum())
     assert found.determinant == pytest.approx(np.linalg.det(CEMENT.drop(columns="y").corr()))
     row, before, after = found.next_observation("x1")
-    assert_allclose([*row, before, after], [0.921544, -0.035151, 0.375955, 0.090442, 38.496211, 0.613129], atol=1e-6)
+    assert_allclose(
+        [*row, before, after],
+        [0.921544, -0.035151, 0.375955, 0.090442, 38.496211, 0.613129],
+        atol=1e-6,
+    )
     assert "condition number" in str(found)
 
 
@@ -86,7 +96,9 @@ def test_an_exact_dependence_is_infinite_only_where_it_reaches():
 
 def test_lack_of_fit_is_the_test_against_the_cell_means():
     data = hm.datasets.load("toothgrowth")
-    small, large = (hm.ols(f, data, weights="len") for f in ("len ~ dose + supp", "len ~ C(dose) * supp"))
+    small, large = (
+        hm.ols(f, data, weights="len") for f in ("len ~ dose + supp", "len ~ C(dose) * supp")
+    )
     assert hm.lack_of_fit(small).p == pytest.approx(hm.compare(small, large).p)
     with pytest.raises(hm.DataError, match="replicates"):
         hm.lack_of_fit(hm.ols("y ~ x", D))
@@ -104,13 +116,18 @@ def test_the_cost_of_a_wrong_specification():
 def test_noncentrality_is_the_rise_in_rss_without_noise():
     truth = {"Intercept": 1, "x": 0.5, "z": 2}
     rise = hm.ols("y ~ x", D.assign(y=1 + 0.5 * D.x + 2 * D.z)).rss
-    assert hm.noncentrality(hm.ols("y ~ x + z", D), "z = 0", coef=truth, sigma=2) == pytest.approx(rise / 4)
+    assert hm.noncentrality(hm.ols("y ~ x + z", D), "z = 0", coef=truth, sigma=2) == pytest.approx(
+        rise / 4
+    )
 
 
 @pytest.mark.parametrize("formula", ["y ~ x1 + x2 + x3", "y ~ x1 + x2"])
 def test_an_added_variable_has_the_slope_of_its_coefficient(formula):
     table = hm.added_variable(hm.ols(formula, CEMENT, weights="x4"), "x3")
-    line, whole = hm.ols("y ~ x", table, weights=CEMENT.x4), hm.ols("y ~ x1 + x2 + x3", CEMENT, weights="x4")
+    line, whole = (
+        hm.ols("y ~ x", table, weights=CEMENT.x4),
+        hm.ols("y ~ x1 + x2 + x3", CEMENT, weights="x4"),
+    )
     assert_allclose([line.coef["x"], line.rss], [whole.coef["x3"], whole.rss])
 
 

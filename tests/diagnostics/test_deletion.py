@@ -77,8 +77,12 @@ def test_blus_residuals_are_the_best_uncorrelated_ones(base):
     fit = hm.ols("y ~ .", CEMENT)
     residuals, q = hm.blus(fit, base=base), np.linalg.qr(CEMENT.assign(y=1.0)).Q
     assert residuals.attrs["base"] == (base or [0, 1, 2, 3, 4])
-    values, vectors = np.linalg.eigh((np.eye(13) - q @ q.T)[np.ix_(residuals.index, residuals.index)])
-    assert_allclose(residuals, vectors / np.sqrt(values) @ vectors.T @ fit.residuals[residuals.index])
+    values, vectors = np.linalg.eigh(
+        (np.eye(13) - q @ q.T)[np.ix_(residuals.index, residuals.index)]
+    )
+    assert_allclose(
+        residuals, vectors / np.sqrt(values) @ vectors.T @ fit.residuals[residuals.index]
+    )
     assert residuals @ residuals == pytest.approx(fit.rss)
 
 

@@ -19,7 +19,9 @@ R = r_answers("anova")
 @pytest.mark.parametrize("name", DESIGNS)
 def test_matches_anova_and_car(name, rows, kind):
     table, expected = hm.anova(fit_of(name, rows), type=kind), R[rows][name]["types"][kind - 1]
-    assert [re.sub(r"C\((\w+)\)", r"\1", term) for term in table.index[:-1]] == expected["terms"][:-1]
+    assert [re.sub(r"C\((\w+)\)", r"\1", term) for term in table.index[:-1]] == expected["terms"][
+        :-1
+    ]
     assert table.df.tolist() == expected["df"]
     assert_allclose(table.ss, expected["ss"], 1e-8)
     assert_allclose(table.p[:-1], expected["p"][:-1], 1e-6)
@@ -28,7 +30,11 @@ def test_matches_anova_and_car(name, rows, kind):
 @pytest.mark.kernel
 @pytest.mark.parametrize(
     ("name", "ceiling"),
-    [("SiRstv", 13.1), ("AtmWtAg", 10.2), *((f"SmLs0{k + 1}", (15, 10.2, 4.2)[k // 3]) for k in range(9))],
+    [
+        ("SiRstv", 13.1),
+        ("AtmWtAg", 10.2),
+        *((f"SmLs0{k + 1}", (15, 10.2, 4.2)[k // 3]) for k in range(9)),
+    ],
 )
 def test_nist_within_half_a_digit_of_the_ceiling(name, ceiling):
     path = outside(f"nist/anova/{name}.dat")
@@ -86,7 +92,10 @@ def test_effect_sizes():
 
 @pytest.mark.parametrize(
     ("case", "name", "formula", "random"),
-    [("split_plot", "oats", "Y ~ B*V + V*N", "B"), ("confounded", "npk", "yield ~ block + N*P*K", ["block"])],
+    [
+        ("split_plot", "oats", "Y ~ B*V + V*N", "B"),
+        ("confounded", "npk", "yield ~ block + N*P*K", ["block"]),
+    ],
 )
 def test_random_terms_match_the_strata_of_aov(case, name, formula, random):
     table = hm.anova(hm.ols(formula, hm.datasets.load(name)), random=random).loc[R[case]["terms"]]
@@ -97,7 +106,9 @@ def test_random_terms_match_the_strata_of_aov(case, name, formula, random):
 def test_variance_components_of_a_nested_design():
     data = hm.datasets.load("oxide")
     table = hm.anova(hm.ols("Thickness ~ Lot / Wafer", data), random="Lot")
-    assert_allclose([table.statistic["Lot"], *table.variance], [10.7295, 129.9072, 35.8657, 12.5694], 1e-5)
+    assert_allclose(
+        [table.statistic["Lot"], *table.variance], [10.7295, 129.9072, 35.8657, 12.5694], 1e-5
+    )
     assert table.expected["Lot"] == "Residual + 3*Lot:Wafer + 9*Lot"
     table = hm.anova(hm.ols("Thickness ~ Source / Lot / Wafer", data), random="Lot")
     assert table.loc["Source", ["error", "error_df"]].tolist() == ["Source:Lot", 6]
@@ -105,16 +116,24 @@ def test_variance_components_of_a_nested_design():
 
 def test_three_random_factors_need_a_synthetic_error():
     data = hm.designs.factorial({"a": 3, "b": 4, "c": 3}, replicates=2)
-    data["y"] = np.random.default_rng(3).standard_normal((3, 4))[data.a.cat.codes, data.b.cat.codes] + np.sin(data.index)
+    data["y"] = np.random.default_rng(3).standard_normal((3, 4))[
+        data.a.cat.codes, data.b.cat.codes
+    ] + np.sin(data.index)
     table = hm.anova(hm.ols("y ~ a*b*c", data), random=["a", "b", "c"])
     parts = table.ms[["a:b", "a:c", "a:b:c"]] * [1, 1, -1]
     assert table.statistic["a"] == pytest.approx(table.ms["a"] / parts.sum())
-    assert table.error_df["a"] == pytest.approx(parts.sum() ** 2 / (parts**2 / table.df[parts.index]).sum())
+    assert table.error_df["a"] == pytest.approx(
+        parts.sum() ** 2 / (parts**2 / table.df[parts.index]).sum()
+    )
 
 
 @pytest.mark.parametrize(
     ("name", "rows", "random", "cause"),
-    [("oats", "cut", "B", "hold \\d+ to"), ("detergent", "whole", "block", "partly confounded"), ("prestige", "whole", "type", "numeric")],
+    [
+        ("oats", "cut", "B", "hold \\d+ to"),
+        ("detergent", "whole", "block", "partly confounded"),
+        ("prestige", "whole", "type", "numeric"),
+    ],
 )
 def test_random_terms_without_balance_are_refused(name, rows, random, cause):
     with pytest.raises(hm.DataError, match=cause):

@@ -19,7 +19,9 @@ def test_squares(order):
     assert each_pair_meets_once(hm.designs.graeco_latin_square(order, order, seed=order))
 
 
-@pytest.mark.parametrize(("order", "cause"), [(2, "does not exist"), (6, "does not exist"), (10, "not constructed")])
+@pytest.mark.parametrize(
+    ("order", "cause"), [(2, "does not exist"), (6, "does not exist"), (10, "not constructed")]
+)
 def test_squares_that_cannot_be_given(order, cause):
     with pytest.raises(hm.DataError, match=cause):
         hm.designs.graeco_latin_square(order, order)
@@ -31,8 +33,14 @@ def test_layouts_are_complete_seeded_and_categorical():
     assert blocks.equals(hm.designs.randomised_blocks([10, 20, 30], blocks=4, seed=1))
     assert not blocks.equals(hm.designs.randomised_blocks([10, 20, 30], blocks=4, seed=2))
     assert hm.anova(hm.ols("y ~ .", blocks.assign(y=np.sin(blocks.index)))).df.tolist() == [3, 2, 6]
-    assert hm.designs.factorial({"a": 2, "b": 3}, replicates=2, blocks=2).value_counts().tolist() == [2] * 12
-    assert hm.designs.completely_randomised(["a", "b"], replicates=3).value_counts().tolist() == [3, 3]
+    assert (
+        hm.designs.factorial({"a": 2, "b": 3}, replicates=2, blocks=2).value_counts().tolist()
+        == [2] * 12
+    )
+    assert hm.designs.completely_randomised(["a", "b"], replicates=3).value_counts().tolist() == [
+        3,
+        3,
+    ]
 
 
 @pytest.mark.parametrize("blocks", [False, True])
@@ -67,13 +75,17 @@ def share_as_extreme(formula, data, allocations):
 def test_unequal_groups_equal_brute_force():
     data = pd.DataFrame({"treatment": list("abcaab"), "y": [1, 4, 9, 2, 5, 3.5]})
     expected = share_as_extreme("y ~ treatment", data, set(itertools.permutations(data.treatment)))
-    assert hm.randomisation_test(hm.ols("y ~ treatment", data), "treatment").p == pytest.approx(expected)
+    assert hm.randomisation_test(hm.ols("y ~ treatment", data), "treatment").p == pytest.approx(
+        expected
+    )
 
 
 def test_a_latin_square_permutes_its_rows_and_columns():
     data = hm.designs.latin_square(list("abcd")).assign(y=np.sin(np.arange(16) ** 2))
     square, orders = data.treatment.to_numpy().reshape(4, 4), list(itertools.permutations(range(4)))
-    allocations = {tuple(square[np.ix_(rows, columns)].ravel()) for rows in orders for columns in orders}
+    allocations = {
+        tuple(square[np.ix_(rows, columns)].ravel()) for rows in orders for columns in orders
+    }
     test = hm.randomisation_test(hm.ols("y ~ .", data), "treatment")
     assert test.p == pytest.approx(share_as_extreme("y ~ .", data, allocations))
 

@@ -110,7 +110,12 @@ def test_effects_add_up_to_the_cell_means():
 
 @pytest.mark.parametrize(
     ("factor", "options", "cause"),
-    [("x", {}, r"write C\(x\)"), ("h", {}, "factors of the model are g"), ("g", {"adjust": "dunnett"}, "control="), ("g", {"at": {"w": 1}}, "covariates")],
+    [
+        ("x", {}, r"write C\(x\)"),
+        ("h", {}, "factors of the model are g"),
+        ("g", {"adjust": "dunnett"}, "control="),
+        ("g", {"at": {"w": 1}}, "covariates"),
+    ],
 )
 def test_bad_requests(factor, options, cause):
     with pytest.raises(hm.DataError, match=cause):
@@ -132,6 +137,7 @@ def test_the_range_of_two_means_is_t(df):
 @pytest.mark.parametrize(("count", "width"), [(5, 3), (1000, 6.5), (20, 14)])
 def test_the_range_matches_its_integral_in_high_precision(count, width):
     with mpmath.workdps(40):
+
         def inside(z):
             return count * mpmath.npdf(z) * (mpmath.ncdf(z) - mpmath.ncdf(z - width)) ** (count - 1)
 
@@ -141,6 +147,9 @@ def test_the_range_matches_its_integral_in_high_precision(count, width):
 
 def test_tukey_intervals_cover_at_their_level():
     random, g = np.random.default_rng(0), np.repeat(list("abcde"), 3)
-    fits = hm.ols("+".join(f"y{j}" for j in range(400)) + " ~ g", {"g": g} | {f"y{j}": random.standard_normal(15) for j in range(400)})
+    fits = hm.ols(
+        "+".join(f"y{j}" for j in range(400)) + " ~ g",
+        {"g": g} | {f"y{j}": random.standard_normal(15) for j in range(400)},
+    )
     covered = [(hm.pairwise(fit, "g", level=0.8).p > 0.2).all() for fit in fits.fits]
     assert 0.75 < np.mean(covered) < 0.85

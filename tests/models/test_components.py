@@ -23,7 +23,10 @@ def close(found, expected):
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("model", ["pcr", "pls"])
 def test_matches_the_pls_package(model, name, scale):
-    (x, y), expected = problem(name), r_answers("biased")[model][name]["scaled" if scale else "unscaled"]
+    (x, y), expected = (
+        problem(name),
+        r_answers("biased")[model][name]["scaled" if scale else "unscaled"],
+    )
     options, rows = {"components": 3, "scale": scale}, stored_rows(x)
     fit = getattr(hm, model)(x, y, groups=np.arange(len(x)) % 4, **options)
     slopes = fit.trace().to_numpy().reshape(y.shape[1], -1, 1 + x.shape[1])[:, 1:4, 1 + rows]
@@ -39,9 +42,14 @@ def test_matches_the_pls_package(model, name, scale):
     close(each.cv.mse[1:4] * y.size, expected["press_loo"])
     if model == "pls":
         close(fit.x_weights.iloc[rows] * signs, expected["x_weights"])
-        close(fit.y_scores[:5] * signs / np.linalg.norm(fit.y_loadings, axis=0), expected["y_scores"])
+        close(
+            fit.y_scores[:5] * signs / np.linalg.norm(fit.y_loadings, axis=0), expected["y_scores"]
+        )
     if model == "pls" and not scale:
-        close(each.table().se.to_numpy().reshape(y.shape[1], -1)[:, 1 + rows].T, expected["jackknife_se"])
+        close(
+            each.table().se.to_numpy().reshape(y.shape[1], -1)[:, 1 + rows].T,
+            expected["jackknife_se"],
+        )
 
 
 @pytest.mark.parametrize("order", "CF")
@@ -65,12 +73,16 @@ def test_equals_textbook_nipals(shape, responses, order):
 def test_all_components_give_least_squares(model):
     random = np.random.default_rng(1)
     x, y, weights = random.normal(size=(500, 60)), random.normal(size=500), random.random(500)
-    assert_allclose(model(x, y, components=60, weights=weights).coef, hm.ols(x, y, weights=weights).coef, 1e-9)
+    assert_allclose(
+        model(x, y, components=60, weights=weights).coef, hm.ols(x, y, weights=weights).coef, 1e-9
+    )
 
 
 def test_coefficients_are_in_the_units_of_the_data():
     fit = hm.pls(*P, components=1, scale=False)
-    assert_allclose([*fit.coef, *fit.vip], [-10.185605, 1.028210, -0.057123, 1.412036, 0.078447], 1e-5)
+    assert_allclose(
+        [*fit.coef, *fit.vip], [-10.185605, 1.028210, -0.057123, 1.412036, 0.078447], 1e-5
+    )
 
 
 @pytest.mark.parametrize("model", [hm.pls, hm.pcr])
@@ -117,32 +129,57 @@ def test_pcr_is_least_squares_restricted_to_its_components():
     restricted = full.restrict(last)
     ratio = (full.sigma / restricted.sigma) ** 2
     assert_allclose(fit.cov, restricted.cov * ratio)
-    assert fit.test("x1 = x2").statistic == pytest.approx(restricted.test("x1 = x2").statistic / ratio)
+    assert fit.test("x1 = x2").statistic == pytest.approx(
+        restricted.test("x1 = x2").statistic / ratio
+    )
     assert np.isnan(fit.test("x1, x2, x3, x4").p)
 
 
 def test_latent_roots():
     fit = hm.latent_root("y ~ .", CEMENT)
-    assert_allclose([*fit.coef, fit.rss], [89.487023, 1.273428, 0.230816, -0.182074, -0.417916, 48.757691], 1e-5)
-    assert_allclose(fit.roots[["eigenvalue", "loading"]][-2:], [[0.011692, 0.8047], [0.001598, 0.0408]], 2e-3)
+    assert_allclose(
+        [*fit.coef, fit.rss], [89.487023, 1.273428, 0.230816, -0.182074, -0.417916, 48.757691], 1e-5
+    )
+    assert_allclose(
+        fit.roots[["eigenvalue", "loading"]][-2:], [[0.011692, 0.8047], [0.001598, 0.0408]], 2e-3
+    )
     assert fit.roots.dropped.tolist() == [False] * 4 + [True]
     assert_allclose(hm.latent_root("y ~ .", CEMENT, loading=0).coef, hm.ols("y ~ .", CEMENT).coef)
-    assert_allclose(hm.latent_root("y ~ x1 + x2", CEMENT.assign(y=CEMENT.x1 - CEMENT.x2)).coef, [0, 1, -1], atol=1e-9)
+    assert_allclose(
+        hm.latent_root("y ~ x1 + x2", CEMENT.assign(y=CEMENT.x1 - CEMENT.x2)).coef,
+        [0, 1, -1],
+        atol=1e-9,
+    )
 
 
 @pytest.mark.parametrize("rows", [13, 4])
-@pytest.mark.parametrize("model", [lambda *a: hm.ridge(*a, penalty=1), lambda *a: hm.pcr(*a, components=2), lambda *a: hm.pls(*a, components=2), hm.latent_root])
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda *a: hm.ridge(*a, penalty=1),
+        lambda *a: hm.pcr(*a, components=2),
+        lambda *a: hm.pls(*a, components=2),
+        hm.latent_root,
+    ],
+)
 def test_a_constant_column_changes_nothing(model, rows):
     data = CEMENT[:rows]
     fit = model("y ~ .", data.assign(same=0.1))
     assert_allclose(fit.coef, [*model("y ~ .", data).coef, 0])
-    assert np.isnan(fit.predict(data.assign(same=[np.nan] + [1] * (rows - 1)))).tolist()[:2] == [True, False]
+    assert np.isnan(fit.predict(data.assign(same=[np.nan] + [1] * (rows - 1)))).tolist()[:2] == [
+        True,
+        False,
+    ]
     assert "same" in str(fit)
 
 
 def latent_sample(random, mixing, rows):
     factors = random.standard_normal((rows, 3))
-    return factors @ mixing + 0.3 * random.standard_normal((rows, 30)), factors @ [2, 1, -1] + 0.5 * random.standard_normal(rows)
+    return factors @ mixing + 0.3 * random.standard_normal((rows, 30)), factors @ [
+        2,
+        1,
+        -1,
+    ] + 0.5 * random.standard_normal(rows)
 
 
 @pytest.mark.unsanitized
@@ -155,7 +192,36 @@ def test_the_coverage_of_approximate_intervals_and_limits():
     for fit in fits:
         x, y = latent_sample(random, mixing, 100)
         table, band, far = fit.table(), fit.predict(x, interval="prediction"), fit.outliers(x)
-        covered = (table.lower < target) & (target < table.upper), (band.lower < y) & (y < band.upper)
-        shares.append([*map(np.mean, covered), np.mean(far.t2 < far.t2_limit), np.mean(far.q < far.q_limit)])
+        covered = (
+            (table.lower < target) & (target < table.upper),
+            (band.lower < y) & (y < band.upper),
+        )
+        shares.append(
+            [*map(np.mean, covered), np.mean(far.t2 < far.t2_limit), np.mean(far.q < far.q_limit)]
+        )
     print(pd.DataFrame(shares).mean())
     assert_allclose(np.mean(shares, axis=0), 0.95, atol=0.02)
+
+
+@pytest.mark.parametrize("spread", [0, 1e4])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_many_wide_rows_equal_the_svd_at_any_condition(spread, intercept):
+    random = np.random.default_rng(0)
+    x, y, weights = (
+        random.normal(size=(110, 400)),
+        random.normal(size=110),
+        random.uniform(1, 2, 110),
+    )
+    x += spread * random.normal(size=(110, 1))
+    centred = [(v - np.average(v, 0, weights) * intercept).T * np.sqrt(weights) for v in (x, y)]
+    fit = hm.ridge(x, y, penalty=0, scale=False, weights=weights, intercept=intercept)
+    assert_allclose(
+        fit.coef[-400:], np.linalg.lstsq(centred[0].T, centred[1], 1e-10)[0], atol=1e-11
+    )
+
+
+@pytest.mark.parametrize("components", [3, 20])
+def test_few_components_of_many_columns_are_the_same_from_the_rows(components):
+    x, y = np.split(np.random.default_rng(0).normal(size=(2000, 452)), [450], axis=1)
+    fits = (hm.pls(np.array(x, order=order), y, components=components) for order in "CF")
+    assert_allclose(*(fit.coef for fit in fits), atol=1e-13)

@@ -11,7 +11,12 @@ from tests.support.reference import r_answers
 pytestmark = pytest.mark.kernel
 R, BIRTHS = r_answers("logit"), hm.datasets.load("birthwt")
 FORMULA = "low ~ lwt + race * smoke"
-CELLS = BIRTHS.groupby(["ui", "smoke", "race"], observed=True).low.agg(yes="sum", all="size").reset_index().eval("no = all - yes")
+CELLS = (
+    BIRTHS.groupby(["ui", "smoke", "race"], observed=True)
+    .low.agg(yes="sum", all="size")
+    .reset_index()
+    .eval("no = all - yes")
+)
 QUASI = {"x": [0, 0, 0, 0, 1, 1, 1], "y": [0, 1, 0, 1, 1, 1, 1]}
 
 
@@ -20,7 +25,12 @@ QUASI = {"x": [0, 0, 0, 0, 1, 1, 1], "y": [0, 1, 0, 1, 1, 1, 1]}
     [
         ("plain", FORMULA, BIRTHS, {}),
         ("plain", FORMULA, BIRTHS.assign(low=BIRTHS.low == 1), {}),
-        ("plain", FORMULA, BIRTHS.assign(low=np.where(BIRTHS.low, "light", "normal")), {"event": "light"}),
+        (
+            "plain",
+            FORMULA,
+            BIRTHS.assign(low=np.where(BIRTHS.low, "light", "normal")),
+            {"event": "light"},
+        ),
         ("grouped", "yes + no ~ race + smoke + ui", CELLS, {}),
         ("grouped", "yes ~ race + smoke + ui", CELLS, {"trials": "all"}),
         ("grouped", "I(yes / all) ~ race + smoke + ui", CELLS, {"weights": "all"}),
@@ -31,7 +41,9 @@ QUASI = {"x": [0, 0, 0, 0, 1, 1, 1], "y": [0, 1, 0, 1, 1, 1, 1]}
 def test_matches_glm(case, formula, data, options):
     fit = hm.logit(formula, data, **options)
     for name, expected in R[case].items():
-        assert_allclose(getattr(fit, "pearson_residuals" if name == "pearson" else name), expected, 1e-6)
+        assert_allclose(
+            getattr(fit, "pearson_residuals" if name == "pearson" else name), expected, 1e-6
+        )
 
 
 def test_inference_matches_r():
@@ -73,15 +85,19 @@ def test_a_pilot_fit_changes_nothing(monkeypatch):
     x = random.normal(1e6, size=(20_000, 3))
     y = random.random(20_000) < special.expit((x - 1e6) @ [1, -2, 0])
     plain = hm.logit(x, y)
-    monkeypatch.setattr(estimation, "_PILOT_ROWS", 100)
-    assert_allclose(hm.logit(x, y).table()[["estimate", "se"]], plain.table()[["estimate", "se"]], 1e-5)
+    monkeypatch.setattr(estimation, "_WORTH_A_PILOT", 0)
+    assert_allclose(
+        hm.logit(x, y).table()[["estimate", "se"]], plain.table()[["estimate", "se"]], 1e-5
+    )
 
 
 def test_quasi_complete_separation_is_named_and_firth_is_the_remedy():
     with pytest.warns(hm.HatmatrixWarning, match="Quasi-complete separation: 3 of 7.*through x"):
         fit = hm.logit("y ~ x", QUASI)
     assert fit.table().loc["x"].drop("df").isna().all()
-    assert_allclose([fit.coef["Intercept"], fit.se["Intercept"], fit.deviance], [0, 1, 8 * np.log(2)], atol=1e-6)
+    assert_allclose(
+        [fit.coef["Intercept"], fit.se["Intercept"], fit.deviance], [0, 1, 8 * np.log(2)], atol=1e-6
+    )
     assert np.isnan(fit.test("x = 0").p)
     assert_allclose(fit.predict({"x": [0, 1]}), [0.5, 1])
     assert fit.profile().upper["x"] == np.inf
@@ -94,7 +110,11 @@ def rows_separated(x, y):
     signed = np.column_stack([np.ones(len(y)), x]) * (2 * y[:, None] - 1)
     n, p = signed.shape
     bounds = [(None, None)] * p + [(0, 1)] * n
-    return round(-optimize.linprog([0] * p + [-1] * n, np.hstack([-signed, np.eye(n)]), np.zeros(n), bounds=bounds).fun)
+    return round(
+        -optimize.linprog(
+            [0] * p + [-1] * n, np.hstack([-signed, np.eye(n)]), np.zeros(n), bounds=bounds
+        ).fun
+    )
 
 
 @pytest.mark.filterwarnings("ignore::hatmatrix.HatmatrixWarning")
@@ -106,13 +126,19 @@ def test_separation_equals_a_linear_programme(discrete):
         x = random.standard_normal((n, p))
         x = np.where(np.arange(p) > 0, x > 0.8, x.round()) if discrete else x
         y = 1.0 * (random.random(n) < special.expit(x @ random.normal(0, 2, p)))
-        assert hm.logit(x * 10.0 ** random.integers(-5, 5, p), y).separated_rows == rows_separated(x, y)
+        assert hm.logit(x * 10.0 ** random.integers(-5, 5, p), y).separated_rows == rows_separated(
+            x, y
+        )
 
 
 def test_one_separated_row_among_many_is_found_and_a_steep_fit_is_not():
     random = np.random.default_rng(2)
     x = random.standard_normal(50_000)
-    data = {"x": x, "y": random.random(len(x)) < special.expit(40 * x), "rare": 1.0 * (x == x.max())}
+    data = {
+        "x": x,
+        "y": random.random(len(x)) < special.expit(40 * x),
+        "rare": 1.0 * (x == x.max()),
+    }
     assert not hm.logit("y ~ x", data).separated
     with pytest.warns(hm.HatmatrixWarning, match="1 of 50,000"):
         assert hm.logit("y ~ x + rare", data).separated == ("rare",)
@@ -139,7 +165,9 @@ def test_case_control_counts_give_back_the_population(option):
     x = np.arange(4.0)
     risk = special.expit(x - 5)
     data = {"x": [*x, *x], "y": [1] * 4 + [0] * 4, "n": 1000 * np.append(risk, (1 - risk) / 20)}
-    fit = hm.logit("y ~ x", data, weights="n", **{option: risk.mean() if option == "prevalence" else 20})
+    fit = hm.logit(
+        "y ~ x", data, weights="n", **{option: risk.mean() if option == "prevalence" else 20}
+    )
     assert_allclose(fit.coef, [-5, 1])
     assert_allclose([fit.predict()[:4], fit.predict({"x": x})], [risk, risk])
 
@@ -155,11 +183,21 @@ def test_marginal_effects_equal_differences_of_predictions(formula):
     changes |= {"race[3]": ({"race": 1}, {"race": 3}, 1)} if "race" in formula else {}
     for label, (low, high, scale) in changes.items():
         gradient = [
-            np.subtract(*(effect(fit.restrict(np.eye(fit.rank), fit.coef + sign * step), low, high) for sign in (1, -1))) / 2e-6
+            np.subtract(
+                *(
+                    effect(fit.restrict(np.eye(fit.rank), fit.coef + sign * step), low, high)
+                    for sign in (1, -1)
+                )
+            )
+            / 2e-6
             for step in 1e-6 * np.eye(fit.rank)
         ]
         expected = [effect(fit, low, high), np.sqrt(gradient @ fit.cov @ gradient)]
-        assert_allclose(hm.marginal_effects(fit).loc[label, ["estimate", "se"]], scale * np.array(expected), 1e-3)
+        assert_allclose(
+            hm.marginal_effects(fit).loc[label, ["estimate", "se"]],
+            scale * np.array(expected),
+            1e-3,
+        )
 
 
 def test_goodness_of_fit_is_tested_only_where_it_is_valid():
@@ -167,15 +205,29 @@ def test_goodness_of_fit_is_tested_only_where_it_is_valid():
     with pytest.raises(hm.DataError, match="well-filled"):
         hm.goodness_of_fit(fit, test="deviance")
     cuts = np.quantile(fit.fitted, np.arange(1, 10) / 10, method="inverted_cdf")
-    groups = pd.DataFrame({"o": BIRTHS.low, "e": fit.fitted, "n": 1}).groupby(np.searchsorted(cuts, fit.fitted)).sum()
-    assert hm.goodness_of_fit(fit).statistic == pytest.approx(groups.eval("(o - e)**2 / e / (1 - e / n)").sum())
-    grouped = hm.logit("yes + no ~ x", {"x": [0, 1, 2, 3], "yes": [10, 30, 35, 0], "no": [40, 20, 15, 0]})
+    groups = (
+        pd.DataFrame({"o": BIRTHS.low, "e": fit.fitted, "n": 1})
+        .groupby(np.searchsorted(cuts, fit.fitted))
+        .sum()
+    )
+    assert hm.goodness_of_fit(fit).statistic == pytest.approx(
+        groups.eval("(o - e)**2 / e / (1 - e / n)").sum()
+    )
+    grouped = hm.logit(
+        "yes + no ~ x", {"x": [0, 1, 2, 3], "yes": [10, 30, 35, 0], "no": [40, 20, 15, 0]}
+    )
     assert (hm.goodness_of_fit(grouped).statistic, grouped.df_resid) == (grouped.deviance, 1)
 
 
 @pytest.mark.parametrize(
     ("formula", "options", "cause"),
-    [("ftv ~ age", {}, "ftv holds 3"), ("race ~ age", {}, "two levels"), ("low ~ age", {"event": 2}, "not a value"), ("age ~ low", {"trials": "ftv"}, "events in"), ("low ~ age", {"prevalence": 2}, "between")],
+    [
+        ("ftv ~ age", {}, "ftv holds 3"),
+        ("race ~ age", {}, "two levels"),
+        ("low ~ age", {"event": 2}, "not a value"),
+        ("age ~ low", {"trials": "ftv"}, "events in"),
+        ("low ~ age", {"prevalence": 2}, "between"),
+    ],
 )
 def test_bad_responses(formula, options, cause):
     with pytest.raises(hm.DataError, match=cause):

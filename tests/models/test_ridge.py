@@ -29,7 +29,9 @@ def test_the_minimum_is_refined_between_the_points_of_the_grid():
     fit = hm.ridge("`GNP.deflator` ~ .", LONGLEY)
     near = hm.ridge("`GNP.deflator` ~ .", LONGLEY, grid=fit.penalty * np.array([0.9999, 1, 1.0001]))
     assert near.penalty == fit.penalty == pytest.approx(0.001488, abs=5e-7)
-    assert hm.ridge("`GNP.deflator` ~ .", LONGLEY, penalty="gcv").penalty == pytest.approx(0.006692, abs=5e-7)
+    assert hm.ridge("`GNP.deflator` ~ .", LONGLEY, penalty="gcv").penalty == pytest.approx(
+        0.006692, abs=5e-7
+    )
 
 
 def refitted(x, y, weights, penalty, intercept):
@@ -49,7 +51,11 @@ def refitted(x, y, weights, penalty, intercept):
 @pytest.mark.parametrize("shape", [(30, 5), (12, 11), (12, 12), (15, 60)])
 def test_leave_one_out_equals_refitting(shape, intercept):
     random = np.random.default_rng(shape[1])
-    x, y, weights = random.normal(1, size=shape), random.normal(size=(shape[0], 2)), random.uniform(0.5, 2, shape[0])
+    x, y, weights = (
+        random.normal(1, size=shape),
+        random.normal(size=(shape[0], 2)),
+        random.uniform(0.5, 2, shape[0]),
+    )
     options = {"scale": False, "weights": weights, "intercept": intercept}
     path = hm.ridge(x, y, penalty=1, grid=[1e-12, 1e-5, 1, 1e3], **options).path()
     assert_allclose(path.loo, [refitted(x, y, weights, k, intercept) for k in path.index], 1e-10)
@@ -63,8 +69,14 @@ def test_the_unscaled_penalty_and_its_standard_error():
 
 
 def test_no_penalty_is_least_squares():
-    fit, plain = hm.ridge("y ~ x1 + x2 + offset(x3)", CEMENT, penalty=0, weights="x4"), hm.ols("y ~ x1 + x2 + offset(x3)", CEMENT, weights="x4")
-    assert_allclose([*fit.coef, *fit.se, *fit.predict(CEMENT), fit.r2], [*plain.coef, *plain.se, *plain.fitted, plain.r2])
+    fit, plain = (
+        hm.ridge("y ~ x1 + x2 + offset(x3)", CEMENT, penalty=0, weights="x4"),
+        hm.ols("y ~ x1 + x2 + offset(x3)", CEMENT, weights="x4"),
+    )
+    assert_allclose(
+        [*fit.coef, *fit.se, *fit.predict(CEMENT), fit.r2],
+        [*plain.coef, *plain.se, *plain.fitted, plain.r2],
+    )
 
 
 def test_generalised_ridge_shrinks_each_component_by_its_t():
@@ -80,7 +92,9 @@ def test_a_minimum_at_an_end_is_said_to_be():
         hm.ridge("y ~ .", CEMENT, grid=[10, 100])
 
 
-@pytest.mark.parametrize("options", [{"penalty": -1}, {"penalty": "cv"}, {"penalty": [1, 2]}, {"grid": []}, {"scale": 1}])
+@pytest.mark.parametrize(
+    "options", [{"penalty": -1}, {"penalty": "cv"}, {"penalty": [1, 2]}, {"grid": []}, {"scale": 1}]
+)
 def test_bad_options_are_named(options):
     with pytest.raises(hm.DataError, match=next(iter(options))):
         hm.ridge("y ~ .", CEMENT, **options)

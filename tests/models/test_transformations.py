@@ -9,7 +9,11 @@ from tests.support.cases import Q
 from tests.support.reference import r_answers
 
 R, TREES = r_answers("transformations"), hm.datasets.load("trees")
-FORMULAS = {"trees": "Volume ~ Girth + Height", "wool": "cycles ~ len + amp + load", "prestige": "income ~ education + women"}
+FORMULAS = {
+    "trees": "Volume ~ Girth + Height",
+    "wool": "cycles ~ len + amp + load",
+    "prestige": "income ~ education + women",
+}
 
 
 @pytest.mark.parametrize("name", FORMULAS)
@@ -17,7 +21,9 @@ def test_box_cox_matches_car_and_mass(name):
     found, expected = hm.box_cox(FORMULAS[name], hm.datasets.load(name)), R["box_cox"][name]
     assert found.power == pytest.approx(expected["power"], abs=1e-5)
     assert_allclose([found.test(power).statistic for power in (0, 1)], expected["tests"], 1e-6)
-    assert_allclose(np.diff(found.profile(np.arange(-2, 2.1, 0.5))), np.diff(expected["profile"]), 1e-7)
+    assert_allclose(
+        np.diff(found.profile(np.arange(-2, 2.1, 0.5))), np.diff(expected["profile"]), 1e-7
+    )
 
 
 @pytest.mark.parametrize("unit", [1e-100, 1e-9, 1, 1e9, 1e100])
@@ -26,14 +32,15 @@ def test_box_cox_uses_the_regressors_and_not_the_units(unit):
     assert found.power == pytest.approx(0.495386, abs=1e-6)
     assert_allclose(found.predict(), unit * plain.predict(), 1e-6)
     for power in (found.power, -2):
-
         assert found.with_power(power).fit.r2 == pytest.approx(plain.with_power(power).fit.r2)
 
 
 def test_the_interval_the_profile_and_the_convenient_power():
     found = hm.box_cox(FORMULAS["trees"], TREES, weights="Height")
     assert_allclose([found.test(end).p for end in found.interval], 0.05)
-    assert found.profile([1]).iloc[0] == pytest.approx(hm.ols(FORMULAS["trees"], TREES, weights="Height").loglik)
+    assert found.profile([1]).iloc[0] == pytest.approx(
+        hm.ols(FORMULAS["trees"], TREES, weights="Height").loglik
+    )
     assert found.convenient == 1 / 3
 
 
@@ -59,7 +66,12 @@ def test_predictions_on_the_original_scale(monkeypatch):
 
 @pytest.mark.parametrize(
     ("formula", "cause"),
-    [("I(y - 2) ~ x", r"goes down to -0.9.*shift="), ("y ~ 0 + x", "intercept"), ("y ~ x + offset(x)", "offset"), ("I(0*y + 1) ~ x", "constant")],
+    [
+        ("I(y - 2) ~ x", r"goes down to -0.9.*shift="),
+        ("y ~ 0 + x", "intercept"),
+        ("y ~ x + offset(x)", "offset"),
+        ("I(0*y + 1) ~ x", "constant"),
+    ],
 )
 def test_what_box_cox_refuses(formula, cause):
     with pytest.raises(hm.DataError, match=cause):
@@ -68,7 +80,10 @@ def test_what_box_cox_refuses(formula, cause):
 
 @pytest.mark.parametrize(
     ("name", "formula", "transform"),
-    [("trees", FORMULAS["trees"], ["Girth"]), ("prestige", "prestige ~ income + education + poly(women, 2)", ["income", "education"])],
+    [
+        ("trees", FORMULAS["trees"], ["Girth"]),
+        ("prestige", "prestige ~ income + education + poly(women, 2)", ["income", "education"]),
+    ],
 )
 def test_box_tidwell_matches_car(name, formula, transform):
     table = hm.box_tidwell(formula, hm.datasets.load(name), transform=transform).table()
@@ -77,7 +92,13 @@ def test_box_tidwell_matches_car(name, formula, transform):
 
 @pytest.mark.parametrize(
     ("name", "response", "transform"),
-    [("mtcars", "mpg", ["hp", "wt"]), ("trees", "Volume", ["Girth", "Height"]), ("stackloss", "stack.loss", ["Air.Flow", "Water.Temp"]), ("swiss", "Fertility", ["Education", "Catholic"]), ("wool", "cycles", ["len", "amp", "load"])],
+    [
+        ("mtcars", "mpg", ["hp", "wt"]),
+        ("trees", "Volume", ["Girth", "Height"]),
+        ("stackloss", "stack.loss", ["Air.Flow", "Water.Temp"]),
+        ("swiss", "Fertility", ["Education", "Catholic"]),
+        ("wool", "cycles", ["len", "amp", "load"]),
+    ],
 )
 def test_box_tidwell_is_nonlinear_least_squares(name, response, transform):
     data = hm.datasets.load(name)
@@ -88,7 +109,7 @@ def test_box_tidwell_is_nonlinear_least_squares(name, response, transform):
     def curve(_, *values):
         return values[0] + scaled ** values[-count:] @ values[1:-count]
 
-    start = [*hm.ols(scaled**found.powers.to_numpy(), y).coef, *found.powers]
+    start = [*hm.ols(scaled ** found.powers.to_numpy(), y).coef, *found.powers]
     values, cov = optimize.curve_fit(curve, x, y, start)
     assert_allclose(found.powers, values[-count:], 1e-4)
     assert_allclose(found.table().se, np.sqrt(np.diag(cov))[-count:], 1e-3)

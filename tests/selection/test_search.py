@@ -49,7 +49,9 @@ def test_the_ends_of_larger_problems_equal_brute_force(p, share):
     if p < 40:
         table = hm.best_subsets(x, y, n_best=40).table()
         for size in (4, p - 2):
-            assert_allclose(table.rss[table["size"] == size], every_rss(x, y, size)[:40], rtol=1e-10)
+            assert_allclose(
+                table.rss[table["size"] == size], every_rss(x, y, size)[:40], rtol=1e-10
+            )
 
 
 def plain_branch_and_bound(x, y):
@@ -64,7 +66,9 @@ def plain_branch_and_bound(x, y):
             if tails[-1] < best[drop + 1]:
                 visit(np.linalg.qr(np.delete(r, drop, axis=1), mode="r"), drop)
 
-    strength = np.linalg.solve(r[:-1, :-1], r[:-1, -1]) ** 2 / (np.linalg.inv(r[:-1, :-1]) ** 2).sum(1)
+    strength = np.linalg.solve(r[:-1, :-1], r[:-1, -1]) ** 2 / (
+        np.linalg.inv(r[:-1, :-1]) ** 2
+    ).sum(1)
     visit(np.linalg.qr(r[:, [*np.argsort(-strength), -1]], mode="r"), 0)
     return best
 
@@ -87,7 +91,10 @@ def test_a_criterion_is_searched_directly(criterion):
 
 
 def exact_rss(products, columns):
-    rows = exact.eliminate([[products[i][j] for j in (0, *columns, -1)] for i in (0, *columns, -1)], range(len(columns) + 1))
+    rows = exact.eliminate(
+        [[products[i][j] for j in (0, *columns, -1)] for i in (0, *columns, -1)],
+        range(len(columns) + 1),
+    )
     return math.inf if rows is None else float(rows[-1][-1])
 
 
@@ -158,7 +165,9 @@ def test_whole_terms_equal_brute_force(seed, hierarchy):
         if all(needs.get(term, set()) <= set(held) for term in held) and (seed != 1 or "h" in held):
             fit = hm.ols(" + ".join(["y ~ 1", *held]), data, weights="w")
             by_size.setdefault(fit.rank - 1, []).append(fit.rss)
-    assert_allclose(table.rss, [rss for size in sorted(by_size) for rss in sorted(by_size[size])[:3]])
+    assert_allclose(
+        table.rss, [rss for size in sorted(by_size) for rss in sorted(by_size[size])[:3]]
+    )
 
 
 def test_the_answer_is_the_same_on_any_number_of_threads():
@@ -172,7 +181,11 @@ def test_the_answer_is_the_same_on_any_number_of_threads():
 def test_bounds_hold_when_time_runs_out(seconds):
     x, y = correlated(7, 80, 42, share=2)
     least = hm.best_subsets(x, y, time_limit=None).table().rss.to_numpy()
-    with pytest.warns(hm.HatmatrixWarning) if seconds == 0 else warnings.catch_warnings(action="ignore"):
+    with (
+        pytest.warns(hm.HatmatrixWarning)
+        if seconds == 0
+        else warnings.catch_warnings(action="ignore")
+    ):
         table = hm.best_subsets(x, y, time_limit=seconds).table()
     optimum = least[table["size"]]
     assert (table.rss_bound <= optimum * (1 + 1e-9)).all()

@@ -26,15 +26,22 @@ def test_the_f_path_of_cement():
 @pytest.mark.parametrize("case", PATHS)
 def test_matches_step(case):
     formula, name, options = PATHS[case]
-    path, expected = hm.stepwise(formula, hm.datasets.load(name), **options), r_answers("selection")["step"][case]
-    steps = [("+" if s.action == "add" else "-", set(s.term.split(":"))) for s in path.steps.itertuples()]
+    path, expected = (
+        hm.stepwise(formula, hm.datasets.load(name), **options),
+        r_answers("selection")["step"][case],
+    )
+    steps = [
+        ("+" if s.action == "add" else "-", set(s.term.split(":"))) for s in path.steps.itertuples()
+    ]
     assert steps == [(step[0], set(step[2:].split(":"))) for step in expected["steps"]]
     assert path.fit.aic == pytest.approx(expected["aic"])
 
 
 def test_each_step_is_the_test_of_the_two_fits():
     data, held = hm.datasets.load("birthwt"), ["age", "lwt", "race", "smoke", "race:smoke", "ftv"]
-    path = hm.stepwise(f"bwt ~ {' + '.join(held)}", data, direction="backward", remove=1e9, include="age")
+    path = hm.stepwise(
+        f"bwt ~ {' + '.join(held)}", data, direction="backward", remove=1e9, include="age"
+    )
     assert path.fit.terms == ("age",)
     for step in path.steps.itertuples():
         large = hm.ols(f"bwt ~ {' + '.join(held)}", data)

@@ -23,11 +23,20 @@ def test_uscrime_gives_the_141_models_of_leaps():
 def test_the_criteria_are_those_of_the_fit():
     found = hm.best_subsets("y ~ .", CEMENT)
     row = found.table().loc[2]
-    assert_allclose(row[["adj_r2", "cp", "aic", "mdl"]].tolist(), [0.974414, 2.678242, 64.312393, 13.557419], 1e-6)
-    assert_allclose(hm.assess(found).loc[2, ["press", "complexity"]].tolist(), [93.882546, 25.001196])
+    assert_allclose(
+        row[["adj_r2", "cp", "aic", "mdl"]].tolist(),
+        [0.974414, 2.678242, 64.312393, 13.557419],
+        1e-6,
+    )
+    assert_allclose(
+        hm.assess(found).loc[2, ["press", "complexity"]].tolist(), [93.882546, 25.001196]
+    )
     found = hm.best_subsets("y ~ 0 + x1 + x2 + x3", CEMENT, weights="x4")
     fit, row = found.best(size=2), found.table().loc[2]
-    assert_allclose([row.rss, row.r2, row.adj_r2, row.aic, row.bic], [fit.rss, fit.r2, fit.adj_r2, fit.aic, fit.bic])
+    assert_allclose(
+        [row.rss, row.r2, row.adj_r2, row.aic, row.bic],
+        [fit.rss, fit.r2, fit.adj_r2, fit.aic, fit.bic],
+    )
 
 
 def test_a_factor_is_never_split():
@@ -40,7 +49,9 @@ def test_a_factor_is_never_split():
 def test_a_selected_fit_says_so_and_predicts_after_pickling():
     found = pickle.loads(pickle.dumps(hm.best_subsets("y ~ .", CEMENT)))
     assert "ignore the search" in " ".join(str(found.best()).split())
-    assert_allclose(found.best().predict(CEMENT[["x2", "x1"]]), hm.ols("y ~ x1 + x2", CEMENT).fitted)
+    assert_allclose(
+        found.best().predict(CEMENT[["x2", "x1"]]), hm.ols("y ~ x1 + x2", CEMENT).fitted
+    )
     assert "Best by BIC: x1 + x2" in str(found)
 
 
@@ -80,7 +91,9 @@ def test_cross_validation_repeats_the_search_in_each_fold():
         training, held = CRIME[groups != group], CRIME[groups == group]
         again = hm.best_subsets("y ~ .", training, max_size=5)
         for size in range(6):
-            same = hm.ols(" + ".join(["y ~ 1", *(f"`{t}`" for t in found.best(size=size).terms)]), training)
+            same = hm.ols(
+                " + ".join(["y ~ 1", *(f"`{t}`" for t in found.best(size=size).terms)]), training
+            )
             repeated[size] += np.sum((again.best(size=size).predict(held) - held.y) ** 2) / 47
             fixed[size] += np.sum((same.predict(held) - held.y) ** 2) / 47
     validation = hm.cross_validate(found, groups=groups)
@@ -93,15 +106,21 @@ def test_cross_validation_repeats_the_search_in_each_fold():
 def test_inclusion_is_the_share_of_searches_on_drawn_rows(method):
     random, counts = np.random.default_rng(3), pd.Series(0.0, CRIME.columns[:-1])
     for _ in range(10):
-        rows = random.choice(47, 30 if method == "subsample" else 47, method == "bootstrap", shuffle=False)
+        rows = random.choice(
+            47, 30 if method == "subsample" else 47, method == "bootstrap", shuffle=False
+        )
         counts[list(hm.best_subsets("y ~ .", CRIME.iloc[rows]).best().terms)] += 0.1
-    assert_allclose(hm.inclusion(hm.best_subsets("y ~ .", CRIME), method=method, repeats=10, seed=3), counts)
+    assert_allclose(
+        hm.inclusion(hm.best_subsets("y ~ .", CRIME), method=method, repeats=10, seed=3), counts
+    )
 
 
 def test_the_permutation_test_keeps_its_level_where_the_f_test_does_not():
     random, honest, naive = np.random.default_rng(0), [], []
     for seed in range(300):
-        found = hm.best_subsets(random.standard_normal((100, 15)), random.standard_normal(100), criterion="cp")
+        found = hm.best_subsets(
+            random.standard_normal((100, 15)), random.standard_normal(100), criterion="cp"
+        )
         honest.append(hm.permutation_test(found, repeats=19, seed=seed).p <= 0.05)
         naive.append(found.best().overall_test.p <= 0.05)
     assert 0.02 < np.mean(honest) < 0.08

@@ -12,7 +12,9 @@ def example(seed, rows):
     random = np.random.default_rng(seed)
     data = pd.DataFrame({name: random.uniform(1, 5, rows) for name in "xzw"})
     data["g"] = random.permutation(np.resize(list("abc"), rows))
-    data["y"] = (3 + data.x**1.5 * (1 + (data.g == "b")) + data.z + random.normal(0, 0.5, rows)) ** 1.3
+    data["y"] = (
+        3 + data.x**1.5 * (1 + (data.g == "b")) + data.z + random.normal(0, 0.5, rows)
+    ) ** 1.3
     data["event"] = 1.0 * (random.random(rows) < data.z / 6)
     return data
 

@@ -143,6 +143,7 @@ class Iteration {
       score_.noalias() -= scores_.leftCols(a) * overlap;
       direction_.noalias() -= basis * overlap;
       if (by_rows_) effect_.noalias() -= effects * VectorXd(overlap / precision_.size);
+      if (length_of(overlap) < length_of(score_)) break;  // little cancelled, so once is enough
     }
   }
 

@@ -8,6 +8,7 @@ no part.
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from hatmatrix._native import rows as native
@@ -20,6 +21,11 @@ def multiply(
 ) -> Floats:
     """The rows times the matrix `b`."""
     return native.multiply(len(block), intercept, block.x, (), None, shift, b, threads)
+
+
+def product(a: Floats, b: Floats, threads: int = 1) -> Floats:
+    """a @ b. NumPy's would leave its threads spinning, and they would slow the next pass of ours."""
+    return native.multiply(len(a), False, (a,), (), None, np.zeros(len(b)), b, threads)
 
 
 def residuals(

@@ -10,16 +10,16 @@ One pass gives the means and the triangle of z - m. The factors are then coded o
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hatmatrix._native import cells as native
-from hatmatrix.algebra.block import Block, Pieces
+from hatmatrix.algebra.block import Block, Pieces, RowSource
 from hatmatrix.algebra.triangle import Triangle, merge, r_factor, triangulate
 from hatmatrix.arrays import Floats, Integers
 from hatmatrix.data.formulas.terms import Part, Term
@@ -27,6 +27,9 @@ from hatmatrix.data.rows.passes import Pass, Rows
 from hatmatrix.data.schema import FormulaSchema, Schema
 from hatmatrix.data.sources.protocol import Batch
 
+T = TypeVar("T")
+
+_LIGHT = 2.0**-200
 _MOST_MEANS = 2**20
 _ROWS_AT_ONCE = 2**16
 _VALUES_AT_ONCE = 2**21
@@ -111,10 +114,12 @@ class Layout:
 
     def triangle(
         self, rows: Rows, keys: Sequence[str], outcome: Callable[[Batch, Pieces], Block]
-    ) -> Triangle:
+    ) -> tuple[Triangle, RowSource | None]:
+        """Also a few rows that have the same least-squares fit to the last digit, if there are."""
         summarise, step = partial(self._summarise, outcome), self._step
         cells = rows.run(Pass(keys, summarise, _merge, step, step, side_by_side=True))
-        return self._assemble(cells, rows.threads)
+        stand_in = _CellRows(self, cells) if self._centred == 1 else None
+        return self._assemble(cells, rows.threads), stand_in
 
     def _summarise(self, outcome: Callable[[Batch, Pieces], Block], batch: Batch) -> _Cells:
         values = {part: part.evaluate(batch.columns) for part in self.schema.parts}
@@ -137,9 +142,7 @@ class Layout:
         weight = cells.weight[filled]
         origin = cells.rough @ (cells.weight / weight.sum()) * intercept
         means = (cells.rough[:, filled] - origin[:, np.newaxis]) + cells.fine[:, filled]
-        step = max(_CODED_AT_ONCE // self.schema.width, 2 * self.schema.width)
-        portions = (slice(first, first + step) for first in range(0, len(filled), step))
-        blocks = (self._block(filled[at], means[:, at], weight[at]) for at in portions)
+        blocks = (self.block(filled[at], means[:, at], weight[at]) for at in self.portions(filled))
         triangles = (triangulate(b, intercept=intercept, threads=threads) for b in blocks)
         between = reduce(partial(merge, threads=threads), triangles)
 
@@ -160,7 +163,11 @@ class Layout:
         r[corner:, corner:] = r_factor(stacked, threads)[: len(r[corner:])]
         return replace(between, r=r, shift=shift, n=within.n, log_weight=within.log_weight)
 
-    def _block(self, cells: Integers, means: Floats, weight: Floats) -> Block:
+    def portions(self, cells: Integers) -> Iterator[slice]:
+        step = max(_CODED_AT_ONCE // self.schema.width, 2 * self.schema.width)
+        return (slice(first, first + step) for first in range(0, len(cells), step))
+
+    def block(self, cells: Integers, means: Floats, weight: Floats) -> Block:
         """One row for each of these cells."""
         codes = dict(zip(self.factors, np.unravel_index(cells, self.shape), strict=True))
         x: list[NDArray[Any]] = []
@@ -172,6 +179,29 @@ class Layout:
                 x.append(means[taken : taken + len(term.columns)].T)
                 taken += len(term.columns)
         return Block(tuple(x), (means[taken:].T,), weight)
+
+
+@dataclass(frozen=True)
+class _CellRows:
+    """A row for each cell's mean, for a design of factors alone and one response."""
+
+    layout: Layout
+    cells: _Cells
+
+    def reduce(self, summarise: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
+        return reduce(merge, map(summarise, self._blocks()))
+
+    def _blocks(self) -> Iterator[Block]:
+        cells, filled = self.cells, np.flatnonzero(self.cells.weight)
+        for some in (filled[at] for at in self.layout.portions(filled)):
+            block = self.layout.block(some, cells.rough[:, some], cells.weight[some])
+            # The offset carries the part of each mean that one float cannot.
+            yield replace(block, offset=-cells.fine[0, some])
+        # The squares within cells, as a row so light that it pulls on no coefficient.
+        first = self.layout.block(
+            filled[:1], cells.rough[:, filled[:1]], cells.weight[filled[:1]] * _LIGHT
+        )
+        yield replace(first, offset=cells.within.r[0] / np.sqrt(first.row_weights()))
 
 
 def _merge(a: _Cells, b: _Cells) -> _Cells:

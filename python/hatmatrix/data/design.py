@@ -4,13 +4,13 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hatmatrix.algebra.block import Block, Pieces, stacked, width
+from hatmatrix.algebra.block import Block, Pieces, RowSource, stacked, width
 from hatmatrix.algebra.rows import group_sums
 from hatmatrix.algebra.triangle import Triangle, merge, r_factor, triangulate
 from hatmatrix.arrays import Floats, Integers
@@ -85,6 +85,7 @@ class Design:
         # A design that has all the columns of this one, and their places in its triangle.
         self._parent: tuple[Design, list[int]] | None = None
         self._small_block: Block | None = None
+        self._cell_rows: RowSource | None = None
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_small_block": None}
@@ -140,6 +141,16 @@ class Design:
             self._parent = None
         return self._triangle
 
+    @property
+    def fewest_rows(self) -> RowSource:
+        """Once there is a triangle: rows with the same least-squares fit, to refine it on."""
+        return self._cell_rows or self
+
+    def remember(self, parts: Sequence[Triangle]) -> None:
+        """Spares `triangle` its pass, from the triangles of a few parts that make up the rows."""
+        if self._triangle is None and self.n > 1.5 * sum(len(part.r) for part in parts):
+            self._triangle = reduce(partial(merge, threads=self.threads), parts)
+
     def _from_parent(self) -> Triangle:
         assert self._parent is not None
         parent, columns = self._parent
@@ -151,7 +162,8 @@ class Design:
         encoder, census = self._encoder, self._rows.census
         plain = encoder.changes or encoder.schema.passes_through
         if census is not None and not plain and (layout := Layout.of(encoder.schema, census.used)):
-            return layout.triangle(self._rows, encoder.keys(), encoder.outcome)
+            triangle, self._cell_rows = layout.triangle(self._rows, encoder.keys(), encoder.outcome)
+            return triangle
         threads = self._rows.batch_threads
         summarise = partial(triangulate, intercept=self.schema.intercept, threads=threads)
         return self._run(summarise, partial(merge, threads=threads), copies=False)
@@ -203,6 +215,17 @@ class Design:
         if self._rows.in_memory and len(block) * self.schema.width <= BLOCK_VALUES:
             self._small_block = block
         return block
+
+    def whole_matrix(self) -> NDArray[Any] | None:
+        """The user's own X, if the rows used are just that."""
+        encoder = self._encoder
+        plain = self.in_memory and encoder.schema.passes_through and not encoder.changes
+        if (
+            not (plain and self._rows.is_matrix(encoder.schema.x_keys))
+            or self._census().keep() is not None
+        ):
+            return None
+        return self.block().x[0]
 
     def select(self, term_positions: Iterable[int]) -> "Design":
         """The same rows with only these terms, in this order."""
@@ -256,7 +279,11 @@ class Design:
 
     def weights(self) -> Floats:
         """The weight of each row used."""
-        return self.collect(Block.row_weights) if self.weighted or self._encoder.changes else np.ones(self.n)
+        return (
+            self.collect(Block.row_weights)
+            if self.weighted or self._encoder.changes
+            else np.ones(self.n)
+        )
 
     def column_sums(self, values: Floats) -> Floats:
         """The sum of each row of the design, with its intercept, times that row's value."""

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from numbers import Real
 from typing import Any
 
@@ -20,6 +20,11 @@ from hatmatrix.data.sources.tables import as_table, pandas_matrix
 from hatmatrix.errors import DataError, listing
 
 X = argument_key("x")
+
+
+@lru_cache(maxsize=4)
+def _default_names(count: int) -> tuple[str, ...]:
+    return tuple([f"x{position}" for position in range(count)])
 
 
 class MatrixSchema(Schema):
@@ -43,7 +48,7 @@ class MatrixSchema(Schema):
 
     @cached_property
     def _all_names(self) -> Sequence[str]:
-        return self._given or [f"x{position}" for position in range(self._full_width)]
+        return self._given or _default_names(self._full_width)
 
     @cached_property
     def _names(self) -> Sequence[str]:
@@ -53,6 +58,8 @@ class MatrixSchema(Schema):
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
+        if not self._given and not self._transformed:
+            return tuple(self._names)
         names = [term.name for term in self.terms] if self._transformed else self._names
         return distinct_names(names, self.intercept)
 

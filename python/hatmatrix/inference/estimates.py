@@ -18,6 +18,7 @@ from hatmatrix.inference.estimability import Coordinates
 from hatmatrix.inference.hypothesis import Equations, Hypothesis
 from hatmatrix.inference.results import HypothesisTest, wald_test
 from hatmatrix.inference.simultaneous import Adjustment, Family, interval_table, rule_for
+from hatmatrix.labels import index_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -138,10 +139,8 @@ class Estimates:
         level: float,
         seed: int,
     ) -> pd.DataFrame:
-        import pandas as pd
-
         rule = rule_for(family, adjust, level, seed)
-        return interval_table(pd.Index(labels), estimate, se, self.df, rule)
+        return interval_table(index_of(labels), estimate, se, self.df, rule)
 
     def table(
         self, *, level: float = 0.95, adjust: Adjustment | None = None, seed: int = 0

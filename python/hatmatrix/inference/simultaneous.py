@@ -13,6 +13,7 @@ from hatmatrix.arrays import Floats
 from hatmatrix.errors import check_choice, check_count, check_fraction
 from hatmatrix.inference import distributions
 from hatmatrix.inference.maximum_t import MaximumT, check_family_size, maximum_modulus_tail
+from hatmatrix.labels import index_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -116,6 +117,6 @@ def interval_table(
         estimate - margin,
         estimate + margin,
     ]
-    table = pd.DataFrame(np.array(columns).T, index=index, columns=pd.Index(COLUMNS), copy=False)
+    table = pd.DataFrame(np.array(columns).T, index=index, columns=index_of(COLUMNS), copy=False)
     table.attrs.update(critical=rule.critical, error=rule.error)
     return table

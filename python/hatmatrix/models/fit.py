@@ -22,6 +22,7 @@ from hatmatrix.inference.hypothesis import Equations, Hypothesis
 from hatmatrix.inference.prediction import Predictor
 from hatmatrix.inference.results import HypothesisTest
 from hatmatrix.inference.simultaneous import Adjustment, Family, rule_for
+from hatmatrix.labels import index_of
 from hatmatrix.models.new_rows import NewRows
 from hatmatrix.report import Reportable
 
@@ -143,7 +144,7 @@ class Fit(Reportable):
         """The covariance of the coefficients."""
         import pandas as pd
 
-        names = pd.Index(self.basis.names)
+        names = index_of(self.basis.names)
         return pd.DataFrame(self.estimates.cov(), index=names, columns=names, copy=False)
 
     @property
@@ -248,7 +249,7 @@ class Fit(Reportable):
     def _by_coefficient(self, values: Floats, name: str) -> pd.Series[float]:
         import pandas as pd
 
-        return pd.Series(values, index=pd.Index(self.basis.names), name=name, copy=False)
+        return pd.Series(values, index=index_of(self.basis.names), name=name, copy=False)
 
     def _by_row(self, values: Floats, name: str) -> pd.Series[float]:
         import pandas as pd

@@ -35,7 +35,7 @@ _TIE = 1e-10
 # A fold's rows are copied out this many values at a time, so that the copy stays in cache.
 _VALUES_AT_ONCE = 2**19
 # Work on fewer values is mostly Python, which threads would only take turns at.
-_VALUES_FOR_THREADS = 20_000
+_VALUES_FOR_THREADS = 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +118,9 @@ def fold_triangles(design: Design, folds: Folds) -> list[Triangle]:
     """The triangle of each fold's own rows."""
     summarise = partial(_triangulate_folds, design.schema.intercept, design.threads)
     found = design.with_extra(FOLD, folds.codes).reduce(summarise, _merge_folds)
-    return [found[fold] for fold in range(folds.count)]
+    triangles = [found[fold] for fold in range(folds.count)]
+    design.remember(triangles)
+    return triangles
 
 
 def _triangulate_folds(intercept: bool, threads: int, block: Block) -> dict[int, Triangle]:

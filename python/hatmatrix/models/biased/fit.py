@@ -14,6 +14,7 @@ from hatmatrix.arrays import Floats
 from hatmatrix.data import Design
 from hatmatrix.inference.estimability import Coordinates
 from hatmatrix.inference.estimates import Estimates
+from hatmatrix.labels import index_of
 from hatmatrix.models.biased.sample import Convention, Sample, Scaling
 from hatmatrix.models.biased.validation import share
 from hatmatrix.models.description import design_note, model_title
@@ -116,9 +117,7 @@ class BiasedFit(Reportable):
 
     @property
     def _names(self) -> pd.Index[str]:
-        import pandas as pd
-
-        return pd.Index(self.design.schema.names)
+        return index_of(self.design.schema.names)
 
     @staticmethod
     def _squeezed(values: Floats) -> Floats:
@@ -129,7 +128,7 @@ class BiasedFit(Reportable):
 
         if values.shape[1] == 1:
             return pd.Series(values[:, 0], index, name=name, copy=False)
-        return pd.DataFrame(values, index, pd.Index(self.design.schema.responses), copy=False)
+        return pd.DataFrame(values, index, index_of(self.design.schema.responses), copy=False)
 
     def _for_each_response(self, values: Floats, name: str) -> Any:
         import pandas as pd

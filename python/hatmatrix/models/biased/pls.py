@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from hatmatrix.algebra.block import Block
+from hatmatrix.algebra.rows import product
 from hatmatrix.arrays import Floats
 from hatmatrix.data import Data, Missing, PerRow, Regressors, prepare
 from hatmatrix.errors import DataError, check_choice, check_count, check_fraction, warn
@@ -17,7 +18,7 @@ from hatmatrix.inference.distributions import t_critical
 from hatmatrix.inference.estimates import Estimates
 from hatmatrix.models.biased.components import ComponentFit, Components
 from hatmatrix.models.biased.extraction import Extraction, Extractor, nipals, undeflated
-from hatmatrix.models.biased.sample import Convention, Sample, column_lengths
+from hatmatrix.models.biased.sample import Convention, Sample, column_lengths, is_wide
 from hatmatrix.models.biased.validation import Resampling, Split, Validation
 from hatmatrix.models.folds import GROUPS, RULES, FoldCount, Rule, check_folds
 from hatmatrix.models.new_rows import NewRows
@@ -31,7 +32,7 @@ _FIRST_TRIED = 20
 
 def _held_out(extract: Extractor, split: Split, count: int) -> tuple[Floats, Floats]:
     components = extract(split.training, count).components
-    return split.held_z @ components.basis, components.y_effects.T
+    return product(split.held_z, components.basis), components.y_effects.T
 
 
 def _fold_coefficients(extract: Extractor, count: int, split: Split) -> Floats:
@@ -119,7 +120,8 @@ def pls(
     with design.unchanged():
         if isinstance(components, str) and design.schema.width and design.n > 1:
             validation = _validated(resampling, extract, most)
-        sample = Sample.checked(design, convention, "pls")
+        passes = None if isinstance(components, str) else max(components, most or 0)
+        sample = Sample.checked(design, convention, "pls", passes)
         if validation is None:
             wanted = tried = int(components)
         else:
@@ -128,6 +130,10 @@ def pls(
                 str(components), wanted, tried < sample.scaling.rank_bound and tried == most
             )
         found = extract(sample, max(tried, most or 0))
+        if found.components.number < wanted and not sample.triangular and not is_wide(design):
+            # Only a triangle shows that the columns are independent, which lets NIPALS go further.
+            sample = Sample.of(design, convention)
+            found = extract(sample, max(tried, most or 0))
     count = min(wanted, found.components.number)
     if count < wanted:
         notes.append(

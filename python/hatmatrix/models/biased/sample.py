@@ -22,6 +22,8 @@ EPSILON = float(np.finfo(np.float64).eps)
 # centring, and that which the factorisations may leave, as a share of its length after.
 _STORAGE_ERROR = 4 * EPSILON
 _ARITHMETIC_ERROR = 64 * EPSILON
+# Reducing rows to a triangle takes as long as one pass over them for every so many columns.
+_COLUMNS_PER_PASS = 18
 
 
 class Convention(NamedTuple):
@@ -114,19 +116,23 @@ class Sample:
     convention: Convention
 
     @classmethod
-    def checked(cls, design: Design, convention: Convention, model: str) -> "Sample":
+    def checked(
+        cls, design: Design, convention: Convention, model: str, passes: int | None = None
+    ) -> "Sample":
         check_flag("scale", convention.scale)
         if not design.schema.width:
             raise DataError(f"{model} needs at least one regressor; for the mean alone use hm.ols")
-        sample = cls.of(design, convention)
+        sample = cls.of(design, convention, passes)
         if not sample.scaling.rank_bound:
             cause = "there is only one row" if design.n == 1 else "every regressor is constant"
             raise DataError(f"{model} has nothing to work on: {cause}; for the mean use hm.ols")
         return sample
 
     @classmethod
-    def of(cls, design: Design, convention: Convention) -> "Sample":
-        if is_wide(design):
+    def of(cls, design: Design, convention: Convention, passes: int | None = None) -> "Sample":
+        """Work that needs only so many `passes` is done on the rows, if that is quicker."""
+        few = passes is not None and _COLUMNS_PER_PASS * (passes + 4) < design.schema.width
+        if is_wide(design) or (few and _is_one_matrix(design)):
             return cls.of_rows(
                 in_place(design), design.schema.intercept, convention, design.threads
             )
@@ -204,6 +210,12 @@ class Sample:
 
 def is_wide(design: Design) -> bool:
     return design.n <= design.schema.width
+
+
+def _is_one_matrix(design: Design) -> bool:
+    """Whether X can be read in place, by rows."""
+    x = design.whole_matrix()
+    return x is not None and x.dtype == np.float64 and x.flags.c_contiguous and x.flags.aligned
 
 
 def total_weight(design: Design) -> float:

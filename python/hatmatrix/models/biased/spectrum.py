@@ -4,6 +4,7 @@ Least squares has the slopes V (U'y / values). Ridge, principal components and l
 replace U'y by something smaller.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,13 @@ from hatmatrix.models.biased.sample import EPSILON, Sample, Scaling, column_leng
 
 # Beyond this ratio between columns' lengths, the usual SVD loses too many digits of the short ones.
 _GRADED = 1e5
+# Up to this ratio of eigenvalues, cross-products keep 12 digits of the smallest.
+_WELL_CONDITIONED = 1e4
+_LEAST_FOR_CROSS_PRODUCTS = 100
+_VALUES_IN_CACHE = 2**19
+
+# Takes a matrix with a column for each row to the weighted rows used, less the intercept.
+_Centring = Callable[[Floats], Floats]
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,23 +119,48 @@ def _graded_svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
     return left[:rows], values * (work[0] / work[1]), right
 
 
+def _by_cross_products(sample: Sample, centred: _Centring) -> tuple[Floats, Floats] | None:
+    """From Z Z', which is three times as quick, if its condition shows that no digits are lost."""
+    rows, factor = len(sample.x), sample.scaling.factor
+    if rows < _LEAST_FOR_CROSS_PRODUCTS or not 1e-100 < sample.scaling.size < 1e100:
+        return None
+    products, step = np.zeros((rows, rows)), max(_VALUES_IN_CACHE // rows, rows)
+    for columns in (slice(at, at + step) for at in range(0, len(factor), step)):
+        z = sample.x[:, columns] - sample.centre[columns]
+        z *= factor[columns]
+        products += z @ z.T
+    squares, vectors = np.linalg.eigh(centred(centred(products).T))
+    if not squares[0] * _WELL_CONDITIONED > squares[-1]:
+        return None
+    return np.sqrt(squares[::-1]), vectors[:, ::-1]
+
+
+def _by_factorisation(sample: Sample, centred: _Centring) -> tuple[Floats, Floats]:
+    """From R of Z': the rows of Z in as few coordinates as there are rows."""
+    transposed, factor = (sample.x.T,), sample.scaling.factor
+    r, _ = native.triangulate(
+        len(factor), False, (), transposed, sample.centre, factor, sample.threads
+    )
+    return _svd(centred(r))[1:]
+
+
 def _of_rows(sample: Sample) -> Spectrum:
     scaling = sample.scaling
     used = np.flatnonzero(sample.row_factor)
-    # R of Z', so that R'R = Z Z': the rows of Z in as few coordinates as there are rows.
-    transposed = (sample.x.T,)
-    coordinates, _ = native.triangulate(
-        len(sample.centre), False, (), transposed, sample.centre, scaling.factor, sample.threads
-    )
-    coordinates = (coordinates * sample.row_factor)[:, used]
-    if scaling.intercept:
-        # A reflection that takes sqrt(w) to the first axis leaves the centred space on the others.
-        # Were sqrt(w) left in, it would be a component of rounding error that mixed with real ones.
-        mirror = sample.row_factor[used] / np.sqrt(scaling.total_weight)
-        mirror[0] += 1
-        mirror /= np.sqrt(mirror[0])
-        coordinates = coordinates[:, 1:] - np.outer(coordinates @ mirror, mirror[1:])
-    _, values, vectors = _svd(coordinates)
+    roots = sample.row_factor[used]
+    # A reflection that takes sqrt(w) to the first axis leaves the centred space on the others.
+    # Were sqrt(w) left in, it would be a component of rounding error that mixed with real ones.
+    mirror = roots / np.sqrt(scaling.total_weight)
+    mirror[0] += 1
+    mirror /= np.sqrt(mirror[0])
+
+    def centred(matrix: Floats) -> Floats:
+        matrix = matrix[:, used] * roots
+        if not scaling.intercept:
+            return matrix
+        return matrix[:, 1:] - np.outer(np.einsum("ij,j", matrix, mirror), mirror[1:])
+
+    values, vectors = _by_cross_products(sample, centred) or _by_factorisation(sample, centred)
     left = np.zeros((len(sample.x), len(values)))
     left[used[scaling.intercept :]] = vectors
     if scaling.intercept:

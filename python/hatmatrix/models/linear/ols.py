@@ -93,7 +93,7 @@ def fit_design(
 def _fit_each(design: Design, covariance: str, notes: tuple[str, ...]) -> list[LinearFit]:
     with design.unchanged():
         triangle = design.triangle()
-        solution = solve(triangle, design, threads=design.threads)
+        solution = solve(triangle, design.fewest_rows, threads=design.threads)
         df = triangle.n - solution.rank
         return [
             LinearFit.of(

@@ -23,9 +23,11 @@ from hatmatrix.models.logit.newton import Likelihood
 from hatmatrix.models.logit.problem import Problem
 from hatmatrix.models.logit.response import Tally, prepare_logit, tally
 
-# A pilot fit takes this many rows for each column, if that is a small enough share of them.
-_PILOT_ROWS = 1500
-_LEAST_STRIDE = 6
+# A pilot fit takes between so many rows for each column, and at most this share of all. It pays
+# from this many rows times columns squared.
+_PILOT_ROWS = (15, 1000)
+_LEAST_STRIDE = 7
+_WORTH_A_PILOT = 2e7
 
 
 def logit(
@@ -147,9 +149,17 @@ def _begin(
     counts = tally(design)
     if not counts.rows:
         raise DataError("no row has any trials")
-    stride = design.n // (_PILOT_ROWS * (design.schema.width + 1))
-    if stride >= _LEAST_STRIDE and (pilot := _pilot(design, counts, stride)):
-        return Problem(design, counts, firth, sampling, pilot.root), pilot, pilot.root
+    columns = design.schema.width + 1
+    stride = max(design.n // (_PILOT_ROWS[1] * columns), _LEAST_STRIDE)
+    pays = design.n * columns**2 >= _WORTH_A_PILOT and design.n >= stride * _PILOT_ROWS[0] * columns
+    if pays and (pilot := _pilot(design, counts, stride)):
+        # More passes with less arithmetic pay only if the rows need no reading or coding.
+        at_hand = design.in_memory and design.schema.passes_through
+        return (
+            Problem(design, counts, firth, sampling, pilot.root),
+            pilot,
+            pilot.root if at_hand else None,
+        )
     start = _null_start(design, design.triangle(), counts)
     return Problem(design, counts, firth, sampling, start.root), start, None
 
@@ -178,9 +188,13 @@ def _pilot(design: Design, counts: Tally, stride: int) -> Estimates | None:
     if len(start.coordinates.aliased):
         return None
     likelihood = Likelihood(triangle.intercept, start.coordinates.shift, design.threads)
-    peak = likelihood.maximise(
-        sample, start.shifted_coef, start.root, 1e-4 * counts.weight / counts.rows
+    # At the start every row has the variance of the mean.
+    share = min(max(counts.events / counts.weight, 1e-3), 1 - 1e-3)
+    root, tolerance = (
+        start.root / math.sqrt(share * (1 - share)),
+        1e-3 * counts.weight / counts.rows,
     )
+    peak = likelihood.maximise(sample, start.shifted_coef, start.root, tolerance, root)
     if np.abs(likelihood.times(sample, peak.step)).max() > 0.5:
         return None
     return replace(

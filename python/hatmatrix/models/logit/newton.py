@@ -12,13 +12,17 @@ import numpy as np
 
 from hatmatrix._native import logit as native
 from hatmatrix.algebra.block import Block, RowSource
-from hatmatrix.algebra.rows import multiply, squared_norms
-from hatmatrix.algebra.triangle import check_range, r_factor
+from hatmatrix.algebra.rank import echelon
+from hatmatrix.algebra.rows import multiply, product, squared_norms
+from hatmatrix.algebra.triangle import Triangle, check_range, r_factor
 from hatmatrix.arrays import Floats
 from hatmatrix.errors import DataError
 from hatmatrix.models.logit.response import shares
 
 _MOST_PASSES = 300
+_MOST_APPROACHES = 25
+# From this many columns on, NumPy would start threads.
+_WIDE = 48
 
 
 def probability(eta: Floats) -> Floats:
@@ -82,28 +86,44 @@ class Likelihood:
     ) -> Peak:
         """Until a step's squared length, in standard errors, is within `tolerance`.
 
-        Given a `root` that is nearly right, steps use it while they shrink quickly, which spares
-        their passes the factorisation.
+        Given a `root` that is roughly right, the first steps use that, and spare their passes the
+        factorisation.
         """
+        coef = coef if root is None else self._approach(rows, coef, root, tolerance)
         best, loss, step, gain = coef, math.inf, np.zeros_like(coef), math.inf
         for _ in range(_MOST_PASSES):
-            fresh = root is None
-            sums = self.sums(rows, coef, information=fresh)
+            sums = self.sums(rows, coef)
             if not sums.loss <= loss * (1 + 1e-12):
-                step, root = step * _retreat(loss, sums.loss), None
+                step = step * _retreat(loss, sums.loss)
                 coef = best + step
                 continue
-            used = _root(sums.r, space) if root is None else root
-            effects, last = used.T @ sums.gradient, gain
+            root, last = _root(sums.r, space), gain
+            effects = root.T @ sums.gradient
             length = math.hypot(*effects)
-            step, gain = used @ effects, length * length
+            step, gain = root @ effects, length * length
             best, loss, coef = coef, sums.loss, coef + step
             # Rounding puts a floor under the gain, which shows as a step that fails to shrink.
-            if fresh and (gain <= tolerance or last <= gain <= 1e-12 * loss):
-                return Peak(coef, used, loss - gain / 2, step, gain < sums.least_variance / 4)
-            shrinkage = gain / last if last < math.inf else 1e-3
-            root = None if fresh or shrinkage > 0.02 or gain * shrinkage < tolerance else used
+            if gain <= tolerance or last <= gain <= 1e-12 * loss:
+                return Peak(coef, root, loss - gain / 2, step, gain < sums.least_variance / 4)
         raise _no_convergence()
+
+    def _approach(self, rows: RowSource, coef: Floats, root: Floats, tolerance: float) -> Floats:
+        """By BFGS, for as long as it does well."""
+        sums, last = self.sums(rows, coef, information=False), 0.0
+        for _ in range(_MOST_APPROACHES):
+            effects = root.T @ sums.gradient
+            step, gain = root @ effects, float(effects @ effects)
+            if gain * gain <= tolerance * last:
+                return coef + step
+            moved = self.sums(rows, coef + step, information=False)
+            change = sums.gradient - moved.gradient
+            if not (moved.loss <= sums.loss * (1 + 1e-12) and (curvature := step @ change) > 0):
+                break
+            root = np.column_stack(
+                [root - np.outer(step, change @ root / curvature), step / math.sqrt(curvature)]
+            )
+            coef, sums, last = coef + step, moved, gain
+        return coef
 
     def maximise_penalised(
         self, rows: RowSource, coef: Floats, space: Floats, whole: Floats
@@ -161,7 +181,11 @@ def _root(r: Floats, space: Floats) -> Floats:
     """B within the span of `space`, with B B' the inverse of the information there."""
     if not space.shape[1]:
         return space
-    reduced = r_factor(r[:, :-1] @ space)
+    reduced = r_factor(product(r[:, :-1], space))
+    if len(reduced) >= _WIDE:
+        form = echelon(Triangle(reduced, np.zeros(len(reduced)), False, 0, len(reduced)))
+        if form.rank == len(reduced):
+            return product(space, form.inverse)
     # A direction whose rows are all fitted to the last digit gets a vast variance, not an error.
     floor = 1e-15 * np.abs(reduced).max(axis=0, initial=1e-50)
     np.fill_diagonal(reduced, np.maximum(np.diag(reduced), floor))
