@@ -19,4 +19,4 @@ def _built(names: tuple[str, ...]) -> pd.Index[str]:
 
 def index_of(names: Iterable[str]) -> pd.Index[str]:
     """Building one takes longer than a small fit, so recent ones are shared."""
-    return _built(tuple(names)).copy()
+    return _built(tuple(names)).view()

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from hatmatrix._native import qr as native
 from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.rank import echelon
-from hatmatrix.algebra.rows import product, residuals
+from hatmatrix.algebra.rows import fingerprint, product, residuals
 from hatmatrix.algebra.solve import TOLERANCE, solve
 from hatmatrix.algebra.triangle import Triangle, check_range, r_factor
 from hatmatrix.arrays import Floats, Integers

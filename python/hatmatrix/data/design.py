@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial, reduce
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -146,10 +146,10 @@ class Design:
         """Once there is a triangle: rows with the same least-squares fit, to refine it on."""
         return self._cell_rows or self
 
-    def remember(self, parts: Sequence[Triangle]) -> None:
-        """Spares `triangle` its pass, from the triangles of a few parts that make up the rows."""
-        if self._triangle is None and self.n > 1.5 * sum(len(part.r) for part in parts):
-            self._triangle = reduce(partial(merge, threads=self.threads), parts)
+    def remember(self, first: Triangle, second: Triangle) -> None:
+        """Spares `triangle` its pass, given the triangles of two parts that make up the rows."""
+        if self._triangle is None:
+            self._triangle = merge(first, second, threads=self.threads)
 
     def _from_parent(self) -> Triangle:
         assert self._parent is not None

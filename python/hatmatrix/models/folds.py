@@ -118,9 +118,7 @@ def fold_triangles(design: Design, folds: Folds) -> list[Triangle]:
     """The triangle of each fold's own rows."""
     summarise = partial(_triangulate_folds, design.schema.intercept, design.threads)
     found = design.with_extra(FOLD, folds.codes).reduce(summarise, _merge_folds)
-    triangles = [found[fold] for fold in range(folds.count)]
-    design.remember(triangles)
-    return triangles
+    return [found[fold] for fold in range(folds.count)]
 
 
 def _triangulate_folds(intercept: bool, threads: int, block: Block) -> dict[int, Triangle]:
@@ -175,15 +173,18 @@ def cross_validate(
     *,
     threads: int = 1,
     progress: bool | None = None,
+    design: Design | None = None,
 ) -> list[T]:
     """evaluate(training, held_out) for each of the folds' triangles, perhaps in several threads.
 
     Halving the folds again and again takes three merges for each fold, and never has to remove
-    rows from a triangle, which would be unstable.
+    rows from a triangle, which would be unstable. The `design` is left with its own triangle.
     """
     values = len(triangles[0].shift) ** 2
     middle = len(triangles) // 2
     first, second = map_in_threads(_tree, [triangles[:middle], triangles[middle:]], threads, values)
+    if design is not None:
+        design.remember(first.total, second.total)
     # Short branches share the work evenly and let Ctrl-C through; the merges are the same anyway.
     depth = max(threads.bit_length(), len(triangles).bit_length() - 7)
     branches = [

@@ -82,6 +82,7 @@ class Resampling:
             partial(self._on_triangles, evaluate),
             threads=self.design.threads,
             progress=self.progress,
+            design=self.design,
         )
 
     def _on_triangles(
