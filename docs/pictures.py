@@ -1,0 +1,53 @@
+"""Draws the pictures of the manual."""
+
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+
+import hatmatrix as hm
+
+load, plot = hm.datasets.load, hm.plot
+
+
+def save(name: str) -> None:
+    path = Path(__file__).parent / "images" / f"{name}.png"
+    plt.savefig(path, dpi=85, metadata={"Software": None})
+    plt.close()
+
+
+def pair() -> list[plt.Axes]:
+    return list(plt.subplots(1, 2, figsize=(9, 3.6), layout="constrained")[1])
+
+
+fit = hm.ols("prestige ~ education + income + women", load("prestige"))
+plot.overview(fit)
+save("overview")
+
+left, right = pair()
+plot.added_variable(fit, "income", ax=left)
+plot.partial_residuals(fit, "income", ax=right)
+save("partial")
+
+found, (left, right) = hm.best_subsets("y ~ .", load("uscrime"), n_best=10), pair()
+plot.cp(found, ax=left)
+plot.term_map(found, models=15, ax=right)
+save("subsets")
+
+ridge, (left, right) = hm.ridge("`GNP.deflator` ~ .", load("longley")), pair()
+plot.ridge_trace(ridge, ax=left)
+plot.ridge_criteria(ridge, ax=right)
+save("ridge")
+
+pls, (left, right) = hm.pls("octane ~ .", load("gasoline")), pair()
+plot.validation(pls, ax=left)
+plot.coefficients(pls, ax=right)
+save("pls")
+
+fit, (left, right) = hm.ols("len ~ supp * C(dose)", load("toothgrowth")), pair()
+plot.interaction(fit, "dose", by="supp", ax=left)
+plot.comparisons(hm.pairwise(fit, "dose", by="supp"), ax=right)
+save("anova")
+
+ax = plt.subplots(figsize=(5, 3.2), layout="constrained")[1]
+plot.box_cox(hm.box_cox("Volume ~ Girth + Height", load("trees")), ax=ax)
+save("box-cox")

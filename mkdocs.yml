@@ -1,0 +1,45 @@
+site_name: hatmatrix
+theme: readthedocs
+exclude_docs: pictures.py
+validation:
+  anchors: warn
+nav:
+  - Overview: index.md
+  - Models:
+      - least-squares.md
+      - inference.md
+      - diagnostics.md
+      - subsets.md
+      - biased.md
+      - anova.md
+      - transformations.md
+      - logit.md
+  - Input and interfaces:
+      - formulas.md
+      - files.md
+      - large-data.md
+      - command-line.md
+      - scikit-learn.md
+  - Reference:
+      - api.md
+      - coming-from.md
+      - accuracy.md
+      - benchmarks.md
+      - search.md
+      - architecture.md
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [python]
+          options:
+            docstring_style: numpy
+            docstring_options: { warnings: false }
+            heading_level: 3
+            inherited_members: true
+            filters: ["!^_", "!^of$"]
+            show_root_heading: true
+            show_root_full_path: false
+            show_bases: false
+            show_source: false
