@@ -53,7 +53,7 @@ class Race:
         return self.answer
 
     def against(self, peer, work, *, agree, target=None):
-        """Time a peer, once agree(our answer, its answer) has raised no objection; give the ratio."""
+        """The ratio to a peer, once agree(our answer, its answer) has raised no objection."""
         answer, seconds = timed(work)
         if isinstance(answer, SelfTimed):
             agree(self.answer, answer.answer)

@@ -35,7 +35,10 @@ def test_the_command_on_a_small_file(race, tmp_path):
     pd.DataFrame(x, columns=list("abcde")).assign(y=y).to_csv(
         path := tmp_path / "small.csv", index=False
     )
-    script = f"import pandas, statsmodels.formula.api as smf; print(smf.ols('y ~ a + b', pandas.read_csv('{path}')).fit().summary())"
+    script = (
+        "import pandas, statsmodels.formula.api as smf\n"
+        f"print(smf.ols('y ~ a + b', pandas.read_csv('{path}')).fit().summary())"
+    )
 
     def agree(first, second):
         close(1e-2)(*(float(text.partition("Intercept")[2].split()[0]) for text in (first, second)))

@@ -19,6 +19,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import hatmatrix as hm
+from bench.agreement import close
 
 KEPT = os.environ.get("HATMATRIX_BENCH_DATA")
 GROUP_ROWS = 1_000_000
@@ -108,6 +109,25 @@ def test_select_on_20_million_rows_of_parquet(race, figure, folder):
     _, small_peak, small_seconds = min((select(small) for _ in range(2)), key=lambda r: r[2])
     figure("peak memory at 2 and 20 million rows (target 600)", f"{small_peak:.0f}, {peak:.0f} MB")
     figure("time at 2 and 20 million rows", f"{small_seconds:.2f}, {race.seconds:.2f} s")
+
+
+@pytest.mark.skipif(not KEPT, reason="set HATMATRIX_BENCH_DATA to a folder with 9 GB to spare")
+def test_the_same_when_the_file_is_not_in_memory(race, folder):
+    path = parquet_file(folder, 20_000_000)
+
+    def from_disk(work):
+        with open(path) as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        return work()
+
+    race.ours(lambda: from_disk(lambda: select(path))[0]["n"])
+    race.against(
+        "only reading it",
+        lambda: from_disk(lambda: run(READ_ONLY, path))[0],
+        agree=close(0),
+        target=0.67,
+    )
 
 
 @pytest.mark.parametrize("factor", [False, True], ids=["numbers", "with a factor"])

@@ -21,7 +21,8 @@ RATIOS = {}
 
 def lm_subsets(x, y, criterion, limit=None):
     call = 'lmSelect(x, y, penalty = "BIC")' if criterion else "lmSubsets(x, y)"
-    options = {"packages": ["lmSubsets"], "setup": NAMED, "answer": "result$submodel$RSS"}
+    answer = "deviance(result)" if criterion else "result$submodel$RSS[-1]"
+    options = {"packages": ["lmSubsets"], "setup": NAMED, "answer": answer}
     return run_r(call, x=x, y=y, limit=limit, **options)
 
 
@@ -36,9 +37,7 @@ def least_rss(x, y, criterion=None, **options):
 
 
 def same_optima(ours, theirs):
-    np.testing.assert_allclose(
-        ours, [rss for rss in np.ravel(theirs) if rss not in (None, "NA")], 1e-6
-    )
+    np.testing.assert_allclose(ours, np.ravel(theirs), 1e-6)
 
 
 @pytest.mark.parametrize("name", [*problems.SUITE, *problems.OTHERS])

@@ -119,7 +119,8 @@ x = np.random.default_rng(0).standard_normal((50, 5900))
 hm.best_subsets(x[:, :5], x[:, 6]), hm.linalg.qr(x)
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + 2**27, resource.RLIM_INFINITY))
-for work in (lambda: hm.linalg.qr(np.broadcast_to(1.0, (9000, 9000))), lambda: hm.best_subsets(x, np.arange(50), max_size=3)):
+square = np.broadcast_to(1.0, (9000, 9000))
+for work in (lambda: hm.linalg.qr(square), lambda: hm.best_subsets(x, np.arange(50), max_size=3)):
     try:
         work()
     except MemoryError:

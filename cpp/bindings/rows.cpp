@@ -72,6 +72,7 @@ py::tuple gradients(Index count, bool intercept, const py::tuple& x, const py::t
   Matrix gradient_high({table.parameters(), table.responses});
   Matrix gradient_low({table.parameters(), table.responses});
   std::vector<rows::Refinement> each;
+  each.reserve(table.responses);
   for (Index m = 0; m < table.responses; ++m) {
     each.push_back({operand(table, high).column(m), operand(table, low).column(m), units.data()[m],
                     mutable_view(gradient_high).column(m), mutable_view(gradient_low).column(m)});

@@ -172,9 +172,9 @@ def qr(
     import scipy.linalg
 
     # The order depends only on the cross-products, so it can be found on the small triangle.
-    r, order = scipy.linalg.qr(r, mode="r", pivoting=True, check_finite=False)
+    pivoted, order = scipy.linalg.qr(r, mode="r", pivoting=True, check_finite=False)
     if mode == "r":
-        return r * np.where(np.diag(r) < 0, -1.0, 1.0)[:, None], order.astype(np.intp)
+        return pivoted * np.where(np.diag(pivoted) < 0, -1.0, 1.0)[:, None], order.astype(np.intp)
     return *native.decompose(a[:, order], threads), order.astype(np.intp)
 
 

@@ -41,7 +41,7 @@ __all__ = ["PCR", "PLS", "BestSubset", "LinearRegression", "RidgeCV"]
 
 @contextmanager
 def _without_warnings_about_tests() -> Iterator[None]:
-    """Dependent columns and exact fits spoil only inference, which these estimators do not offer."""
+    """Dependent columns and exact fits spoil only inference, which is not offered here."""
     with warnings.catch_warnings():
         warnings.filterwarnings(
             "ignore", "Some columns depend|.*nothing can be tested", HatmatrixWarning
@@ -52,6 +52,8 @@ def _without_warnings_about_tests() -> Iterator[None]:
 class _Linear(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     fit_intercept: bool
     threads: int | None
+    coef_: Floats
+    intercept_: Any
     _least_rows = 2
 
     def _read(self, X: ArrayLike, y: ArrayLike) -> tuple[Any, Any]:

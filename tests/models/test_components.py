@@ -1,7 +1,6 @@
 """Principal components, latent roots and partial least squares."""
 
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -199,7 +198,7 @@ def test_the_coverage_of_approximate_intervals_and_limits():
         shares.append(
             [*map(np.mean, covered), np.mean(far.t2 < far.t2_limit), np.mean(far.q < far.q_limit)]
         )
-    print(pd.DataFrame(shares).mean())
+    print(np.mean(shares, axis=0))
     assert_allclose(np.mean(shares, axis=0), 0.95, atol=0.02)
 
 

@@ -14,7 +14,8 @@ constexpr Index kBand = 16;
 void exchange(Square& top, double* rows, Index stride) {
   for (Index c = 0; c < kPanel; ++c) {
     for (Index i = 0; i < kPanel; ++i) {
-      top.row[i][c] = std::exchange(rows[c * stride + i], top.row[i][c]);
+      const double entry = top.row[i][c];
+      top.row[i][c] = std::exchange(rows[c * stride + i], entry);
     }
   }
 }

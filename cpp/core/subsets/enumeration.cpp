@@ -272,7 +272,13 @@ void enumerate(const Remainder& remainder, Index additions, Worker& worker, int 
   if (additions == 2) {
     return by_blocks(kRows, [&](Enumerator& e, Worker&, Index first) { e.pairs(columns, first); });
   }
-  level.g = Lines(level.count + kRows, level.count + kRows);
+  // Touching hundreds of megabytes takes long enough that the clock must be read on the way.
+  level.g = Lines(0, level.count + kRows);
+  level.g.reserve(level.count + kRows);
+  for (Index rows = 1; rows <= level.count + kRows; ++rows) {
+    level.g.grow(rows);
+    worker.spend(8 * level.count);
+  }
   by_blocks(kRows, [&](Enumerator&, Worker& by, Index first) {
     columns.cross_products(first, level.g[first], level.g.stride());
     by.spend(kRows * first * columns.height);

@@ -27,6 +27,7 @@ class Lines {
   double* operator[](Index line) { return data_.data() + line * stride_; }
   const double* operator[](Index line) const { return data_.data() + line * stride_; }
 
+  void reserve(Index count) { data_.reserve(count * stride_); }
   void grow(Index count) {
     if (std::ssize(data_) < count * stride_) data_.resize(count * stride_);
   }

@@ -207,7 +207,7 @@ Findings Search::run() {
   const bool wide = root_.response() > 2 * root_.rows();
   if (request_.seconds == kInfinity) {
     pass(unsettled(), 1, kInfinity);
-  } else if (!pass(unsettled(), 1, after(wide ? 0.1 : 0.04))) {
+  } else if (!pass(unsettled(), 1, after(wide ? 0.1 : 0.2))) {
     improve_locally(after(0.08));
     settle_ends(after(0.12));
     if (!raise_floors()) {

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <exception>
 #include <functional>
 
 #include "core/parallel.hpp"
@@ -11,7 +12,7 @@
 namespace hatmatrix::subsets {
 
 // Thrown to unwind a stage whose time is up.
-struct Stopped {};
+struct Stopped : std::exception {};
 
 class Watch {
  public:

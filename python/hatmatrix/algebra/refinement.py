@@ -13,7 +13,7 @@ import numpy as np
 from hatmatrix._native import rows as native
 from hatmatrix.algebra.block import Block, RowSource
 from hatmatrix.algebra.triangle import Triangle
-from hatmatrix.arrays import Floats
+from hatmatrix.arrays import Floats, added
 
 _MOST_STEPS = 6
 _EPSILON = 2.0**-53
@@ -109,6 +109,6 @@ def refined_covariance(triangle: Triangle, rows: RowSource, root: Floats) -> Flo
     sizes = np.abs(unshifted).max(axis=1, initial=0)
     if not ((sizes == 0) | ((sizes > 1e-50) & (sizes < 1e50))).all():
         return None
-    product = rows.reduce(partial(_weighted_product, triangle.intercept, unshifted), np.add)
+    product = rows.reduce(partial(_weighted_product, triangle.intercept, unshifted), added)
     cov = unshifted @ np.linalg.solve(product, unshifted.T)
     return (cov + cov.T) / 2

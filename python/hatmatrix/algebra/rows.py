@@ -24,7 +24,7 @@ def multiply(
 
 
 def product(a: Floats, b: Floats, threads: int = 1) -> Floats:
-    """a @ b. NumPy's would leave its threads spinning, and they would slow the next pass of ours."""
+    """a @ b. NumPy's would leave its threads spinning, which slows our next pass."""
     return native.multiply(len(a), False, (a,), (), None, np.zeros(len(b)), b, threads)
 
 

@@ -3,20 +3,20 @@
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hatmatrix.algebra.block import Block, Pieces, RowSource, stacked, width
+from hatmatrix.algebra.block import Block, RowSource, stacked, width
 from hatmatrix.algebra.rows import group_sums
 from hatmatrix.algebra.triangle import Triangle, merge, r_factor, triangulate
-from hatmatrix.arrays import Floats, Integers
+from hatmatrix.arrays import Floats, Integers, added
 from hatmatrix.data.cells import Layout
-from hatmatrix.data.formulas.factors import Factor, sorted_labels
-from hatmatrix.data.formulas.nodes import floats
+from hatmatrix.data.encoder import Encoder
+from hatmatrix.data.formulas.factors import sorted_labels
 from hatmatrix.data.formulas.terms import Part
 from hatmatrix.data.rows.passes import Pass, Rows
 from hatmatrix.data.rows.screening import Census
@@ -32,43 +32,6 @@ T = TypeVar("T")
 # A block that has to be built holds about this many values.
 BLOCK_VALUES = 2**21
 _RESPONSES = "responses"
-
-
-@dataclass(frozen=True, slots=True)
-class Encoder:
-    """From a batch of used rows to a block. It is small, and is all that a Dask worker is sent."""
-
-    schema: Schema
-    weights: str | None = None
-    extras: Mapping[str, tuple[str, Factor]] = field(default_factory=dict)
-    by_position: Mapping[str, NDArray[Any]] = field(default_factory=dict)
-    changes: tuple[Callable[[Block], Block], ...] = ()
-
-    def keys(self) -> list[str]:
-        keys = [*self.schema.x_keys, *self.schema.other_keys()]
-        keys += [key for key, _ in self.extras.values()]
-        return keys if self.weights is None else [*keys, self.weights]
-
-    def outcome(self, batch: Batch, x: Pieces) -> Block:
-        """The responses, weights and offset of a batch, beside any regressors."""
-        columns, weights = batch.columns, None
-        if self.weights is not None:
-            weights = floats(shown(self.weights), columns[self.weights])
-        return Block(x, self.schema.y(columns), weights, self.schema.offset(columns))
-
-    def block(self, batch: Batch) -> Block:
-        block = self.outcome(batch, self.schema.x(batch.columns))
-        if self.extras or self.by_position:
-            extras: dict[str, NDArray[Any]] = {
-                name: factor.codes(batch.columns[key]).astype(np.intp, copy=False)
-                for name, (key, factor) in self.extras.items()
-            }
-            for name, values in self.by_position.items():
-                extras[name] = values[batch.start :][: batch.rows]
-            block = replace(block, extras=extras)
-        for change in self.changes:
-            block = change(block)
-        return block
 
 
 class Design:
@@ -166,7 +129,8 @@ class Design:
             return triangle
         threads = self._rows.batch_threads
         summarise = partial(triangulate, intercept=self.schema.intercept, threads=threads)
-        return self._run(summarise, partial(merge, threads=threads), copies=False)
+        merged: Callable[[Triangle, Triangle], Triangle] = partial(merge, threads=threads)
+        return self._run(summarise, merged, copies=False)
 
     def triangle_with_intercept(self) -> Triangle:
         """Whether or not the model has one."""
@@ -274,7 +238,7 @@ class Design:
         return design
 
     def with_responses(self, values: Floats) -> "Design":
-        """The same regressors and weights with other responses, a column for each, and no offset."""
+        """The same regressors and weights, with these columns as responses and no offset."""
         return self.with_extra(_RESPONSES, values).map(_with_given_responses)
 
     def weights(self) -> Floats:
@@ -288,7 +252,7 @@ class Design:
     def column_sums(self, values: Floats) -> Floats:
         """The sum of each row of the design, with its intercept, times that row's value."""
         summarise = partial(_column_sums, self.schema.intercept, self.threads)
-        return self.with_extra(_RESPONSES, values).reduce(summarise, np.add)
+        return self.with_extra(_RESPONSES, values).reduce(summarise, added)
 
     def level_codes(self, parts: Sequence[Part]) -> Integers:
         """For each of these factors of the model, a row with each used row's level, from 0."""
@@ -303,7 +267,7 @@ class Design:
         values = self.variables([labels])[labels] if isinstance(labels, str) else labels
         if np.shape(values) != (self.n,):
             raise DataError(
-                f"{option}= must name a column, or have a value for each of the {self.n:,} rows used"
+                f"{option}= must name a column, or have a value for each of {self.n:,} rows used"
             )
         codes: Integers = pd.factorize(np.asarray(values), sort=False)[0]
         if codes.min() < 0:
@@ -351,7 +315,9 @@ def _with_given_responses(block: Block) -> Block:
 def _column_sums(intercept: bool, threads: int, block: Block) -> Floats:
     codes, shift = np.zeros(len(block), np.intp), np.zeros(intercept + width(block.x))
     values = block.extras[_RESPONSES]
-    return group_sums(block, values, codes, 1, shift, intercept=intercept, threads=threads)[0]
+    return np.asarray(
+        group_sums(block, values, codes, 1, shift, intercept=intercept, threads=threads)[0]
+    )
 
 
 def _level_codes(parts: Sequence[Part], batch: Batch) -> list[Integers]:

@@ -5,7 +5,8 @@ from typing import Any, Literal, TypeAlias
 
 from hatmatrix.data import limits
 from hatmatrix.data.arrays import open_arrays
-from hatmatrix.data.design import Design, Encoder
+from hatmatrix.data.design import Design
+from hatmatrix.data.encoder import Encoder
 from hatmatrix.data.formulas.binding import BoundFormula, settle_regressor, settle_response
 from hatmatrix.data.formulas.expressions import normal, spellings
 from hatmatrix.data.formulas.factors import Factor

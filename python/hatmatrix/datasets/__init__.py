@@ -16,7 +16,7 @@ __all__ = ["citation", "load", "names"]
 class _Entry(NamedTuple):
     citation: str
     factors: tuple[str, ...] = ()  # columns whose numbers are labels
-    index: str | None = None  # the column that names the rows
+    labels: str | None = None  # the column that names the rows
 
 
 _CATALOGUE = {
@@ -27,16 +27,16 @@ _CATALOGUE = {
     "faithful": _Entry("Azzalini and Bowman (1990), as given by Härdle"),
     "gasoline": _Entry("Kalivas (1997)"),
     "longley": _Entry("Longley (1967)"),
-    "mtcars": _Entry("Henderson and Velleman (1981)", index="model"),
+    "mtcars": _Entry("Henderson and Velleman (1981)", labels="model"),
     "npk": _Entry("An Imperial College exercise sheet", factors=("block", "N", "P", "K")),
     "oats": _Entry("Yates (1935)"),
-    "oliveoil": _Entry("Massart et al. (1998)", index="oil"),
+    "oliveoil": _Entry("Massart et al. (1998)", labels="oil"),
     "orchardsprays": _Entry("Finney (1947)", factors=("rowpos", "colpos")),
     "oxide": _Entry("Littell et al. (1996)", factors=("Source", "Lot", "Wafer", "Site")),
     "plantgrowth": _Entry("Dobson (1983)"),
-    "prestige": _Entry("Census of Canada (1971)", index="occupation"),
+    "prestige": _Entry("Census of Canada (1971)", labels="occupation"),
     "stackloss": _Entry("Brownlee (1965)"),
-    "swiss": _Entry("Mosteller and Tukey (1977)", index="province"),
+    "swiss": _Entry("Mosteller and Tukey (1977)", labels="province"),
     "tecator": _Entry("Tecator Infratec; Borggaard and Thodberg (1992)"),
     "toothgrowth": _Entry("Bliss (1952)"),
     "trees": _Entry("Ryan, Joiner and Ryan (1976)"),
@@ -85,7 +85,7 @@ def load(name: str) -> pd.DataFrame:
 
     entry = _entry(name)
     path = Path(__file__).with_name(f"{name}.csv")
-    table = pd.read_csv(path, index_col=entry.index)
+    table = pd.read_csv(path, index_col=entry.labels)
     table = table.astype(dict.fromkeys(entry.factors, "category"))
     table.attrs["citation"] = entry.citation
     return table

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -38,7 +38,7 @@ def goodness_of_fit(
     """
     check_fit(fit, LogitFit, "goodness_of_fit")
     check_choice("test", test, (None, "deviance", "pearson", "hosmer-lemeshow"))
-    weights, risks = fit.design.weights(), fit.fitted.to_numpy()
+    weights, risks = fit.design.weights(), np.asarray(fit.fitted, float)
     expected = (weights * np.array([risks, 1 - risks]))[:, weights > 0]
     filled = fit.problem.counts.mixed and expected.min() >= 1 and np.mean(expected >= 5) >= 0.8
     if test == "hosmer-lemeshow" or (test is None and not filled):
@@ -70,7 +70,7 @@ def _hosmer_lemeshow(fit: LogitFit, weights: Floats, risks: Floats, groups: int)
     return chi_square_test(title, np.sum((observed - expected)[used] ** 2 / spread[used]), df)
 
 
-def _changes(fit: LogitFit, table: pd.DataFrame) -> Iterator[tuple[str, str, object, object]]:
+def _changes(fit: LogitFit, table: pd.DataFrame) -> Iterator[tuple[str, str, Any, Any]]:
     """For each effect: its label, its variable, and the values that it goes from and to."""
     for name in table.columns:
         levels, column = fit.design.schema.variables[name].levels, table[name]
@@ -102,8 +102,8 @@ def marginal_effects(fit: LogitFit, /, *, level: float = 0.95) -> pd.DataFrame:
     design, schema, estimates = fit.design, fit.design.schema, fit.estimates
     if fit.separated_rows or fit.problem.sampling or not schema.width:
         raise DataError(
-            "marginal effects need a regressor, finite estimates (see firth=) and rows that are not "
-            "a case-control sample"
+            "marginal effects need a regressor, finite estimates (see firth=) and rows that "
+            "are not a case-control sample"
         )
     with design.unchanged():
         eta, weights = design.collect(fit.predictor.fitted), design.weights()
@@ -139,7 +139,7 @@ def _of_any_terms(fit: LogitFit, eta: Floats, weights: Floats) -> _Effects:
             ]
             x, low, high = map(schema.forms, [part, *(part.assign(**{name: v}) for v in ends)])
             if isinstance(start, np.ndarray):
-                gap = np.subtract(ends[1], ends[0])  # type: ignore[call-overload]
+                gap = np.subtract(ends[1], ends[0])
                 rate = (high - low) / np.where(gap > 0, gap, np.nan)[:, np.newaxis]
                 slope = share * variance(eta[rows])
                 change = slope * (rate @ coef)

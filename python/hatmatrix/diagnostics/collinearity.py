@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class NextObservation(NamedTuple):
-    """A row in the coordinates analysed, and the form's variance over sigma² without and with it."""
+    """A row of the columns analysed, and the form's variance over sigma² before and after."""
 
     row: pd.Series[float]
     variance_before: float
@@ -64,11 +64,12 @@ class Collinearity(Reportable):
     @property
     def directions(self) -> pd.DataFrame:
         """The eigenvectors, one in each row."""
+        return self._by_column(self._vectors)
+
+    def _by_column(self, values: Floats) -> pd.DataFrame:
         import pandas as pd
 
-        return pd.DataFrame(
-            self._vectors.T, self.eigenvalues.index, pd.Index(self._names), copy=True
-        )
+        return pd.DataFrame(values.T, self.eigenvalues.index, pd.Index(self._names), copy=True)
 
     @property
     def determinant(self) -> float:
@@ -89,11 +90,11 @@ class Collinearity(Reportable):
 
     @property
     def proportions(self) -> pd.DataFrame:
-        """The share of each coefficient's variance (a column) that each direction (a row) causes."""
+        """The share of each coefficient's variance (a column) due to each direction (a row)."""
         parts = self._variances(self._vectors)
         infinite = np.isinf(parts)
         parts = np.where(infinite.any(axis=1, keepdims=True), infinite * self._vectors**2, parts)
-        return self.directions * 0 + (parts / parts.sum(axis=1, keepdims=True)).T
+        return self._by_column(parts / parts.sum(axis=1, keepdims=True))
 
     def _weights(self, form: Equations) -> Floats:
         matrix = Hypothesis.read(form, self._names).matrix
@@ -130,10 +131,12 @@ class Collinearity(Reportable):
 
     def _report(self) -> Report:
         indices = self.condition_indices
-        weakest = self.proportions.iloc[-3:].T.round(3)
-        weakest.columns = [f"index {index:.4g}" for index in indices.iloc[-3:]]  # type: ignore[assignment]
+        weakest = (100 * self.proportions.iloc[-3:].T).round()
+        weakest.columns = [f"index {index:.4g}" for index in indices.iloc[-3:]]
         facts = Facts({"condition number": indices.iloc[-1], "determinant": self.determinant})
-        shares = "The share of each coefficient's variance that is due to the weakest directions:"
+        shares = (
+            "The percentage of each coefficient's variance that is due to the weakest directions:"
+        )
         return Report(self._title, [self._inflation, facts, shares, weakest])
 
 
@@ -146,7 +149,7 @@ def _inflation(triangle: Triangle, schema: Schema) -> tuple[pd.DataFrame, int]:
     import pandas as pd
 
     solution, first = solve(triangle, None), int(triangle.intercept)
-    tied, root = solution.null[first:].any(axis=1), solution.root[first:]
+    tied, root = np.asarray(solution.null[first:].any(axis=1)), solution.root[first:]
     centred = triangle.centred[:, :-1]
     single = np.log(np.maximum(row_norms(centred.T) * row_norms(root), 1))
     logs = np.full(len(schema.terms), np.inf)

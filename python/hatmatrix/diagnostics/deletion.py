@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from hatmatrix.algebra.block import Block
-from hatmatrix.arrays import Booleans, Floats
+from hatmatrix.arrays import Booleans, Floats, added
 from hatmatrix.diagnostics.rows import Rows
 from hatmatrix.errors import DataError, NotEstimableError, check_flag, listing
 from hatmatrix.inference.covariance import FULL_LEVERAGE
@@ -189,7 +189,7 @@ def _of_chosen(rows: Rows, block: Block) -> Floats:
 
 def _without(fit: LinearFit, chosen: Booleans) -> _Without:
     rows = Rows.of(fit)
-    products = fit.design.with_extra(_CHOSEN, chosen).reduce(partial(_of_chosen, rows), np.add)
+    products = fit.design.with_extra(_CHOSEN, chosen).reduce(partial(_of_chosen, rows), added)
     shares, directions = np.linalg.eigh(products[:-1, :-1])
     if shares.max(initial=0) > FULL_LEVERAGE:
         raise NotEstimableError("without these rows some coefficient is not determined at all")

@@ -47,7 +47,7 @@ def added_variable(fit: LinearFit, name: str, /) -> pd.DataFrame:
 
 
 def partial_residuals(fit: LinearFit, term: str, /) -> pd.DataFrame:
-    """Columns `x`, a term's variable; `component`, its centred effect; and `y`, that plus residual."""
+    """Columns `x`, a term's variable; `component`, its centred effect; `y`, that plus error."""
     import pandas as pd
 
     check_fit(fit, LinearFit, "partial_residuals")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hatmatrix.arrays import Integers
 from hatmatrix.errors import DataError, check_size, listing
 from hatmatrix.inference.estimates import Estimates
 from hatmatrix.inference.hypothesis import Equations, Hypothesis
@@ -36,11 +37,10 @@ def lack_of_fit(fit: LinearFit, /) -> HypothesisTest:
     fit.check_classical("lack_of_fit")
     design, title = fit.design, "Test of lack of fit"
     names = list(dict.fromkeys(name for term in design.schema.terms for name in term.variables))
-    groups = np.zeros(fit.n, np.intp)
+    groups: Integers = np.zeros(fit.n, np.intp)
     if names:
-        groups = (
-            design.variables(names).groupby(names, observed=True, sort=False).ngroup().to_numpy()
-        )
+        alike = design.variables(names).groupby(names, observed=True, sort=False)
+        groups = np.asarray(alike.ngroup(), np.intp)
     count = int(groups.max()) + 1
     q, df = count - fit.rank, fit.n - count
     if not df:

@@ -68,7 +68,7 @@ def levene(fit: LinearFit, /, *, centre: Literal["median", "mean"] = "median") -
     middle = np.median if centre == "median" else np.mean
     if all(np.ptp(np.abs(sample - middle(sample))) <= 1e-12 * np.ptp(sample) for sample in samples):
         return f_test(title, math.nan, *df, "The deviations do not vary within any group.")
-    return f_test(title, stats.levene(*samples, center=centre).statistic, *df)
+    return f_test(title, float(stats.levene(*samples, center=centre).statistic), *df)
 
 
 def welch(fit: LinearFit, /) -> HypothesisTest:

@@ -72,7 +72,7 @@ def factorial(
     blocks: Levels | None = None,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """Every combination of the factors' levels, `replicates` times in each block, in random order."""
+    """Every combination of the factors' levels, `replicates` times in each block, shuffled."""
     if (
         not isinstance(factors, Mapping)
         or not factors

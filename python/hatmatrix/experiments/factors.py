@@ -52,12 +52,13 @@ class Grid(NamedTuple):
     def texts(self, factors: Sequence[Part]) -> list[str]:
         return [":".join(map(str, row)) for row in zip(*self.labels(factors), strict=True)]
 
-    def index(self, factors: Sequence[Part]) -> pd.Index[Any]:
+    def as_index(self, factors: Sequence[Part]) -> pd.Index[Any]:
         import pandas as pd
 
         labels, names = self.labels(factors), [factor.name for factor in factors]
         if len(factors) == 1:
-            return pd.Index(labels[0], name=names[0], tupleize_cols=False)
+            index: pd.Index[Any] = pd.Index(labels[0], name=names[0], tupleize_cols=False)
+            return index
         return pd.MultiIndex.from_arrays(labels, names=names)
 
 

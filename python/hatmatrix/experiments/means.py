@@ -38,10 +38,11 @@ def _numbers(factors: Factors, at: Mapping[str, float] | None) -> dict[Part, Flo
         if name not in names or not isinstance(value, Real) or not np.isfinite(float(value)):
             raise DataError(f"at= takes numbers for the covariates ({listing(names) or 'none'})")
     if rest := [name for name in names if name not in values]:
-        for name, column in factors.fit.design.variables(rest).items():
+        table = factors.fit.design.variables(rest)
+        for name, column in ((name, table[name]) for name in rest):
             if column.dtype == "category" and set(column.cat.categories) - {False, True}:
                 raise DataError(f"{name} is text within a numeric term, so it has no mean")
-            values[str(name)] = float(column.astype(float).mean())
+            values[name] = float(column.astype(float).mean())
     return {part: part.at(values) for part in parts}
 
 
@@ -94,7 +95,7 @@ class Marginal:
 
         if not self.by:
             return tables[0]
-        keys = self.grid.take(np.array([rows[0] for rows in self.groups()])).index(self.by)
+        keys = self.grid.take(np.array([rows[0] for rows in self.groups()])).as_index(self.by)
         return pd.concat(tables, keys=list(keys), names=list(keys.names))
 
     def table(
@@ -113,7 +114,7 @@ class Marginal:
             adjust=adjust,
             seed=seed,
         )
-        return table.drop(columns=["statistic", "p"]).set_axis(grid.index(self.own))
+        return table.drop(columns=["statistic", "p"]).set_axis(grid.as_index(self.own))
 
 
 def means(
@@ -175,7 +176,7 @@ def effects(fit: Fit, term: str, /, *, random: Names = (), level: float = 0.95) 
     estimates = Strata(factors, random).estimates_for(forms) if random else fit.estimates
     parts = list(grid.codes)
     table = estimates.delta_method(grid.texts(parts), estimates.values(forms), forms, level=level)
-    return table.set_axis(grid.index(parts))
+    return table.set_axis(grid.as_index(parts))
 
 
 def _polynomials(levels: Sequence[Any]) -> dict[str, Floats]:

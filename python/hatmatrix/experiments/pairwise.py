@@ -48,7 +48,7 @@ class _Differences:
                 self.spread = np.ascontiguousarray(r_factor(self.spread.T).T)
 
     def _forms(self, later: Integers, earlier: Integers) -> Floats:
-        return self.forms[later] - self.forms[earlier]
+        return np.asarray(self.forms[later] - self.forms[earlier])
 
     def roots(self, later: Integers, earlier: Integers) -> Floats:
         if self.plain:
@@ -173,7 +173,7 @@ def _cover(alike: Booleans) -> list[Booleans]:
         while uncovered[first].any():
             members = np.zeros(len(alike), bool)
             seeds = [first, len(alike) - 1 - int(uncovered[first, ::-1].argmax())]
-            members[seeds], possible = True, alike[seeds].all(axis=0)
+            members[seeds], possible = True, alike[seeds[0]] & alike[seeds[1]]
             for other in np.flatnonzero(possible):
                 if possible[other]:
                     members[other], possible = True, possible & alike[other]

@@ -28,8 +28,8 @@ RESIDUAL = "Residual"
 
 def _refuse(reason: str) -> NoReturn:
     raise DataError(
-        f"random= needs a balanced design of factors, but {reason}. Mean squares then give no exact "
-        "tests; use a mixed model"
+        f"random= needs a balanced design of factors, but {reason}. Mean squares then give no "
+        "exact tests; use a mixed model"
     )
 
 
@@ -108,7 +108,7 @@ class Strata:
         return text if self.is_random[term] else f"{text} + fixed"
 
     def estimates_for(self, forms: Floats) -> Estimates:
-        """The fit's estimates with the random terms in their covariance, and the forms' least df."""
+        """The estimates with the random terms in their covariance, and the forms' least df."""
         basis, form = self.fit.basis, self.steps.form
         root, home = self.steps.root(), np.zeros(form.rank, np.intp)
         for term, rows in self.steps.rows.items():

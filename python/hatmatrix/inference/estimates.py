@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hatmatrix.algebra.triangle import r_factor
 from hatmatrix.arrays import Booleans, Floats
 from hatmatrix.errors import DataError, NotEstimableError, check_count, check_fraction, listing
 from hatmatrix.inference.distributions import f_critical
@@ -199,7 +200,7 @@ class Estimates:
         roots = self.roots(forms)
         if len(forms) > roots.shape[1] or np.isnan(roots).any():
             return None
-        triangle = np.linalg.qr(roots.T, mode="r")
+        triangle = r_factor(roots.T)
         return (
             triangle if (np.abs(np.diag(triangle)) > _ROUNDING * row_norms(roots)).all() else None
         )

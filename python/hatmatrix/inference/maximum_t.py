@@ -80,7 +80,7 @@ def maximum_modulus_tail(threshold: Floats, count: int, df: float) -> Floats:
 
     def known_variance(z: Floats) -> Floats:
         with np.errstate(divide="ignore"):
-            return -np.expm1(count * np.log1p(-t_p_value(z, math.inf)))
+            return np.asarray(-np.expm1(count * np.log1p(-t_p_value(z, math.inf))))
 
     return mixed_over_scale(known_variance, threshold, df)
 

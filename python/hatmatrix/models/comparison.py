@@ -146,7 +146,9 @@ def _outcome(block: Block) -> Floats:
 def _check_nested(small: Fit, large: Fit) -> None:
     """A point taken at random in the smaller model lies in the larger only if all of them do."""
     outcomes = [fit.design.collect(_outcome) for fit in (small, large)]
-    if outcomes[0].shape != outcomes[1].shape or not np.allclose(*outcomes, rtol=1e-12, atol=0):
+    if outcomes[0].shape != outcomes[1].shape or not np.allclose(
+        outcomes[0], outcomes[1], rtol=1e-12, atol=0
+    ):
         raise DataError(
             "the fits differ in their rows, response or weights, so they cannot be compared"
         )

@@ -50,9 +50,9 @@ def side_by_side(
         raise DataError("side_by_side needs at least one fit, and one thing to show")
     tables = []
     for label, fit in named.items():
-        if not isinstance(getattr(fit, "coef", None), pd.Series):
+        if not isinstance(coef := getattr(fit, "coef", None), pd.Series):
             raise DataError(f"fit {label!r} is a {type(fit).__name__}, not a fit of one response")
-        table = fit.table() if isinstance(fit, Fit) else fit.coef.to_frame("estimate")
+        table = fit.table() if isinstance(fit, Fit) else coef.to_frame("estimate")
         tables.append(table.reindex(columns=quantities))
     names = list(dict.fromkeys(name for table in tables for name in table.index))
     statistics = [key for key in _STATISTICS if any(hasattr(fit, key) for fit in named.values())]

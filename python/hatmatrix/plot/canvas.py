@@ -20,7 +20,7 @@ _MOST_TICKS = 60
 
 def plain(text: object) -> str:
     """A user's name or level, safe from matplotlib's mathtext and its rule for legend labels."""
-    joined = ":".join(map(str, text)) if isinstance(text, tuple) else str(text)
+    joined = ", ".join(map(str, text)) if isinstance(text, tuple) else str(text)
     escaped = joined.replace("$", r"\$")
     return f" {escaped}" if escaped.startswith("_") else escaped
 

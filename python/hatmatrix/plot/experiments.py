@@ -64,10 +64,10 @@ def interaction(
     The lines are parallel unless the model holds the interaction.
     """
     table = _margins(adjusted_means(fit, factor, by=by, random=random, level=level))
-    levels, groups = table.index.droplevel(0).unique(), table.groupby(level=0, sort=False)
+    levels, groups = table.droplevel(0).index.unique(), table.groupby(level=0, sort=False)
     ax = axes(ax, factor, f"mean {fit.design.schema.responses[0]}")
     for place, (name, some) in enumerate(groups):
-        x = levels.get_indexer(some.index.droplevel(0)) + 0.15 * ((place + 0.5) / len(groups) - 0.5)
+        x = levels.get_indexer(some.droplevel(0).index) + 0.15 * ((place + 0.5) / len(groups) - 0.5)
         errors = some[["below", "above"]].T
         ax.errorbar(x, some["estimate"], errors, marker="o", elinewidth=0.8, label=plain(name))
     name_ticks(ax.xaxis, levels)

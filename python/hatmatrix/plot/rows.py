@@ -67,7 +67,7 @@ def partial_residuals(
     points(ax, x, table["y"], table.index, np.abs(fit.residual_values), label)
     shown = visible(x, component)
     shown = shown[np.argsort(x[shown])]
-    style = (
+    style: dict[str, Any] = (
         {"marker": "_", "markersize": 25, "linestyle": ""} if table["x"].dtype == "category" else {}
     )
     ax.plot(x[shown], component[shown], **GUIDE, **style)

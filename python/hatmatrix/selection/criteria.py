@@ -58,7 +58,7 @@ class Measures:
         return norm * norm / df if df > 0 and norm > form.limits[-1] else math.nan
 
     def penalties(self, criterion: Criterion, sizes: Floats) -> Floats:
-        """What to add to log RSS (for Cp, to RSS) to rank as the criterion does; inf if undefined."""
+        """What to add to log RSS (for Cp, to RSS) to rank models; infinite where undefined."""
         n, p = self.triangle.n, sizes + self.triangle.intercept
         with np.errstate(divide="ignore", invalid="ignore"):
             if criterion == "cp":
@@ -89,7 +89,9 @@ class Measures:
         """The criteria as they are usually quoted. A perfect fit has no likelihood."""
         n, first = self.triangle.n, self.triangle.intercept
         p = sizes + first
-        left = rss / self.total if self.total > self.perfect else rss * np.nan
+        left = (
+            np.where(sizes > 0, rss / self.total, 1) if self.total > self.perfect else rss * np.nan
+        )
         fit = n * np.log(np.where(rss > 0, rss, np.nan) / n)
         deviance = fit + n * (math.log(2 * math.pi) + 1) - self.triangle.log_weight
         return {

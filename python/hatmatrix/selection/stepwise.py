@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
+from hatmatrix.arrays import Booleans, Floats
 from hatmatrix.data import Data, Missing, PerRow, Regressors, prepare
 from hatmatrix.errors import DataError, check_choice, check_fraction, check_size
 from hatmatrix.inference.distributions import f_p_value
@@ -80,7 +81,9 @@ class _Walk:
         scores = self.neighbours.criterion(self.score_name, ranks, losses)
 
         # A term that adds no rank leaves at once. Among the rest, the first in `order` goes.
-        stages = [(leaves & (df == 0), -np.arange(len(moves)))]
+        stages: list[tuple[Booleans, Floats]] = [
+            (leaves & (df == 0), -np.arange(float(len(moves))))
+        ]
         if self.criterion == "f":
             stages += [(leaves & (statistic < self.remove), statistic)]
             stages += [(~leaves & (statistic > self.enter), -statistic)]

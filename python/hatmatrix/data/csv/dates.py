@@ -26,7 +26,7 @@ def parse_dates(cells: pa.Array, date_format: str) -> NDArray[np.datetime64]:
     # Not Arrow's strptime, which takes 31 February for a day in March.
     text = cells.to_numpy(zero_copy_only=False)
     times = pd.to_datetime(text, format=date_format, errors="coerce", utc=True)
-    return times.tz_convert(None).to_numpy()
+    return np.asarray(times.tz_convert(None).to_numpy())
 
 
 def fitting_formats(dates: pa.Array) -> list[str]:

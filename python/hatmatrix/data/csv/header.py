@@ -53,7 +53,7 @@ def find_header(
     if not trials:
         below = f" below line {file.skip_rows}" if file.skip_rows else ""
         raise DataError(f"{place} is empty{below}")
-    start, delimiter = max(trials, key=lambda trial: _merit(lines, *trial, wanted))
+    start, delimiter = max(trials, key=lambda trial: _merit(lines, trial[0], trial[1], wanted))
     end, cells, rows = _split(lines, start, delimiter)
     if not cells:
         raise DataError(

@@ -244,7 +244,7 @@ class TextTable:
 
 
 def _any_row_empty(columns: Mapping[str, Column]) -> bool:
-    empty = np.True_
+    empty = np.ones(1, bool)
     for column in columns.values():
         empty = empty & (np.isnan(column.values) if column.labels is None else column.values < 0)
         if not empty.any():

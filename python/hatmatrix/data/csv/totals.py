@@ -43,7 +43,7 @@ def check_labels(table: TextTable, block: Block) -> None:
 def column_sums(batch: Batch) -> dict[str, float]:
     """The sum of each column of plain numbers."""
     with np.errstate(all="ignore"):
-        plain = {n: c.values for n, c in batch.columns.items() if c.labels is c.unit is None}
+        plain = {n: c.values for n, c in batch.columns.items() if c.labels is None and not c.unit}
         sums = {name: float(values.sum()) for name, values in plain.items()}
         return {n: float(np.nansum(plain[n])) if np.isnan(s) else s for n, s in sums.items()}
 
@@ -67,7 +67,7 @@ def _is_sum(values: np.ndarray, total: float) -> bool:
     if not abs(total - 2 * last) <= TOLERANCE * abs(last):
         return False
     # A rare dummy, or a count that is mostly zero, can equal its own sum by chance.
-    return np.count_nonzero(np.abs(above) > 0) >= 3 and not (np.abs(above) >= abs(last)).any()
+    return int(np.count_nonzero(np.abs(above) > 0)) >= 3 and not (np.abs(above) >= abs(last)).any()
 
 
 def _error(table: TextTable, block: Block, line: int, reason: str) -> DataError:

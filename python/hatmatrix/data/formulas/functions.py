@@ -18,7 +18,7 @@ def identity(values: NDArray[Any]) -> NDArray[Any]:
 
 
 def exp10(values: NDArray[Any]) -> NDArray[Any]:
-    return 10.0**values
+    return np.asarray(10.0**values)
 
 
 def logarithm(values: NDArray[Any], base: float | None = None) -> NDArray[Any]:

@@ -64,7 +64,8 @@ class Census:
         summary = f"{len(self.incomplete):,} of {self.rows:,} rows"
         if len(self.incomplete) and missing == "raise":
             raise DataError(
-                f"{summary} have missing values or NaN ({counts}); fill them in, or pass missing='drop'"
+                f"{summary} have missing values or NaN ({counts}); fill them in, or pass "
+                "missing='drop'"
             )
         if not self.used:
             cause = f"values are missing ({counts})" if counts else "every weight is zero"

@@ -35,7 +35,7 @@ class Components(NamedTuple):
 
     @property
     def number(self) -> int:
-        return self.basis.shape[1]
+        return len(self.mixing)
 
     def take(self, chosen: slice | Any) -> Components:
         basis, x_effects, y_effects, mixing = (part[:, chosen] for part in self)
@@ -46,7 +46,7 @@ class Components(NamedTuple):
         return self.basis @ self.y_effects.T
 
     def loadings(self, effects: Floats) -> Floats:
-        return np.linalg.solve(self.mixing, effects.T).T
+        return np.asarray(np.linalg.solve(self.mixing, effects.T).T, float)
 
 
 def _distances(scaling: Scaling, components: Components, block: Block) -> Floats:
@@ -91,7 +91,7 @@ class ComponentFit(BiasedFit):
 
     @property
     def cv(self) -> pd.DataFrame:
-        """By number of components: the held-out `mse` over the responses, its `se`, `rmse`, `q2`."""
+        """By number of components: the held-out `mse` of the responses, its `se`, `rmse`, `q2`."""
         return self._validation.table()
 
     def _table(self, values: Floats, index: Any) -> pd.DataFrame:
@@ -170,7 +170,7 @@ class ComponentFit(BiasedFit):
     def predict(
         self, new: object = None, *, components: int | None = None, offset: object = None
     ) -> Any:
-        """A value for each row given and each response, from the fit or its leading `components`."""
+        """A value for each row and each response, from the fit or its leading `components`."""
         slopes = self.slopes if components is None else self._first(components).slopes
         return self._squeezed(self._predict(NewRows(self.design, new, offset), slopes))
 

@@ -232,7 +232,7 @@ class PcrFit(ComponentFit):
         return self._stacked([errors.table(level=level) for errors in self._errors])
 
     def test(self, equations: Equations, values: ArrayLike | None = None) -> HypothesisTest:
-        """Wald's test of linear equations, as in `LinearFit.test`, at most one for each component."""
+        """Wald's test of linear equations, as in `LinearFit.test`; at most one a component."""
         self.design.schema.check_one_response("test")
         return self._errors[0].test(equations, values)
 

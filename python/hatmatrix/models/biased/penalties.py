@@ -8,7 +8,7 @@ import numpy as np
 
 from hatmatrix._native import ridge as native
 from hatmatrix.algebra.block import Block
-from hatmatrix.arrays import Floats
+from hatmatrix.arrays import Floats, added
 from hatmatrix.data import Design
 from hatmatrix.errors import DataError
 from hatmatrix.models.biased.fit import standardised_times
@@ -25,7 +25,7 @@ _VALUES_AT_ONCE = 2**21
 def default_grid(spectrum: Spectrum) -> Floats:
     """From where every component is all but whole to where each is all but gone."""
     least, most = 2 * np.log(spectrum.values[[-1, 0]]) + np.log([1e-7, 1e4])
-    return np.exp(np.arange(least, most + _STEP, _STEP))
+    return np.asarray(np.exp(np.arange(least, most + _STEP, _STEP)))
 
 
 def removed_shares(spectrum: Spectrum, penalties: Floats) -> Floats:
@@ -80,7 +80,7 @@ def leave_one_out_errors(design: Design, spectrum: Spectrum, removed: Floats) ->
     errors, scaling = _LeaveOneOut(spectrum, removed, design.threads), spectrum.scaling
     if spectrum.left is None:
         assert spectrum.right is not None
-        sums = design.reduce(partial(errors.of_block, spectrum.right / spectrum.values), np.add)
+        sums = design.reduce(partial(errors.of_block, spectrum.right / spectrum.values), added)
     else:
         weights, responses = design.weights(), design.collect(Block.net_responses) - scaling.y_mean
         scores = spectrum.left[:, : spectrum.rank] / np.sqrt(weights)[:, np.newaxis]
@@ -102,7 +102,7 @@ def refined_minimum(grid: Floats, errors: Floats, best: int) -> float:
 
 
 def by_formula(spectrum: Spectrum, rule: str) -> Floats:
-    """The penalty of a rule that starts from least squares: one value, or one for each component."""
+    """The penalty of a rule that starts from least squares: one value, or one a component."""
     if not spectrum.df_resid or len(spectrum.rss) > 1:
         raise DataError(
             f"penalty={rule!r} needs one response, and more rows than coefficients so that least "

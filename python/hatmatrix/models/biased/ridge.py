@@ -99,7 +99,8 @@ def ridge(
         if not 1e-140 < spectrum.values[-1] <= spectrum.values[0] < 1e140:
             raise DataError("the squares of the regressors are out of range; use scale=True")
         points = penalties.default_grid(spectrum) if given_grid is None else given_grid
-        path, notes = _Path(design, spectrum, points), []
+        path = _Path(design, spectrum, points)
+        notes: list[str] = []
         if not isinstance(penalty, str):
             chosen = _penalties("penalty", penalty)
             if len(chosen) not in (1, spectrum.rank):

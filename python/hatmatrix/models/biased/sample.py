@@ -221,7 +221,7 @@ def _is_one_matrix(design: Design) -> bool:
 def total_weight(design: Design) -> float:
     if design.schema.intercept or not design.weighted:
         return design.triangle().total_weight
-    return design.reduce(lambda block: float(np.sum(block.weights, dtype=float)), float.__add__)
+    return design.reduce(lambda block: float(block.row_weights().sum()), float.__add__)
 
 
 def in_place(design: Design) -> Block:

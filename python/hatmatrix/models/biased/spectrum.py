@@ -158,7 +158,7 @@ def _of_rows(sample: Sample) -> Spectrum:
         matrix = matrix[:, used] * roots
         if not scaling.intercept:
             return matrix
-        return matrix[:, 1:] - np.outer(np.einsum("ij,j", matrix, mirror), mirror[1:])
+        return np.asarray(matrix[:, 1:] - np.outer(np.einsum("ij,j", matrix, mirror), mirror[1:]))
 
     values, vectors = _by_cross_products(sample, centred) or _by_factorisation(sample, centred)
     left = np.zeros((len(sample.x), len(values)))

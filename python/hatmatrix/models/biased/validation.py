@@ -107,7 +107,7 @@ class Resampling:
                 roots = np.sqrt(held.weights)[:, np.newaxis]
                 z, y = z * roots, y * roots
             weighed = held.weights is not None and scaling.intercept
-            result = evaluate(Split(sample, z, y, np.sum(held.weights) if weighed else len(y)))
+            result = evaluate(Split(sample, z, y, held.row_weights().sum() if weighed else len(y)))
             bar.advance(1)
             return result
 

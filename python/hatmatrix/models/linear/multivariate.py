@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hatmatrix.algebra.triangle import r_factor
 from hatmatrix.arrays import Floats
 from hatmatrix.data import Design, PerRow
 from hatmatrix.errors import DataError, listing
@@ -163,9 +164,9 @@ class MultivariateFit(Reportable):
             note = "There is no test: the residuals of the responses are linearly dependent."
             return f_test(title, math.nan, *df, note)
         gaps = np.column_stack([fit.basis.values(needed.matrix) for fit in self.fits])
-        spread = np.linalg.qr(first.roots(needed.matrix).T, mode="r")
+        spread = r_factor(first.roots(needed.matrix).T)
         effects = np.linalg.solve(spread.T, gaps - needed.values[:, None])
-        ratios = np.linalg.solve(np.linalg.qr(errors, mode="r").T, effects.T)
+        ratios = np.linalg.solve(r_factor(errors).T, effects.T)
         roots = np.linalg.svd(ratios, compute_uv=False) ** 2
         trace, rest = np.sum(roots / (1 + roots)), np.sum(1 / (1 + roots))
         note = f"Pillai's trace over {listing(self.responses)} is {number(trace)}."

@@ -141,9 +141,10 @@ class LogitFit(Fit):
             return ""
         kind = "Complete" if self.separated_rows == self.n else "Quasi-complete"
         return (
-            f"{kind} separation: {self.separated_rows:,} of {self.n:,} rows are predicted perfectly "
-            f"through {listing(self.separated) or 'the intercept'}, so the coefficients shown as "
-            "NaN have no finite estimate and no Wald test. Use firth=True for finite estimates."
+            f"{kind} separation: {self.separated_rows:,} of {self.n:,} rows are predicted "
+            f"perfectly through {listing(self.separated) or 'the intercept'}, so the "
+            "coefficients shown as NaN have no finite estimate and no Wald test. Use firth=True "
+            "for finite estimates."
         )
 
     @property
@@ -268,8 +269,8 @@ class LogitFit(Fit):
         event = schema.responses[0] + f" = {self.event}" * (not problem.counts.mixed)
         remarks = [
             f"The coefficients are log odds of {event}.",
-            f"The intercept is lowered by {problem.sampling:.4g} for the case-control sampling, and "
-            "`predict` gives risks in the population." * bool(problem.sampling),
+            f"The intercept is lowered by {problem.sampling:.4g} for the case-control sampling, "
+            "and `predict` gives risks in the population." * bool(problem.sampling),
             self.separation_note(),
         ]
         title = model_title("Logit with Firth's penalty" if problem.firth else "Logit", schema)

@@ -27,12 +27,12 @@ _WIDE = 48
 
 def probability(eta: Floats) -> Floats:
     odds = np.exp(-np.abs(eta))
-    return np.where(eta > 0, 1, odds) / (1 + odds)
+    return np.asarray(np.where(eta > 0, 1, odds) / (1 + odds))
 
 
 def variance(eta: Floats) -> Floats:
     odds = np.exp(-np.abs(eta))
-    return odds / (1 + odds) ** 2
+    return np.asarray(odds / (1 + odds) ** 2)
 
 
 class Sums(NamedTuple):

@@ -50,7 +50,7 @@ def profile_table(problem: Problem, basis: Estimates, loss: float, level: float)
     )
     rows = np.full((count, 3), np.nan)
     for position in np.flatnonzero(basis.coordinates.estimable(np.eye(count)) & (steps > 0)):
-        form = np.eye(1, count, position)
+        form = np.eye(1, count, int(position))
         ratio = cache(partial(_ratio, problem, basis, loss, form))
         centre, step = basis.coef[position], critical * steps[position]
         rows[position] = ratio(0), *(_end(ratio, critical, centre, s) for s in (-step, step))

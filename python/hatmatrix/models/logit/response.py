@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hatmatrix.algebra.block import Block
-from hatmatrix.arrays import Floats
+from hatmatrix.arrays import Floats, added
 from hatmatrix.data import Data, Design, PerRow, Regressors, prepare
 from hatmatrix.errors import DataError, listing
 
@@ -68,8 +68,8 @@ def _check_counts(name: str, events: Floats, trials: Floats) -> None:
     bad = (events < 0) | (events > trials) | (events != events.round()) | (trials != trials.round())
     if bad.any():
         raise DataError(
-            f"{name} has {events[bad][0]:g} events in {trials[bad][0]:g} trials; both must be whole "
-            "counts, with no more events than trials (for shares, give the trials as weights=)"
+            f"{name} has {events[bad][0]:g} events in {trials[bad][0]:g} trials; both must be "
+            "whole, with no more events than trials (for shares, give the trials as weights=)"
         )
 
 
@@ -99,7 +99,7 @@ class Tally(NamedTuple):
 
 def tally(design: Design) -> Tally:
     """It also checks the response."""
-    return Tally(*design.reduce(partial(_tally, design.schema.responses[0]), np.add).tolist())
+    return Tally(*design.reduce(partial(_tally, design.schema.responses[0]), added).tolist())
 
 
 def _tally(name: str, block: Block) -> Floats:
@@ -116,7 +116,7 @@ def _tally(name: str, block: Block) -> Floats:
     bad = y if weights is None else y[(y < 0) | (y > 1)]
     if weights is None or len(bad):
         raise DataError(
-            f"{name} holds {bad[0]:g}, but logit takes 0 and 1, two labels (as in C({name}) ~ ...), "
+            f"{name} holds {bad[0]:g}, but logit takes 0 and 1, two labels (write C({name})), "
             "counts with trials=, or shares with their trials as weights="
         )
     from scipy.special import gammaln

@@ -32,7 +32,9 @@ class Separation(NamedTuple):
 def _towards_outcome(likelihood: Likelihood, coef: Floats, block: Block) -> Floats:
     """How far each row moves towards its outcome. One with both outcomes cannot."""
     y = shares(block)
-    return likelihood.times(block, coef) * ((y == 1) * 1.0 - (y == 0)) * (block.row_weights() > 0)
+    return np.asarray(
+        likelihood.times(block, coef) * ((y == 1) * 1.0 - (y == 0)) * (block.row_weights() > 0)
+    )
 
 
 def _others(intercept: bool, block: Block) -> Triangle:

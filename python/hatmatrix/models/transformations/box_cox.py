@@ -25,7 +25,7 @@ from hatmatrix.models.transformations.positive import (
     shifted_name,
 )
 from hatmatrix.models.transformations.response_profile import Profile, shifted_response
-from hatmatrix.report import Facts, Report, Reportable
+from hatmatrix.report import Facts, Part, Report, Reportable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -155,7 +155,7 @@ class BoxCox(Reportable):
         if powers is None:
             limit = self._profile.limit
             ends = self._estimate + 2.5 * (np.array(self.interval) - self._estimate)
-            powers = np.linspace(*np.clip(ends, -limit, limit), 201)
+            powers = np.linspace(max(ends[0], -limit), min(ends[1], limit), 201)
         profile, values = self._reaching(powers), np.asarray(powers, float).ravel()
         return pd.Series(profile.loglik(values), pd.Index(values, name="power"), name="loglik")
 
@@ -202,7 +202,9 @@ class BoxCox(Reportable):
     def _smeared(self, centres: Floats) -> Floats:
         errors = self.fit.residual_values * np.sqrt(self.design.weights())
         if not self.power:
-            return (self.inverse(centres) + self.shift) * np.exp(errors).mean() - self.shift
+            return np.asarray(
+                (self.inverse(centres) + self.shift) * np.exp(errors).mean() - self.shift
+            )
 
         def means(points: Floats) -> Floats:
             parts = np.array_split(points, 1 + len(points) * len(errors) // 2**20)
@@ -233,5 +235,10 @@ class BoxCox(Reportable):
         facts = {"power": self._estimate, f"{self.level:.0%} interval": self.interval}
         facts |= {} if self.convenient is None else {"convenient": float(self.convenient)}
         used = f"The fit uses the power {self.power:g}." * (self.power != self._estimate)
-        parts = [Facts(facts | {"n": self.design.n}), table, used, design_note(self.design)]
+        parts: list[Part] = [
+            Facts(facts | {"n": self.design.n}),
+            table,
+            used,
+            design_note(self.design),
+        ]
         return Report(model_title("Box-Cox", self.design.schema), parts)

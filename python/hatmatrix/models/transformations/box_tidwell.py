@@ -225,7 +225,8 @@ def box_tidwell(
     Examples
     --------
     >>> trees = hm.datasets.load("trees")
-    >>> hm.box_tidwell("Volume ~ Girth + Height", trees, transform="Girth").powers.round(3).to_dict()
+    >>> found = hm.box_tidwell("Volume ~ Girth + Height", trees, transform="Girth")
+    >>> found.powers.round(3).to_dict()
     {'Girth': 2.604}
     """
     design = prepare(
