@@ -93,3 +93,9 @@ def test_it_runs_as_a_program():
         [sys.executable, "-m", "hatmatrix", "select", "uscrime", "y ~ ."], text=True
     )
     assert "Best by BIC: M + Ed + Po1 + U2 + Ineq + Prob" in out
+
+
+def test_several_responses(run):
+    answer = json.loads(run("fit", "mtcars", "mpg + hp ~ wt", "--format", "json")[1])
+    assert list(answer["r2"]) == ["mpg", "hp"]
+    assert [(row["response"], row["term"]) for row in answer["table"]][2] == ("hp", "Intercept")

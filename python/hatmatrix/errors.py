@@ -70,3 +70,9 @@ def check_flag(option: str, value: object) -> None:
     # By name, since NumPy's own bool counts and this module must not import NumPy.
     if type(value).__name__ != "bool":
         raise DataError(f"{option}={value!r} must be True or False")
+
+
+def check_number(option: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+        raise DataError(f"{option}={value!r} must be a finite number")
+    return float(value)

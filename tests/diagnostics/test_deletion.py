@@ -92,3 +92,9 @@ def test_blus_passes_over_dependent_rows():
     assert (hm.blus(fit) ** 2).sum() == pytest.approx(fit.rss)
     with pytest.raises(hm.DataError, match="independent"):
         hm.blus(fit, base=[0, 1])
+
+
+def test_rows_with_labels_of_several_levels():
+    fit = hm.ols("y ~ x", D.set_index(["g", D.index]))
+    test = hm.outlier_test(fit)
+    assert hm.without_rows(fit, test.row).test.statistic == pytest.approx(test.statistic**2)

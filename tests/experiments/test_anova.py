@@ -158,3 +158,15 @@ def test_levene_and_welch_match_r():
 def test_an_unused_level_changes_nothing():
     data = D.assign(g=pd.Categorical(D.g, ["none", "b", "a"]))
     assert_allclose(hm.anova(hm.ols("y ~ g * x", data)).ss, hm.anova(hm.ols("y ~ g * x", D)).ss)
+
+
+def test_tukeys_test_without_an_intercept():
+    fit = hm.ols("y ~ 0 + x + z", D)
+    larger = hm.ols("y ~ 0 + x + z + w", D.assign(w=fit.fitted**2))
+    assert hm.nonadditivity(fit).p == pytest.approx(larger.table().p["w"])
+
+
+@pytest.mark.parametrize("kind", [2, 3])
+def test_a_fit_to_arrays(kind):
+    fit = hm.ols(D[["x", "z"]].to_numpy(), D.y)
+    assert_allclose(hm.anova(fit, type=kind).p[:-1], fit.table().p[1:])

@@ -3,6 +3,7 @@ import math
 
 import mpmath
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -153,3 +154,26 @@ def test_tukey_intervals_cover_at_their_level():
     )
     covered = [(hm.pairwise(fit, "g", level=0.8).p > 0.2).all() for fit in fits.fits]
     assert 0.75 < np.mean(covered) < 0.85
+
+
+def test_each_comparison_has_the_df_of_its_own_strata():
+    table = hm.pairwise(
+        hm.ols("Y ~ B*V + V*N", hm.datasets.load("oats")), "V:N", random=np.array(["B"])
+    )
+    assert table.df["Victory:0.2cwt - Victory:0.0cwt"] == 45
+    assert table.df["Victory:0.0cwt - Marvellous:0.0cwt"] == pytest.approx(
+        R["split_pairs"]["df"][0]
+    )
+
+
+def test_levels_are_matched_by_label_and_by_value():
+    fit = hm.ols("len ~ C(dose)", hm.datasets.load("toothgrowth"))
+    contrast = hm.contrasts(fit, "dose", {"c": pd.Series({2: 1, 1: -1})}).estimate["c"]
+    assert contrast == pytest.approx(
+        hm.pairwise(fit, "dose", control=1, adjust=None).estimate["2.0 - 1.0"]
+    )
+
+
+def test_a_variable_that_is_both_a_number_and_a_factor_is_refused():
+    with pytest.raises(hm.DataError, match="share a variable"):
+        hm.means(hm.ols("y ~ x + I(x > 2) + g", D), "g")

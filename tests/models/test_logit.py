@@ -213,9 +213,7 @@ def test_goodness_of_fit_is_tested_only_where_it_is_valid():
     assert hm.goodness_of_fit(fit).statistic == pytest.approx(
         groups.eval("(o - e)**2 / e / (1 - e / n)").sum()
     )
-    grouped = hm.logit(
-        "yes + no ~ x", {"x": [0, 1, 2, 3], "yes": [10, 30, 35, 0], "no": [40, 20, 15, 0]}
-    )
+    grouped = hm.logit("yes + no ~ x", {"x": [0, 1, 2], "yes": [10, 30, 35], "no": [40, 20, 15]})
     assert (hm.goodness_of_fit(grouped).statistic, grouped.df_resid) == (grouped.deviance, 1)
 
 
@@ -232,3 +230,42 @@ def test_goodness_of_fit_is_tested_only_where_it_is_valid():
 def test_bad_responses(formula, options, cause):
     with pytest.raises(hm.DataError, match=cause):
         hm.logit(formula, BIRTHS, **options)
+
+
+@pytest.mark.parametrize(
+    "term", ["I(ptl > 0)", "I(age > 25.5)", "sqrt(ptl)", "np.floor(lwt / 50.5)"]
+)
+def test_a_term_without_a_derivative_has_no_marginal_effect(term):
+    with pytest.raises(hm.DataError, match="jumps or has an infinite slope"):
+        hm.marginal_effects(hm.logit(f"low ~ smoke + {term}", BIRTHS))
+
+
+@pytest.mark.filterwarnings("ignore:.*separation")
+def test_between_separated_groups_there_is_no_prediction():
+    fit = hm.logit("y ~ x", {"x": [1, 2, 3, 20, 21, 22], "y": [0, 0, 0, 1, 1, 1]})
+    assert_allclose(fit.predict({"x": [-5, 3, 4, 19, 20, 99]}), [0, 0, np.nan, np.nan, 1, 1])
+    assert fit.predict().tolist() == [0, 0, 0, 1, 1, 1]
+
+
+@pytest.mark.unsanitized
+@pytest.mark.filterwarnings("ignore:.*separation")
+@pytest.mark.parametrize("firth", [False, True])
+def test_small_separated_samples_have_profiles(firth):
+    random = np.random.default_rng(0)
+    for _ in range(12):
+        n = random.integers(8, 24)
+        x, g = random.standard_normal(n).round(1), np.resize(list("abc"), n)
+        data = {"x": x, "g": g, "y": random.random(n) < special.expit(3 * x - 2 * (g == "c"))}
+        fit = hm.logit("y ~ x + g", data, firth=firth)
+        table = fit.profile()
+        assert (table.lower < table.upper).all()
+        if not firth:
+            rise = hm.logit("y ~ g", data).deviance - fit.deviance
+            assert table.statistic["x"] == pytest.approx(rise, abs=1e-6)
+
+
+def test_a_group_without_trials_is_refused_or_left_out():
+    data = {"x": [0, 1, 2, 3], "yes": [1, 3, 0, 4], "no": [4, 2, 0, 1], "n": [5, 5, 0, 5]}
+    assert hm.logit("yes ~ x", data, trials="n").n == 3
+    with pytest.raises(hm.DataError, match="neither events nor failures"):
+        hm.logit("yes + no ~ x", data)

@@ -130,3 +130,16 @@ def test_box_tidwell_says_why_it_fails():
         hm.box_tidwell("y ~ x", Q.assign(y=[0, 0, 0, 0, 0, 0, -1, 9]), transform="x")
     with pytest.raises(hm.DataError, match="three distinct"):
         hm.box_tidwell("y ~ x", Q.assign(x=[1, 2] * 4), transform="x")
+
+
+def test_the_smeared_mean_ignores_the_scale_of_the_weights():
+    plain, heavy = (
+        hm.box_cox(FORMULAS["trees"], TREES, weights=TREES.Height * s) for s in (1, 1e4)
+    )
+    assert_allclose(heavy.predict(kind="mean"), plain.predict(TREES, kind="mean", weights="Height"))
+
+
+def test_a_power_of_zero_is_fitted_as_the_logarithm():
+    with pytest.warns(hm.HatmatrixWarning, match="exact"):
+        fit = hm.box_tidwell("y ~ x", Q.assign(y=2 + 3 * np.log(Q.x)), transform="x").fit
+    assert fit.coef.to_dict() == pytest.approx({"Intercept": 2, "log(x)": 3})

@@ -133,3 +133,23 @@ def test_the_permutation_test_looks_past_the_included_terms():
     y = 10 * x[:, 0] + random.standard_normal(50)
     assert hm.permutation_test(hm.best_subsets(x, y), repeats=99).p == 0.01
     assert hm.permutation_test(hm.best_subsets(x, y, include="x0"), repeats=99).p > 0.1
+
+
+def test_a_level_that_a_fold_lacks_does_not_bring_in_the_baseline():
+    data = pd.DataFrame({"g": list("abbbbcccc"), "x": np.cos(range(9)), "y": np.sin(range(9))})
+    first, second = (
+        hm.assess(
+            hm.best_subsets("y ~ g + x", data.astype({"g": pd.CategoricalDtype(list(order))})),
+            folds=4,
+        ).mse
+        for order in ("abc", "cba")
+    )
+    assert_allclose(first, second)
+
+
+def test_groups_follow_the_rows():
+    data = CEMENT.assign(y=CEMENT.y.where(CEMENT.index > 0), group=CEMENT.index % 3)
+    found = hm.best_subsets("y ~ x1 + x2", data, missing="drop")
+    assert_allclose(hm.assess(found, groups=data.group).mse, hm.assess(found, groups="group").mse)
+    with pytest.raises(hm.DataError, match="another index"):
+        hm.assess(found, groups=data.group[::-1])

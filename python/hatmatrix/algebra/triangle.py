@@ -79,9 +79,7 @@ def triangulate(block: Block, *, intercept: bool, threads: int = 1) -> Triangle:
     roots = None if weights is None else np.sqrt(weights)
     r, shift = native.triangulate(n, intercept, block.x, block.y, block.offset, roots, threads)
     check_range(r)
-    log_weight = (
-        0.0 if roots is None else 2 * float(np.log(roots, out=roots, where=roots > 0).sum())
-    )
+    log_weight = 0.0 if roots is None else 2 * float(np.log(roots, out=roots).sum())
     return Triangle(r, shift, intercept, width(block.y), n, log_weight)
 
 

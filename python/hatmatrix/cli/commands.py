@@ -49,7 +49,7 @@ def _fit(options: Namespace) -> Answer:
     table = fit.table(**_typed(options, "level"))
     measures = ("n", "rank", "df_resid", "rss", "sigma", "r2", "adj_r2", "loglik", "aic", "bic")
     facts = {"formula": options.formula} | {name: getattr(fit, name) for name in measures}
-    return Answer(fit, table.rename_axis("term").reset_index(), facts)
+    return Answer(fit, table.rename_axis([*table.index.names[:-1], "term"]).reset_index(), facts)
 
 
 def _select(options: Namespace) -> Answer:

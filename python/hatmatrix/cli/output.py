@@ -36,7 +36,7 @@ def render(answer: Answer, output_format: str, warnings: Sequence[str]) -> str:
 def _json_value(value: object) -> object:
     if isinstance(value, np.generic):
         value = value.item()
-    if isinstance(value, Mapping):
+    if isinstance(value, Mapping | pd.Series):
         return {str(key): _json_value(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_json_value(item) for item in value]

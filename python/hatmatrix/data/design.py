@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from hatmatrix.algebra.block import Block, RowSource, stacked, width
 from hatmatrix.algebra.rows import group_sums
 from hatmatrix.algebra.triangle import Triangle, merge, r_factor, triangulate
-from hatmatrix.arrays import Floats, Integers, added
+from hatmatrix.arrays import Booleans, Floats, Integers, added
 from hatmatrix.data.cells import Layout
 from hatmatrix.data.encoder import Encoder
 from hatmatrix.data.formulas.factors import sorted_labels
@@ -80,6 +80,19 @@ class Design:
     @property
     def in_memory(self) -> bool:
         return self._rows.in_memory
+
+    def rows_labelled(self, labels: object) -> Booleans:
+        """Which of the rows used have this label, or one of these."""
+        index = self.index
+        single = isinstance(labels, str) or (isinstance(labels, tuple) and index.nlevels > 1)
+        wanted = list(labels) if isinstance(labels, Iterable) and not single else [labels]
+        chosen = index.to_flat_index().isin(wanted)
+        present = set(index[chosen])
+        if not wanted or (wanted := [label for label in wanted if label not in present]):
+            raise DataError(
+                f"give labels of rows that the fit used, not {listing(wanted) or 'none'}"
+            )
+        return chosen
 
     def extra_levels(self, name: str) -> tuple[object, ...]:
         """What the codes of one of the `extras` stand for. Every one of them occurs."""
@@ -261,13 +274,18 @@ class Design:
         return np.concatenate(self._rows.run(work), axis=1)
 
     def codes(self, option: str, labels: Any) -> Integers:
-        """0, 1, ... for the labels in a named column, or given for each row used."""
+        """0, 1, ... for the labels in a named column, or given for each row."""
         import pandas as pd
 
         values = self.variables([labels])[labels] if isinstance(labels, str) else labels
+        keep = self._census().keep()
+        if keep is not None and np.shape(values) == keep.shape:
+            values = values[keep] if isinstance(values, pd.Series) else np.asarray(values)[keep]
         if np.shape(values) != (self.n,):
+            raise DataError(f"{option}= must name a column, or have a value for each row")
+        if isinstance(values, pd.Series) and not values.index.equals(self.index):
             raise DataError(
-                f"{option}= must name a column, or have a value for each of {self.n:,} rows used"
+                f"{option}= has another index than the data; align it, or pass an array"
             )
         codes: Integers = pd.factorize(np.asarray(values), sort=False)[0]
         if codes.min() < 0:

@@ -66,7 +66,10 @@ class MatrixSchema(Schema):
     @cached_property
     def terms(self) -> tuple[Term, ...]:
         parts = (self._transformed.get(name) or Part(name, Name(name)) for name in self._names)
-        return tuple(Term(part.name, range(at, at + 1), (part,)) for at, part in enumerate(parts))
+        return tuple(
+            Term(part.name, range(at, at + 1), (part,), (((part, False),),))
+            for at, part in enumerate(parts)
+        )
 
     @cached_property
     def variables(self) -> dict[str, Variable]:

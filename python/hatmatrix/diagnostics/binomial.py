@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from hatmatrix.arrays import Floats
+from hatmatrix.data import Schema
 from hatmatrix.errors import DataError, check_choice, check_count
 from hatmatrix.inference.results import HypothesisTest, chi_square_test
 from hatmatrix.models.fit import check_fit
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 _VALUES_AT_ONCE = 2**21
 _STEP = 1e-5
+_MOST_CHECKED = 2000
 
 
 def goodness_of_fit(
@@ -39,7 +41,7 @@ def goodness_of_fit(
     check_fit(fit, LogitFit, "goodness_of_fit")
     check_choice("test", test, (None, "deviance", "pearson", "hosmer-lemeshow"))
     weights, risks = fit.design.weights(), np.asarray(fit.fitted, float)
-    expected = (weights * np.array([risks, 1 - risks]))[:, weights > 0]
+    expected = weights * np.array([risks, 1 - risks])
     filled = fit.problem.counts.mixed and expected.min() >= 1 and np.mean(expected >= 5) >= 0.8
     if test == "hosmer-lemeshow" or (test is None and not filled):
         return _hosmer_lemeshow(fit, weights, risks, check_count("groups", groups, 3))
@@ -83,7 +85,27 @@ def _changes(fit: LogitFit, table: pd.DataFrame) -> Iterator[tuple[str, str, Any
         step = _STEP * np.minimum(values.std(), np.where(values == 0, np.inf, np.abs(values)))
         # Within the range of the data, where every term is defined.
         ends = np.clip([values - step, values + step], values.min(), values.max())
+        _check_smooth(fit.design.schema, table, name, step)
         yield name, name, ends[0], ends[1]
+
+
+def _check_smooth(schema: Schema, table: pd.DataFrame, name: str, step: Floats) -> None:
+    """A jump, or an infinite slope, shows as a rate of change that depends on the step."""
+    values = table[name].to_numpy(float)
+    distinct = np.unique(values, return_index=True)[1]
+    rows = distinct[np.unique(np.linspace(0, len(distinct) - 1, _MOST_CHECKED).astype(int))]
+    rates = []
+    for size in (step[rows], 4 * step[rows]):
+        low, high = np.clip([values[rows] - size, values[rows] + size], values.min(), values.max())
+        before, after = (schema.forms(table.iloc[rows].assign(**{name: v})) for v in (low, high))
+        rates.append((after - before) / np.where(high > low, high - low, np.inf)[:, np.newaxis])
+    cut = any(p.categorical and name in p.variables for term in schema.terms for p in term.factors)
+    unsteady = (np.abs(rates[0] - rates[1]) > 0.1 * np.abs(rates[0]).max(axis=0)).any()
+    if cut or unsteady or (len(rows) > 1 and not rates[0].any()):
+        raise DataError(
+            f"a term of {name} jumps or has an infinite slope, so {name} has no marginal effect; "
+            "make that term a column of the data"
+        )
 
 
 def marginal_effects(fit: LogitFit, /, *, level: float = 0.95) -> pd.DataFrame:

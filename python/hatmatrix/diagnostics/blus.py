@@ -73,7 +73,7 @@ def blus(fit: LinearFit, /, *, base: Iterable[Hashable] | None = None) -> pd.Ser
     design, rows, index = fit.design, Rows.of(fit), fit.design.index
     positions = np.arange(fit.n)
     if base is not None:
-        positions[~index.isin(list(base))] = -1
+        positions[~design.rows_labelled(base)] = -1
     with design.unchanged():
         summarise = partial(_first_independent, rows, fit.rank)
         chosen, q = design.with_extra(_POSITION, positions).reduce(summarise, _extended)

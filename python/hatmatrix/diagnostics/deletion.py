@@ -13,7 +13,7 @@ import numpy as np
 from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Booleans, Floats, added
 from hatmatrix.diagnostics.rows import Rows
-from hatmatrix.errors import DataError, NotEstimableError, check_flag, listing
+from hatmatrix.errors import NotEstimableError, check_flag
 from hatmatrix.inference.covariance import FULL_LEVERAGE
 from hatmatrix.inference.distributions import t_p_value
 from hatmatrix.inference.estimates import row_norms
@@ -229,11 +229,7 @@ class Deletion(Reportable):
 def without_rows(fit: LinearFit, rows: Iterable[Hashable], /) -> Deletion:
     """The joint influence of the rows with these labels, which may mask one another singly."""
     check_fit(fit, LinearFit, "without_rows")
-    labels = list(rows) if isinstance(rows, Iterable) and not isinstance(rows, str) else [rows]
-    chosen = fit.design.index.isin(labels)
-    present = set(fit.design.index[chosen])
-    if not labels or (unknown := [label for label in labels if label not in present]):
-        raise DataError(f"give labels of rows that the fit used, not {listing(labels and unknown)}")
+    chosen = fit.design.rows_labelled(rows)
     with fit.design.unchanged():
         step, norm = _without(fit, chosen)
     count, sigma = int(chosen.sum()), _sigma(fit)

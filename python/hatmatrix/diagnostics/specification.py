@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hatmatrix.arrays import Integers
-from hatmatrix.errors import DataError, check_size, listing
+from hatmatrix.errors import DataError, check_number, check_size, listing
 from hatmatrix.inference.estimates import Estimates
 from hatmatrix.inference.hypothesis import Equations, Hypothesis
 from hatmatrix.inference.restriction import restrict
@@ -67,9 +67,9 @@ def _assumed(
         given = dict(coef)
         if unknown := [name for name in given if name not in basis.names]:
             raise DataError(f"coef= names {listing(unknown)}, not among {listing(basis.names)}")
-        values[[basis.names.index(name) for name in given]] = list(given.values())
-        if not np.isfinite(values).all():
-            raise DataError("coef= must hold finite numbers")
+        values[[basis.names.index(name) for name in given]] = [
+            check_number(f"coef[{k!r}]", v) for k, v in given.items()
+        ]
     shifted = basis.shifted_coef + (values - basis.coef)
     shifted[:1] += basis.coordinates.shift @ (values - basis.coef)
     if not (check_size("sigma", sigma) if sigma is not None else not basis.untestable):

@@ -68,8 +68,8 @@ def anova(
     if fit.basis.restrictions is not None:
         raise DataError("anova needs a fit without restrictions; use its test method or hm.compare")
     factors = Factors(fit)
-    if random:
-        columns = _with_random_terms(Strata(factors, random))
+    if strata := Strata.of(factors, random):
+        columns = _with_random_terms(strata)
     else:
         design, rows = fit.design, Rows.of(fit)
         if rows.is_logit and fit.covariance != "classical":

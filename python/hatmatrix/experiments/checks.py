@@ -28,8 +28,9 @@ def nonadditivity(fit: LinearFit, /) -> HypothesisTest:
     if note := fit.basis.untestable or "No degree of freedom is left for error." * (df == 0):
         return f_test(title, math.nan, 1, max(df, 0), note)
     fitted = design.collect(_net_response) - fit.residual_values
-    spread = np.abs(fitted - fitted.mean()).max()
-    squares = ((fitted - fitted.mean()) / max(spread, fit.sigma)) ** 2
+    # Centring keeps digits, and changes nothing if there is an intercept.
+    fitted -= fitted.mean() * design.schema.intercept
+    squares = (fitted / max(np.abs(fitted).max(), fit.sigma)) ** 2
     left = fit_design(design.with_responses(squares), quiet=True)
     weights = design.weights()
     if left.residual_norm < 1e-9 * math.sqrt(weights.sum()):

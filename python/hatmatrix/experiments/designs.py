@@ -44,7 +44,11 @@ def _levels(option: str, levels: Levels, least: int = 2) -> Sequence[Any]:
         _check_plots(count := check_count(option, levels, least))
         return range(1, count + 1)
     listed = list(levels)
-    if len(set(listed)) < len(listed) or len(listed) < least or None in listed:
+    if (
+        len(set(listed)) < len(listed)
+        or len(listed) < least
+        or any(level is None or level != level for level in listed)
+    ):
         raise DataError(f"{option} must be at least {least} distinct labels")
     return listed
 

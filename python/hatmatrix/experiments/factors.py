@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -20,8 +21,23 @@ if TYPE_CHECKING:
 MOST_GRID_VALUES = 200_000_000
 
 
+def as_names(given: object) -> list[str]:
+    """From one name, several, or None."""
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return [str(name) for name in given]
+    return [] if given is None else [str(given)]
+
+
 def level_count(factor: Part) -> int:
     return len(factor.levels or ())
+
+
+def level_text(level: object, texts: Sequence[str]) -> str:
+    """A level that a user gives, as `Grid.texts` spells it: 1 and 1.0 are one level."""
+    spellings = [":".join(map(str, level)) if isinstance(level, tuple) else str(level)]
+    if isinstance(level, Real) and math.isfinite(level) and float(level).is_integer():
+        spellings += [str(float(level)), str(int(float(level)))]
+    return next((text for text in spellings if text in texts), spellings[0])
 
 
 def cell_numbers(codes: Mapping[Part, Integers], factors: Sequence[Part], rows: int) -> Integers:
@@ -80,12 +96,11 @@ class Factors:
             return np.unique(cells, return_inverse=True)[1]
         return (np.cumsum(np.bincount(cells) > 0) - 1)[cells]
 
-    def named(self, names: str | Iterable[str], option: str) -> list[Part]:
+    def named(self, names: str | Iterable[str] | None, option: str) -> list[Part]:
         """By their names or their variables', singly or joined by colons."""
         known = {part.variables[0]: part for part in self.all if len(part.variables) == 1}
         known |= {part.name: part for part in self.all}
-        listed = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-        wanted = [p for n in map(str, listed) for p in ([n] if n in known else n.split(":"))]
+        wanted = [p for n in as_names(names) for p in ([n] if n in known else n.split(":"))]
         for name in (name for name in wanted if name.strip() not in known):
             if any(name in term.variables for term in self.schema.terms):
                 raise DataError(f"{name} was taken as a number; write C({name}) in the formula")

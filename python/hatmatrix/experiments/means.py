@@ -13,9 +13,8 @@ from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Floats, Integers
 from hatmatrix.data import Part
 from hatmatrix.errors import DataError, listing
-from hatmatrix.experiments.factors import Factors, Grid
-from hatmatrix.experiments.strata import Strata
-from hatmatrix.inference.estimates import Estimates
+from hatmatrix.experiments.error_terms import Errors
+from hatmatrix.experiments.factors import Factors, Grid, level_text
 from hatmatrix.inference.simultaneous import Adjustment
 from hatmatrix.models.fit import Fit, check_fit
 
@@ -31,6 +30,14 @@ def _offset_sum(block: Block) -> float:
 
 def _numbers(factors: Factors, at: Mapping[str, float] | None) -> dict[Part, Floats]:
     """The numeric parts, with their variables at their means or where `at` puts them."""
+    for factor in factors.all:
+        for other in (
+            p for p in factors.parts if p is not factor and {*p.variables} & {*factor.variables}
+        ):
+            raise DataError(
+                f"{factor.name} and {other.name} share a variable, so they cannot be averaged over "
+                "separately; use predict, or keep only one of them in the model"
+            )
     parts = [part for part in factors.parts if not part.categorical]
     names = list(dict.fromkeys(name for part in parts for name in part.variables))
     values = dict(at or {})
@@ -55,7 +62,7 @@ class Marginal:
     by: list[Part]
     grid: Grid
     forms: Floats
-    strata: Strata | None
+    errors: Errors
 
     @classmethod
     def of(
@@ -68,7 +75,7 @@ class Marginal:
     ) -> Self:
         factors = Factors(check_fit(fit, Fit, "a table of means"))
         own = factors.named(factor, "the call")
-        outer = factors.closure(factors.named(() if by is None else by, "by="))
+        outer = factors.closure(factors.named(by, "by="))
         if not own or set(own) & set(outer):
             raise DataError(
                 "name a factor that is neither in by= nor what one of those is nested in"
@@ -77,12 +84,7 @@ class Marginal:
         grid = factors.grid([*outer, *own])
         forms = factors.averaged(grid, _numbers(factors, at), factors.schema.terms)
         forms[:, : factors.schema.intercept] = 1
-        return cls(factors, own, outer, grid, forms, Strata(factors, random) if random else None)
-
-    def estimates_for(self, forms: Floats) -> Estimates:
-        if self.strata is None:
-            return self.factors.fit.estimates
-        return self.strata.estimates_for(forms)
+        return cls(factors, own, outer, grid, forms, Errors.of(factors, random))
 
     def groups(self) -> Iterator[Integers]:
         """The rows of the grid for each level of `by`."""
@@ -105,15 +107,8 @@ class Marginal:
         offset = (
             design.reduce(_offset_sum, float.__add__) / design.n if design.schema.offsets else 0
         )
-        estimates, grid = self.estimates_for(forms), self.grid.take(rows)
-        table = estimates.delta_method(
-            grid.texts(self.own),
-            estimates.values(forms) + offset,
-            forms,
-            level=level,
-            adjust=adjust,
-            seed=seed,
-        )
+        grid = self.grid.take(rows)
+        table = self.errors.table(grid.texts(self.own), forms, level, adjust, seed, offset)
         return table.drop(columns=["statistic", "p"]).set_axis(grid.as_index(self.own))
 
 
@@ -173,9 +168,8 @@ def effects(fit: Fit, term: str, /, *, random: Names = (), level: float = 0.95) 
     if numeric := [p.name for p in factors.schema.terms[position].factors if not p.categorical]:
         raise DataError(f"effects are of factors, but {numeric[0]} was taken as a number")
     grid, forms = factors.effect_forms(position)
-    estimates = Strata(factors, random).estimates_for(forms) if random else fit.estimates
     parts = list(grid.codes)
-    table = estimates.delta_method(grid.texts(parts), estimates.values(forms), forms, level=level)
+    table = Errors.of(factors, random).table(grid.texts(parts), forms, level)
     return table.set_axis(grid.as_index(parts))
 
 
@@ -194,8 +188,8 @@ def _polynomials(levels: Sequence[Any]) -> dict[str, Floats]:
 
 
 def _weights(name: str, given: Any, levels: Sequence[str]) -> Floats:
-    if isinstance(given, Mapping):
-        by_level = {str(level): weight for level, weight in given.items()}
+    if hasattr(given, "items"):
+        by_level = {level_text(level, levels): weight for level, weight in given.items()}
         if unknown := by_level.keys() - set(levels):
             raise DataError(
                 f"{name} names {listing(unknown)}, but the levels are {listing(levels)}"
@@ -258,11 +252,5 @@ def contrasts(
         if (unbalanced := np.abs(matrix.sum(axis=1)) > 1e-9 * np.abs(matrix).sum(axis=1)).any():
             raise DataError(f"the weights of {list(named)[unbalanced.argmax()]} must add up to 0")
         forms[np.abs(forms) < 1e-9 * sizes] = 0
-        estimates = marginal.estimates_for(forms)
-        values = estimates.values(forms)
-        tables.append(
-            estimates.delta_method(
-                list(named), values, forms, level=level, adjust=adjust, seed=seed
-            )
-        )
+        tables.append(marginal.errors.table(list(named), forms, level, adjust, seed))
     return marginal.stacked(tables)

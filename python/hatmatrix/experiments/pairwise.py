@@ -11,6 +11,7 @@ import numpy as np
 from hatmatrix.algebra.triangle import r_factor
 from hatmatrix.arrays import Booleans, Floats, Integers
 from hatmatrix.errors import DataError, check_choice, listing
+from hatmatrix.experiments.factors import level_text
 from hatmatrix.experiments.means import Marginal, Names
 from hatmatrix.inference.estimates import Estimates, row_norms
 from hatmatrix.inference.maximum_t import check_family_size
@@ -81,11 +82,11 @@ def _pairs(
     if control is None and adjust != "dunnett":
         earlier, later = np.triu_indices(len(names), 1)
         return later, earlier
-    if str(control) not in names:
+    if (name := level_text(control, names)) not in names:
         raise DataError(f"control={control!r} must be one of the levels {listing(names)}")
     if adjust == "tukey":
         raise DataError("with control=, use adjust='dunnett'; Tukey's method is for all pairs")
-    place = names.index(str(control))
+    place = names.index(name)
     return np.delete(np.arange(len(names)), place), np.full(len(names) - 1, place)
 
 
@@ -101,29 +102,28 @@ def _compare(
 
     names, forms = marginal.grid.take(rows).texts(marginal.own), marginal.forms[rows]
     later, earlier = _pairs(names, adjust, control)
-    estimates = marginal.estimates_for(forms[1:] - forms[0])
-    differences = _Differences(estimates, forms)
+    differences = _Differences(marginal.errors.estimates, forms)
     estimate, se = differences.measure(later, earlier)
-    tested = se > 0
-    later_tested, earlier_tested = later[tested], earlier[tested]
-    if adjust == "tukey":
-        count = len(np.union1d(later_tested, earlier_tested))
-        rule = tukey_rule(count, estimates.test_df, level)
-    else:
-        # One pair for each later mean spans them all, which is all that Scheffé's rank needs.
-        kept = np.unique(later_tested, return_index=True)[1] if adjust == "scheffe" else slice(None)
-        family = Family(
-            len(later_tested),
-            estimates.test_df,
-            lambda: differences.roots(later_tested[kept], earlier_tested[kept]),
-        )
-        if adjust in ("max-t", "dunnett"):
-            check_family_size(family.count, len(names) - 1)
-        rule = rule_for(family, "max-t" if adjust == "dunnett" else adjust, level, seed)
-    labels = [
-        f"{names[a]} - {names[b]}" for a, b in zip(later.tolist(), earlier.tolist(), strict=True)
-    ]
-    return interval_table(pd.Index(labels), estimate, se, estimates.df, rule)
+    tested = later[se > 0], earlier[se > 0]
+    # One pair for each later mean spans them all, which is all that Scheffé's rank needs.
+    kept = np.unique(tested[0], return_index=True)[1] if adjust == "scheffe" else slice(None)
+    if adjust in ("max-t", "dunnett"):
+        check_family_size(len(tested[0]), len(names) - 1)
+    pairs = zip(later.tolist(), earlier.tolist(), strict=True)
+    labels = pd.Index([f"{names[a]} - {names[b]}" for a, b in pairs])
+
+    def roots() -> Floats:
+        return differences.roots(tested[0][kept], tested[1][kept])
+
+    def table(estimates: Estimates) -> pd.DataFrame:
+        if adjust == "tukey":
+            rule = tukey_rule(len(np.union1d(*tested)), estimates.test_df, level)
+        else:
+            family = Family(len(tested[0]), estimates.test_df, roots)
+            rule = rule_for(family, "max-t" if adjust == "dunnett" else adjust, level, seed)
+        return interval_table(labels, estimate, se, estimates.df, rule)
+
+    return marginal.errors.by_df(lambda: forms[later] - forms[earlier], table)
 
 
 def pairwise(

@@ -10,13 +10,14 @@ This is the unrestricted mixed model, as in R's aov with Error().
 import math
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import NoReturn
+from functools import cached_property
+from typing import NoReturn, Self
 
 import numpy as np
 
 from hatmatrix.arrays import Floats
 from hatmatrix.errors import DataError
-from hatmatrix.experiments.factors import Factors
+from hatmatrix.experiments.factors import Factors, as_names
 from hatmatrix.experiments.sums_of_squares import Sequential
 from hatmatrix.inference.estimates import Estimates
 from hatmatrix.inference.hypothesis import spell
@@ -36,15 +37,20 @@ def _refuse(reason: str) -> NoReturn:
 class Strata:
     """`errors` are the random terms with any df, and then the residual."""
 
-    def __init__(self, factors: Factors, random: str | Iterable[str]) -> None:
+    @classmethod
+    def of(cls, factors: Factors, random: str | Iterable[str] | None) -> Self | None:
+        """None if no factor is random."""
+        names = as_names(random)
+        return cls(factors, names) if names else None
+
+    def __init__(self, factors: Factors, names: list[str]) -> None:
         self.fit = fit = check_fit(factors.fit, LinearFit, "random=")
         fit.check_classical("random=")
         schema, terms = factors.schema, factors.schema.terms
         if numeric := [part.name for part in factors.parts if not part.categorical]:
             _refuse(f"{numeric[0]} is numeric (write C({numeric[0]}) for a factor)")
-        if fit.design.weighted or not schema.intercept:
-            _refuse("the fit has weights or no intercept")
-        names = [random] if isinstance(random, str) else list(random)
+        if fit.design.weighted or fit.basis.restrictions or not schema.intercept:
+            _refuse("the fit has weights, restrictions or no intercept")
         chosen = [set(factors.named(name, "random=")) for name in names]
         closures = [factors.closure(term.factors) for term in terms]
         self.is_random = [any(some <= set(closure) for some in chosen) for closure in closures]
@@ -107,21 +113,25 @@ class Strata:
         text = spell(self.expected[1 + term][::-1], self.names[::-1])
         return text if self.is_random[term] else f"{text} + fixed"
 
-    def estimates_for(self, forms: Floats) -> Estimates:
-        """The estimates with the random terms in their covariance, and the forms' least df."""
-        basis, form = self.fit.basis, self.steps.form
-        root, home = self.steps.root(), np.zeros(form.rank, np.intp)
+    @cached_property
+    def _by_direction(self) -> Floats:
+        """For each orthonormal column, the combination of mean squares that is its variance."""
+        home = np.zeros(self.steps.form.rank, np.intp)
         for term, rows in self.steps.rows.items():
             home[rows] = 1 + term
-        weights = (self.expected @ self.components).round(10)
-        variances = np.array([self.estimate(row)[0] for row in weights])[home]
-        forms = forms[basis.coordinates.estimable(forms)]
-        squares = np.square(basis.coordinates.shifted_forms(forms) @ root)
-        mixtures = np.unique(
-            (squares @ weights[home] / squares.sum(axis=1)[:, None]).round(9), axis=0
-        )
-        df = min((self.estimate(mixture)[1] for mixture in mixtures), default=math.nan)
+        return np.asarray((self.expected @ self.components).round(10)[home])
+
+    def estimates(self) -> Estimates:
+        """The fit's, with the random terms in their covariance."""
+        root = self.steps.root()
+        variances = np.array([self.estimate(weights)[0] for weights in self._by_direction])
         unknown = np.isnan(variances)
         blind = np.where(np.abs(root) > 1e-10, root, 0)[:, unknown] if unknown.any() else None
         root = root * np.sqrt(np.where(unknown, 0, variances))
-        return replace(basis, root=root, df=df, refined_cov=None, blind=blind, untestable="")
+        return replace(self.fit.basis, root=root, refined_cov=None, blind=blind, untestable="")
+
+    def df_of(self, forms: Floats) -> Floats:
+        squares = np.square(self.fit.basis.coordinates.shifted_forms(forms) @ self.steps.root())
+        shares = squares @ self._by_direction / np.maximum(squares.sum(axis=1), 1e-300)[:, None]
+        mixtures, places = np.unique(shares.round(9), axis=0, return_inverse=True)
+        return np.array([self.estimate(mixture)[1] for mixture in mixtures])[places.ravel()]

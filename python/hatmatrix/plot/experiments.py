@@ -63,6 +63,8 @@ def interaction(
 
     The lines are parallel unless the model holds the interaction.
     """
+    if not isinstance(by, str) or not isinstance(factor, str):
+        raise DataError("an interaction plot takes one factor, and one more as by=")
     table = _margins(adjusted_means(fit, factor, by=by, random=random, level=level))
     levels, groups = table.droplevel(0).index.unique(), table.groupby(level=0, sort=False)
     ax = axes(ax, factor, f"mean {fit.design.schema.responses[0]}")

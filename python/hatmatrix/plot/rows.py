@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from hatmatrix.arrays import Floats
 from hatmatrix.diagnostics import deletion, partial
 from hatmatrix.diagnostics.normality import normal_scores
+from hatmatrix.errors import DataError
 from hatmatrix.models.fit import Fit, check_fit
 from hatmatrix.models.linear import LinearFit
 from hatmatrix.plot.canvas import GUIDE, axes, name_ticks, points, visible
@@ -31,6 +32,8 @@ def residuals(
     Those of a weighted fit are multiplied by the roots of their weights.
     """
     check_fit(fit, Fit, "plot.residuals")
+    if not isinstance(against, str):
+        raise DataError("against= must be 'fitted', 'index' or the name of a column of the data")
     errors, name = fit.residuals.to_numpy(), "residual"
     if not isinstance(fit, LinearFit):
         name = "deviance residual"

@@ -52,8 +52,20 @@ def _held_out_squares(
     squares = np.empty(len(subsets))
     for place, subset in enumerate(subsets):
         columns = search.structure.columns_of(subset.terms)
-        slopes = solve(training.select(columns), None).coef[training.intercept :, 0]
-        errors = held[:, -1] - held[:, columns] @ slopes
+        solution, x = solve(training.select(columns), None), held[:, columns]
+        predicted, null = (
+            x @ solution.coef[training.intercept :, 0],
+            solution.null[training.intercept :],
+        )
+        if null.size:
+            # What the training rows do not determine, such as a level that they lack, is predicted
+            # as near to their mean as can be. Any other choice would depend on the coding.
+            sizes = np.abs(x).max(axis=0) @ np.abs(null)
+            span, values, _ = np.linalg.svd(
+                x @ null / np.maximum(sizes, 1e-300), full_matrices=False
+            )
+            predicted -= span[:, values > 1e-9] @ (predicted @ span[:, values > 1e-9])
+        errors = held[:, -1] - predicted
         squares[place] = errors @ errors
     return squares
 
@@ -131,7 +143,7 @@ def cross_validate(
         From a search of every size, whose options each repeat shares.
     folds : int or "loo"
     groups : str or array, optional
-        A column, or a label for each row used. Rows of one group stay in one fold.
+        A column, or a label for each row. Rows of one group stay in one fold.
     rule : {"cv", "one-se"}
         The least error, or the smallest size within a standard error of it.
     seed : int

@@ -22,7 +22,7 @@ bool build_gram(Node& node, Lines& scratch, Worker& worker) {
   }
 
   Form& gram = node.gram;
-  gram.reserve(m);
+  gram.reserve(inverse.matrix.stride());  // the node keeps the length that it was compiled for
   double explained = 0;
   double inflation = 0;
   double exposure = 0;

@@ -231,10 +231,11 @@ class LinearFit(Fit):
         prediction = Prediction(self, new, offset)
         if interval == "mean":
             return prediction.table(level, adjust, seed)
-        noise = self.sigma / np.sqrt(self._new_weights(new, weights, len(prediction.values)))
+        noise = self.sigma / np.sqrt(self.weights_of(new, weights, len(prediction.values)))
         return prediction.table(level, adjust, seed, noise)
 
-    def _new_weights(self, new: Any, weights: Any, count: int) -> Floats:
+    def weights_of(self, new: Any, weights: Any, count: int) -> Floats:
+        """Of `count` new rows, from the `weights=` of a prediction."""
         if weights is None and self.design.weighted:
             if new is None:
                 return self.design.weights()

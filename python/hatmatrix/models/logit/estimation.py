@@ -147,8 +147,6 @@ def _begin(
 ) -> tuple[Problem, Estimates, Floats | None]:
     """The problem, where to start, and perhaps a root of the inverse information there."""
     counts = tally(design)
-    if not counts.rows:
-        raise DataError("no row has any trials")
     columns = design.schema.width + 1
     stride = max(design.n // (_PILOT_ROWS[1] * columns), _LEAST_STRIDE)
     pays = design.n * columns**2 >= _WORTH_A_PILOT and design.n >= stride * _PILOT_ROWS[0] * columns
@@ -187,7 +185,9 @@ def _pilot(design: Design, counts: Tally, stride: int) -> Estimates | None:
     start = _null_start(design, triangle, counts)
     if len(start.coordinates.aliased):
         return None
-    likelihood = Likelihood(triangle.intercept, start.coordinates.shift, design.threads)
+    likelihood = Likelihood(
+        triangle.intercept, start.coordinates.shift, design.threads, counts.weight / stride
+    )
     # At the start every row has the variance of the mean.
     share = min(max(counts.events / counts.weight, 1e-3), 1 - 1e-3)
     root, tolerance = (

@@ -26,11 +26,14 @@ from hatmatrix.models.logit.newton import probability, variance
 from hatmatrix.models.logit.problem import Problem
 from hatmatrix.models.logit.profile import profile_table
 from hatmatrix.models.logit.response import shares
-from hatmatrix.models.logit.separation import CERTAIN, find_separation
+from hatmatrix.models.logit.separation import find_separation, limits, unseen_parts
+from hatmatrix.models.new_rows import NewRows
 from hatmatrix.report import Facts, Report
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_MOST_EDGES = 2000
 
 
 def scores(predictor: Predictor, block: Block) -> tuple[Floats, Floats]:
@@ -38,6 +41,10 @@ def scores(predictor: Predictor, block: Block) -> tuple[Floats, Floats]:
     eta, y, weights = predictor.fitted(block), shares(block), block.row_weights()
     residual = y * probability(-eta) - (1 - y) * probability(eta)
     return weights * residual, weights * variance(eta)
+
+
+def _unseen_parts(predictor: Predictor, block: Block) -> Floats:
+    return unseen_parts(predictor.estimates, predictor.forms(block))
 
 
 def _residuals(predictor: Predictor, block: Block) -> Floats:
@@ -96,11 +103,6 @@ class LogitFit(Fit):
         rows = 0 if separation is None else separation.rows
         deviance = problem.deviance(plain.loss)
         return cls(design, basis, estimates, covariance, notes, problem, deviance, rows, peak.loss)
-
-    @property
-    def n(self) -> int:
-        """The number of rows used that have any trials."""
-        return int(self.problem.counts.rows)
 
     @property
     def event(self) -> object:
@@ -240,10 +242,7 @@ class LogitFit(Fit):
         if new is None:
             eta -= self.problem.sampling
         if self.separated_rows:
-            # Beyond the separated rows the limit is 0 or 1; between them there is none.
-            unbounded = np.isnan(prediction.table(level, None, seed)["se"].to_numpy())
-            limits = np.where(np.abs(eta) > CERTAIN, np.copysign(np.inf, eta), np.nan)
-            eta[unbounded] = limits[unbounded]
+            self._take_limits(eta, NewRows(self.design, new, offset), new is None)
         if interval is None:
             return eta if scale == "link" else probability(eta)
         table = prediction.table(level, adjust, seed)
@@ -252,6 +251,24 @@ class LogitFit(Fit):
             for column in ("estimate", "lower", "upper"):
                 table[column] = probability(table[column].to_numpy())
         return table
+
+    def _take_limits(self, eta: Floats, rows: NewRows, own: bool) -> None:
+        """Beyond the separated rows the probability tends to 0 or 1; between them, to nothing."""
+        by_block = partial(_unseen_parts, self.predictor)
+        parts = rows.each(by_block)
+        unbounded = parts.any(axis=1) & ~np.isnan(eta)
+        if own:
+            eta[unbounded] = np.copysign(np.inf, eta[unbounded])
+        elif unbounded.any():
+            fitted, separated = (
+                self.design.collect(self.predictor.fitted),
+                self.design.collect(by_block),
+            )
+            # The rows nearest the boundary span the rest, or nearly.
+            nearest = np.argsort(np.where(separated.any(axis=1), np.abs(fitted), np.inf))[
+                :_MOST_EDGES
+            ]
+            eta[unbounded] = limits(parts[unbounded], (separated.T * np.sign(fitted)).T[nearest])
 
     def restrict(self, equations: Equations, values: ArrayLike | None = None) -> LogitFit:
         """The fit that satisfies linear equations, given as in `test`."""

@@ -19,7 +19,12 @@ from hatmatrix.arrays import Floats
 from hatmatrix.errors import DataError
 from hatmatrix.models.logit.response import shares
 
-_MOST_PASSES = 300
+_MOST_STEPS = 300
+_MOST_HALVINGS = 60
+_MOST_STALLS = 3
+# About the root mean square of the change in the log odds: of any step, and of an unchecked one.
+_LONGEST_STEP = 20
+_SAFE_STEP = 0.01
 _MOST_APPROACHES = 25
 # From this many columns on, NumPy would start threads.
 _WIDE = 48
@@ -43,7 +48,7 @@ class Sums(NamedTuple):
 
 
 class Peak(NamedTuple):
-    """Where the steps ended: `coef` has had the last `step`, which was too small to check."""
+    """Where the steps ended: `coef` has had the last `step` if that was too small to check."""
 
     coef: Floats
     root: Floats
@@ -59,6 +64,7 @@ class Likelihood:
     intercept: bool
     shift: Floats
     threads: int
+    weight: float  # of all the rows
 
     def sums(self, rows: RowSource, coef: Floats, *, information: bool = True) -> Sums:
         sums = rows.reduce(partial(self._block_sums, coef, information), _merge)
@@ -90,22 +96,36 @@ class Likelihood:
         factorisation.
         """
         coef = coef if root is None else self._approach(rows, coef, root, tolerance)
-        best, loss, step, gain = coef, math.inf, np.zeros_like(coef), math.inf
-        for _ in range(_MOST_PASSES):
-            sums = self.sums(rows, coef)
-            if not sums.loss <= loss * (1 + 1e-12):
-                step = step * _retreat(loss, sums.loss)
-                coef = best + step
-                continue
-            root, last = _root(sums.r, space), gain
-            effects = root.T @ sums.gradient
+        sums, gain, stalls, reach = self.sums(rows, coef), math.inf, 0, 1
+        for _ in range(_MOST_STEPS):
+            inverse, last = _inverse(sums.r, space), gain
+            root, effects = product(space, inverse), sums.gradient @ space @ inverse
             length = math.hypot(*effects)
             step, gain = root @ effects, length * length
-            best, loss, coef = coef, sums.loss, coef + step
+            change = math.hypot(*inverse @ effects) / math.sqrt(self.weight)
             # Rounding puts a floor under the gain, which shows as a step that fails to shrink.
-            if gain <= tolerance or last <= gain <= 1e-12 * loss:
-                return Peak(coef, root, loss - gain / 2, step, gain < sums.least_variance / 4)
+            if gain <= tolerance or last <= gain <= 1e-12 * sums.loss or stalls == _MOST_STALLS:
+                finite = gain < sums.least_variance / 4
+                if change < _SAFE_STEP:
+                    return Peak(coef + step, root, sums.loss - gain / 2, step, finite)
+                return Peak(coef, root, sums.loss, step, finite)
+            if vast := not change <= reach * _LONGEST_STEP:
+                step = _damped_step(sums, space, reach * _LONGEST_STEP * math.sqrt(self.weight))
+            before = sums.loss
+            coef, sums, halvings = self._descend(rows, coef, sums, step)
+            reach = min(2 * reach, 2**20) if vast and not halvings else 1
+            stalls = stalls + 1 if sums.loss >= before * (1 - 1e-12) else 0
         raise _no_convergence()
+
+    def _descend(
+        self, rows: RowSource, coef: Floats, sums: Sums, step: Floats
+    ) -> tuple[Floats, Sums, int]:
+        """Halves the step until it does not raise the loss."""
+        for halvings in range(_MOST_HALVINGS):
+            trial = coef + step * 0.5**halvings
+            if (moved := self.sums(rows, trial)).loss <= sums.loss * (1 + 1e-12):
+                return trial, moved, halvings
+        return coef, sums, _MOST_HALVINGS
 
     def _approach(self, rows: RowSource, coef: Floats, root: Floats, tolerance: float) -> Floats:
         """By BFGS, for as long as it does well."""
@@ -117,12 +137,9 @@ class Likelihood:
                 return coef + step
             moved = self.sums(rows, coef + step, information=False)
             change = sums.gradient - moved.gradient
-            if not (moved.loss <= sums.loss * (1 + 1e-12) and (curvature := step @ change) > 0):
+            if not (moved.loss <= sums.loss * (1 + 1e-12) and step @ change > 0):
                 break
-            root = np.column_stack(
-                [root - np.outer(step, change @ root / curvature), step / math.sqrt(curvature)]
-            )
-            coef, sums, last = coef + step, moved, gain
+            coef, sums, last, root = coef + step, moved, gain, _updated(root, step, change)
         return coef
 
     def maximise_penalised(
@@ -132,24 +149,31 @@ class Likelihood:
 
         Its gradient is that of adding h / 2 events and h / 2 failures to a row of leverage h.
         """
-        best, loss, step = coef, math.inf, np.zeros_like(coef)
-        for _ in range(10 * _MOST_PASSES):
-            sums = self.sums(rows, coef)
-            r = r_factor(sums.r[:, :-1] @ whole)
-            penalised = sums.loss - float(np.log(np.maximum(np.diag(r), 1e-300)).sum())
-            if not penalised <= loss + 1e-12 * abs(loss):
+        sums, augmented = self._penalised(rows, coef, whole)
+        root = _root(augmented.r, space)
+        for count in range(1, _MOST_STEPS):
+            scoring, gradient = _root(augmented.r, space), augmented.gradient
+            if np.square(gradient @ scoring).sum() <= 1e-18 * max(sums.loss, 1):
+                return Peak(coef, _root(sums.r, space), augmented.loss, 0 * coef, True)
+            # Scoring alone can crawl, so BFGS learns the penalty's own curvature.
+            root = root if count % _MOST_APPROACHES else scoring
+            step, loss = root @ (gradient @ root), augmented.loss
+            for _ in range(_MOST_HALVINGS):
+                sums, augmented = self._penalised(rows, coef + step, whole)
+                if augmented.loss <= loss + 1e-12 * abs(loss) - step @ gradient / 10:
+                    break
                 step = step / 2
-                coef = best + step
-                continue
-            summarise = partial(self._augmented_sums, coef, _root(sums.r, whole))
-            augmented = rows.reduce(summarise, _merge)
-            root = _root(augmented.r, space)
-            effects = root.T @ augmented.gradient
-            step = root @ effects
-            best, loss, coef = coef, penalised, coef + step
-            if effects @ effects <= 1e-18 * max(sums.loss, 1):
-                return Peak(coef, _root(sums.r, space), loss, step, True)
+            coef, change = coef + step, gradient - augmented.gradient
+            root = _updated(root, step, change) if step @ change > 0 else 1.5 * root
         raise _no_convergence()
+
+    def _penalised(self, rows: RowSource, coef: Floats, whole: Floats) -> tuple[Sums, Sums]:
+        """The plain sums; and those of the rows with their additions, with the penalised loss."""
+        sums = self.sums(rows, coef)
+        inverse = _inverse(sums.r, whole)
+        summarise = partial(self._augmented_sums, coef, product(whole, inverse))
+        loss = sums.loss + float(np.log(np.diag(inverse)).sum())
+        return sums, rows.reduce(summarise, _merge)._replace(loss=loss)
 
     def _augmented_sums(self, coef: Floats, root: Floats, block: Block) -> Sums:
         eta = self.times(block, coef) + (0 if block.offset is None else block.offset)
@@ -161,9 +185,23 @@ class Likelihood:
         return self._block_sums(coef, True, replace(block, y=(y,), weights=weights))
 
 
-def _retreat(loss: float, worse: float) -> float:
-    """A half; or less after a vast step, since far out the loss grows in proportion to it."""
-    return min(0.5, 4 * loss / worse) if worse < math.inf else 1e-100
+def _updated(root: Floats, step: Floats, change: Floats) -> Floats:
+    """BFGS on a root of the inverse, after a step that lowered the gradient by `change`."""
+    curvature = float(step @ change)
+    kept = root - np.outer(step, change @ root / curvature)
+    return np.column_stack([kept, step / math.sqrt(curvature)])
+
+
+def _damped_step(sums: Sums, space: Floats, radius: float) -> Floats:
+    """Levenberg's step, no longer than `radius` in the coordinates of the space.
+
+    A vast step comes from a direction that has lost its information. Merely shortening it would
+    stop all the other directions too.
+    """
+    gradient = space.T @ sums.gradient
+    _, values, right = np.linalg.svd(sums.r[:, :-1] @ space, full_matrices=False)
+    damping = math.hypot(*gradient) / radius
+    return np.asarray(space @ (right.T @ (right @ gradient / (values**2 + damping))))
 
 
 def _no_convergence() -> DataError:
@@ -179,14 +217,19 @@ def _merge(a: Sums, b: Sums) -> Sums:
 
 def _root(r: Floats, space: Floats) -> Floats:
     """B within the span of `space`, with B B' the inverse of the information there."""
+    return product(space, _inverse(r, space))
+
+
+def _inverse(r: Floats, space: Floats) -> Floats:
+    """Of the information's triangle, in the coordinates of the space."""
     if not space.shape[1]:
-        return space
+        return np.zeros((0, 0))
     reduced = r_factor(product(r[:, :-1], space))
     if len(reduced) >= _WIDE:
         form = echelon(Triangle(reduced, np.zeros(len(reduced)), False, 0, len(reduced)))
         if form.rank == len(reduced):
-            return product(space, form.inverse)
+            return form.inverse
     # A direction whose rows are all fitted to the last digit gets a vast variance, not an error.
     floor = 1e-15 * np.abs(reduced).max(axis=0, initial=1e-50)
     np.fill_diagonal(reduced, np.maximum(np.diag(reduced), floor))
-    return space @ np.linalg.inv(reduced)
+    return np.asarray(np.linalg.inv(reduced), float)

@@ -29,7 +29,9 @@ class Problem:
 
     def likelihood(self, basis: Estimates) -> Likelihood:
         design = self.design
-        return Likelihood(design.schema.intercept, basis.coordinates.shift, design.threads)
+        return Likelihood(
+            design.schema.intercept, basis.coordinates.shift, design.threads, self.counts.weight
+        )
 
     def maximise(self, start: Estimates, root: Floats | None = None) -> Peak:
         likelihood, coef, counts = self.likelihood(start), start.shifted_coef, self.counts

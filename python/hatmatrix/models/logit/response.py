@@ -82,14 +82,19 @@ def _from_two_counts(name: str, block: Block) -> Block:
     events, failures = block.y_matrix().T
     trials = events + failures
     _check_counts(name, events, trials)
-    share, extras = events / np.maximum(trials, 1), {**block.extras, _TRIALS: trials}
+    if not trials.all():
+        raise DataError(
+            f"{name} has rows with neither events nor failures; remove them, or use trials=, "
+            "which leaves them out"
+        )
+    share, extras = events / trials, {**block.extras, _TRIALS: trials}
     return replace(block, y=(share,), weights=trials * block.row_weights(), extras=extras)
 
 
 class Tally(NamedTuple):
     """Sums over the rows."""
 
-    rows: float  # that have any trials
+    rows: float
     events: float
     weight: float
     mixed: float  # rows with both events and failures
@@ -109,7 +114,7 @@ def _tally(name: str, block: Block) -> Floats:
     if weights is None:
         sums[:3] = len(y), y.sum(), len(y)
     else:
-        sums[:3] = np.count_nonzero(weights), np.sum(weights * y), weights.sum()
+        sums[:3] = len(y), np.sum(weights * y), weights.sum()
     if not len(mixed):
         return sums
     y = y[mixed]

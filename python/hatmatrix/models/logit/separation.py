@@ -16,12 +16,13 @@ from hatmatrix.algebra.solve import solve
 from hatmatrix.algebra.triangle import Triangle, merge, triangulate
 from hatmatrix.arrays import Booleans, Floats
 from hatmatrix.data import Design
+from hatmatrix.inference.estimates import Estimates
 from hatmatrix.models.logit.newton import Likelihood, Peak
 from hatmatrix.models.logit.response import shares
 
 _SUSPECT = "suspect"
 # Log odds beyond which a row is as good as certain; Newton's method takes separated rows past it.
-CERTAIN = 12.0
+_CERTAIN = 12.0
 
 
 class Separation(NamedTuple):
@@ -32,13 +33,11 @@ class Separation(NamedTuple):
 def _towards_outcome(likelihood: Likelihood, coef: Floats, block: Block) -> Floats:
     """How far each row moves towards its outcome. One with both outcomes cannot."""
     y = shares(block)
-    return np.asarray(
-        likelihood.times(block, coef) * ((y == 1) * 1.0 - (y == 0)) * (block.row_weights() > 0)
-    )
+    return np.asarray(likelihood.times(block, coef) * ((y == 1) * 1.0 - (y == 0)))
 
 
 def _others(intercept: bool, block: Block) -> Triangle:
-    others = block.take(~block.extras[_SUSPECT] & (block.row_weights() > 0))
+    others = block.take(~block.extras[_SUSPECT])
     return triangulate(Block(others.x, others.y), intercept=intercept)
 
 
@@ -77,7 +76,7 @@ def find_separation(
         return None
     # Rows that ran ahead may have stopped moving, so first try all that are predicted perfectly.
     for direction, suspects in (
-        (peak.coef, (stepped >= 0.5) | (moves(peak.coef) > CERTAIN)),
+        (peak.coef, (stepped >= 0.5) | (moves(peak.coef) > _CERTAIN)),
         (peak.step, stepped >= 0.5),
     ):
         while (unseen := _unseen(design, likelihood, suspects, space)).shape[1]:
@@ -88,3 +87,27 @@ def find_separation(
                 return Separation(int(suspects.sum()), unseen)
             suspects = suspects & ~cleared
     return None
+
+
+def unseen_parts(basis: Estimates, forms: Floats) -> Floats:
+    """The rows' coordinates along the directions that have no finite estimate."""
+    assert basis.blind is not None
+    return basis.coordinates.overlap(forms, basis.blind)
+
+
+def limits(parts: Floats, separated: Floats) -> Floats:
+    """Infinite log odds for rows that every separating direction moves one way, and else NaN.
+
+    Those are the positive combinations of the `separated` rows, each signed by its outcome.
+    """
+    from scipy.optimize import nnls
+
+    unit = np.abs(separated).max(axis=0, initial=1e-300)
+    cone = np.unique(separated / unit, axis=0).T
+    distinct, places = np.unique(parts / unit, axis=0, return_inverse=True)
+
+    def inside(row: Floats) -> bool:
+        return bool(nnls(cone, row)[1] <= 1e-9 * np.linalg.norm(row))
+
+    found = [np.inf if inside(row) else -np.inf if inside(-row) else np.nan for row in distinct]
+    return np.array(found)[places.ravel()]

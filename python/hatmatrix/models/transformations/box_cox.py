@@ -13,18 +13,18 @@ from numpy.typing import ArrayLike
 from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Floats
 from hatmatrix.data import Data, Design, Missing, PerRow, Regressors, prepare
-from hatmatrix.errors import DataError, check_choice, check_fraction, warn
+from hatmatrix.errors import DataError, check_choice, check_fraction, check_number, warn
 from hatmatrix.inference.distributions import t_critical
 from hatmatrix.inference.results import HypothesisTest, chi_square_test
 from hatmatrix.models.description import design_note, model_title
 from hatmatrix.models.linear import LinearFit, fit_design
 from hatmatrix.models.transformations.positive import (
-    check_shift,
     logs_of,
     scaled_power,
     shifted_name,
 )
 from hatmatrix.models.transformations.response_profile import Profile, shifted_response
+from hatmatrix.models.transformations.smearing import quadrature
 from hatmatrix.report import Facts, Part, Report, Reportable
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ def box_cox(
     >>> np.round([found.power, *found.interval], 3).tolist()
     [0.307, 0.118, 0.492]
     """
-    shift, level = check_shift(shift), check_fraction("level", level)
+    shift, level = check_number("shift", shift), check_fraction("level", level)
     design = prepare(
         x,
         y,
@@ -134,13 +134,14 @@ class BoxCox(Reportable):
 
     def with_power(self, power: float) -> BoxCox:
         """The same result, with `fit` and `predict` at another power."""
-        self._reaching(power)
+        self._reaching(check_number("power", power))
         return replace(self, power=float(power))
 
     def _reaching(self, powers: ArrayLike) -> Profile:
         logs = self._profile.logs
-        sizes = np.abs(np.asarray(powers))
-        if sizes.dtype.kind not in "iuf" or not sizes.max(initial=0) * logs.reach <= _LONGEST_REACH:
+        given = np.asarray(powers)
+        sizes = np.abs(given) if given.dtype.kind in "iuf" else np.array(np.nan)
+        if not sizes.max(initial=0) * logs.reach <= _LONGEST_REACH:
             raise DataError(
                 f"a power must be a number of size up to {_LONGEST_REACH / logs.reach:.3g}"
             )
@@ -161,6 +162,7 @@ class BoxCox(Reportable):
 
     def test(self, power: float) -> HypothesisTest:
         """The likelihood ratio test of a power: 1 is no transformation, and 0 the logarithm."""
+        power = check_number("power", power)
         ratio = 2 * (self._profile.at(self._estimate) - self._reaching(power).at(power))
         return chi_square_test(f"Test of the power {power:g}", max(ratio, 0), 1)
 
@@ -186,45 +188,41 @@ class BoxCox(Reportable):
             logs = np.log1p(np.maximum(power * z, -1)) / power if power else z
             return np.asarray(self.scale * np.exp(logs) - self.shift)
 
-    def predict(self, new: object = None, *, kind: Literal["median", "mean"] = "median") -> Floats:
+    def predict(
+        self,
+        new: object = None,
+        *,
+        kind: Literal["median", "mean"] = "median",
+        weights: PerRow | None = None,
+    ) -> Floats:
         """On the original scale. The mean averages over the residuals (Duan's smearing).
 
         Past the range of a positive power the response counts as 0. Past that of a negative one it
-        has no value, and the prediction is NaN.
+        has no value, and the prediction is NaN. The mean of a weighted fit depends on the new rows'
+        `weights`.
         """
         check_choice("kind", kind, ("median", "mean"))
         centres = self.fit.predict(new)
-        values = self.inverse(centres) if kind == "median" else self._smeared(centres)
+        if kind == "median":
+            values = self.inverse(centres)
+        else:
+            values = self._smeared(centres, self.fit.weights_of(new, weights, len(centres)))
         if unbounded := np.count_nonzero(np.isinf(values)):
             warn(f"{unbounded:,} predictions of the {kind} are past the power's range, and so NaN")
         return np.where(np.isinf(values), np.nan, values)
 
-    def _smeared(self, centres: Floats) -> Floats:
-        errors = self.fit.residual_values * np.sqrt(self.design.weights())
-        if not self.power:
-            return np.asarray(
-                (self.inverse(centres) + self.shift) * np.exp(errors).mean() - self.shift
-            )
-
-        def means(points: Floats) -> Floats:
-            parts = np.array_split(points, 1 + len(points) * len(errors) // 2**20)
-            return np.concatenate([self.inverse(p[:, None] + errors).mean(axis=1) for p in parts])
-
-        # The mean is a smooth function of the centre, so many rows take it from a spline.
-        bounded = np.isfinite(self.inverse(centres + errors.max()))
-        nodes = np.unique(centres[bounded])
-        if len(centres) * len(errors) <= _MOST_SMEARED or len(nodes) <= 4:
-            nodes, places = np.unique(centres, return_inverse=True)
-            return means(nodes)[places]
-        from scipy.interpolate import CubicSpline
-
-        if len(nodes) > 200:
-            angles = np.linspace(0, math.pi, 200)
-            nodes = nodes[0] + (nodes[-1] - nodes[0]) * (1 - np.cos(angles)) / 2
-        logs = CubicSpline(nodes, np.log(np.maximum(means(nodes) + self.shift, 1e-300)))
-        values = centres + np.inf
-        values[bounded] = np.exp(logs(centres[bounded])) - self.shift
-        return values
+    def _smeared(self, centres: Floats, weights: Floats) -> Floats:
+        errors, spread = self.fit.residual_values * np.sqrt(self.design.weights()), weights**-0.5
+        unbounded = np.isinf(self.inverse(centres + spread * errors.max()))
+        shares = np.full(len(errors), 1 / len(errors))
+        if len(centres) * len(errors) > _MOST_SMEARED:
+            errors, shares = quadrature(errors)
+        means = np.full(len(centres), np.inf)
+        for rows in np.array_split(
+            np.flatnonzero(~unbounded), 1 + len(centres) * len(errors) // 2**18
+        ):
+            means[rows] = self.inverse(centres[rows, None] + spread[rows, None] * errors) @ shares
+        return means
 
     def _report(self) -> Report:
         import pandas as pd

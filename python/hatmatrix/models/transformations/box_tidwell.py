@@ -21,12 +21,12 @@ from hatmatrix.algebra.solve import solve
 from hatmatrix.algebra.triangle import Triangle
 from hatmatrix.arrays import Floats
 from hatmatrix.data import Data, Design, Missing, PerRow, Regressors, Schema, prepare
-from hatmatrix.errors import DataError, listing
+from hatmatrix.errors import DataError, check_number, listing
 from hatmatrix.inference.distributions import t_p_value
 from hatmatrix.inference.estimates import Estimates
 from hatmatrix.models.description import design_note, model_title
 from hatmatrix.models.linear import LinearFit, fit_design
-from hatmatrix.models.transformations.positive import Logs, check_shift, logs_of, shifted_name
+from hatmatrix.models.transformations.positive import Logs, logs_of, shifted_name
 from hatmatrix.report import Facts, Report, Reportable
 
 if TYPE_CHECKING:
@@ -158,7 +158,8 @@ def _chosen(schema: Schema, transform: str | Iterable[str]) -> list[int]:
 
 def _power(shift: float, scale: float, power: float, x: Floats) -> Floats:
     with np.errstate(all="ignore"):
-        return np.where(x + shift > 0, ((x + shift) / scale) ** power, np.nan)
+        base = np.where(x + shift > 0, (x + shift) / scale, np.nan)
+        return np.asarray(base**power if power else np.log(base))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -244,7 +245,7 @@ def box_tidwell(
     with design.unchanged():
         regressors = []
         for position in positions:
-            term, amount = schema.terms[position], check_shift(shifts.get(position, 0))
+            term, amount = schema.terms[position], check_number("shift", shifts.get(position, 0))
             logs = logs_of(design, partial(_shifted, term.columns[0], amount), term.name, amount)
             regressors.append(_Regressor(term.name, term.columns[0], amount, logs))
         start = _Point(design, regressors, np.ones(len(regressors)))
@@ -276,6 +277,8 @@ def _final_fit(
         if abs(power * regressor.logs.mean) > 100:
             scale = math.exp(regressor.logs.mean)
             base = f"({base}/{scale:.6g})"
-        function = partial(_power, regressor.shift, scale, float(power))
-        design = design.transformed(position, f"{base}^{power:.4g}", function)
+        # So near 0, the power would be lost beside 1, and the logarithm is as good.
+        used = float(power) * (abs(power * regressor.logs.reach) > 1e-8)
+        name = f"{base}^{used:.4g}" if used else f"log({base})"
+        design = design.transformed(position, name, partial(_power, regressor.shift, scale, used))
     return fit_design(design, notes=["Standard errors take the powers as known."])

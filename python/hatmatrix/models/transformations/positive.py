@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
@@ -30,12 +29,6 @@ class Logs(NamedTuple):
     def safe_scale(self, power: float) -> float:
         """1, unless the power of the variable would vanish beside 1, or come near overflow."""
         return 1.0 if -10 < power * self.mean < 100 else math.exp(self.mean)
-
-
-def check_shift(shift: object) -> float:
-    if isinstance(shift, bool) or not isinstance(shift, Real) or not math.isfinite(shift):
-        raise DataError(f"shift={shift!r} must be a finite number")
-    return float(shift)
 
 
 def shifted_name(name: str, shift: float) -> str:
