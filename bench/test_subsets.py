@@ -17,6 +17,7 @@ from tests.support.reference import outside
 
 NAMED = 'colnames(x) <- paste0("x", seq_len(ncol(x)))'
 RATIOS = {}
+PATIENCE = 240
 
 
 def lm_subsets(x, y, criterion, limit=None):
@@ -161,15 +162,19 @@ def test_stepwise_at_10000x100(race):
 
 frontier = pytest.mark.skipif(
     not os.environ.get("HATMATRIX_BENCH_FRONTIER"),
-    reason="set HATMATRIX_BENCH_FRONTIER; it takes an hour",
+    reason="set HATMATRIX_BENCH_FRONTIER; it is slow",
 )
 
 
 @frontier
-def test_every_size_of_diabetes_64(race):
+def test_every_size_of_diabetes_64(race, figure):
     x, y = problems.diabetes(64)
     race.ours(lambda: least_rss(x, y))
-    race.against("lmSubsets", lambda: lm_subsets(x, y, None), agree=same_optima)
+    theirs = lm_subsets(x, y, None, limit=PATIENCE)
+    if theirs.answer is None:
+        figure("ours, and lmSubsets", f"{race.seconds:.1f} s, stopped at {PATIENCE} s")
+    else:
+        race.against("lmSubsets", lambda: theirs, agree=same_optima)
 
 
 def largest_in_a_minute(seconds_for, start, most):

@@ -204,18 +204,19 @@ def test_the_coverage_of_approximate_intervals_and_limits():
 
 @pytest.mark.parametrize("spread", [0, 1e4])
 @pytest.mark.parametrize("intercept", [True, False])
-def test_many_wide_rows_equal_the_svd_at_any_condition(spread, intercept):
+@pytest.mark.parametrize("shape", [(110, 400), (400, 110)])
+def test_large_problems_equal_the_svd_at_any_condition(shape, spread, intercept):
     random = np.random.default_rng(0)
     x, y, weights = (
-        random.normal(size=(110, 400)),
-        random.normal(size=110),
-        random.uniform(1, 2, 110),
+        random.normal(size=shape),
+        random.normal(size=shape[0]),
+        random.uniform(1, 2, shape[0]),
     )
-    x += spread * random.normal(size=(110, 1))
+    x += spread * random.normal(size=(shape[0], 1))
     centred = [(v - np.average(v, 0, weights) * intercept).T * np.sqrt(weights) for v in (x, y)]
     fit = hm.ridge(x, y, penalty=0, scale=False, weights=weights, intercept=intercept)
     assert_allclose(
-        fit.coef[-400:], np.linalg.lstsq(centred[0].T, centred[1], 1e-10)[0], atol=1e-11
+        fit.coef[-shape[1] :], np.linalg.lstsq(centred[0].T, centred[1], 1e-10)[0], atol=1e-11
     )
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hatmatrix.algebra.block import Block
+from hatmatrix.algebra.triangle import r_factor
 from hatmatrix.arrays import Floats, Integers
 from hatmatrix.diagnostics.rows import Rows
 from hatmatrix.errors import DataError
@@ -28,6 +29,10 @@ _Base = tuple[Integers, Floats]
 
 def _extended(base: _Base, more: _Base) -> _Base:
     """With each further row that is independent of those before it."""
+    positions, rows = np.append(base[0], more[0]), np.vstack([base[1], more[1]])
+    first = rows[: rows.shape[1]]
+    if (np.diag(r_factor(first.T)) > _DEPENDENT * np.linalg.norm(first, axis=1)).all():
+        return positions[: len(first)], first
     span = np.linalg.qr(base[1].T).Q
     left, taken = more[1] - more[1] @ span @ span.T, []
     limits = _DEPENDENT * np.linalg.norm(more[1], axis=1)
@@ -35,8 +40,8 @@ def _extended(base: _Base, more: _Base) -> _Base:
         lengths = np.linalg.norm(left, axis=1)
         if not (lengths > limits).any():
             break
-        taken.append(first := int((lengths > limits).argmax()))
-        unit = left[first] / lengths[first]
+        taken.append(int((lengths > limits).argmax()))
+        unit = left[taken[-1]] / lengths[taken[-1]]
         left -= np.outer(left @ unit, unit)
     return np.append(base[0], more[0][taken]), np.vstack([base[1], more[1][taken]])
 

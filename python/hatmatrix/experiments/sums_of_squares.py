@@ -95,6 +95,9 @@ def type_2(factors: Factors, triangle: Triangle) -> Iterator[Contribution]:
 
 def type_3(factors: Factors, triangle: Triangle) -> Iterator[Contribution]:
     basis = factors.fit.basis
+    if not (factors.all or factors.fit.aliased or any(factors.margins)):
+        yield from type_2(factors, triangle)  # which is then the same, and quicker
+        return
     for place, term in enumerate(factors.schema.terms):
         reduced_model(factors, place)
         forms = factors.effect_forms(place)[1]

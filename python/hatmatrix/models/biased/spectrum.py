@@ -88,7 +88,16 @@ def _of_triangle(sample: Sample) -> Spectrum:
     z = (sample.x * scaling.factor)[:, varies]
     lengths = scaling.lengths[varies]
     graded = len(varies) > 1 and lengths.max() > _GRADED * lengths.min()
-    left, values, right = _graded_svd(z) if graded else _svd(z)
+    in_range = 1e-100 < scaling.size < 1e100
+    if (
+        in_range
+        and len(z) >= len(varies) >= _LEAST_FOR_CROSS_PRODUCTS
+        and (found := _if_well_conditioned(z.T @ z))
+    ):
+        values, right = found
+        left = z @ right / values
+    else:
+        left, values, right = _graded_svd(z) if graded else _svd(z)
 
     noise = column_lengths(right * scaling.noise[varies, np.newaxis])
     if not graded:
@@ -107,6 +116,14 @@ def _svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
     return left, values, right.T
 
 
+def _if_well_conditioned(products: Floats) -> tuple[Floats, Floats] | None:
+    """Singular values and vectors from cross-products, at a third of the cost, if that is safe."""
+    squares, vectors = np.linalg.eigh(products)
+    if not squares[0] * _WELL_CONDITIONED > squares[-1]:
+        return None
+    return np.sqrt(squares[::-1]), np.ascontiguousarray(vectors[:, ::-1])
+
+
 def _graded_svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
     """By Jacobi rotations, whose accuracy does not depend on the units of the columns."""
     from scipy.linalg.lapack import dgejsv
@@ -120,7 +137,7 @@ def _graded_svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
 
 
 def _by_cross_products(sample: Sample, centred: _Centring) -> tuple[Floats, Floats] | None:
-    """From Z Z', which is three times as quick, if its condition shows that no digits are lost."""
+    """From Z Z', which is summed over strips of columns."""
     rows, factor = len(sample.x), sample.scaling.factor
     if rows < _LEAST_FOR_CROSS_PRODUCTS or not 1e-100 < sample.scaling.size < 1e100:
         return None
@@ -129,10 +146,7 @@ def _by_cross_products(sample: Sample, centred: _Centring) -> tuple[Floats, Floa
         z = sample.x[:, columns] - sample.centre[columns]
         z *= factor[columns]
         products += z @ z.T
-    squares, vectors = np.linalg.eigh(centred(centred(products).T))
-    if not squares[0] * _WELL_CONDITIONED > squares[-1]:
-        return None
-    return np.sqrt(squares[::-1]), vectors[:, ::-1]
+    return _if_well_conditioned(centred(centred(products).T))
 
 
 def _by_factorisation(sample: Sample, centred: _Centring) -> tuple[Floats, Floats]:
