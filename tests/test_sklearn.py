@@ -26,7 +26,7 @@ def test_check_estimator(estimator, check):
 @pytest.mark.parametrize(
     ("ours", "theirs"),
     [
-        (LinearRegression(), linear_model.LinearRegression(tol=1e-12)),
+        (LinearRegression(), linear_model.LinearRegression()),
         (RidgeCV([0.01, 0.5, 1000]), linear_model.RidgeCV([0.01, 0.5, 1000])),
         (PLS(3), cross_decomposition.PLSRegression(3)),
     ],

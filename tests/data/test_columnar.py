@@ -1,6 +1,7 @@
 """Parquet, Arrow datasets and LazyFrames hand over the columns that were saved."""
 
 import datetime
+import pickle
 from decimal import Decimal
 
 import dask.dataframe as dd
@@ -92,6 +93,10 @@ def test_folder_names_are_columns_and_filters_hold(tmp_path):
     pq.write_to_dataset(table, tmp_path, partition_cols=["zone"])
     assert read_source(tmp_path) == table.to_pydict()
     cheap = ds.dataset(tmp_path, partitioning="hive").filter(ds.field("price") < 3)
+    try:
+        pickle.dumps(cheap)
+    except ValueError:
+        pytest.skip("this PyArrow cannot pickle a filtered dataset")
     assert read_source(cheap) == {"price": [1, 2], "zone": ["a", "b"]}
 
 

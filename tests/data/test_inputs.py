@@ -20,7 +20,9 @@ from tests.support.cases import D
 CONTAINERS = {
     "dict": dict,
     "pandas": pd.DataFrame,
-    "nullable": lambda columns: pd.DataFrame(columns).convert_dtypes(),
+    "nullable": np.errstate(invalid="ignore")(
+        lambda columns: pd.DataFrame(columns).convert_dtypes()
+    ),
     "arrow-backed": lambda columns: pa.table(columns).to_pandas(types_mapper=pd.ArrowDtype),
     "polars": pl.DataFrame,
     "arrow": pa.table,

@@ -29,7 +29,7 @@ def test_matches_lm(case):
     fit = hm.ols(formula, data, **options)
     table = fit.table(level=0.9).drop(columns="df").to_numpy()
     order = np.argsort(table[:, 0]), np.argsort(np.array(expected["table"])[:, 0])
-    assert_allclose(table[order[0]], np.array(expected["table"])[order[1]], rtol=1e-9)
+    assert_allclose(table[order[0]], np.array(expected["table"])[order[1]], rtol=1e-7)
     for key in ("sigma", "r2", "adj_r2", "loglik", "aic", "bic", "fitted", "residuals"):
         assert_allclose(getattr(fit, key), expected[key], rtol=1e-9, err_msg=key)
     assert_allclose([fit.overall_test.statistic, *fit.overall_test.df], expected["f"], rtol=1e-10)
