@@ -193,9 +193,9 @@ def largest_in_a_minute(seconds_for, start, most):
 @pytest.mark.parametrize(
     ("family", "ours", "theirs", "most"),
     [
-        ("noise", 120, 56, 500),
-        ("half_true", 64, 52, 500),
-        ("autoregressive", 76, 56, 500),
+        ("noise", 124, 60, 500),
+        ("half_true", 68, 52, 500),
+        ("autoregressive", 84, 60, 500),
         ("crime", 66, 54, 99),
         ("tecator", 48, 40, 100),
     ],
