@@ -13,7 +13,7 @@ def assert_level(rejections, level=0.05, *, exact=False):
     `rejections` has one truth value for each sample. With `exact`, too few fail as well.
     """
     rejections = np.asarray(rejections)
-    assert rejections.dtype == bool and rejections.ndim == 1, "give one truth value per sample"
+    assert (rejections.dtype, rejections.ndim) == (bool, 1), "give one truth value per sample"
     count, samples = int(rejections.sum()), len(rejections)
     most = int(stats.binom.isf(FALSE_ALARM, samples, level))
     fewest = int(stats.binom.ppf(FALSE_ALARM, samples, level)) if exact else 0
