@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from hatmatrix.errors import check_count
+from hatmatrix.machine import cpu_limit
 
 
 @cache
@@ -18,9 +19,7 @@ def thread_count(threads: int | None) -> int:
     """The number asked for, or else the CPUs open to this process, within the usual caps."""
     if threads is not None:
         return check_count("threads", threads)
-    caps = [
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    ]
+    caps = [cpu_limit()]
     if (named := os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()).isdecimal():
         caps.append(int(named))
     # threadpoolctl can only limit libraries that are already loaded, and ours loads on first use.
