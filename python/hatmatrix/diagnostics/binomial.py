@@ -134,7 +134,7 @@ def marginal_effects(fit: LogitFit, /, *, level: float = 0.95) -> pd.DataFrame:
             labels, effects, gradients = _of_plain_terms(fit, eta, weights)
         else:
             labels, effects, gradients = _of_any_terms(fit, eta, weights)
-    return estimates.delta_method(labels, effects, gradients, level=level)
+    return fit.naming_event(estimates.delta_method(labels, effects, gradients, level=level))
 
 
 _Effects = tuple[list[str], Floats, Floats]

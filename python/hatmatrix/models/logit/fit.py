@@ -29,6 +29,7 @@ from hatmatrix.models.logit.response import shares
 from hatmatrix.models.logit.separation import find_separation, limits, unseen_parts
 from hatmatrix.models.new_rows import NewRows
 from hatmatrix.report import Facts, Report
+from hatmatrix.report.cells import printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -94,7 +95,7 @@ class LogitFit(Fit):
         if start.restrictions is not None:
             coef = np.where(start.root.any(axis=1) | (np.arange(len(coef)) == 0), coef, start.coef)
         basis = replace(start, coef=coef, shifted_coef=peak.coef, root=peak.root, refined_cov=None)
-        estimates = basis if covariance == "classical" else _robust(design, basis, covariance)
+        estimates = basis if covariance == "classical" else _robust(problem, basis, covariance)
         if separation is not None:
             basis, estimates = (
                 e.unbounded_along(separation.directions) for e in (basis, estimates)
@@ -108,6 +109,27 @@ class LogitFit(Fit):
     def event(self) -> object:
         """The value of the response whose odds are modelled."""
         return (self.design.schema.response_levels or (0, 1))[-1]
+
+    @property
+    def event_label(self) -> str:
+        """The event in words, as in ``status = case``; for counts, the name of the events."""
+        name, counts = self.design.schema.responses[0], self.problem.counts
+        counted = counts.mixed and self.event == 1
+        return name if counted else f"{name} = {self.event}"
+
+    def naming_event(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The table with the event as the name of its columns, which pandas prints above it."""
+        return table.rename_axis(columns=printable(f"event: {self.event_label}"))
+
+    @property
+    def n_trials(self) -> float:
+        """The number of trials, whether they came one to a row or as counts."""
+        return self.problem.counts.trials
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion. It counts trials, so grouping the rows changes no comparison."""
+        return math.log(self.n_trials) * self.rank - 2 * self.loglik
 
     @property
     def loglik(self) -> float:
@@ -168,6 +190,23 @@ class LogitFit(Fit):
         """Events less expected events, over their standard deviation."""
         return self._by_row(self.residual_columns[:, 1], "pearson")
 
+    def table(
+        self, *, level: float = 0.95, adjust: Adjustment | None = None, seed: int = 0
+    ) -> pd.DataFrame:
+        """Each coefficient, in log odds of the event, with Wald's test and interval."""
+        return self.naming_event(super().table(level=level, adjust=adjust, seed=seed))
+
+    def estimate(
+        self,
+        forms: Equations,
+        *,
+        level: float = 0.95,
+        adjust: Adjustment | None = None,
+        seed: int = 0,
+    ) -> pd.DataFrame:
+        """Linear forms in the coefficients, as in `LinearFit.estimate`."""
+        return self.naming_event(super().estimate(forms, level=level, adjust=adjust, seed=seed))
+
     def profile(self, *, level: float = 0.95) -> pd.DataFrame:
         """The coefficients with likelihood-ratio tests and profile-likelihood intervals.
 
@@ -176,7 +215,7 @@ class LogitFit(Fit):
         """
         self.check_classical("a profile of the likelihood")
         with self.design.unchanged():
-            return profile_table(self.problem, self.basis, self.loss, level)
+            return self.naming_event(profile_table(self.problem, self.basis, self.loss, level))
 
     def odds_ratios(
         self, *, level: float = 0.95, interval: Literal["wald", "profile"] = "wald"
@@ -186,9 +225,9 @@ class LogitFit(Fit):
         Examples
         --------
         >>> hm.logit("low ~ smoke", hm.datasets.load("birthwt")).odds_ratios().round(2)
-                   estimate  lower  upper     p
-        Intercept      0.34   0.22   0.51  0.00
-        smoke          2.02   1.08   3.78  0.03
+        event: low = 1  estimate  lower  upper     p
+        Intercept           0.34   0.22   0.51  0.00
+        smoke               2.02   1.08   3.78  0.03
         """
         check_choice("interval", interval, ("wald", "profile"))
         table = self.table(level=level) if interval == "wald" else self.profile(level=level)
@@ -250,7 +289,7 @@ class LogitFit(Fit):
             table["se"] *= variance(eta)
             for column in ("estimate", "lower", "upper"):
                 table[column] = probability(table[column].to_numpy())
-        return table
+        return self.naming_event(table)
 
     def _take_limits(self, eta: Floats, rows: NewRows, own: bool) -> None:
         """Beyond the separated rows the probability tends to 0 or 1; between them, to nothing."""
@@ -283,9 +322,8 @@ class LogitFit(Fit):
         facts["null deviance"] = self.null_deviance
         if not overall.note:
             facts |= {f"chi2({overall.df})": overall.statistic, "p": overall.p}
-        event = schema.responses[0] + f" = {self.event}" * (not problem.counts.mixed)
         remarks = [
-            f"The coefficients are log odds of {event}.",
+            f"The coefficients are log odds of {self.event_label}.",
             f"The intercept is lowered by {problem.sampling:.4g} for the case-control sampling, "
             "and `predict` gives risks in the population." * bool(problem.sampling),
             self.separation_note(),
@@ -295,9 +333,13 @@ class LogitFit(Fit):
         return Report(title, [table, quality, *remarks, *cautions, *closing_parts(self)])
 
 
-def _robust(design: Design, basis: Estimates, covariance: str) -> Estimates:
+def _robust(problem: Problem, basis: Estimates, covariance: str) -> Estimates:
+    design = problem.design
     intercept, threads = design.schema.intercept, design.threads
     by_block = partial(scores, Predictor(basis, intercept, threads))
+    # Whatever their trials, the rows or clusters are all that the variance is estimated from.
+    if covariance == CLUSTER or not problem.counts.single_trials:
+        basis = replace(basis, df=design.n - basis.root.shape[1])
     sandwich = Sandwich(basis, by_block, intercept, threads)
     if covariance == CLUSTER:
         return sandwich.by_cluster(design, len(design.extra_levels(CLUSTER)), 1)

@@ -101,6 +101,15 @@ class Tally(NamedTuple):
     saturated_loss: float
     log_orderings: float  # the binomial coefficients of the likelihood
 
+    @property
+    def trials(self) -> float:
+        """The total weight, but no less than one for each row."""
+        return max(self.weight, self.rows)
+
+    @property
+    def single_trials(self) -> bool:
+        return self.weight == self.rows and not self.mixed
+
 
 def tally(design: Design) -> Tally:
     """It also checks the response."""
