@@ -1,13 +1,48 @@
-"""Names as a pandas index, without importing pandas before a table is asked for."""
+"""The user's labels of columns and rows: kept as given, and never matched by position.
+
+pandas is not imported before a table is asked for.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import sys
+from collections.abc import Hashable, Iterable, Mapping
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from hatmatrix.errors import DataError
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+class _Name(str):
+    """The text that stands for a label which is not text, such as the wavelength 900."""
+
+    label: Hashable
+
+
+def name_for(label: Hashable, text: str | None = None) -> str:
+    """A column's name within the library: text, from which `as_given` recovers the label."""
+    if isinstance(label, str):
+        return str(label) if text is None else text
+    name = _Name(str(label) if text is None else text)
+    name.label = label
+    return name
+
+
+def as_given(names: Iterable[str]) -> tuple[Any, ...]:
+    """The labels that the user knows these names by."""
+    return tuple([name.label if isinstance(name, _Name) else name for name in names])
+
+
+def names_among(labels: Iterable[Any], names: Iterable[str]) -> list[str]:
+    """The names that a user's labels stand for. One that stands for none comes back as text."""
+    known = {name.label: name for name in names if isinstance(name, _Name)}
+    return [
+        known.get(label, str(label)) if isinstance(label, Hashable) else str(label)
+        for label in labels
+    ]
 
 
 @lru_cache(maxsize=16)
@@ -17,6 +52,44 @@ def _built(names: tuple[str, ...]) -> pd.Index[str]:
     return pd.Index(names)
 
 
-def index_of(names: Iterable[str]) -> pd.Index[str]:
-    """Building one takes longer than a small fit, so recent ones are shared."""
-    return _built(tuple(names)).view()
+def index_of(names: Iterable[str]) -> pd.Index[Any]:
+    """The index of a result, with the labels as given."""
+    names = tuple(names)
+    if _Name in set(map(type, names)):
+        import pandas as pd
+
+        return pd.Index(list(as_given(names)), tupleize_cols=False)
+    # Building one takes longer than a small fit, so recent ones are shared.
+    return _built(names).view()
+
+
+def shared_index(inputs: Mapping[str, Any]) -> pd.Index[Any] | None:
+    """The row labels of the inputs that have any, which are refused unless they are the same.
+
+    This is the one rule for pairing rows. An input has labels if it is a pandas Series, DataFrame
+    or `RowLabels`. Lengths that differ are left for the caller to report.
+    """
+    pandas = sys.modules.get("pandas")
+    if pandas is None:
+        return None
+    first, shared = "", None
+    for name, value in inputs.items():
+        if isinstance(value, pandas.Series | pandas.DataFrame):
+            value = RowLabels(value.index)
+        if not isinstance(value, RowLabels) or value.index is None:
+            continue
+        if shared is None:
+            first, shared = name, value.index
+        elif len(shared) == len(value.index) and not shared.equals(value.index):
+            raise DataError(
+                f"{first} and {name} have different row labels, so their rows may not match; "
+                "align them, or pass .to_numpy() to match rows by position"
+            )
+    return shared
+
+
+class RowLabels:
+    """An index as an input of `shared_index`. A bare Index is values, as in groups=data.index."""
+
+    def __init__(self, index: pd.Index[Any] | None) -> None:
+        self.index = index

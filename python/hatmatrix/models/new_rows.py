@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +10,8 @@ import numpy as np
 from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Booleans, Floats
 from hatmatrix.data import Design
+from hatmatrix.data.sources.columns import instance_of
+from hatmatrix.labels import RowLabels, shared_index
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,6 +25,7 @@ class NewRows:
         self._block: Block | None = None
         self._complete: Booleans = np.ones(0, bool)
         if new is not None:
+            row_labels(design, new, {"offset": offset})
             x, offsets, self._complete = design.schema.encode(new, offset=offset)
             count = np.count_nonzero(self._complete)
             self._block = Block(x or (np.empty((count, 0)),), offset=offsets)
@@ -41,7 +43,19 @@ class NewRows:
 
     @property
     def index(self) -> pd.Index[Any] | None:
-        if self._new is None:
-            return self._design.index
-        labelled = isinstance(self._new, sys.modules["pandas"].DataFrame)
-        return getattr(self._new, "index", None) if labelled else None
+        return row_labels(self._design, self._new, {})
+
+
+def row_labels(design: Design, new: Any, beside: Mapping[str, object]) -> pd.Index[Any] | None:
+    """Those of new rows, or of the design's. What comes `beside` them must have no others."""
+    if new is None:
+        new = RowLabels(design.index)
+    elif isinstance(new, Mapping):
+        new = RowLabels(shared_index({str(name): column for name, column in new.items()}))
+    elif instance_of(new, "pandas", "Series"):
+        variables = design.schema.variables
+        # Otherwise it is one row, and its index names the columns.
+        is_column = len(variables) == 1 and not set(variables) <= set(map(str, new.index))
+        new = new if is_column else None
+    shared_index({"the new rows": new, **beside})
+    return shared_index({"the new rows": new})
