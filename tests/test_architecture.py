@@ -11,7 +11,17 @@ import hatmatrix as hm
 
 PACKAGE = Path(hm.__file__).parent
 LAYERS = [
-    {"errors", "arrays", "extras", "labels", "machine", "threads", "progress", "_native"},
+    {
+        "errors",
+        "arrays",
+        "extras",
+        "labels",
+        "printing",
+        "machine",
+        "threads",
+        "progress",
+        "_native",
+    },
     {"algebra", "report"},
     {"data", "inference", "linalg", "datasets"},
     {"models"},

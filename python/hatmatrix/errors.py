@@ -8,22 +8,31 @@ from numbers import Integral, Real
 from pathlib import Path
 from types import FrameType
 
+from hatmatrix.printing import printable
+
 _PACKAGE = str(Path(__file__).parent / "_")[:-1]
 
 
-class DataError(ValueError):
+class _Message(Exception):
+    """Messages quote users' names and levels, which must stay text."""
+
+    def __init__(self, message: object = "") -> None:
+        super().__init__(printable(str(message), keep="\n"))
+
+
+class DataError(_Message, ValueError):
     """The data, or an option applied to them, cannot give the answer asked for."""
 
 
-class FormulaError(ValueError):
+class FormulaError(_Message, ValueError):
     """A formula or a hypothesis cannot be understood."""
 
 
-class NotEstimableError(ValueError):
+class NotEstimableError(_Message, ValueError):
     """The data do not determine the quantity asked for."""
 
 
-class HatmatrixWarning(UserWarning):
+class HatmatrixWarning(_Message, UserWarning):
     """The result stands, but something about it should be known."""
 
 

@@ -16,6 +16,7 @@ from hatmatrix.diagnostics.rows import Rows
 from hatmatrix.errors import DataError, check_flag, check_size
 from hatmatrix.inference.estimates import row_norms
 from hatmatrix.inference.hypothesis import Equations, Hypothesis
+from hatmatrix.labels import index_of
 from hatmatrix.models.description import model_title
 from hatmatrix.models.fit import Fit, check_fit
 from hatmatrix.report import Facts, Report, Reportable
@@ -69,7 +70,7 @@ class Collinearity(Reportable):
     def _by_column(self, values: Floats) -> pd.DataFrame:
         import pandas as pd
 
-        return pd.DataFrame(values.T, self.eigenvalues.index, pd.Index(self._names), copy=True)
+        return pd.DataFrame(values.T, self.eigenvalues.index, index_of(self._names), copy=True)
 
     @property
     def determinant(self) -> float:
@@ -127,7 +128,7 @@ class Collinearity(Reportable):
         # Since (A + xx') x is a multiple of the form, its variance after has this closed form.
         after = float(np.sum(weights**2 / (length**2 + self._values)))
         before = float(self._variances(weights).sum())
-        return NextObservation(pd.Series(self._vectors @ row, pd.Index(self._names)), before, after)
+        return NextObservation(pd.Series(self._vectors @ row, index_of(self._names)), before, after)
 
     def _report(self) -> Report:
         indices = self.condition_indices
@@ -161,7 +162,7 @@ def _inflation(triangle: Triangle, schema: Schema) -> tuple[pd.DataFrame, int]:
     df = np.array([len(term.columns) for term in schema.terms])
     with np.errstate(over="ignore"):
         table = {"vif": np.exp(2 * logs), "df": df, "se_factor": np.exp(logs / np.maximum(df, 1))}
-    return pd.DataFrame(table, pd.Index([term.name for term in schema.terms])), solution.rank
+    return pd.DataFrame(table, index_of(term.name for term in schema.terms)), solution.rank
 
 
 def collinearity(fit: Fit, /, *, centre: bool = True, scale: bool = True) -> Collinearity:

@@ -18,6 +18,7 @@ from hatmatrix.inference.covariance import FULL_LEVERAGE
 from hatmatrix.inference.distributions import t_p_value
 from hatmatrix.inference.estimates import row_norms
 from hatmatrix.inference.results import HypothesisTest, f_test
+from hatmatrix.labels import index_of
 from hatmatrix.models.fit import Fit, check_fit
 from hatmatrix.models.linear import LinearFit
 from hatmatrix.models.logit import LogitFit
@@ -140,7 +141,7 @@ def dfbetas(fit: Fit, /, *, scale: bool = True) -> pd.DataFrame:
         changes = fit.design.collect(partial(Rows.of(fit).times, basis.root @ roots.T))
         changes *= deleted[:, np.newaxis]
     changes[:, np.isnan(basis.shown_coef())] = np.nan
-    return pd.DataFrame(changes, fit.design.index, pd.Index(basis.names), copy=False)
+    return pd.DataFrame(changes, fit.design.index, index_of(basis.names), copy=False)
 
 
 def influence_curve(fit: Fit, /) -> pd.DataFrame:

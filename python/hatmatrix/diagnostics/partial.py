@@ -12,6 +12,7 @@ from hatmatrix.errors import DataError
 from hatmatrix.inference.estimates import row_norms
 from hatmatrix.models.fit import check_fit
 from hatmatrix.models.linear import LinearFit, fit_design
+from hatmatrix.printing import inert
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -65,4 +66,4 @@ def partial_residuals(fit: LinearFit, term: str, /) -> pd.DataFrame:
     component -= np.average(component, weights=weights)
     x = design.variables(chosen.variables).iloc[:, 0].array
     table = {"x": x, "component": component, "y": component + fit.residual_values}
-    return pd.DataFrame(table, design.index)
+    return inert(pd.DataFrame(table, design.index))

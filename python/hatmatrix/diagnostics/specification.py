@@ -16,6 +16,7 @@ from hatmatrix.inference.estimates import Estimates
 from hatmatrix.inference.hypothesis import Equations, Hypothesis
 from hatmatrix.inference.restriction import restrict
 from hatmatrix.inference.results import HypothesisTest, f_test
+from hatmatrix.labels import index_of
 from hatmatrix.models.fit import check_fit
 from hatmatrix.models.linear import LinearFit
 from hatmatrix.report import Facts, Report, Reportable
@@ -158,7 +159,7 @@ def misspecification(
     with np.errstate(divide="ignore", invalid="ignore"):
         measures = {"bias": bias, "se_short": se_short, "rmse_short": np.hypot(bias, se_short)}
         measures |= {"se": se, "variance_ratio": (se / se_short) ** 2}
-    table = pd.DataFrame(measures, pd.Index(truth.names)).drop([truth.names[j] for j in columns])
+    table = pd.DataFrame(measures, index_of(truth.names)).drop([truth.names[j] for j in columns])
     df = fit.rank - short.root.shape[1]
     title = f"The cost of omitting {listing(schema.terms[position].name for position in positions)}"
     return Misspecification(distance**2 / max(fit.df_resid + df, 1), df, table, title)

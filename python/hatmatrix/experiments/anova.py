@@ -20,6 +20,7 @@ from hatmatrix.inference.hypothesis import Hypothesis, spell
 from hatmatrix.models.fit import Fit, check_fit
 from hatmatrix.models.linear import LinearFit
 from hatmatrix.models.logit import LogitFit, least_deviance
+from hatmatrix.printing import inert
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -81,7 +82,7 @@ def anova(
             columns = _of_variance(check_fit(fit, LinearFit, "anova"), terms)
     notes = [_note(*pair) for pair in zip(factors.schema.terms, columns["df"], strict=False)]
     columns["note"] = [*notes, "no error to test against" if fit.basis.untestable else ""]
-    return pd.DataFrame(columns, pd.Index([*fit.terms, RESIDUAL]))
+    return inert(pd.DataFrame(columns, pd.Index([*fit.terms, RESIDUAL])))
 
 
 def _note(term: Term, df: int) -> str:

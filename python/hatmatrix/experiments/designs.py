@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from hatmatrix.arrays import Integers
 from hatmatrix.errors import DataError, check_count, check_flag, check_size
 from hatmatrix.inference import power as powers
+from hatmatrix.printing import inert
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -61,10 +62,13 @@ def _table(columns: Mapping[str, tuple[Integers, Sequence[Any]]]) -> pd.DataFram
     import pandas as pd
 
     factors = {
-        name: pd.Categorical.from_codes(codes.ravel(), pd.Index(list(levels), tupleize_cols=False))
+        name: pd.Categorical.from_codes(
+            codes.ravel(), inert(pd.Index(list(levels), tupleize_cols=False))
+        )
         for name, (codes, levels) in columns.items()
     }
     table = pd.DataFrame(factors)
+    table.columns = inert(table.columns)
     return table.set_axis(pd.RangeIndex(1, len(table) + 1, name="plot"))
 
 

@@ -14,6 +14,7 @@ from hatmatrix.arrays import Floats, Integers
 from hatmatrix.data import Part, Term
 from hatmatrix.errors import DataError, listing
 from hatmatrix.models.fit import Fit
+from hatmatrix.printing import inert
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -74,8 +75,8 @@ class Grid(NamedTuple):
         labels, names = self.labels(factors), [factor.name for factor in factors]
         if len(factors) == 1:
             index: pd.Index[Any] = pd.Index(labels[0], name=names[0], tupleize_cols=False)
-            return index
-        return pd.MultiIndex.from_arrays(labels, names=names)
+            return inert(index)
+        return inert(pd.MultiIndex.from_arrays(labels, names=names))
 
 
 class Factors:

@@ -17,6 +17,7 @@ from hatmatrix.experiments.error_terms import Errors
 from hatmatrix.experiments.factors import Factors, Grid, level_text
 from hatmatrix.inference.simultaneous import Adjustment
 from hatmatrix.models.fit import Fit, check_fit
+from hatmatrix.printing import inert
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -96,9 +97,9 @@ class Marginal:
         import pandas as pd
 
         if not self.by:
-            return tables[0]
+            return inert(tables[0])
         keys = self.grid.take(np.array([rows[0] for rows in self.groups()])).as_index(self.by)
-        return pd.concat(tables, keys=list(keys), names=list(keys.names))
+        return inert(pd.concat(tables, keys=list(keys), names=list(keys.names)))
 
     def table(
         self, rows: Integers, level: float, adjust: Adjustment | None, seed: int

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from hatmatrix.arrays import Floats, Integers
 from hatmatrix.errors import DataError, check_count
+from hatmatrix.printing import printable
 
 # Guides (zero lines, diagonals, limits) stay behind the data and out of the colour cycle.
 GUIDE: dict[str, Any] = {"color": "0.55", "linewidth": 0.9, "zorder": 1}
@@ -21,7 +22,7 @@ _MOST_TICKS = 60
 def plain(text: object) -> str:
     """A user's name or level, safe from matplotlib's mathtext and its rule for legend labels."""
     joined = ", ".join(map(str, text)) if isinstance(text, tuple) else str(text)
-    escaped = joined.replace("$", r"\$")
+    escaped = printable(joined, keep="\n").replace("$", r"\$")
     return f" {escaped}" if escaped.startswith("_") else escaped
 
 

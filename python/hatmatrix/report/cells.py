@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from hatmatrix.printing import printable
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -27,13 +29,6 @@ def number(value: float, digits: int = 6) -> str:
 
 def p_value(value: float) -> str:
     return "<1e-300" if value < 1e-300 else number(value, 3)
-
-
-def printable(text: str) -> str:
-    """Spell out control characters, so that a name cannot break a line or drive a terminal."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def cell(value: object, label: object = "") -> str:

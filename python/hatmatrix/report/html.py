@@ -2,6 +2,7 @@
 
 from html import escape
 
+from hatmatrix.printing import printable
 from hatmatrix.report.cells import Grid, cell
 from hatmatrix.report.parts import Facts, Part, Report
 
@@ -15,7 +16,7 @@ def as_html(report: Report) -> str:
 
 def _element(tag: str, text: str, align: str = "") -> str:
     style = f' style="text-align:{align}"' if align else ""
-    return f"<{tag}{style}>{escape(text)}</{tag}>"
+    return f"<{tag}{style}>{escape(printable(text))}</{tag}>"
 
 
 def _part(part: Part) -> str:

@@ -3,7 +3,8 @@
 import textwrap
 from itertools import zip_longest
 
-from hatmatrix.report.cells import Column, Grid, cell, printable
+from hatmatrix.printing import printable
+from hatmatrix.report.cells import Column, Grid, cell
 from hatmatrix.report.parts import Facts, Part, Report
 
 WIDTH = 100
