@@ -9,6 +9,10 @@ MOST_TERMS = 200_000
 # Of the columns that factors and splines expand into; the data's own are limited by memory alone.
 MOST_EXPANDED_COLUMNS = 20_000
 MOST_DEGREE = 1_000
+# Of the code in one term: its characters, its brackets within brackets, its operations in a row.
+MOST_CODE_LENGTH = 200_000
+MOST_NESTING = 50
+MOST_STEPS = 200
 # A fit holds about this many matrices of the triangle's size at once.
 TRIANGLES_HELD = 6
 

@@ -16,6 +16,7 @@ from hatmatrix.algebra.block import Pieces
 from hatmatrix.arrays import Booleans, Floats
 from hatmatrix.data.formulas import nodes
 from hatmatrix.data.formulas.expressions import normal, spellings
+from hatmatrix.data.formulas.naming import Names
 from hatmatrix.data.formulas.nodes import Columns, Name
 from hatmatrix.data.formulas.terms import Part, Term, margins
 from hatmatrix.data.rows.screening import Screen, take
@@ -23,6 +24,7 @@ from hatmatrix.data.sources.columns import instance_of, to_column
 from hatmatrix.data.sources.opening import open_data
 from hatmatrix.data.sources.protocol import Batch, Column, Source, argument_key, shown
 from hatmatrix.errors import DataError, listing
+from hatmatrix.labels import names_among
 
 INTERCEPT = "Intercept"
 OFFSET = argument_key("offset")
@@ -60,6 +62,8 @@ class Schema(ABC):
     # (False, True) for a logical response, the levels of a factor, otherwise None.
     response_levels: tuple[Hashable, ...] | None = None
     offsets: tuple[Part, ...] = ()
+    # The terms that a search was asked to try, but that hold a factor of one level.
+    skipped: tuple[str, ...] = ()
 
     @property
     @abstractmethod
@@ -127,18 +131,22 @@ class Schema(ABC):
         return [column for position in term_positions for column in terms[position].columns]
 
     def term_positions(self, names: object, option: str) -> list[int]:
-        """Of the terms that a user names, with any spacing and with their parts in any order."""
-        if not isinstance(names, Iterable):
-            raise DataError(f"{option}={names!r} must be the name of a term, or a list of names")
-        wanted = [names] if isinstance(names, str) else [str(name) for name in names]
-        exact = {term.name: at for at, term in enumerate(self.terms)} if wanted else {}
-        loose = {_loosely(name): at for name, at in exact.items()}
-        if unknown := [n for n in wanted if n not in exact and _loosely(n) not in loose]:
+        """Of the terms that a user names, in any spelling that `Names` takes."""
+        asked = (
+            list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+        )
+        if not asked:
+            return []
+        own = [term.name for term in self.terms]
+        wanted = names_among(asked, own)
+        found = list(map(Names(own).find, wanted))
+        if unknown := [name for name, at in zip(wanted, found, strict=True) if at is None]:
+            skipped = f" ({listing(self.skipped)}: skipped as constant)" if self.skipped else ""
             raise DataError(
                 f"{option}= names {listing(map(repr, unknown))}, but the terms are "
-                f"{listing(exact, 20) or 'none'}"
+                f"{listing(own, 20) or 'none'}{skipped}"
             )
-        return [exact[name] if name in exact else loose[_loosely(name)] for name in wanted]
+        return [position for position in found if position is not None]
 
     def check_one_response(self, purpose: str) -> None:
         if len(self.responses) != 1:
@@ -230,7 +238,7 @@ class FormulaSchema(Schema):
 
     @property
     def formula(self) -> str:
-        if self._formula is not None:
+        if self._formula is not None and not self.skipped:
             return self._formula
         right = [term.name for term in self.terms]
         right += [f"offset({part.name})" for part in self.offsets if OFFSET not in part.variables]
@@ -301,10 +309,6 @@ class FormulaSchema(Schema):
         return chosen
 
 
-def _loosely(name: str) -> tuple[str, ...]:
-    return tuple(sorted("".join(name.replace("`", "").split()).split(":")))
-
-
 def _is_plain(term: Term) -> bool:
     part = term.factors[0]
     return len(term.factors) == 1 and part.factor is None and isinstance(part.node, Name)
@@ -362,6 +366,8 @@ def _series_as_table(series: Any, variables: Iterable[str]) -> dict[Any, Any]:
 
 def _new_offset(offset: object, rows: int) -> Column:
     column = to_column(shown(OFFSET), offset)
+    if column.values.shape == (rows, 1):
+        return replace(column, values=column.values[:, 0])
     if column.values.shape not in ((), (rows,)):
         raise DataError(
             f"offset has the shape {column.values.shape}, but there are {rows} new rows"

@@ -19,6 +19,7 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from hatmatrix.arrays import Floats
+from hatmatrix.data.formulas.naming import Names
 from hatmatrix.errors import FormulaError, listing
 
 _NUMBER = re.compile(r"([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
@@ -45,12 +46,7 @@ class _Parser:
 
     def __init__(self, text: str, names: Sequence[str]) -> None:
         self.text, self.names, self.place = text, names, 0
-        self.positions = {name: position for position, name in enumerate(names)}
-        # Formulas respace their calls, so I(x**2) must find I(x ** 2).
-        self.unspaced: dict[str, int | None] = {}
-        for name, position in self.positions.items():
-            key = "".join(name.split())
-            self.unspaced[key] = None if key in self.unspaced else position
+        self.known = Names(names)
         self.longest = max(map(len, names), default=0)
 
     def fail(self, problem: str, place: int | None = None) -> NoReturn:
@@ -151,17 +147,12 @@ class _Parser:
     def name_at(self, start: int) -> tuple[int, int | None]:
         """The end and the position of the longest name that starts here."""
         found: tuple[int, int | None] = (start, None)
-        unspaced = ""
-        for end in range(start + 1, len(self.text) + 1):
-            typed = self.text[start:end]
-            unspaced += typed[-1].strip()
-            if len(unspaced) > self.longest + 2 or len(typed) > 3 * self.longest + 2:
-                break
-            position = self.positions.get(typed, self.unspaced.get(unspaced))
-            if position is None and typed[0] == typed[-1] == "`":
-                position = self.positions.get(typed[1:-1])
-            ends_here = not typed[-1].isspace() and not _NAME_GOES_ON.match(self.text, end)
-            if position is not None and ends_here:
+        # As typed, a name may have more spaces, brackets and backticks than it is printed with.
+        last = min(len(self.text), start + 3 * self.longest + 20)
+        for end in range(start + 1, last + 1):
+            if self.text[end - 1].isspace() or _NAME_GOES_ON.match(self.text, end):
+                continue
+            if (position := self.known.find(self.text[start:end])) is not None:
                 found = (end, position)
         return found
 
