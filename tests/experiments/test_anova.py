@@ -131,7 +131,7 @@ def test_three_random_factors_need_a_synthetic_error():
     ("name", "rows", "random", "cause"),
     [
         ("oats", "cut", "B", "hold \\d+ to"),
-        ("detergent", "whole", "block", "partly confounded"),
+        ("detergent", "whole", "block", "detergent is partly confounded with block"),
         ("prestige", "whole", "type", "numeric"),
     ],
 )

@@ -13,7 +13,7 @@ import numpy as np
 from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Booleans, Floats, added
 from hatmatrix.diagnostics.rows import Rows
-from hatmatrix.errors import NotEstimableError, check_flag
+from hatmatrix.errors import NotEstimableError, check_flag, listing, warn
 from hatmatrix.inference.covariance import FULL_LEVERAGE
 from hatmatrix.inference.distributions import t_p_value
 from hatmatrix.inference.estimates import row_norms
@@ -111,11 +111,25 @@ def influence(fit: Fit, /) -> pd.DataFrame:
     return pd.DataFrame({"leverage": leverage, **columns}, fit.design.index, copy=False)
 
 
-def press(fit: LinearFit, /) -> float:
-    """The weighted sum of squared errors of predicting each row from the others."""
-    check_fit(fit, LinearFit, "press")
+def deleted_squares(fit: LinearFit) -> Floats:
+    """Each row's weighted squared error of prediction from the others; NaN at leverage 1."""
     _, slack, errors = _deletions(fit)
-    return float(np.square(errors / slack).sum())
+    return np.square(errors / slack)
+
+
+def press(fit: LinearFit, /) -> float:
+    """The weighted sum of squared errors of predicting each row from the others.
+
+    If a row has leverage 1 it is NaN, and a warning names the row.
+    """
+    squares = deleted_squares(check_fit(fit, LinearFit, "press"))
+    if (alone := np.isnan(squares)).any():
+        warn(
+            "PRESS is undefined, since a row of leverage 1 cannot be predicted from the others: "
+            f"{listing(fit.design.index[alone])}. Such a row alone fixes a coefficient, as the "
+            "only row of a level does"
+        )
+    return float(squares.sum())
 
 
 def dfbetas(fit: Fit, /, *, scale: bool = True) -> pd.DataFrame:
@@ -224,7 +238,7 @@ class Deletion(Reportable):
         facts = {"sigma": self.sigma, "Cook's distance": self.cook}
         facts |= {f"F{self.test.df}": self.test.statistic, "p": self.test.p}
         table = self.coef.to_frame().assign(change=self.change)
-        return Report("The fit without the rows", [table, Facts(facts)])
+        return Report("The fit without the rows", [table, Facts(facts), self.test.note])
 
 
 def without_rows(fit: LinearFit, rows: Iterable[Hashable], /) -> Deletion:
@@ -239,6 +253,9 @@ def without_rows(fit: LinearFit, rows: Iterable[Hashable], /) -> Deletion:
     with np.errstate(divide="ignore"):
         statistic = (np.square(sigma / np.float64(left)) * fit.df_resid - df) / count
     change = fit.coef * 0 + fit.basis.coordinates.unshifted(fit.basis.root @ step)
-    test = f_test("Test that the rows follow the model", statistic, count, df, fit.basis.untestable)
+    note = fit.basis.untestable or "No degree of freedom is left without the rows." * (df <= 0)
+    if fit.covariance != "classical":
+        statistic, note = math.nan, "The F test cannot honour a robust covariance."
+    test = f_test("Test that the rows follow the model", statistic, count, df, note)
     cook = float(np.square(step / sigma).sum()) / max(fit.rank, 1)
     return Deletion(fit.coef - change, change.rename("change"), left, cook, test)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hatmatrix.arrays import Floats
+from hatmatrix.diagnostics.blus import blus
 from hatmatrix.diagnostics.rows import Rows
 from hatmatrix.errors import DataError, check_choice
 from hatmatrix.inference.results import HypothesisTest
@@ -19,6 +20,11 @@ NormalityTest: TypeAlias = Literal[
 ]
 # The approximations to the laws of Shapiro's two statistics were fitted up to this size.
 _MOST_FOR_SHAPIRO = 5000
+# Residuals of unequal variance have heavy tails. This is the most excess kurtosis, in standard
+# errors, that leaves the tests at their level.
+_MOST_KURTOSIS = 0.2
+# Past this share of the rows spent on coefficients, residuals are too correlated, as in pairs.
+_MOST_SPENT = 0.4
 
 
 def normal_scores(n: int) -> Floats:
@@ -103,6 +109,22 @@ _TESTS = {
 }
 
 
+def _like_a_sample(fit: LinearFit) -> tuple[Floats, str]:
+    """The plainest residuals that behave as a normal sample if the errors do, and what they are."""
+    rows = Rows.of(fit)
+    errors, standard_error = fit.design.collect(rows.errors), math.sqrt(24 / fit.n)
+    # The excess is largest if `rank` rows have leverage 1, so large fits need no leverages.
+    if fit.basis.untestable or 3 * fit.rank / fit.df_resid < _MOST_KURTOSIS * standard_error:
+        return errors, ""
+    variances = 1 - fit.design.collect(rows.leverage)
+    free = variances > 0
+    if variances[free].mean() < 1 - _MOST_SPENT:
+        return blus(fit).to_numpy(), "BLUS residuals"
+    if free.all() and 3 * variances.var() / variances.mean() ** 2 < _MOST_KURTOSIS * standard_error:
+        return errors, ""
+    return errors[free] / np.sqrt(variances[free]), "studentized residuals"
+
+
 def normality(
     fit: LinearFit | ArrayLike, /, *, test: NormalityTest | None = None
 ) -> HypothesisTest:
@@ -111,17 +133,17 @@ def normality(
     Parameters
     ----------
     fit : LinearFit or array
-        A fit's weighted residuals are correlated, so its p-value is approximate. Those of `blus`
-        are not.
+        A fit's weighted residuals are tested. They are studentized if the leverages are uneven,
+        and those of `blus` if the coefficients number over 40% of the rows; the title says so.
     test : str, optional
         "shapiro-wilk" (the default up to 5,000 values), "anderson-darling" (the default beyond),
         "shapiro-francia", "jarque-bera", "dagostino" or "lilliefors".
     """
     check_choice("test", test, (None, *_TESTS))
-    note = ""
+    note = kind = ""
     if np.ndim(fit) == 0 or isinstance(fit, Fit):  # type: ignore[arg-type]
         linear = check_fit(fit, LinearFit, "normality")
-        values, note = linear.design.collect(Rows.of(linear).errors), linear.basis.untestable
+        (values, kind), note = _like_a_sample(linear), linear.basis.untestable
     else:
         values = np.asarray(fit)
         if values.ndim != 1 or values.dtype.kind not in "iuf" or not np.isfinite(values).all():
@@ -131,7 +153,7 @@ def normality(
     title, symbol, least, compute = _TESTS[name]
     if n < least or (name.startswith("shapiro") and n > _MOST_FOR_SHAPIRO):
         sizes = f"at least {least}" if n < least else f"at most {_MOST_FOR_SHAPIRO:,}"
-        raise DataError(f"test={name!r} needs {sizes} values, not {n:,}")
+        raise DataError(f"test={name!r} needs {sizes} {kind or 'values'}, not {n:,}")
     statistic = p = math.nan
     note = note or "The values are all equal." * bool(values.min() == values.max())
     if not note:
@@ -139,6 +161,5 @@ def normality(
         z /= np.abs(z).max()
         statistic, p = compute(z / z.std(ddof=1))
     df = 2 if symbol == "chi2" else None
-    return HypothesisTest(
-        f"{title} test of normality", symbol, float(statistic), df, float(p), note
-    )
+    title += " test of normality" + (f", on {kind}" if kind else "")
+    return HypothesisTest(title, symbol, float(statistic), df, float(p), note)

@@ -1,6 +1,7 @@
 """Tests that the errors have one variance, and that neighbouring ones are uncorrelated."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -9,8 +10,10 @@ import numpy as np
 from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.rank import echelon
 from hatmatrix.arrays import Floats
+from hatmatrix.diagnostics.calibration import calibrated, has_rows_to_spare
 from hatmatrix.diagnostics.rows import Rows
 from hatmatrix.errors import check_choice, check_flag
+from hatmatrix.inference.distributions import chi_square_p_value
 from hatmatrix.inference.results import HypothesisTest, chi_square_test
 from hatmatrix.models.fit import check_fit
 from hatmatrix.models.linear import LinearFit
@@ -23,6 +26,22 @@ def _squares(rows: Rows, scale: float, on_fitted: bool, block: Block) -> Block:
     return Block(x, (np.square(rows.errors(block) / scale),))
 
 
+def _regressors(change: Callable[[Block], Block], block: Block) -> Floats:
+    return np.column_stack(change(block).x).astype(float, copy=False)
+
+
+def _null_p_values(
+    q: Floats, span: Floats, studentize: bool, random: np.random.Generator, count: int
+) -> Floats:
+    """Of normal errors. `span` is an orthonormal basis of the centred regressors of the test."""
+    errors = random.standard_normal((count, len(q)))
+    squares = np.square(errors - errors @ q @ q.T)
+    squares /= squares.mean(axis=1, keepdims=True)
+    explained = np.square(squares @ span).sum(axis=1)
+    statistics = explained / (squares.var(axis=1) if studentize else 2)
+    return chi_square_p_value(statistics, span.shape[1])
+
+
 def breusch_pagan(
     fit: LinearFit,
     /,
@@ -32,7 +51,8 @@ def breusch_pagan(
 ) -> HypothesisTest:
     """Test that the error variance does not change with the regressors, or with the fitted values.
 
-    With `studentize` it is Koenker's form, which does not need normal errors.
+    With `studentize` it is Koenker's form, which does not need normal errors. Where the chi-square
+    law would reject too often, as in many small groups, the p-value is simulated.
     """
     check_fit(fit, LinearFit, "breusch_pagan")
     check_choice("against", against, ("regressors", "fitted"))
@@ -44,10 +64,19 @@ def breusch_pagan(
     form = echelon(fit.design.map(change).triangle_with_intercept())
     explained, left = float(np.square(form.r[1 : form.rank, -1]).sum()), form.residual_norm[0] ** 2
     if form.rank == 1 or explained + left < 1e-20 * fit.n:
-        note = "The regressors, or the sizes of the residuals, are constant."
+        constant = "regressors" if against == "regressors" else "fitted values"
+        note = f"The {constant if form.rank == 1 else 'sizes of the residuals'} are constant."
         return chi_square_test(title, math.nan, form.rank - 1, note)
     statistic = fit.n * explained / (explained + left) if studentize else explained / 2
-    return chi_square_test(title, statistic, form.rank - 1)
+    test = chi_square_test(title, statistic, form.rank - 1)
+    if has_rows_to_spare(fit.n, fit.rank):
+        return test
+    x = fit.design.collect(partial(_regressors, change))
+    x = x - x.mean(axis=0)
+    x /= np.maximum(np.abs(x).max(axis=0), 1e-300)
+    span = np.linalg.svd(x, full_matrices=False).U[:, : form.rank - 1]
+    q = fit.design.collect(Rows.of(fit).q)
+    return calibrated(test, partial(_null_p_values, q, span, studentize), fit.n)
 
 
 class _Differences(NamedTuple):

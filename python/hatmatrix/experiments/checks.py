@@ -1,18 +1,24 @@
 """Tests of what an analysis of variance assumes, and one that does without equal variances."""
 
 import math
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
 from hatmatrix.algebra.block import Block
-from hatmatrix.arrays import Floats
+from hatmatrix.arrays import Floats, Integers
+from hatmatrix.diagnostics.calibration import calibrated, has_rows_to_spare
 from hatmatrix.errors import DataError, check_choice
 from hatmatrix.experiments.factors import Factors
+from hatmatrix.inference.covariance import CLUSTER
+from hatmatrix.inference.distributions import f_p_value
 from hatmatrix.inference.results import HypothesisTest, f_test
 from hatmatrix.models.fit import check_fit
 from hatmatrix.models.folds import rows_by_fold
 from hatmatrix.models.linear import LinearFit, fit_design
+
+_POOLED_DF = 2
 
 
 def _net_response(block: Block) -> Floats:
@@ -44,11 +50,24 @@ def nonadditivity(fit: LinearFit, /) -> HypothesisTest:
     return f_test(title, share**2 * df / rest if rest else math.inf, 1, df)
 
 
+def check_unclustered(fit: LinearFit, function: str, advice: str) -> None:
+    if fit.covariance == CLUSTER:
+        raise DataError(f"{function} takes rows as independent, but the fit has cluster=; {advice}")
+
+
 def _samples(fit: LinearFit, function: str, least: int) -> list[Floats]:
     """The response in each combination of the levels of the factors."""
     factors = Factors(check_fit(fit, LinearFit, function))
-    if not factors.all or factors.all != factors.parts or fit.design.weighted:
-        raise DataError(f"{function} needs an unweighted model of factors alone; see C() for codes")
+    if numeric := [part.name for part in factors.parts if not part.categorical]:
+        raise DataError(
+            f"{function} needs a model of factors alone, but {numeric[0]} is numeric; "
+            "see C() for codes"
+        )
+    if not factors.all:
+        raise DataError(f"{function} compares groups, but the model has no factor")
+    if fit.design.weighted:
+        raise DataError(f"{function} needs an unweighted fit")
+    check_unclustered(fit, function, "fit the means of the clusters")
     y = fit.design.collect(_net_response)
     samples = [y[rows] - y[0] for _, rows in rows_by_fold(factors.cells(factors.all))]
     if min(map(len, samples)) < least:
@@ -56,30 +75,71 @@ def _samples(fit: LinearFit, function: str, least: int) -> list[Floats]:
     return samples
 
 
+def _levene_statistics(samples: Sequence[Floats], centre: str) -> Floats:
+    """Each group's array has a row for each data set."""
+    middle = np.median if centre == "median" else np.mean
+    deviations = [np.abs(sample - middle(sample, axis=1, keepdims=True)) for sample in samples]
+    sizes = np.array([sample.shape[1] for sample in samples])
+    means = np.column_stack([some.mean(axis=1) for some in deviations])
+    within = np.column_stack([some.var(axis=1) for some in deviations]) @ sizes
+    between = np.square(means - np.average(means, 1, sizes, keepdims=True)) @ sizes
+    return np.asarray(between / (len(sizes) - 1) / (within / (sizes.sum() - len(sizes))))
+
+
 def levene(fit: LinearFit, /, *, centre: Literal["median", "mean"] = "median") -> HypothesisTest:
     """Levene's test that all combinations of the factors' levels have one variance.
 
-    About the median it is Brown and Forsythe's form, which does not need normal errors.
+    About the median it is Brown and Forsythe's form, which does not need normal errors. Where the
+    F law would reject too often, as in small groups, the p-value is simulated.
     """
-    from scipy import stats
-
     check_choice("centre", centre, ("median", "mean"))
     samples, title = _samples(fit, "levene", 2), "Levene's test of equal variances"
     df = len(samples) - 1, fit.n - len(samples)
     middle = np.median if centre == "median" else np.mean
     if all(np.ptp(np.abs(sample - middle(sample))) <= 1e-12 * np.ptp(sample) for sample in samples):
         return f_test(title, math.nan, *df, "The deviations do not vary within any group.")
-    return f_test(title, float(stats.levene(*samples, center=centre).statistic), *df)
+    test = f_test(title, _levene_statistics([s[np.newaxis] for s in samples], centre)[0], *df)
+    if has_rows_to_spare(fit.n, len(samples)):
+        return test
+
+    def null_p_values(random: np.random.Generator, count: int) -> Floats:
+        drawn = [random.standard_normal((count, len(sample))) for sample in samples]
+        return f_p_value(_levene_statistics(drawn, centre), *df)
+
+    return calibrated(test, null_p_values, fit.n)
+
+
+def _welch_statistics(means: Floats, variances: Floats, sizes: Integers) -> tuple[Floats, Floats]:
+    """F and its denominator's df, from arrays with the groups along their last axis."""
+    count, precision = len(sizes), sizes / variances
+    shares = precision / precision.sum(axis=-1, keepdims=True)
+    gaps = means - (shares * means).sum(axis=-1, keepdims=True)
+    df = (count**2 - 1) / (3 * ((1 - shares) ** 2 / (sizes - 1)).sum(axis=-1))
+    between = (precision * gaps**2).sum(axis=-1) / (count - 1)
+    return between / (1 + 2 * (count - 2) / (3 * df)), df
 
 
 def welch(fit: LinearFit, /) -> HypothesisTest:
-    """Welch's test that all combinations of the factors' levels have one mean, at any variances."""
-    from scipy import stats
+    """Welch's test that all combinations of the factors' levels have one mean, at any variances.
 
+    Where the F law would reject too often, as in small groups, the p-value is simulated.
+    """
     samples, title = _samples(fit, "welch", 2), "Welch's test of equal means"
-    count, sizes = len(samples), np.array([len(sample) for sample in samples])
+    q, sizes = len(samples) - 1, np.array([len(sample) for sample in samples])
     if not all(np.ptp(sample) for sample in samples):
-        return f_test(title, math.nan, count - 1, math.nan, "A group has no variance.")
-    precision = sizes / np.array([sample.var(ddof=1) for sample in samples])
-    df = (count**2 - 1) / (3 * np.sum((1 - precision / precision.sum()) ** 2 / (sizes - 1)))
-    return f_test(title, stats.f_oneway(*samples, equal_var=False).statistic, count - 1, float(df))
+        return f_test(title, math.nan, q, math.nan, "A group has no variance.")
+    means, variances = np.array([(sample.mean(), sample.var(ddof=1)) for sample in samples]).T
+    statistic, df = _welch_statistics(means, variances, sizes)
+    # A small group whose variance is low by chance both inflates the statistic and would hide that
+    # from the simulation. So the variances are drawn towards the pooled one, by a few df.
+    pooled = np.average(variances, weights=sizes - 1)
+    assumed = ((sizes - 1) * variances + _POOLED_DF * pooled) / (sizes - 1 + _POOLED_DF)
+
+    def null_p_values(random: np.random.Generator, count: int) -> Floats:
+        shape = count, len(sizes)
+        drawn_means = random.normal(0, np.sqrt(assumed / sizes), shape)
+        drawn_variances = assumed * random.chisquare(sizes - 1, shape) / (sizes - 1)
+        statistics, dfs = _welch_statistics(drawn_means, drawn_variances, sizes)
+        return f_p_value(statistics, q, dfs)
+
+    return calibrated(f_test(title, float(statistic), q, float(df)), null_p_values, len(sizes))

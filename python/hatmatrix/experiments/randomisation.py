@@ -9,7 +9,8 @@ import numpy as np
 from hatmatrix.arrays import Floats, Integers
 from hatmatrix.data import Part, PerRow
 from hatmatrix.diagnostics.rows import Rows
-from hatmatrix.errors import DataError, check_count
+from hatmatrix.errors import DataError, check_count, listing
+from hatmatrix.experiments.checks import check_unclustered
 from hatmatrix.experiments.factors import Factors, level_count
 from hatmatrix.experiments.means import Names
 from hatmatrix.experiments.shuffles import RowsAndColumns, Shuffles, WithinBlocks
@@ -101,8 +102,13 @@ def randomisation_test(
     repeats, seed = check_count("repeats", repeats), check_count("seed", seed, 0)
     own = factors.named(factor, "the call")
     term = next((at for at, t in enumerate(terms) if set(t.factors) == set(own)), None)
-    if term is None or design.weighted or fit.basis.restrictions is not None:
-        raise DataError(f"{factor} must be a term of a fit that has no weights or restrictions")
+    if term is None:
+        raise DataError(f"{factor} must be a term of the fit, whose terms are {listing(fit.terms)}")
+    if design.weighted or fit.basis.restrictions is not None:
+        unwanted = "weights" if design.weighted else "restrictions"
+        raise DataError(f"randomisation_test needs a fit without {unwanted}")
+    if unit is None and within is None:
+        check_unclustered(fit, "randomisation_test", "name them in unit= or within=")
     shuffles, how = _shuffles(factors, own, within, unit)
     before = reduced_model(factors, term)
     order = [*before, term, *sorted(set(range(len(terms))) - {term, *before})]

@@ -49,8 +49,11 @@ class Strata:
         schema, terms = factors.schema, factors.schema.terms
         if numeric := [part.name for part in factors.parts if not part.categorical]:
             _refuse(f"{numeric[0]} is numeric (write C({numeric[0]}) for a factor)")
-        if fit.design.weighted or fit.basis.restrictions or not schema.intercept:
-            _refuse("the fit has weights, restrictions or no intercept")
+        if fit.design.weighted:
+            _refuse("the fit has weights")
+        if fit.basis.restrictions or not schema.intercept:
+            lack = "without restrictions" if fit.basis.restrictions else "with an intercept"
+            raise DataError(f"random= needs a fit {lack}")
         chosen = [set(factors.named(name, "random=")) for name in names]
         closures = [factors.closure(term.factors) for term in terms]
         self.is_random = [any(some <= set(closure) for some in chosen) for closure in closures]
@@ -83,11 +86,15 @@ class Strata:
         block = form.r[: form.rank, np.argsort(self.steps.columns)[columns]]
         span, values, _ = np.linalg.svd(block, full_matrices=False)
         if np.count_nonzero(values > 1e-9 * values[0]) != cells:
-            _refuse(f"the formula lacks a margin of {terms[place].name}")
+            raise DataError(
+                f"random= needs every margin of {terms[place].name} in the formula, which lacks one"
+            )
         overlap = np.square(span[:, :cells]).sum(axis=1)
         shares = np.array([overlap[self.steps.rows[t]].sum() for t in range(len(terms))])
         shares /= np.maximum(self.df, 1)
         if (partly := np.abs(shares - shares.round()) > 1e-8).any():
+            # A term is drawn out of its own cells only by another that cuts across them.
+            partly[place] = False
             _refuse(f"{terms[partly.argmax()].name} is partly confounded with {terms[place].name}")
         return np.append(1, shares.round())
 

@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 
 from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Floats
-from hatmatrix.data import Design
 from hatmatrix.errors import DataError, check_choice, listing
 from hatmatrix.inference.covariance import CLUSTER, Sandwich
 from hatmatrix.inference.estimates import Estimates
