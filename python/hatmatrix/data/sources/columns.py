@@ -4,17 +4,19 @@ import datetime
 import sys
 from collections.abc import Hashable, Sequence
 from decimal import Decimal
-from numbers import Real
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hatmatrix.data.sources import exact
 from hatmatrix.data.sources.protocol import DATE_UNIT, DURATION_UNIT, Column
 from hatmatrix.errors import DataError
 
 if TYPE_CHECKING:
     import pandas as pd
+    import polars as pl
     import pyarrow as pa
 
 LOGICAL = (False, True)
@@ -37,20 +39,45 @@ def to_column(name: str, values: Any) -> Column:
     if instance_of(values, "pandas", "Series", "Index", "Categorical"):
         return _from_pandas(name, values)
     if instance_of(values, "polars", "Series"):
-        column = from_arrow(name, values.to_arrow())
-        if isinstance(values.dtype, sys.modules["polars"].Enum):
-            return Column(column.values, column.labels, declared=True)
-        return column
+        return from_arrow(name, polars_to_arrow(values))
     if instance_of(values, "pyarrow", "Array", "ChunkedArray"):
         return from_arrow(name, values)
-    return _from_numpy(name, to_array(name, values))
+    array = to_array(name, values)
+    if array.dtype.kind == "f" and array.ndim == 1 and exact.has_long(array):
+        # One gap among long integers has turned them all into floats.
+        if isinstance(values, list | tuple):
+            array = np.array(values, dtype=object)
+        elif instance_of(values, "numpy.ma", "MaskedArray"):
+            array = np.array(values.tolist(), dtype=object)
+    return _from_numpy(name, array)
+
+
+def polars_to_arrow(series: "pl.Series") -> "pa.Array":
+    """An Enum as an ordered dictionary, a Categorical as text, and 128-bit integers as decimals."""
+    import polars as pl
+    import pyarrow as pa
+
+    if isinstance(series.dtype, pl.Enum):
+        labels = series.dtype.categories.to_arrow()
+        return pa.DictionaryArray.from_arrays(series.to_physical().to_arrow(), labels, ordered=True)
+    if isinstance(series.dtype, pl.Categorical):
+        # Its dictionary may be shared by every Categorical of the process.
+        series = series.cast(pl.String)
+    elif str(series.dtype) in ("Int128", "UInt128"):
+        return series.cast(pl.String).to_arrow().cast(pa.decimal256(39))
+    return series.to_arrow()
 
 
 def to_array(name: str, values: Any) -> NDArray[Any]:
     """np.asarray, except that masked values go missing and numbers are not turned into text."""
     if instance_of(values, "numpy.ma", "MaskedArray"):
-        kind = float if values.dtype.kind in "iuf" else object
-        return np.where(np.ma.getmaskarray(values), np.nan, values.data.astype(kind))
+        mask = np.ma.getmaskarray(values)
+        if values.dtype.kind in "mM":
+            return np.where(mask, np.array("NaT", values.dtype), values.data)
+        if not mask.any():
+            return np.asarray(values.data)
+        kind = {"f": values.dtype, "i": float, "u": float}.get(values.dtype.kind, object)
+        return np.where(mask, np.nan, values.data.astype(kind))
     if instance_of(values, "scipy.sparse", "spmatrix", "sparray"):
         raise DataError(f"{name} is a sparse matrix; pass {name}.toarray(), or use a formula")
     try:
@@ -71,9 +98,13 @@ def from_arrow(name: str, array: "pa.Array | pa.ChunkedArray") -> Column:
             array = array.dictionary_encode()
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     kind, types = array.type, pa.types
-    if types.is_floating(kind) or types.is_integer(kind):
+    if types.is_integer(kind):
+        return exact.from_integers(array)
+    if types.is_decimal(kind):
+        return exact.from_decimals(array)
+    if types.is_floating(kind):
         return _from_numpy(name, array.to_numpy(zero_copy_only=False))
-    if types.is_decimal(kind) or types.is_null(kind):
+    if types.is_null(kind):
         return Column(array.cast(pa.float64()).to_numpy(zero_copy_only=False))
     if types.is_boolean(kind):
         return Column(array.cast(pa.int8()).fill_null(-1).to_numpy(), LOGICAL)
@@ -86,12 +117,26 @@ def from_arrow(name: str, array: "pa.Array | pa.ChunkedArray") -> Column:
     codes = array.indices
     if codes.null_count or not types.is_signed_integer(codes.type):
         codes = codes.cast(pa.int32()).fill_null(-1)
-    labels = tuple(array.dictionary.to_pylist())
-    if array.dictionary.null_count:
-        present = np.array([label is not None for label in labels] + [False])
-        renumbered = np.where(present, np.cumsum(present) - 1, -1)[codes.to_numpy()]
-        return Column(renumbered, tuple(label for label in labels if label is not None))
-    return Column(codes.to_numpy(), labels, declared=array.type.ordered)
+    codes, labels = codes.to_numpy(), array.dictionary
+    absent = labels.is_null(nan_is_null=True)
+    if absent.true_count:
+        present = ~absent.to_numpy(zero_copy_only=False)
+        codes = np.append(np.where(present, np.cumsum(present) - 1, -1), -1)[codes]
+        labels = labels.filter(present)
+    return Column(codes, tuple(labels.to_pylist()), declared=declares_order(array.type))
+
+
+def declares_order(kind: "pa.DataType") -> bool:
+    """Whether this is a dictionary whose order someone chose.
+
+    The factors of pandas and R arrive with codes of one or two bytes. Arrow's own encoding, in
+    which the order is merely that of the rows, has four.
+    """
+    import pyarrow as pa
+
+    return pa.types.is_dictionary(kind) and (
+        kind.ordered or kind.index_type in (pa.int8(), pa.int16())
+    )
 
 
 def _is_text(kind: "pa.DataType") -> bool:
@@ -145,16 +190,38 @@ def _from_objects(name: str, array: NDArray[Any]) -> Column:
     codes, labels = flat.reshape(array.shape), distinct.tolist()
     if labels and all(isinstance(label, bool | np.bool_) for label in labels):
         return Column(np.array([*labels, -1], dtype=np.int8)[codes], LOGICAL)
+    if labels and all(isinstance(label, datetime.timedelta | np.timedelta64) for label in labels):
+        return _spread(_from_numpy(name, pd.to_timedelta(labels).to_numpy()), codes)
     numbers = [label for label in labels if isinstance(label, Real | Decimal)]
     if len(numbers) == len(labels):
-        return Column(np.array([*numbers, np.nan], dtype=np.float64)[codes])
+        return _from_numbers(name, numbers, codes)
     if numbers:
         other = next(label for label in labels if not isinstance(label, Real | Decimal))
         raise DataError(
             f"{name} mixes numbers ({numbers[0]!r}) with other values ({other!r}); replace those "
             "by numbers or NaN, or make the whole column text if it is a factor"
         )
-    if all(isinstance(label, datetime.date) for label in labels):
+    if all(isinstance(label, datetime.date | np.datetime64) for label in labels):
         dates = pd.to_datetime(labels, utc=True).tz_convert(None).to_numpy()
-        return Column(np.append(_from_numpy(name, dates).values, np.nan)[codes], unit=DATE_UNIT)
+        return _spread(_from_numpy(name, dates), codes)
     return Column(codes, tuple(labels))
+
+
+def _spread(distinct: Column, codes: NDArray[Any]) -> Column:
+    return Column(np.append(distinct.values, np.nan)[codes], unit=distinct.unit)
+
+
+def _from_numbers(name: str, distinct: list[Any], codes: NDArray[Any]) -> Column:
+    try:
+        floats = np.array([*distinct, np.nan], dtype=np.float64)
+    except OverflowError as error:
+        raise DataError(
+            f"{name} holds a number past 1e308; make it text if it is a label"
+        ) from error
+    decimals = any(isinstance(number, Decimal) for number in distinct)
+    if codes.ndim != 1 or not (decimals or exact.has_long(floats)):
+        return Column(floats[codes])
+    import pyarrow as pa
+
+    digits = pa.array([str(n if isinstance(n, Integral | Decimal) else float(n)) for n in distinct])
+    return exact.from_digits(floats[codes], digits.take(pa.array(codes, mask=codes < 0)))

@@ -8,6 +8,7 @@ from hatmatrix.data.csv.options import CsvFile
 from hatmatrix.data.sources.columns import instance_of
 from hatmatrix.data.sources.paths import FileFormat, common_format, expand
 from hatmatrix.data.sources.protocol import Source
+from hatmatrix.data.sources.saved import restored
 from hatmatrix.data.sources.tables import as_table
 from hatmatrix.errors import DataError
 
@@ -20,7 +21,7 @@ def open_data(data: Any, *, mentioned: Sequence[str], threads: int) -> Source:
     `mentioned` are the names in the call, by which the header of a text file is found. A few of
     them may not be columns.
     """
-    if (table := as_table(data, threads)) is not None:
+    if (table := as_table(restored(data, mentioned), threads)) is not None:
         return table
     if isinstance(data, CsvFile):
         return _open_text(data, mentioned, threads)

@@ -1,7 +1,7 @@
 """What a design needs of the place that its rows come from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -11,6 +11,7 @@ from hatmatrix.progress import Progress
 
 if TYPE_CHECKING:
     import pandas as pd
+    import pyarrow as pa
 
 T = TypeVar("T")
 
@@ -36,12 +37,18 @@ class Column:
     `labels`, with -1 for missing. Labels may differ from batch to batch, and may be unused. Their
     order counts only if it was `declared` (a pandas Categorical, an ordered Arrow dictionary);
     otherwise levels are sorted. Booleans are a factor with the labels (False, True).
+    `order_lost` marks a factor that was saved in a form that does not keep its declared order.
+
+    Where `values` may have rounded some numbers (long integers with gaps, decimals), `exact` has
+    all their digits, row for row, so that they stay apart as labels.
     """
 
     values: NDArray[Any]
     labels: tuple[Hashable, ...] | None = None
     declared: bool = False
     unit: str | None = None
+    exact: "pa.Array | None" = None
+    order_lost: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +74,8 @@ class Source(ABC):
     names: Sequence[str]
     # Whether batches are summarised side by side, so that each should keep to one thread.
     concurrent = False
+    # False for a query, such as a join, whose rows may come in another order each time it runs.
+    fixed_order = True
 
     @abstractmethod
     def head(self, names: Sequence[str]) -> Batch:
@@ -92,6 +101,17 @@ class Source(ABC):
         None if there is no such thing; a change then shows only at the end of a pass, by its hash.
         """
         return None
+
+    def holds_values(self) -> bool:
+        """Whether a pickle of the source could carry data, and not just the paths of files."""
+        return True
+
+    def expect_labels(self, names: Collection[str], *, text: bool = False) -> None:
+        """Hear that these columns serve only as labels, which with `text` are known to be text.
+
+        It matters where cells have no type: as labels, 1.1 and 1.10 differ.
+        """
+        return
 
     def located(self) -> "Source":
         """The same source, with a `start` in every batch, which may take a count of its rows."""

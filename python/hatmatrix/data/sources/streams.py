@@ -28,6 +28,9 @@ class StreamedSource(Source):
 
     rows: int | None = None  # where that is known beforehand, for the progress bar
 
+    def holds_values(self) -> bool:
+        return self.stamp() is None
+
     @abstractmethod
     def _read(self, names: Sequence[str]) -> Generator[Batch, None, None]: ...
 
