@@ -21,7 +21,7 @@ from hatmatrix.inference.results import HypothesisTest, chi_square_test
 from hatmatrix.inference.simultaneous import Adjustment
 from hatmatrix.models.description import closing_parts, coefficient_parts, model_title
 from hatmatrix.models.fit import Fit, Prediction
-from hatmatrix.models.logit.newton import probability, variance
+from hatmatrix.models.logit.newton import Peak, probability, variance
 from hatmatrix.models.logit.problem import Problem
 from hatmatrix.models.logit.profile import profile_table
 from hatmatrix.models.logit.response import shares
@@ -75,7 +75,7 @@ class LogitFit(Fit):
     problem: Problem
     deviance: float
     separated_rows: int
-    loss: float  # what was minimised
+    peaks: tuple[Peak, ...]  # of what was maximised, highest first
 
     @classmethod
     def of(
@@ -88,7 +88,8 @@ class LogitFit(Fit):
     ) -> LogitFit:
         """Maximise the likelihood within the span of the start's root."""
         design, likelihood = problem.design, problem.likelihood(start)
-        peak = problem.maximise(start, root)
+        peaks = tuple(problem.peaks(start, root))
+        peak = peaks[0]
         separation = find_separation(design, likelihood, peak, start.root)
         coef = start.coordinates.unshifted(peak.coef)
         if start.restrictions is not None:
@@ -102,7 +103,7 @@ class LogitFit(Fit):
         plain = likelihood.sums(design, peak.coef, information=False) if problem.firth else peak
         rows = 0 if separation is None else separation.rows
         deviance = problem.deviance(plain.loss)
-        return cls(design, basis, estimates, covariance, notes, problem, deviance, rows, peak.loss)
+        return cls(design, basis, estimates, covariance, notes, problem, deviance, rows, peaks)
 
     @property
     def event(self) -> object:
@@ -214,7 +215,11 @@ class LogitFit(Fit):
         """
         self.check_classical("a profile of the likelihood")
         with self.design.unchanged():
-            return self.naming_event(profile_table(self.problem, self.basis, self.loss, level))
+            ends = self.basis.coef
+            if self.separated_rows:
+                ends = self._limits(unseen_parts(self.basis, np.eye(len(ends))))
+            table = profile_table(self.problem, self.basis, self.peaks, ends, level)
+        return self.naming_event(table)
 
     def odds_ratios(
         self, *, level: float = 0.95, interval: Literal["wald", "profile"] = "wald"
@@ -292,21 +297,20 @@ class LogitFit(Fit):
 
     def _take_limits(self, eta: Floats, rows: NewRows, own: bool) -> None:
         """Beyond the separated rows the probability tends to 0 or 1; between them, to nothing."""
-        by_block = partial(_unseen_parts, self.predictor)
-        parts = rows.each(by_block)
+        parts = rows.each(partial(_unseen_parts, self.predictor))
         unbounded = parts.any(axis=1) & ~np.isnan(eta)
         if own:
             eta[unbounded] = np.copysign(np.inf, eta[unbounded])
         elif unbounded.any():
-            fitted, separated = (
-                self.design.collect(self.predictor.fitted),
-                self.design.collect(by_block),
-            )
-            # The rows nearest the boundary span the rest, or nearly.
-            nearest = np.argsort(np.where(separated.any(axis=1), np.abs(fitted), np.inf))[
-                :_MOST_EDGES
-            ]
-            eta[unbounded] = limits(parts[unbounded], (separated.T * np.sign(fitted)).T[nearest])
+            eta[unbounded] = self._limits(parts[unbounded])
+
+    def _limits(self, parts: Floats) -> Floats:
+        """Where separation takes the forms that have these unseen parts."""
+        fitted = self.design.collect(self.predictor.fitted)
+        separated = self.design.collect(partial(_unseen_parts, self.predictor))
+        # The rows nearest the boundary span the rest, or nearly.
+        nearest = np.argsort(np.where(separated.any(axis=1), np.abs(fitted), np.inf))[:_MOST_EDGES]
+        return limits(parts, (separated.T * np.sign(fitted)).T[nearest])
 
     def restrict(self, equations: Equations, values: ArrayLike | None = None) -> LogitFit:
         """The fit that satisfies linear equations, given as in `test`."""

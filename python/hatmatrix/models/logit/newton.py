@@ -1,10 +1,10 @@
-"""Newton's method for logit, with step halving. Each step is one native pass over the rows.
+"""Newton's method for logit, with a line search. Each step is one native pass over the rows.
 
 It moves within the span of a basis's root, so aliased columns and restrictions need no code here.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -13,19 +13,18 @@ import numpy as np
 from hatmatrix._native import logit as native
 from hatmatrix.algebra.block import Block, RowSource
 from hatmatrix.algebra.rank import echelon
-from hatmatrix.algebra.rows import multiply, product, squared_norms
+from hatmatrix.algebra.rows import multiply, product
 from hatmatrix.algebra.triangle import Triangle, check_range, r_factor
 from hatmatrix.arrays import Floats
 from hatmatrix.errors import DataError
-from hatmatrix.models.logit.response import shares
 
-_MOST_STEPS = 300
-_MOST_HALVINGS = 60
+MOST_STEPS = 300
+MOST_HALVINGS = 60
 _MOST_STALLS = 3
 # About the root mean square of the change in the log odds: of any step, and of an unchecked one.
 _LONGEST_STEP = 20
 _SAFE_STEP = 0.01
-_MOST_APPROACHES = 25
+MOST_APPROACHES = 25
 # From this many columns on, NumPy would start threads.
 _WIDE = 48
 
@@ -67,11 +66,11 @@ class Likelihood:
     weight: float  # of all the rows
 
     def sums(self, rows: RowSource, coef: Floats, *, information: bool = True) -> Sums:
-        sums = rows.reduce(partial(self._block_sums, coef, information), _merge)
+        sums = rows.reduce(partial(self.block_sums, coef, information), merge_sums)
         check_range(sums.r)
         return sums
 
-    def _block_sums(self, coef: Floats, information: bool, block: Block) -> Sums:
+    def block_sums(self, coef: Floats, information: bool, block: Block) -> Sums:
         rows = (len(block), self.intercept, block.x, block.y, block.offset, block.weights)
         return Sums(*native.evaluate(*rows, self.shift, coef, information, self.threads))
 
@@ -96,9 +95,9 @@ class Likelihood:
         factorisation.
         """
         coef = coef if root is None else self._approach(rows, coef, root, tolerance)
-        sums, gain, stalls, reach = self.sums(rows, coef), math.inf, 0, 1
-        for _ in range(_MOST_STEPS):
-            inverse, last = _inverse(sums.r, space), gain
+        sums, gain, stalls = self.sums(rows, coef), math.inf, 0
+        for _ in range(MOST_STEPS):
+            inverse, last = inverse_triangle(sums.r, space), gain
             root, effects = product(space, inverse), sums.gradient @ space @ inverse
             length = math.hypot(*effects)
             step, gain = root @ effects, length * length
@@ -109,28 +108,40 @@ class Likelihood:
                 if change < _SAFE_STEP:
                     return Peak(coef + step, root, sums.loss - gain / 2, step, finite)
                 return Peak(coef, root, sums.loss, step, finite)
-            if vast := not change <= reach * _LONGEST_STEP:
-                step = _damped_step(sums, space, reach * _LONGEST_STEP * math.sqrt(self.weight))
+            # Far rows can have any log odds, so the limit on a step grows with those reached.
+            if not change <= _LONGEST_STEP:
+                radius = _LONGEST_STEP * math.sqrt(self.weight) + 4 * _length(coef, space)
+                if not change * math.sqrt(self.weight) <= radius:
+                    step = _damped_step(sums, space, radius)
             before = sums.loss
-            coef, sums, halvings = self._descend(rows, coef, sums, step)
-            reach = min(2 * reach, 2**20) if vast and not halvings else 1
+            coef, sums = self._descend(rows, coef, sums, step)
             stalls = stalls + 1 if sums.loss >= before * (1 - 1e-12) else 0
-        raise _no_convergence()
+        raise no_convergence()
 
     def _descend(
         self, rows: RowSource, coef: Floats, sums: Sums, step: Floats
-    ) -> tuple[Floats, Sums, int]:
-        """Halves the step until it does not raise the loss."""
-        for halvings in range(_MOST_HALVINGS):
-            trial = coef + step * 0.5**halvings
-            if (moved := self.sums(rows, trial)).loss <= sums.loss * (1 + 1e-12):
-                return trial, moved, halvings
-        return coef, sums, _MOST_HALVINGS
+    ) -> tuple[Floats, Sums]:
+        """The whole step if it does not raise the loss; or else, by bisection, about the best part.
+
+        Far from the maximum the loss is nearly straight between bends, one for each row. Stopping
+        on a bend lets the next step see that row, where mere halving would zigzag across it.
+        """
+        best, low, high, share = (coef, sums), 0.0, 1.0, 1.0
+        for _ in range(MOST_HALVINGS):
+            moved = self.sums(rows, trial := coef + share * step)
+            slope = moved.gradient @ step
+            if moved.loss <= sums.loss * (1 + 1e-12):
+                best = trial, moved
+                if share == 1 or abs(slope) <= sums.gradient @ step / 4:
+                    break
+            low, high = (share, high) if slope > 0 else (low, share)
+            share = (low + high) / 2
+        return best
 
     def _approach(self, rows: RowSource, coef: Floats, root: Floats, tolerance: float) -> Floats:
         """By BFGS, for as long as it does well."""
         sums, last = self.sums(rows, coef, information=False), 0.0
-        for _ in range(_MOST_APPROACHES):
+        for _ in range(MOST_APPROACHES):
             effects = root.T @ sums.gradient
             step, gain = root @ effects, float(effects @ effects)
             if gain * gain <= tolerance * last:
@@ -139,57 +150,22 @@ class Likelihood:
             change = sums.gradient - moved.gradient
             if not (moved.loss <= sums.loss * (1 + 1e-12) and step @ change > 0):
                 break
-            coef, sums, last, root = coef + step, moved, gain, _updated(root, step, change)
+            coef, sums, last, root = coef + step, moved, gain, updated(root, step, change)
         return coef
 
-    def maximise_penalised(
-        self, rows: RowSource, coef: Floats, space: Floats, whole: Floats
-    ) -> Peak:
-        """Firth's estimate. The penalty is half the log determinant of the information on `whole`.
 
-        Its gradient is that of adding h / 2 events and h / 2 failures to a row of leverage h.
-        """
-        sums, augmented = self._penalised(rows, coef, whole)
-        root = _root(augmented.r, space)
-        for count in range(1, _MOST_STEPS):
-            scoring, gradient = _root(augmented.r, space), augmented.gradient
-            if np.square(gradient @ scoring).sum() <= 1e-18 * max(sums.loss, 1):
-                return Peak(coef, _root(sums.r, space), augmented.loss, 0 * coef, True)
-            # Scoring alone can crawl, so BFGS learns the penalty's own curvature.
-            root = root if count % _MOST_APPROACHES else scoring
-            step, loss = root @ (gradient @ root), augmented.loss
-            for _ in range(_MOST_HALVINGS):
-                sums, augmented = self._penalised(rows, coef + step, whole)
-                if augmented.loss <= loss + 1e-12 * abs(loss) - step @ gradient / 10:
-                    break
-                step = step / 2
-            coef, change = coef + step, gradient - augmented.gradient
-            root = _updated(root, step, change) if step @ change > 0 else 1.5 * root
-        raise _no_convergence()
-
-    def _penalised(self, rows: RowSource, coef: Floats, whole: Floats) -> tuple[Sums, Sums]:
-        """The plain sums; and those of the rows with their additions, with the penalised loss."""
-        sums = self.sums(rows, coef)
-        inverse = _inverse(sums.r, whole)
-        summarise = partial(self._augmented_sums, coef, product(whole, inverse))
-        loss = sums.loss + float(np.log(np.diag(inverse)).sum())
-        return sums, rows.reduce(summarise, _merge)._replace(loss=loss)
-
-    def _augmented_sums(self, coef: Floats, root: Floats, block: Block) -> Sums:
-        eta = self.times(block, coef) + (0 if block.offset is None else block.offset)
-        spread = squared_norms(
-            block, root, self.shift, intercept=self.intercept, threads=self.threads
-        )
-        added = variance(eta) * spread
-        y, weights = (shares(block) + added / 2) / (1 + added), block.row_weights() * (1 + added)
-        return self._block_sums(coef, True, replace(block, y=(y,), weights=weights))
-
-
-def _updated(root: Floats, step: Floats, change: Floats) -> Floats:
+def updated(root: Floats, step: Floats, change: Floats) -> Floats:
     """BFGS on a root of the inverse, after a step that lowered the gradient by `change`."""
     curvature = float(step @ change)
     kept = root - np.outer(step, change @ root / curvature)
     return np.column_stack([kept, step / math.sqrt(curvature)])
+
+
+def _length(coef: Floats, space: Floats) -> float:
+    """In the coordinates of the space. Its rows are scaled, so that units do not matter."""
+    unit = np.abs(space).max(axis=1)
+    free = unit > 0
+    return math.hypot(*np.linalg.lstsq(space[free] / unit[free, None], coef[free] / unit[free])[0])
 
 
 def _damped_step(sums: Sums, space: Floats, radius: float) -> Floats:
@@ -204,23 +180,23 @@ def _damped_step(sums: Sums, space: Floats, radius: float) -> Floats:
     return np.asarray(space @ (right.T @ (right @ gradient / (values**2 + damping))))
 
 
-def _no_convergence() -> DataError:
+def no_convergence() -> DataError:
     return DataError("logit did not converge; look for extreme offsets, weights or regressors")
 
 
-def _merge(a: Sums, b: Sums) -> Sums:
+def merge_sums(a: Sums, b: Sums) -> Sums:
     r = r_factor(np.vstack([a.r, b.r])) if a.r.size else a.r
     return Sums(
         a.loss + b.loss, min(a.least_variance, b.least_variance), a.gradient + b.gradient, r
     )
 
 
-def _root(r: Floats, space: Floats) -> Floats:
+def inverse_root(r: Floats, space: Floats) -> Floats:
     """B within the span of `space`, with B B' the inverse of the information there."""
-    return product(space, _inverse(r, space))
+    return product(space, inverse_triangle(r, space))
 
 
-def _inverse(r: Floats, space: Floats) -> Floats:
+def inverse_triangle(r: Floats, space: Floats) -> Floats:
     """Of the information's triangle, in the coordinates of the space."""
     if not space.shape[1]:
         return np.zeros((0, 0))

@@ -1,6 +1,7 @@
 """A logit likelihood with its rows: what a fit, its restrictions and its profiles all maximise."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from hatmatrix.data import Design
 from hatmatrix.inference.estimates import Estimates
 from hatmatrix.inference.hypothesis import Equations
 from hatmatrix.inference.restriction import restrict
+from hatmatrix.models.logit.firth import Firth
 from hatmatrix.models.logit.newton import Likelihood, Peak
 from hatmatrix.models.logit.response import Tally
 
@@ -34,12 +36,24 @@ class Problem:
         )
 
     def maximise(self, start: Estimates, root: Floats | None = None) -> Peak:
+        return self.peaks(start, root)[0]
+
+    def peaks(
+        self,
+        start: Estimates,
+        root: Floats | None = None,
+        *,
+        known: Sequence[Floats] = (),
+        search: bool = True,
+    ) -> list[Peak]:
+        """Highest first. Only Firth's likelihood has several, and takes `known` and `search`."""
         likelihood, coef, counts = self.likelihood(start), start.shifted_coef, self.counts
         if self.firth:
-            return likelihood.maximise_penalised(self.design, coef, start.root, self.space)
+            firth = Firth(self.design, likelihood, coef, start.root, self.space)
+            return firth.peaks(known, search=search)
         # The cap makes even one separated row among billions run on until it shows.
         tolerance = min(_LAST_STEP * counts.rows, 1e-7) * counts.weight / counts.rows
-        return likelihood.maximise(self.design, coef, start.root, tolerance, root)
+        return [likelihood.maximise(self.design, coef, start.root, tolerance, root)]
 
     def deviance(self, loss: float) -> float:
         return max(2 * (loss - self.counts.saturated_loss), 0.0)
@@ -57,8 +71,8 @@ class Problem:
         self, basis: Estimates, equations: Equations, values: ArrayLike | None = None
     ) -> Estimates:
         """A point that satisfies the equations, with the root that spans all such points."""
-        if basis.unbounded:
-            # The fit is far out, where the information is no guide.
+        if basis.unbounded or self.firth:
+            # The fit may be far out, where the information is no guide.
             zeros = np.zeros_like(basis.coef)
             earlier = basis.restrictions
             basis = Estimates(basis.names, zeros, zeros, self.space, math.inf, basis.coordinates)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from functools import cache, partial
+from collections.abc import Sequence
+from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,33 +13,64 @@ from hatmatrix.arrays import Floats
 from hatmatrix.errors import check_fraction
 from hatmatrix.inference.distributions import chi_square_p_value, t_critical
 from hatmatrix.inference.estimates import Estimates, row_norms
+from hatmatrix.models.logit.newton import Peak
 from hatmatrix.models.logit.problem import Problem
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_MOST_DOUBLINGS = 7
+# A far row can make the standard error a tiny part of the way to an end.
+_MOST_STRIDES = 20
+_MOST_SEARCHES = 10
 
 
-def _ratio(problem: Problem, basis: Estimates, loss: float, form: Floats, value: float) -> float:
-    return max(2 * (problem.maximise(problem.restricted_start(basis, form, value)).loss - loss), 0)
+class _Profile:
+    """The likelihood ratio of one coefficient."""
+
+    def __init__(self, problem: Problem, basis: Estimates, peaks: Sequence[Peak], form: Floats):
+        self._problem, self._basis, self._form, self._loss = problem, basis, form, peaks[0].loss
+        self._known = [peak.coef for peak in peaks]
+
+    def _best(self, value: float, *, search: bool) -> Peak:
+        start = self._problem.restricted_start(self._basis, self._form, value)
+        return self._problem.peaks(start, known=self._known, search=search)[0]
+
+    def ratio(self, value: float, *, search: bool = True) -> float:
+        return max(2 * (self._best(value, search=search).loss - self._loss), 0)
+
+    def end(self, critical: float, inside: float, step: float) -> float:
+        """Where the root of the ratio passes `critical`, going by `step` from a point within it."""
+        for _ in range(_MOST_SEARCHES):
+            inside = self._crossing(critical, inside, step)
+            if not self._problem.firth or math.isinf(inside):
+                break
+            # The costly search for other peaks is made only here. A higher one moves the end on.
+            best = self._best(inside, search=True)
+            if 2 * (best.loss - self._loss) > critical**2 - 1e-4:
+                break
+            self._known.append(best.coef)
+        return inside
+
+    def _crossing(self, critical: float, inside: float, step: float) -> float:
+        from scipy.optimize import brentq
+
+        @cache
+        def excess(value: float) -> float:
+            return math.sqrt(self.ratio(value, search=False)) - critical
+
+        for _ in range(_MOST_STRIDES):
+            if excess(inside + step) > 0:
+                if excess(inside) >= 0:
+                    return inside
+                return float(brentq(excess, inside, inside + step, xtol=1e-8 * abs(step)))
+            inside, step = inside + step, 3 * step
+        return math.copysign(math.inf, step)
 
 
-def _end(ratio: Callable[[float], float], critical: float, inside: float, step: float) -> float:
-    """Where the root of the ratio passes `critical`, going by `step` from a point within it."""
-    from scipy.optimize import brentq
-
-    def excess(value: float) -> float:
-        return math.sqrt(ratio(value)) - critical
-
-    for _ in range(_MOST_DOUBLINGS):
-        if excess(inside + step) > 0:
-            return float(brentq(excess, inside, inside + step, xtol=1e-8 * abs(step)))
-        inside, step = inside + step, 2 * step
-    return math.copysign(math.inf, step)
-
-
-def profile_table(problem: Problem, basis: Estimates, loss: float, level: float) -> pd.DataFrame:
+def profile_table(
+    problem: Problem, basis: Estimates, peaks: Sequence[Peak], limits: Floats, level: float
+) -> pd.DataFrame:
+    """`limits` are where separation takes the unbounded coefficients: NaN for either way."""
     import pandas as pd
 
     critical = float(t_critical(1 - check_fraction("level", level), math.inf))
@@ -49,11 +80,20 @@ def profile_table(problem: Problem, basis: Estimates, loss: float, level: float)
         unbounded, 2 * row_norms(basis.coordinates.unshifted(problem.space)), basis.se()
     )
     rows = np.full((count, 3), np.nan)
+    # An interval spans every peak that is high enough, though a valley may lie between them.
+    high = [peak.coef for peak in peaks[1:] if 2 * (peak.loss - peaks[0].loss) < critical**2]
+    accepted = np.array([basis.coef, *map(basis.coordinates.unshifted, high)])
     for position in np.flatnonzero(basis.coordinates.estimable(np.eye(count)) & (steps > 0)):
         form = np.eye(1, count, int(position))
-        ratio = cache(partial(_ratio, problem, basis, loss, form))
-        centre, step = basis.coef[position], critical * steps[position]
-        rows[position] = ratio(0), *(_end(ratio, critical, centre, s) for s in (-step, step))
+        profile, step = _Profile(problem, basis, peaks, form), critical * steps[position]
+        values = accepted[:, position]
+        ends = [
+            math.copysign(math.inf, stride)
+            if unbounded[position] and limits[position] != math.copysign(math.inf, -stride)
+            else profile.end(critical, inside, stride)
+            for inside, stride in ((values.min(), -step), (values.max(), step))
+        ]
+        rows[position] = profile.ratio(0), *ends
     statistic, lower, upper = rows.T
     columns = {"estimate": basis.shown_coef(), "statistic": statistic, "df": 1}
     columns |= {"p": chi_square_p_value(statistic, 1), "lower": lower, "upper": upper}
