@@ -1,8 +1,11 @@
 """Principal components, latent roots and partial least squares."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.stats import beta
 
 import hatmatrix as hm
 from tests.support.biased import NAMES, problem, stored_rows
@@ -10,7 +13,7 @@ from tests.support.cases import P
 from tests.support.reference import r_answers
 
 pytestmark = pytest.mark.kernel
-CEMENT = hm.datasets.load("cement")
+CEMENT, GASOLINE = hm.datasets.load("cement"), hm.datasets.load("gasoline")
 
 
 def close(found, expected):
@@ -125,13 +128,135 @@ def test_the_ways_to_choose_principal_components():
 def test_pcr_is_least_squares_restricted_to_its_components():
     fit, full = hm.pcr("y ~ .", CEMENT, components=3), hm.ols("y ~ .", CEMENT)
     last = hm.pcr("y ~ .", CEMENT, components=4).x_loadings[4] * CEMENT.std()[:4]
-    restricted = full.restrict(last)
-    ratio = (full.sigma / restricted.sigma) ** 2
-    assert_allclose(fit.cov, restricted.cov * ratio)
-    assert fit.test("x1 = x2").statistic == pytest.approx(
-        restricted.test("x1 = x2").statistic / ratio
-    )
-    assert np.isnan(fit.test("x1, x2, x3, x4").p)
+    assert_allclose(fit.coef, full.restrict(last).coef)
+
+
+def test_pcr_tests_the_true_coefficients_or_refuses():
+    fit, full = hm.pcr("y ~ .", CEMENT, components=2), hm.ols("y ~ .", CEMENT)
+    for equations in ("x1 = x2", "x1, x2, x3, x4"):
+        assert fit.test(equations).p == pytest.approx(full.test(equations).p)
+    with pytest.raises(hm.DataError, match="4 rows do not determine"):
+        hm.pcr("y ~ .", CEMENT[:4], components=2).test("x1")
+
+
+@pytest.mark.parametrize("rows", [13, 4])
+@pytest.mark.parametrize(
+    ("model", "components"), [(hm.pls, 2), (hm.pcr, 2), (hm.pcr, 1.5), (hm.pcr, [0, 1])]
+)
+def test_the_errors_are_those_of_refitting_without_each_row(model, components, rows):
+    data = CEMENT[:rows]
+    each = [model("y ~ .", data.drop(i), components=components).coef for i in data.index]
+    cov = np.cov(np.transpose(each), ddof=0) * (rows - 1)
+    fit = model("y ~ .", data, components=components, folds="loo")
+    assert_allclose(fit.cov, cov, 1e-6)
+    assert_allclose(fit.table().se, np.sqrt(np.diag(cov)), 1e-6)
+    assert "p" not in fit.table()
+
+
+SHRUNK = [
+    partial(hm.ridge, penalty=1),
+    partial(hm.pcr, components=2),
+    partial(hm.pls, components=2),
+]
+
+
+@pytest.mark.parametrize("model", SHRUNK)
+def test_tables_show_the_bias_and_the_mean_squared_error(model):
+    table = model("y ~ .", CEMENT).table()
+    assert_allclose(table.bias, table.estimate - hm.ols("y ~ .", CEMENT).coef)
+    assert_allclose(table.mse, table.se**2 + table.bias**2)
+    assert model("y ~ .", CEMENT[:4]).table()[["bias", "mse"]].isna().all(axis=None)
+
+
+@pytest.mark.parametrize("model", SHRUNK)
+def test_what_is_not_estimable_has_no_error(model):
+    table = model("y ~ .", CEMENT.assign(twice=2e6 * CEMENT.x1)).table()
+    table = table.drop(columns=["estimate", "df"], errors="ignore")
+    assert table.loc[["x1", "twice"]].isna().all(axis=None)
+    assert table.drop(["x1", "twice"]).notna().all(axis=None)
+    for rows in (4, 13):
+        assert np.isnan(model("y ~ .", CEMENT[:rows].assign(same=1)).se["same"])
+
+
+def test_pcr_refuses_to_test_what_is_not_estimable():
+    with pytest.raises(hm.NotEstimableError):
+        hm.pcr("y ~ .", CEMENT.assign(twice=2 * CEMENT.x1), components=2).test("twice")
+
+
+def test_rounding_error_is_not_tested():
+    fit = hm.pcr("y ~ .", CEMENT.assign(y=CEMENT.x1 / 3 + 1000), components=2)
+    assert fit.spectrum.p.isna().all()
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("rows", [13, 4])
+def test_q2_is_on_the_denominator_of_r2(rows, intercept):
+    x, y, weights = CEMENT.iloc[:rows, :4], CEMENT.y[:rows], np.arange(1.0, rows + 1)
+    options, press = {"components": 1, "intercept": intercept}, 0
+    for i in range(rows):
+        others = hm.pls(x.drop(i), y.drop(i), weights=np.delete(weights, i), **options)
+        press += weights[i] * (y[i] - others.predict(x)[i]) ** 2
+    fit = hm.pls(x, y, weights=weights, folds="loo", **options)
+    assert fit.cv.q2[1] == pytest.approx(1 - press * (1 - fit.r2) / fit.rss)
+
+
+def test_q2_of_gasoline():
+    fit = hm.pls("octane ~ .", GASOLINE[:50], components=1, scale=False, folds="loo")
+    assert fit.cv.q2[1] == pytest.approx(0.197, abs=5e-4)
+
+
+@pytest.mark.parametrize("spoilt", [1, 2, 3])
+def test_spoilt_spectra_among_the_rows_used_are_flagged(spoilt):
+    data = GASOLINE[:30].copy()
+    data.iloc[:spoilt, 1:] *= 3
+    fit = hm.pls("octane ~ .", data)
+    found, a = fit.outliers(), fit.components
+    assert found.outlier[:spoilt].all()
+    assert found.outlier.sum() <= 4
+    assert found.t2_limit[0] == pytest.approx(29**2 / 30 * beta.ppf(0.95, a / 2, (29 - a) / 2))
+
+
+@pytest.mark.parametrize("model", [hm.pls, hm.pcr])
+def test_spoilt_new_spectra_are_flagged(model):
+    x, y = problem("gasoline")
+    fit, new = model(x[:40], y[:40], components=4), x[40:].copy()
+    new.iloc[::2] *= 1.5
+    new.iloc[1::2, 100] += 0.1
+    assert fit.outliers(new).outlier.all()
+    assert fit.outliers(new, level=0.999).outlier.all()
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "cause"),
+    [
+        (13, {"method": "svd"}, "1 component: method='svd' gives only one for each response"),
+        (13, {}, "4 components: there is at most one for each column"),
+        (3, {}, "2 components: 3 rows hold no more"),
+    ],
+)
+def test_running_out_of_components_names_the_cause(rows, options, cause):
+    with pytest.warns(hm.HatmatrixWarning, match=cause):
+        fit = hm.pls("y ~ .", CEMENT[:rows], components=5, **options)
+    with pytest.raises(hm.DataError, match=cause.split(": ")[1]):
+        fit.predict(components=5)
+
+
+def test_max_components_is_advised_only_where_it_would_help():
+    assert "raise" not in str(hm.pls("y ~ .", CEMENT, method="svd", max_components=1))
+    with pytest.raises(hm.DataError, match="larger max_components"):
+        hm.pls("y ~ .", CEMENT, components=1).predict(components=2)
+
+
+def test_integer_labels_come_back_as_given():
+    x, y = problem("oliveoil")
+    x.columns, y.columns = range(900, 910, 2), range(6)
+    fit = hm.pls(x, y, components=2)
+    assert x.loc[:, fit.vip > 1].shape[1] == (fit.vip > 1).sum()
+    for table in (fit.x_loadings, fit.x_weights, fit.coef[1:], fit.table().loc[0][1:]):
+        assert table.index.tolist() == x.columns.tolist()
+    for table in (fit.y_loadings, fit.y_weights, fit.r2):
+        assert table.index.tolist() == y.columns.tolist()
+    assert hm.ridge(x, y, penalty=1).trace(standardised=True).columns.tolist() == list(x.columns)
 
 
 def test_latent_roots():
@@ -170,36 +295,6 @@ def test_a_constant_column_changes_nothing(model, rows):
         False,
     ]
     assert "same" in str(fit)
-
-
-def latent_sample(random, mixing, rows):
-    factors = random.standard_normal((rows, 3))
-    return factors @ mixing + 0.3 * random.standard_normal((rows, 30)), factors @ [
-        2,
-        1,
-        -1,
-    ] + 0.5 * random.standard_normal(rows)
-
-
-@pytest.mark.unsanitized
-def test_the_coverage_of_approximate_intervals_and_limits():
-    """The figures in docs/biased.md are from this simulation."""
-    random = np.random.default_rng(0)
-    mixing = random.standard_normal((3, 30))
-    fits = [hm.pls(*latent_sample(random, mixing, 50), components=3) for _ in range(200)]
-    target, shares = np.mean([fit.coef for fit in fits], axis=0), []
-    for fit in fits:
-        x, y = latent_sample(random, mixing, 100)
-        table, band, far = fit.table(), fit.predict(x, interval="prediction"), fit.outliers(x)
-        covered = (
-            (table.lower < target) & (target < table.upper),
-            (band.lower < y) & (y < band.upper),
-        )
-        shares.append(
-            [*map(np.mean, covered), np.mean(far.t2 < far.t2_limit), np.mean(far.q < far.q_limit)]
-        )
-    print(np.mean(shares, axis=0))
-    assert_allclose(np.mean(shares, axis=0), 0.95, atol=0.02)
 
 
 @pytest.mark.parametrize("spread", [0, 1e4])

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.optimize import minimize_scalar
 
 import hatmatrix as hm
 from tests.support.biased import NAMES, problem, stored_rows
@@ -59,6 +60,25 @@ def test_leave_one_out_equals_refitting(shape, intercept):
     options = {"scale": False, "weights": weights, "intercept": intercept}
     path = hm.ridge(x, y, penalty=1, grid=[1e-12, 1e-5, 1, 1e3], **options).path()
     assert_allclose(path.loo, [refitted(x, y, weights, k, intercept) for k in path.index], 1e-10)
+
+
+@pytest.mark.filterwarnings("ignore:The leave-one-out error is least at")
+@pytest.mark.parametrize("seed", [*range(8), 173, 184, 272, 329, 405, 478, 586])
+def test_the_penalty_is_the_global_minimum_on_heavy_tails(seed):
+    """The larger seeds have their minimum at a tiny penalty, or in a narrow dip."""
+    random = np.random.default_rng(seed)
+    shape = [(20, 1), (25, 3), (12, 8), (15, 30)][seed % 4]
+    cauchy, skewed = random.standard_cauchy(shape), np.exp(3 * random.normal(size=shape))
+    x = [cauchy, skewed, np.exp(6 * random.normal(size=shape))][seed % 3]
+    y = x @ random.normal(size=shape[1]) * random.choice([0, 0.01, 1])
+    y += random.standard_t(1.5, len(x))
+
+    def error(log_penalty):
+        return refitted(x / x.std(axis=0), y[:, None], np.ones(len(x)), np.exp(log_penalty), True)
+
+    starts = np.arange(-36.0, 18, 6)
+    least = min(minimize_scalar(error, bounds=(s, s + 6), method="bounded").fun for s in starts)
+    assert error(np.log(hm.ridge(x, y).penalty)) <= least * (1 + 1e-3)
 
 
 def test_the_unscaled_penalty_and_its_standard_error():

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.rows import multiply
-from hatmatrix.arrays import Floats
+from hatmatrix.algebra.solve import solve
+from hatmatrix.arrays import Booleans, Floats
 from hatmatrix.data import Design
-from hatmatrix.inference.estimability import Coordinates
-from hatmatrix.inference.estimates import Estimates
 from hatmatrix.labels import index_of
-from hatmatrix.models.biased.sample import Convention, Sample, Scaling
+from hatmatrix.models.biased.sample import Convention, Sample, Scaling, is_wide
 from hatmatrix.models.biased.validation import share
 from hatmatrix.models.description import design_note, model_title
+from hatmatrix.models.fit import basis_of
 from hatmatrix.models.new_rows import NewRows
 from hatmatrix.report import Facts, Part, Report, Reportable
 
@@ -102,18 +102,41 @@ class BiasedFit(Reportable):
         """Made afresh, since it may be the user's own array, which must not have changed."""
         return Sample.of(self.design, self.convention)
 
-    def _estimates(self, response: int, root: Floats, mean_error: float, df: float) -> Estimates:
-        """From a root of the covariance of `slopes`, and the standard error of the mean of y."""
-        scaling, slopes = self.scaling, self.slopes[:, response] * self.scaling.factor
-        root, coef = (
-            root * scaling.factor[:, np.newaxis],
-            scaling.coefficients(self.slopes)[:, response],
-        )
-        coordinates = Coordinates.plain(len(coef))
-        if scaling.intercept:
-            slopes, root = np.append(scaling.y_mean[response], slopes), np.pad(root, (1, 0))
-            root[0, 0], coordinates.shift[1:] = mean_error, scaling.x_mean
-        return Estimates(self.design.schema.names, coef, slopes, root, df, coordinates)
+    @cached_property
+    def _least_squares(self) -> Floats | None:
+        """Its coefficients, with NaN for those that are not estimable; or None for wide data."""
+        if is_wide(self.design):
+            return None
+        triangle, names = self.design.triangle(), self.design.schema.names
+        solution = solve(triangle, None, threads=self.design.threads)
+        coordinates = basis_of(solution, triangle, names, triangle.n - solution.rank).coordinates
+        estimable = coordinates.estimable(np.eye(len(names)))
+        return np.where(estimable[:, np.newaxis], solution.coef, np.nan)
+
+    @property
+    def _estimable(self) -> Booleans:
+        """The coefficients that get an error: not those of constant or aliased columns.
+
+        In wide data every column depends on the others, and only constant ones are left out.
+        """
+        if self._least_squares is None:
+            return np.append(np.ones(int(self.scaling.intercept), bool), self.scaling.factor > 0)
+        return np.asarray(~np.isnan(self._least_squares[:, 0]))
+
+    def _error_table(self, se: Floats, interval: dict[str, Floats]) -> pd.DataFrame:
+        """The coefficients with their errors. Each array has a column for each response."""
+        import pandas as pd
+
+        coef = self.scaling.coefficients(self.slopes)
+        bias = coef - (np.nan if self._least_squares is None else self._least_squares)
+        with np.errstate(over="ignore"):
+            mse = se**2 + bias**2
+        columns = {"estimate": coef, "se": se, **interval, "bias": bias, "mse": mse}
+        tables = [
+            pd.DataFrame({name: values[:, j] for name, values in columns.items()}, self._names)
+            for j in range(coef.shape[1])
+        ]
+        return self._stacked(tables)
 
     @property
     def _names(self) -> pd.Index[str]:
@@ -133,7 +156,7 @@ class BiasedFit(Reportable):
     def _for_each_response(self, values: Floats, name: str) -> Any:
         import pandas as pd
 
-        responses = self.design.schema.responses
+        responses = index_of(self.design.schema.responses)
         return (
             float(values[0])
             if len(values) == 1
@@ -144,7 +167,7 @@ class BiasedFit(Reportable):
         """One table from those of the responses."""
         import pandas as pd
 
-        responses = self.design.schema.responses
+        responses = index_of(self.design.schema.responses)
         return (
             tables[0] if len(tables) == 1 else pd.concat(tables, keys=responses, names=["response"])
         )

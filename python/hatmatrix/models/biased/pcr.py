@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -15,14 +15,14 @@ from hatmatrix.arrays import Floats
 from hatmatrix.data import Data, Missing, PerRow, Regressors, prepare
 from hatmatrix.errors import DataError, check_choice, check_fraction, check_size, warn
 from hatmatrix.inference.distributions import t_p_value
-from hatmatrix.inference.estimates import Estimates
 from hatmatrix.inference.hypothesis import Equations
 from hatmatrix.inference.results import HypothesisTest
-from hatmatrix.models.biased.components import ComponentFit, Components
-from hatmatrix.models.biased.sample import Convention, Sample
+from hatmatrix.models.biased.components import ComponentFit, Components, Refit
+from hatmatrix.models.biased.sample import EPSILON, Convention, Sample, is_wide
 from hatmatrix.models.biased.spectrum import Spectrum
 from hatmatrix.models.biased.validation import Resampling, Split, Validation
 from hatmatrix.models.folds import GROUPS, RULES, FoldCount, Rule, check_folds
+from hatmatrix.models.linear.ols import fit_design
 from hatmatrix.report import Report
 
 if TYPE_CHECKING:
@@ -35,19 +35,44 @@ def _held_out(split: Split, count: int) -> tuple[Floats, Floats]:
     return scores, (spectrum.effects / spectrum.values[:, np.newaxis])[:count]
 
 
+def _leading(spectrum: Spectrum, sample: Sample, count: int | None) -> Components:
+    values = spectrum.values[:count]
+    directions = spectrum.combine(np.eye(len(values)), sample)
+    signs = np.sign(directions[np.abs(directions).argmax(axis=0), np.arange(len(values))])
+    directions *= signs
+    y_effects = spectrum.effects[: len(values)].T * signs
+    return Components(directions / values, directions * values, y_effects, np.diag(values))
+
+
+def _with_shares(spectrum: Spectrum, sample: Sample, kept: Floats) -> Components:
+    used = np.flatnonzero(kept)
+    return _leading(spectrum, sample, int(used.max(initial=-1)) + 1).take(used)
+
+
+def _refitted(kept: Floats, sample: Sample) -> tuple[Components, Floats]:
+    spectrum = Spectrum.of(sample)
+    kept = np.pad(kept, (0, spectrum.rank))[: spectrum.rank]
+    return _with_shares(spectrum, sample, kept), spectrum.slopes(kept, sample)
+
+
 def _validated(resampling: Resampling, spectrum: Spectrum) -> Validation:
     return resampling.validate(_held_out, min(resampling.most_components, spectrum.rank))
 
 
 def _t_statistics(spectrum: Spectrum) -> Floats:
-    if not spectrum.df_resid or len(spectrum.rss) > 1 or not spectrum.rss[0] > 0:
+    scaling = spectrum.scaling
+    uncentred = math.hypot(scaling.y_lengths[0], scaling.y_mean[0] * scaling.total_weight**0.5)
+    exact = math.sqrt(spectrum.rss[0]) <= EPSILON * (64 * scaling.y_lengths[0] + 2 * uncentred)
+    if not spectrum.df_resid or len(spectrum.rss) > 1 or exact:
         return np.full(spectrum.rank, np.nan)
     return spectrum.effects[:, 0] / math.sqrt(spectrum.rss[0] / spectrum.df_resid)
 
 
-def _given_shares(components: Any, rank: int) -> tuple[Floats, list[str]]:
+def _given_shares(components: Any, spectrum: Spectrum) -> tuple[Floats, list[str]]:
+    rank = spectrum.rank
     if isinstance(components, Real):
-        notes = [f"Stopped at {rank} components, the rank of the regressors."]
+        reason = spectrum.scaling.rank_reason(rank)
+        notes = [f"Stopped at {rank} component{'s' * (rank != 1)}: {reason}."]
         if (count := check_size("components", components)) > rank:
             warn(notes[0])
         return np.clip(count - np.arange(rank), 0, 1), notes * (count > rank)
@@ -137,11 +162,11 @@ def pcr(
             kept = 1.0 * (t_p_value(statistics, spectrum.df_resid) < check_fraction("alpha", alpha))
             notes = [f"Chosen by t tests at {alpha:g}."]
         elif rule is not None:
-            validation = _validated(resampling, spectrum)
+            validation = replace(_validated(resampling, spectrum), rule=rule)
             kept = 1.0 * (np.arange(spectrum.rank) < validation.choose(rule))
             notes = validation.notes(rule, int(kept.sum()), more_exist=False)
         else:
-            kept, notes = _given_shares(components, spectrum.rank)
+            kept, notes = _given_shares(components, spectrum)
         slopes = spectrum.slopes(kept, sample)
     shared = (
         design,
@@ -156,11 +181,7 @@ def pcr(
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PcrFit(ComponentFit):
-    """A principal components regression. `hm.pcr` makes one.
-
-    Its tests and intervals take the choice of components as fixed, and those left out as having no
-    effect.
-    """
+    """A principal components regression. `hm.pcr` makes one."""
 
     _spectrum: Spectrum
     _kept: Floats
@@ -172,18 +193,15 @@ class PcrFit(ComponentFit):
         return int(total) if total.is_integer() else total
 
     def _leading(self, count: int | None) -> Components:
-        spectrum = self._spectrum
-        values = spectrum.values[:count]
-        directions = spectrum.combine(np.eye(len(values)), self._sample())
-        signs = np.sign(directions[np.abs(directions).argmax(axis=0), np.arange(len(values))])
-        directions *= signs
-        y_effects = spectrum.effects[: len(values)].T * signs
-        return Components(directions / values, directions * values, y_effects, np.diag(values))
+        return _leading(self._spectrum, self._sample(), count)
 
     @cached_property
     def _used(self) -> Components:
-        used = np.flatnonzero(self._kept)
-        return self._leading(int(used.max(initial=-1)) + 1).take(used)
+        return _with_shares(self._spectrum, self._sample(), self._kept)
+
+    @property
+    def _refit(self) -> Refit:
+        return partial(_refitted, self._kept)
 
     @property
     def _labels(self) -> pd.Index[int]:
@@ -204,37 +222,21 @@ class PcrFit(ComponentFit):
         columns |= {"p": t_p_value(statistic, spectrum.df_resid), "kept": self._kept}
         return pd.DataFrame(columns, pd.RangeIndex(1, spectrum.rank + 1, name="component"))
 
-    @cached_property
-    def _errors(self) -> list[Estimates]:
-        sigmas, df = self._spectrum.sigmas(1 - self._kept)
-        root, spread = (
-            self._used.basis * self._kept[self._kept > 0],
-            self.scaling.total_weight**-0.5,
-        )
-        return [self._estimates(j, root * s, spread * s, df) for j, s in enumerate(sigmas)]
-
-    @property
-    def se(self) -> Any:
-        """The standard errors of the coefficients."""
-        return self._by_response(np.array([e.se() for e in self._errors]).T, self._names, "se")
-
-    @property
-    def cov(self) -> pd.DataFrame:
-        """The covariance of the coefficients."""
-        import pandas as pd
-
-        return self._stacked(
-            [pd.DataFrame(e.cov(), self._names, self._names) for e in self._errors]
-        )
-
-    def table(self, *, level: float = 0.95) -> pd.DataFrame:
-        """Each coefficient with its standard error, test and interval."""
-        return self._stacked([errors.table(level=level) for errors in self._errors])
-
     def test(self, equations: Equations, values: ArrayLike | None = None) -> HypothesisTest:
-        """Wald's test of linear equations, as in `LinearFit.test`; at most one a component."""
+        """Test linear equations in the true coefficients, as in `LinearFit.test`.
+
+        The components left out bias the estimates by an unknown amount, so the test puts them
+        back: it is the F test of least squares, and needs more rows than columns.
+        """
         self.design.schema.check_one_response("test")
-        return self._errors[0].test(equations, values)
+        if is_wide(self.design):
+            raise DataError(
+                f"there is no test: {self.n} rows do not determine the coefficients of "
+                f"{self.design.schema.width} columns, so the bias of their estimates is unknown"
+            )
+        found = fit_design(self.design, quiet=True).test(equations, values)
+        note = "From least squares, since the components left out would bias the test."
+        return replace(found, note=found.note or note)
 
     def _report(self) -> Report:
         facts: dict[str, object] = {"components": self.components}

@@ -1,6 +1,7 @@
 """Ridge's errors of prediction along a path of penalties, and the rules that choose one."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -19,6 +20,11 @@ from hatmatrix.models.biased.spectrum import Spectrum
 # step, a polynomial through the nearest few points finds the minimum to about seven digits.
 _STEP = 0.3
 _NEAREST = 13
+# Errors that differ by less than this share between neighbouring penalties have levelled off.
+_LEVEL = 1e-6
+# Past this ratio of a dip's sides to its bottom, the polynomial has too few digits left for it.
+_SHARP = 1e3
+_MOST_ZOOMS = 10
 _VALUES_AT_ONCE = 2**21
 
 
@@ -26,6 +32,16 @@ def default_grid(spectrum: Spectrum) -> Floats:
     """From where every component is all but whole to where each is all but gone."""
     least, most = 2 * np.log(spectrum.values[[-1, 0]]) + np.log([1e-7, 1e4])
     return np.asarray(np.exp(np.arange(least, most + _STEP, _STEP)))
+
+
+def lower_grid(grid: Floats, errors: Floats) -> Floats | None:
+    """Sixteen more decades below the default grid, if the errors have not levelled off at its end.
+
+    A row of leverage near 1, or a fit that is all but exact, feels even the smallest penalties.
+    """
+    if not abs(errors[1] - errors[0]) > _LEVEL * errors[0]:
+        return None
+    return np.asarray(grid[0] * np.exp(_STEP * np.arange(-123, 0)))
 
 
 def removed_shares(spectrum: Spectrum, penalties: Floats) -> Floats:
@@ -88,17 +104,48 @@ def leave_one_out_errors(design: Design, spectrum: Spectrum, removed: Floats) ->
     return np.asarray(sums.mean(axis=1) / scaling.total_weight)
 
 
-def refined_minimum(grid: Floats, errors: Floats, best: int) -> float:
-    """Between the neighbours of the best point of the default grid."""
-    first = min(max(best - _NEAREST // 2, 0), len(grid) - _NEAREST)
+def refined_minimum(
+    grid: Floats, errors: Floats, errors_at: Callable[[Floats], Floats]
+) -> float | None:
+    """The penalty at the bottom of the deepest dip, or None if an end of the grid is lower."""
+    inner = errors[1:-1]
+    dips = 1 + np.flatnonzero((inner < errors[:-2]) & (inner <= errors[2:]))
+    # No dip falls below its lowest point by more than that lies below its neighbours.
+    rise = np.maximum(errors[dips - 1], errors[dips + 1]) - errors[dips]
+    deep = dips[errors[dips] - rise <= errors.min()]
+    bottoms = [_bottom_of_dip(grid, errors, int(dip), errors_at) for dip in deep]
+    error, penalty = min(bottoms, default=(math.inf, 0.0))
+    return penalty if error < min(errors[0], errors[-1]) * (1 - 1e-12) else None
+
+
+def _bottom_of_dip(
+    grid: Floats, errors: Floats, best: int, errors_at: Callable[[Floats], Floats]
+) -> tuple[float, float]:
+    """The least error between the neighbours of a point of the default grid, and its penalty."""
+    step = _STEP
+    for _ in range(_MOST_ZOOMS):
+        error, place = _interpolated_minimum(errors, best)
+        penalty = float(grid[best] * math.exp(step * place))
+        if max(errors[best - 1], errors[best + 1]) <= _SHARP * error:
+            break
+        step /= 30
+        grid = penalty * np.exp(step * (np.arange(_NEAREST) - _NEAREST // 2))
+        errors = errors_at(grid)
+        best = 1 + int(errors[1:-1].argmin())
+    return error, penalty
+
+
+def _interpolated_minimum(errors: Floats, best: int) -> tuple[float, float]:
+    """The least value of a polynomial through the points round `best`, and its steps from there."""
+    first = min(max(best - _NEAREST // 2, 0), len(errors) - _NEAREST)
     nodes = np.arange(first, first + _NEAREST) - best
     terms = np.linalg.solve(np.vander(nodes / 6), errors[first : first + _NEAREST] - errors[best])
     places = np.linspace(-1, 1, 201)
     values = np.vander(places / 6, _NEAREST) @ terms
     at = min(max(int(values.argmin()), 1), len(places) - 2)
     bend = values[at - 1] - 2 * values[at] + values[at + 1]
-    vertex = (values[at - 1] - values[at + 1]) / (2 * bend) if bend > 0 else 0
-    return float(grid[best] * math.exp(_STEP * (places[at] + 0.01 * min(max(vertex, -1), 1))))
+    vertex = min(max((values[at - 1] - values[at + 1]) / (2 * bend), -1), 1) if bend > 0 else 0
+    return float(errors[best] + values[at] - bend * vertex**2 / 2), places[at] + 0.01 * vertex
 
 
 def by_formula(spectrum: Spectrum, rule: str) -> Floats:

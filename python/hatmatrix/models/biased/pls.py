@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -15,10 +15,10 @@ from hatmatrix.arrays import Floats
 from hatmatrix.data import Data, Missing, PerRow, Regressors, prepare
 from hatmatrix.errors import DataError, check_choice, check_count, check_fraction, warn
 from hatmatrix.inference.distributions import t_critical
-from hatmatrix.inference.estimates import Estimates
-from hatmatrix.models.biased.components import ComponentFit, Components
+from hatmatrix.labels import index_of
+from hatmatrix.models.biased.components import ComponentFit, Components, Refit
 from hatmatrix.models.biased.extraction import Extraction, Extractor, nipals, undeflated
-from hatmatrix.models.biased.sample import Convention, Sample, column_lengths, is_wide
+from hatmatrix.models.biased.sample import Convention, Sample, Scaling, column_lengths, is_wide
 from hatmatrix.models.biased.validation import Resampling, Split, Validation
 from hatmatrix.models.folds import GROUPS, RULES, FoldCount, Rule, check_folds
 from hatmatrix.models.new_rows import NewRows
@@ -35,8 +35,21 @@ def _held_out(extract: Extractor, split: Split, count: int) -> tuple[Floats, Flo
     return product(split.held_z, components.basis), components.y_effects.T
 
 
-def _fold_coefficients(extract: Extractor, count: int, split: Split) -> Floats:
-    return split.training.scaling.coefficients(extract(split.training, count).components.slopes)
+def _refitted(extract: Extractor, count: int, sample: Sample) -> tuple[Components, Floats]:
+    components = extract(sample, count).components
+    return components, components.slopes
+
+
+def _why_no_more(extract: Extractor, scaling: Scaling, count: int) -> str:
+    """Why an extraction that was asked for more ended at `count`."""
+    if not scaling.y_lengths.any():
+        return "the response does not vary"
+    if count == scaling.rank_bound:
+        return scaling.rank_reason(count)
+    if extract is nipals:
+        return "the regressors hold no more that covary with y"
+    bound = "each response" if count == len(scaling.y_mean) else "each dimension of X'Y"
+    return f"method='svd' gives only one for {bound}; method='nipals' has no such limit"
 
 
 def _validated(resampling: Resampling, extract: Extractor, most: int | None) -> Validation:
@@ -119,16 +132,18 @@ def pls(
     validation, notes = None, []
     with design.unchanged():
         if isinstance(components, str) and design.schema.width and design.n > 1:
-            validation = _validated(resampling, extract, most)
+            validation = replace(_validated(resampling, extract, most), rule=components)
         passes = None if isinstance(components, str) else max(components, most or 0)
         sample = Sample.checked(design, convention, "pls", passes)
         if validation is None:
             wanted = tried = int(components)
         else:
             wanted, tried = validation.choose(str(components)), validation.most_components
-            notes = validation.notes(
-                str(components), wanted, tried < sample.scaling.rank_bound and tried == most
-            )
+            possible = resampling.most_components
+            if extract is undeflated:
+                possible = min(possible, len(design.schema.responses))
+            more_exist = tried == most and tried < min(possible, sample.scaling.rank_bound)
+            notes = validation.notes(str(components), wanted, more_exist)
         found = extract(sample, max(tried, most or 0))
         if found.components.number < wanted and not sample.triangular and not is_wide(design):
             # Only a triangle shows that the columns are independent, which lets NIPALS go further.
@@ -136,9 +151,8 @@ def pls(
             found = extract(sample, max(tried, most or 0))
     count = min(wanted, found.components.number)
     if count < wanted:
-        notes.append(
-            f"Stopped at {count} components: the regressors hold no more that covary with y."
-        )
+        reason = _why_no_more(extract, sample.scaling, count)
+        notes.append(f"Stopped at {count} component{'s' * (count != 1)}: {reason}.")
         warn(notes[-1])
     slopes = found.components.take(slice(count)).slopes
     shared = (design, convention, sample.scaling, slopes, found.rss_with(count), tuple(notes))
@@ -165,6 +179,15 @@ class PlsFit(ComponentFit):
     @property
     def _used(self) -> Components:
         return self._leading(self.components)
+
+    @property
+    def _refit(self) -> Refit:
+        return partial(_refitted, self._extract, self.components)
+
+    def _why_no_more(self, count: int) -> str:
+        if self._extract(self._sample(), count + 1).components.number > count:
+            return "fit again with a larger max_components"
+        return _why_no_more(self._extract, self.scaling, count)
 
     def _validate(self) -> Validation:
         return _validated(self._resampling, self._extract, max(self._found.components.number, 1))
@@ -201,25 +224,7 @@ class PlsFit(ComponentFit):
         values = np.sqrt(
             np.count_nonzero(self.scaling.factor) * (weights[:, : self.components] ** 2 @ shares)
         )
-        return pd.Series(values, pd.Index(self.design.schema.columns), name="vip")
-
-    @cached_property
-    def _jackknife(self) -> list[Estimates]:
-        with self.design.unchanged():
-            each = np.array(
-                self._resampling.map(partial(_fold_coefficients, self._extract, self.components))
-            )
-        count, coef = len(each), self.scaling.coefficients(self.slopes)
-        roots = (each - each.mean(axis=0)).T * math.sqrt((count - 1) / count)
-        names = self.design.schema.names
-        return [Estimates.plain(names, coef[:, j], root, count - 1) for j, root in enumerate(roots)]
-
-    def table(self, *, level: float = 0.95) -> pd.DataFrame:
-        """The coefficients with jackknife errors, from refitting without each fold.
-
-        They are approximate, and are about what PLS estimates, which is shrunk from the truth.
-        """
-        return self._stacked([estimates.table(level=level) for estimates in self._jackknife])
+        return pd.Series(values, index_of(self.design.schema.columns), name="vip")
 
     def predict(
         self,
@@ -246,18 +251,17 @@ class PlsFit(ComponentFit):
             self._used if components is None else self._first(components),
             NewRows(self.design, new, offset),
         )
-        errors, parameters = self._validation.by_response, used.number + self.scaling.intercept
+        validation, parameters = self._validation, used.number + self.scaling.intercept
+        errors = validation.by_response[min(used.number, validation.most_components)]
+        if self._chosen_by is not None:
+            errors = np.maximum(errors, validation.of_choice)
         leverage = self.scaling.intercept / self.n + np.square(self._times(rows, used.basis)).sum(
             axis=1
         )
         inflation = (1 + leverage) / (1 + parameters / self.n)
         critical = t_critical(1 - check_fraction("level", level), self.n - parameters)
         tables = []
-        for values, mse in zip(
-            self._predict(rows, used.slopes).T,
-            errors[min(used.number, len(errors) - 1)],
-            strict=True,
-        ):
+        for values, mse in zip(self._predict(rows, used.slopes).T, errors, strict=True):
             se = np.sqrt(mse * inflation)
             ends = {"lower": values - critical * se, "upper": values + critical * se}
             tables.append(pd.DataFrame({"estimate": values, "se": se, **ends}, rows.index))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from hatmatrix.arrays import Floats
 from hatmatrix.data import Data, Design, Missing, PerRow, Regressors, prepare
 from hatmatrix.errors import DataError, check_choice, check_size, warn
-from hatmatrix.inference.estimates import Estimates
+from hatmatrix.inference.estimates import row_norms
 from hatmatrix.models.biased import penalties
 from hatmatrix.models.biased.fit import BiasedFit
 from hatmatrix.models.biased.sample import Convention, Sample
@@ -108,6 +108,8 @@ def ridge(
                     f"penalty= needs one value, or {spectrum.rank}: one for each direction"
                 )
         elif penalty in ("loo", "gcv"):
+            if grid is None:
+                path = path.extended(penalty)
             chosen, notes = path.minimum(penalty, refine=grid is None)
         else:
             chosen, notes = (
@@ -128,26 +130,40 @@ class _Path:
     design: Design
     spectrum: Spectrum
     grid: Floats
+    _errors: dict[str, Floats] = field(default_factory=dict)
 
-    @cached_property
-    def removed(self) -> Floats:
-        return penalties.removed_shares(self.spectrum, self.grid)
+    def errors_at(self, rule: str, points: Floats) -> Floats:
+        removed = penalties.removed_shares(self.spectrum, points)
+        if rule == "loo":
+            return penalties.leave_one_out_errors(self.design, self.spectrum, removed)
+        return penalties.generalised_errors(self.spectrum, removed, self.design.threads)
 
-    @cached_property
-    def loo(self) -> Floats:
-        return penalties.leave_one_out_errors(self.design, self.spectrum, self.removed)
+    def errors(self, rule: str) -> Floats:
+        """On the grid."""
+        if rule not in self._errors:
+            self._errors[rule] = self.errors_at(rule, self.grid)
+        return self._errors[rule]
 
-    @cached_property
-    def gcv(self) -> Floats:
-        return penalties.generalised_errors(self.spectrum, self.removed, self.design.threads)
+    def extended(self, rule: str) -> _Path:
+        """With smaller penalties too, if the least error could lie among them."""
+        lower = penalties.lower_grid(self.grid, self.errors(rule))
+        if lower is None:
+            return self
+        errors = np.append(self.errors_at(rule, lower), self.errors(rule))
+        return _Path(self.design, self.spectrum, np.append(lower, self.grid), {rule: errors})
 
     def minimum(self, rule: str, refine: bool) -> tuple[Floats, list[str]]:
-        errors = self.loo if rule == "loo" else self.gcv
-        errors = np.where(np.isnan(errors), np.inf, errors)
+        errors = np.where(np.isnan(self.errors(rule)), np.inf, self.errors(rule))
         best, name = int(errors.argmin()), "leave-one-out" if rule == "loo" else "GCV"
         if not np.isfinite(errors[best]):
             raise DataError(f"the {name} error is not finite at any penalty tried")
         notes, chosen = [f"Chosen for the least {name} error."], float(self.grid[best])
+        if refine:
+            found = penalties.refined_minimum(self.grid, errors, partial(self.errors_at, rule))
+            if found is not None:
+                return np.array([found]), notes
+            best = 0 if errors[0] <= errors[-1] else len(errors) - 1
+            chosen = float(self.grid[best])
         if len(errors) > 1 and best in (0, len(errors) - 1):
             meaning = "the regressors do not predict" if best else "shrinking does not help"
             notes.append(
@@ -155,8 +171,6 @@ class _Path:
                 f"tried, {chosen:.3g}: {meaning if refine else 'widen grid='}."
             )
             warn(notes[-1])
-        elif refine:
-            chosen = penalties.refined_minimum(self.grid, errors, best)
         return np.array([chosen]), notes
 
 
@@ -204,8 +218,8 @@ class RidgeFit(BiasedFit):
         path, squares = self._path, self._path.spectrum.values[:, np.newaxis] ** 2
         columns = {
             "df": (squares / (squares + path.grid)).sum(axis=0),
-            "loo": path.loo,
-            "gcv": path.gcv,
+            "loo": path.errors("loo"),
+            "gcv": path.errors("gcv"),
         }
         return pd.DataFrame(columns, pd.Index(path.grid, name="penalty", copy=True))
 
@@ -223,40 +237,36 @@ class RidgeFit(BiasedFit):
         return self._stacked(tables)
 
     @cached_property
-    def _errors(self) -> list[Estimates]:
-        spectrum = self._path.spectrum
-        sigmas, _ = spectrum.sigmas(self._removed[:, 0])
+    def _se(self) -> Floats:
+        spectrum, scaling = self._path.spectrum, self.scaling
         root = spectrum.combine(np.diag(self._kept / spectrum.values), self._sample())
-        spread = 1 / math.sqrt(self.scaling.total_weight)
-        return [self._estimates(j, root * s, spread * s, math.nan) for j, s in enumerate(sigmas)]
+        root *= scaling.factor[:, np.newaxis]
+        spread = row_norms(root)
+        if scaling.intercept:
+            at_zero = math.hypot(scaling.total_weight**-0.5, *(scaling.x_mean @ root))
+            spread = np.append(at_zero, spread)
+        spread[~self._estimable] = np.nan
+        return np.outer(spread, spectrum.sigmas(self._removed[:, 0]))
 
     @property
     def se(self) -> Any:
         """How much the coefficients vary about their own mean, which is not the truth."""
-        return self._by_response(np.array([e.se() for e in self._errors]).T, self._names, "se")
+        return self._by_response(self._se.copy(), self._names, "se")
 
     def table(self) -> pd.DataFrame:
-        """`estimate`, `se`, and the `bias` if least squares is right, which is NaN without it.
+        """`estimate`, `se`, its `bias` as measured from least squares, and `mse` = se² + bias².
 
-        There are no tests, since the estimates are biased and the penalty is taken as fixed.
+        The last two are NaN where least squares has no estimate. There are no tests, since the
+        estimates are biased and the penalty is taken as fixed.
         """
-        import pandas as pd
-
-        spectrum, scaling = self._path.spectrum, self.scaling
-        coef = scaling.coefficients(self.slopes)
-        bias = coef - scaling.coefficients(spectrum.slopes(np.ones(spectrum.rank), self._sample()))
-        if spectrum.rank < np.count_nonzero(scaling.factor):
-            bias[:] = np.nan
-        columns = (
-            {"estimate": coef[:, j], "se": errors.se(), "bias": bias[:, j]}
-            for j, errors in enumerate(self._errors)
-        )
-        return self._stacked([pd.DataFrame(some, self._names) for some in columns])
+        return self._error_table(self._se, {})
 
     def _report(self) -> Report:
         shown = {"penalty": self.penalty} if len(self._penalties) == 1 else {}
         facts = shown | {"df": self.df, "loo": self.loo, "gcv": self.gcv}
         if len(self.squares) > 1 or self._path.spectrum.right is None:
             return self._lay_out("Ridge", facts, self._coef_table())
-        caution = "Standard errors leave out the bias, which is estimated from least squares."
+        caution = "The bias is measured from least squares; mse is se^2 + bias^2."
+        if not self._estimable.all():
+            caution += " Constant and aliased columns have none of these."
         return self._lay_out("Ridge", facts, self.table(), caution)

@@ -96,6 +96,15 @@ class Scaling:
     def rank_bound(self) -> int:
         return min(self.free_rows, int(np.count_nonzero(self.factor)))
 
+    def rank_reason(self, rank: int) -> str:
+        """Why the regressors have no more components than their `rank`."""
+        varying = np.count_nonzero(self.factor)
+        if rank == varying:
+            return "there is at most one for each column that varies"
+        if rank == self.free_rows:
+            return f"{self.n} rows hold no more"
+        return "that is the rank of the regressors"
+
     @property
     def size(self) -> float:
         """The Frobenius norm of Z."""

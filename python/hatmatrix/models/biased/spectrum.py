@@ -67,12 +67,11 @@ class Spectrum:
     def rss_without(self, removed: Floats) -> Floats:
         return np.asarray(self.rss + np.square(self.effects * removed[:, np.newaxis]).sum(axis=0))
 
-    def sigmas(self, removed: Floats) -> tuple[Floats, float]:
-        """Of each response, and their df: from least squares, or if that has none from this fit."""
+    def sigmas(self, removed: Floats) -> Floats:
+        """Of each response: from least squares, or if that has no residual from this fit."""
         if self.df_resid:
-            return np.sqrt(self.rss / self.df_resid), self.df_resid
-        df = float(removed @ removed) or np.nan
-        return np.sqrt(self.rss_without(removed) / df), df
+            return np.sqrt(self.rss / self.df_resid)
+        return np.sqrt(self.rss_without(removed) / (float(removed @ removed) or np.nan))
 
     def scores(self, z: Floats, sample: Sample) -> Floats:
         """z @ V, for a few standardised rows."""

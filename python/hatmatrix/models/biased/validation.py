@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_REWEIGHTINGS = 200
+
 
 class Split(NamedTuple):
     """The training rows of a fold, and the others as the training rows standardise them."""
@@ -123,7 +125,23 @@ class Resampling:
         squares, weights, found = map(np.array, zip(*results, strict=True))
         squares = squares[:, : max(found.max(), 1) + 1]
         mse, se = folding.pooled(squares.mean(axis=2), weights)
-        return Validation(squares.sum(axis=0) / weights.sum(), mse, se, self.folds.description)
+        weight = float(weights.sum())
+        return Validation(
+            squares.sum(axis=0) / weight,
+            _squares_of_choice(squares) / weight,
+            squares.mean(axis=2),
+            mse,
+            se,
+            weight,
+            self.folds.description,
+        )
+
+
+def _squares_of_choice(squares: Floats) -> Floats:
+    """For each response: the sum over folds, each with the count that the other folds favour."""
+    by_fold = squares.mean(axis=2)
+    counts = 1 + (by_fold.sum(axis=0) - by_fold)[:, 1:].argmin(axis=1)
+    return np.asarray(squares[np.arange(len(squares)), counts].sum(axis=0))
 
 
 def standardised(x: Floats, scaling: Scaling) -> Floats:
@@ -150,9 +168,13 @@ class Validation:
     """Held-out mean squared errors, with a row for 0, 1, ... components."""
 
     by_response: Floats
+    of_choice: Floats  # one row only: of picking the least error, which itself flatters
+    by_fold: Floats  # sums of squares, with a row for each fold and a column for each count
     mse: Floats
     se: Floats
+    weight: float  # what turns them into sums of squares
     description: str
+    rule: str = "cv"
 
     @property
     def most_components(self) -> int:
@@ -161,6 +183,15 @@ class Validation:
     def choose(self, rule: str) -> int:
         """At least one component: the least error, or the fewest within a standard error of it."""
         return folding.choose(self.mse, self.se, rule, least=1)
+
+    def chances(self, seed: int) -> Floats:
+        """How often `rule` picks each count when the folds are given random weights."""
+        random, picks = np.random.default_rng(seed), []
+        for _ in range(_REWEIGHTINGS):
+            weights = random.exponential(size=len(self.by_fold))
+            mse = weights @ self.by_fold / (weights.mean() * self.weight)
+            picks.append(folding.choose(mse, self.se, self.rule, least=1))
+        return np.bincount(picks, minlength=len(self.mse)) / _REWEIGHTINGS
 
     def notes(self, rule: str, chosen: int, more_exist: bool) -> list[str]:
         how = "the fewest within a standard error of " * (rule == "one-se")
@@ -174,11 +205,13 @@ class Validation:
             notes.append("The error was still falling at max_components; raise it.")
         return notes
 
-    def table(self) -> pd.DataFrame:
+    def table(self, total_squares: float) -> pd.DataFrame:
+        """`total_squares` is the TSS of all the rows, averaged over the responses."""
         import pandas as pd
 
         mse = self.mse
-        columns = {"mse": mse, "se": self.se, "rmse": np.sqrt(mse), "q2": 1 - share(mse, mse[:1])}
+        q2 = 1 - share(mse * self.weight, np.array(total_squares))
+        columns = {"mse": mse, "se": self.se, "rmse": np.sqrt(mse), "q2": q2}
         return pd.DataFrame(columns, index=pd.RangeIndex(len(mse), name="components"))
 
 

@@ -1,0 +1,169 @@
+"""How far rows lie from the components, and how far is unusual.
+
+Every limit comes from a `Reference`, a summary of fixed size of the distances of ordinary rows.
+"""
+
+import math
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from hatmatrix.algebra.block import Block
+from hatmatrix.arrays import Booleans, Floats
+from hatmatrix.inference.distributions import f_critical
+from hatmatrix.models.biased.sample import Scaling
+from hatmatrix.models.biased.validation import standardised
+from hatmatrix.models.folds import FOLD, rows_by_fold
+
+_VALUES_AT_ONCE = 2**20
+_QUANTILES_KEPT = 128
+# T² and Q are made comparable by dividing each by its limit at this level of significance.
+_USUAL_ALPHA = 0.05
+# Up to so many of the rows used can be flagged for an extreme T², however small the sample.
+_FEW_ROWS = 5.5
+
+
+class Subspace(NamedTuple):
+    """Some components, as much of them as distances need. See `Components`."""
+
+    scaling: Scaling
+    basis: Floats
+    x_effects: Floats
+
+    def distances(self, block: Block) -> Floats:
+        """Columns of Hotelling's T² within the components and the squared distance Q from them."""
+        step, found = max(_VALUES_AT_ONCE // len(self.basis), 1), np.empty((len(block), 2))
+        for rows in (slice(at, at + step) for at in range(0, len(block), step)):
+            z = standardised(block.take(rows).x_matrix(), self.scaling)
+            scores = z @ self.basis
+            z -= scores @ self.x_effects.T
+            found[rows, 0] = np.einsum("ij,ij->i", scores, scores) * self.scaling.divisor
+            found[rows, 1] = np.einsum("ij,ij->i", z, z)
+        return found
+
+
+def held_out_distances(subspaces: list[Subspace], block: Block) -> Floats:
+    """Of each row from the subspace that was fitted without its fold."""
+    found = np.empty((len(block), 2))
+    if len(block):
+        for fold, rows in rows_by_fold(block.extras[FOLD]):
+            found[rows] = subspaces[fold].distances(block.take(rows))
+    return found
+
+
+class Tail(NamedTuple):
+    """Quantiles of some distances, closest together among the largest."""
+
+    shares: Floats  # the chance that another such distance is beyond each value
+    values: Floats
+
+    @classmethod
+    def of(cls, distances: Floats) -> "Tail":
+        count = len(distances)
+        ranks = np.geomspace(1, count, _QUANTILES_KEPT).round().astype(int)
+        return cls(ranks / (count + 1), np.sort(distances)[count - ranks])
+
+    def quantile(self, share: float) -> float:
+        return float(np.interp(share, self.shares, self.values))
+
+    def limit(self, alpha: float) -> float:
+        """What a share `alpha` of ordinary distances exceed.
+
+        That is their quantile, unless it lies past a fence: the quantile of a log-normal law with
+        twice their spread. So a few gross outliers cannot raise the limit to hide one another.
+        """
+        median, quartile = self.quantile(0.5), self.quantile(0.25)
+        if not 0 < median < quartile or alpha >= 0.25:
+            return self.quantile(alpha)
+        normal = NormalDist()
+        power = 2 * normal.inv_cdf(alpha) / normal.inv_cdf(0.25)
+        fence = median * math.exp(min(power * math.log(quartile / median), 100))
+        if alpha >= self.shares[0]:
+            return min(self.quantile(alpha), fence)
+        # Too few rows for this level: go on from the largest, as a tail like 1 / d² would.
+        largest = min(float(self.values[0]), fence)
+        return largest * math.sqrt(self.shares[0] / alpha)
+
+
+class Hotelling(NamedTuple):
+    """The law of T² for normal scores, in new rows or in those that were fitted."""
+
+    n: int
+    intercept: bool
+    components: int
+    new: bool
+
+    @property
+    def _spare_rows(self) -> int:
+        return self.n - self.intercept - self.components
+
+    @property
+    def _ceiling(self) -> float:
+        """The most that a fitted row can reach."""
+        return (self.n - 1) * (self.n - self.intercept) / self.n
+
+    def limit(self, alpha: float) -> float:
+        count, spare = self.components, self._spare_rows
+        if not count:
+            return 0.0
+        if self.new:
+            odds = count / (spare + 1) * f_critical(alpha, count, spare + 1)
+            return (self.n - 1) * (self.n + self.intercept) / self.n * odds
+        if not spare:
+            return math.inf  # every row is at the ceiling
+        odds = count / spare * f_critical(alpha, count, spare)
+        return self._ceiling * odds / (1 + odds)  # a Beta quantile
+
+    def excess(self, t2: Floats) -> Floats:
+        """T² as a multiple of its usual limit, on a scale that has no ceiling."""
+        limit = self.limit(_USUAL_ALPHA)
+        if not 0 < limit < math.inf:
+            return np.zeros(len(t2))
+        if self.new:
+            return t2 / limit
+        room = np.maximum(self._ceiling - t2, 1e-12)
+        return t2 / limit * ((self._ceiling - limit) / room)
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """What the distances of ordinary rows are like."""
+
+    law: Hotelling
+    t2: Tail
+    q: Tail
+    q_rounding: float
+    usual_q_limit: float
+    excess: Tail  # of the larger of T² and Q, each as a multiple of its usual limit
+
+    @classmethod
+    def of(cls, distances: Floats, scaling: Scaling, components: int, *, new: bool) -> "Reference":
+        """From the distances of the rows used: held out, if it is for `new` rows."""
+        t2, q = distances.T
+        law, q_tail = Hotelling(scaling.n, scaling.intercept, components, new), Tail.of(q)
+        rounding = (1e-10 * scaling.size) ** 2 / scaling.total_weight
+        usual = max(q_tail.limit(_USUAL_ALPHA), rounding)
+        excess = Tail.of(np.maximum(law.excess(t2), q / usual))
+        return cls(law, Tail.of(t2), q_tail, rounding, usual, excess)
+
+    def limits(self, alpha: float) -> tuple[float, float]:
+        """Of T² and of Q, each for a share `alpha` of rows."""
+        t2_limit = self.law.limit(alpha)
+        # For new rows it gives way if clearly too many passed it, as they do with skewed scores.
+        allowed = alpha + math.sqrt(alpha * (1 - alpha) / self.law.n)
+        if self.law.new and self.t2.limit(allowed) > t2_limit:
+            t2_limit = self.t2.limit(alpha)
+        return t2_limit, max(self.q.limit(alpha), self.q_rounding)
+
+    def flags(self, t2: Floats, q: Floats, alpha: float) -> Booleans:
+        """Of the rows past either limit, the furthest: a share `alpha` of ordinary rows in all."""
+        t2_limit, q_limit = self.limits(alpha)
+        excess = np.maximum(self.law.excess(t2), q / self.usual_q_limit)
+        flags = ((t2 > t2_limit) | (q > q_limit)) & (excess > self.excess.limit(alpha))
+        if not self.law.new:
+            # The rows used are their own reference, and `alpha` of a small sample is one or two.
+            furthest = excess > self.excess.quantile(_FEW_ROWS / self.law.n)
+            flags |= furthest & (t2 > self.law.limit(alpha / self.law.n))
+        return flags
