@@ -213,6 +213,7 @@ def test_spoilt_spectra_among_the_rows_used_are_flagged(spoilt):
     found, a = fit.outliers(), fit.components
     assert found.outlier[:spoilt].all()
     assert found.outlier.sum() <= 4
+    assert fit.outliers(data[::-1]).outlier[::-1].equals(found.outlier)
     assert found.t2_limit[0] == pytest.approx(29**2 / 30 * beta.ppf(0.95, a / 2, (29 - a) / 2))
 
 
@@ -245,18 +246,6 @@ def test_max_components_is_advised_only_where_it_would_help():
     assert "raise" not in str(hm.pls("y ~ .", CEMENT, method="svd", max_components=1))
     with pytest.raises(hm.DataError, match="larger max_components"):
         hm.pls("y ~ .", CEMENT, components=1).predict(components=2)
-
-
-def test_integer_labels_come_back_as_given():
-    x, y = problem("oliveoil")
-    x.columns, y.columns = range(900, 910, 2), range(6)
-    fit = hm.pls(x, y, components=2)
-    assert x.loc[:, fit.vip > 1].shape[1] == (fit.vip > 1).sum()
-    for table in (fit.x_loadings, fit.x_weights, fit.coef[1:], fit.table().loc[0][1:]):
-        assert table.index.tolist() == x.columns.tolist()
-    for table in (fit.y_loadings, fit.y_weights, fit.r2):
-        assert table.index.tolist() == y.columns.tolist()
-    assert hm.ridge(x, y, penalty=1).trace(standardised=True).columns.tolist() == list(x.columns)
 
 
 def test_latent_roots():

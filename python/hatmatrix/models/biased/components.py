@@ -278,14 +278,19 @@ class ComponentFit(BiasedFit):
         """How far rows lie from those of the fit: `t2` within the components, and `q` off them.
 
         A share `level` of ordinary rows stay under `t2_limit`, as many under `q_limit`, and as many
-        are not an `outlier`, which marks the furthest of those past either limit. Without `new`,
-        the rows are those used, which have limits of their own.
+        are not an `outlier`, which marks the furthest of those past either limit. The rows used,
+        which are the default, have limits of their own, also when all are given as `new`.
         """
         import pandas as pd
 
         alpha, rows = 1 - check_fraction("level", level), NewRows(self.design, new, offset)
-        reference = self._reference_for_rows_used if new is None else self._reference_for_new_rows
-        t2, q = rows.each(self._subspace.distances).T
+        distances = rows.each(self._subspace.distances)
+        t2, q = distances.T
+        as_many = np.count_nonzero(~np.isnan(t2)) == self.n
+        if new is None or (as_many and self._reference_for_rows_used.is_of(distances)):
+            reference = self._reference_for_rows_used
+        else:
+            reference = self._reference_for_new_rows
         t2_limit, q_limit = reference.limits(alpha)
         columns = {"t2": t2, "q": q, "t2_limit": t2_limit, "q_limit": q_limit}
         return pd.DataFrame(columns | {"outlier": reference.flags(t2, q, alpha)}, rows.index)

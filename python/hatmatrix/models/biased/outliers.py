@@ -132,6 +132,7 @@ class Reference:
     """What the distances of ordinary rows are like."""
 
     law: Hotelling
+    totals: Floats  # of T² and Q
     t2: Tail
     q: Tail
     q_rounding: float
@@ -146,7 +147,13 @@ class Reference:
         rounding = (1e-10 * scaling.size) ** 2 / scaling.total_weight
         usual = max(q_tail.limit(_USUAL_ALPHA), rounding)
         excess = Tail.of(np.maximum(law.excess(t2), q / usual))
-        return cls(law, Tail.of(t2), q_tail, rounding, usual, excess)
+        return cls(law, distances.sum(axis=0), Tail.of(t2), q_tail, rounding, usual, excess)
+
+    def is_of(self, distances: Floats) -> bool:
+        """Whether these are, in any order, the distances that were summarised."""
+        rounding = np.array([0, self.q_rounding * self.law.n])
+        gaps = np.abs(np.nansum(distances, axis=0) - self.totals)
+        return bool((gaps <= 1e-7 * self.totals + rounding).all())
 
     def limits(self, alpha: float) -> tuple[float, float]:
         """Of T² and of Q, each for a share `alpha` of rows."""
