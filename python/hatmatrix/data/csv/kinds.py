@@ -12,6 +12,7 @@ from hatmatrix.data.csv import dates, numbers
 from hatmatrix.data.csv.header import tidy
 from hatmatrix.data.csv.numbers import NumberStyle
 from hatmatrix.data.csv.options import CsvFile, option
+from hatmatrix.data.sources import exact
 from hatmatrix.data.sources.columns import LOGICAL, to_column
 from hatmatrix.data.sources.protocol import Column
 
@@ -21,6 +22,8 @@ MISSING = (
 )
 # Among words these are answers in their own right.
 MISSING_NUMBER = (*MISSING, "None", "none", "Null", "Na", "missing", "Missing")
+# Beside these NA is North America, and among other pairs of capitals it may be Namibia.
+REGIONS = ("EU", "EMEA", "APAC", "LATAM")
 # Cells such as "10 mg" are the levels of a treatment while they are few and repeated.
 MOST_DOSES = 12
 
@@ -74,7 +77,11 @@ class Numbers:
             if reason := style.explain(cell):
                 raise CellError(row, f"{_quoted(cell)} {reason}; {_as_factor(name)}")
             raise CellError(row, _stray(name, cell, "a number"))
-        return self.without_codes(values, style)
+        column = self.without_codes(values, style)
+        if not exact.has_long(column.values):
+            return column
+        digits = pc.if_else(np.isnan(column.values), None, style.digits(cells))
+        return exact.from_digits(column.values, digits)
 
     def without_codes(self, values: pa.Array, style: NumberStyle) -> Column:
         """The numbers, where a code like -999 is missing even if it is written -999.0."""
@@ -83,6 +90,32 @@ class Numbers:
             codes = style.parse(pa.array(own)).drop_null().to_numpy()
             column = np.where(np.isin(column, codes), np.nan, column)
         return Column(column)
+
+
+@dataclass(frozen=True)
+class Codes:
+    """Numbers that serve as labels. `exact` has them as written, which tells 1.1 from 1.10."""
+
+    numbers: Numbers
+
+    def convert(self, name: str, cells: pa.Array, style: NumberStyle) -> Column:
+        encoded = cells if pa.types.is_dictionary(cells.type) else cells.dictionary_encode()
+        try:
+            distinct = self.numbers.convert(name, encoded.dictionary, style)
+        except CellError as error:
+            raise CellError(pc.index(encoded.indices, error.row).as_py(), error.complaint) from None
+        digits = style.digits(_present(encoded.dictionary, self.numbers.missing))
+        digits = pc.if_else(np.isnan(distinct.values), None, digits)
+        values = distinct.values[encoded.indices.to_numpy()]
+        return Column(values, exact=digits.take(encoded.indices))
+
+
+def spelt_apart(written: pa.Array) -> bool:
+    """Whether two of these distinct codes are one number. A mere .0 makes no other code."""
+    codes = pc.replace_substring_regex(written.drop_null(), r"\.0$|^\+", "").unique()
+    if len(codes.cast(pa.float64()).unique()) == len(codes):
+        return False
+    return len(set(exact.coded(codes)[1])) < len(codes)
 
 
 @dataclass(frozen=True)
@@ -151,7 +184,7 @@ def classify(name: str, cells: pa.Array, style: NumberStyle, file: CsvFile) -> K
     and it never becomes a factor unnoticed.
     """
     if name in file.factors:
-        return Levels(("", *file.missing_values), None)
+        return as_labels(cells, file)
     missing = (*MISSING_NUMBER, *file.missing_values)
     cells = _present(cells, missing)
     values = cells.drop_null()
@@ -170,6 +203,17 @@ def classify(name: str, cells: pa.Array, style: NumberStyle, file: CsvFile) -> K
         return Numbers(missing)
     sampled = frozenset(map(tidy, values.unique().to_pylist()))
     return Levels((*MISSING, *file.missing_values), sampled)
+
+
+def as_labels(cells: pa.Array, file: CsvFile) -> Levels | None:
+    """The kind of a column that is known to hold labels, or None if the sample is all missing."""
+    values = _present(cells, (*MISSING_NUMBER, *file.missing_values)).drop_null().unique()
+    if not len(values):
+        return None
+    missing = MISSING_NUMBER if numbers.count_numbers(values) == len(values) else MISSING
+    if numbers.count(values, "[A-Z]{2}") == len(values) or numbers.count(values, "|".join(REGIONS)):
+        missing = tuple(cell for cell in missing if cell != "NA")
+    return Levels((*missing, *file.missing_values), None)
 
 
 def _mostly(truths: np.ndarray) -> bool:

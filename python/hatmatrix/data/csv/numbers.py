@@ -62,6 +62,14 @@ class NumberStyle:
                 return cells.cast(pa.float64())
             except pa.ArrowInvalid:
                 pass
+        return self._plain(cells).cast(pa.float64())
+
+    def digits(self, cells: pa.Array) -> pa.Array:
+        """Cells that `parse` understood, as bare numbers in text, with a decimal point."""
+        plain = self.decimal == "." and not self.thousands and not self.units
+        return cells if plain and not pc.string_is_ascii(cells).false_count else self._plain(cells)
+
+    def _plain(self, cells: pa.Array) -> pa.Array:
         cells = self.without_units(plain_characters(cells))
         mark = re.escape(self.decimal or "")
         pattern = rf"[-+]?(\d+{mark}?\d*|{mark}\d+){_EXPONENT}" if mark else r"[-+]?\d+"
@@ -70,7 +78,7 @@ class NumberStyle:
         cells = pc.if_else(matches(cells, pattern + "|(?i:[-+]?inf(inity)?)"), cells, None)
         if self.thousands:
             cells = pc.replace_substring_regex(cells, _GROUP_MARKS[self.thousands], "")
-        return pc.replace_substring(cells, ",", ".").cast(pa.float64())
+        return pc.replace_substring(cells, ",", ".")
 
     def without_units(self, cells: pa.Array) -> pa.Array:
         if not self.units:

@@ -70,8 +70,8 @@ def csv_file(
     missing_values : str or sequence of str
         More spellings of a missing value, such as "-" or "-999".
     factors : str or sequence of str
-        Columns whose cells are labels, whatever they look like. In these only an empty cell and
-        `missing_values` are missing, so that "NA" can be a level.
+        Columns whose cells are labels, whatever they look like. The usual spellings of a
+        missing value stay missing, except that "NA" is a level among codes like "EU" and "US".
     units : str or sequence of str
         Text to take off either end of a number, such as "$", "%" or "kg". Nothing is rescaled.
     date_format : str, optional

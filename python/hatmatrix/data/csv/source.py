@@ -2,24 +2,34 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Generator, Hashable, Sequence
+from collections.abc import Collection, Generator, Hashable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from itertools import chain, islice
+from typing import TypeVar
 
 import pyarrow as pa
 
 from hatmatrix.data.csv import kinds, totals
-from hatmatrix.data.csv.kinds import CellError, Kind, Levels, Numbers
+from hatmatrix.data.csv.kinds import CellError, Codes, Kind, Levels, Numbers
 from hatmatrix.data.csv.options import CsvFile, option
 from hatmatrix.data.csv.table import Block, TextTable
-from hatmatrix.data.sources import paths, streams
+from hatmatrix.data.sources import paths, saved, streams
+from hatmatrix.data.sources.columns import from_arrow
+from hatmatrix.data.sources.partitions import partition_keys
 from hatmatrix.data.sources.pipeline import map_ahead
-from hatmatrix.data.sources.protocol import Batch
+from hatmatrix.data.sources.protocol import Batch, Merge, Summarise
 from hatmatrix.errors import DataError, listing, warn
+
+T = TypeVar("T")
 
 SAMPLE_ROWS = 2000
 MOST_THREADS = 12  # each holds a block and its columns, and the one reader cannot feed more
 MOST_LEVELS_COMPARED = 10_000
+
+
+class _NotNumbersError(Exception):
+    """A column of codes has turned out to be text, so the pass must begin again."""
 
 
 class DelimitedSource(streams.StreamedSource):
@@ -28,7 +38,12 @@ class DelimitedSource(streams.StreamedSource):
     def __init__(self, file: CsvFile, mentioned: Sequence[str], threads: int) -> None:
         self._file, self._threads = file, min(threads, MOST_THREADS)
         self._tables = [TextTable(path, file, [*mentioned, *file.factors]) for path in file.paths]
-        self.names = [name for name in dict.fromkeys(self._tables[0].header.names) if name]
+        stored = [name for name in dict.fromkeys(self._tables[0].header.names) if name]
+        self._keys = {
+            path: {name: value for name, value in keys.items() if name not in stored}
+            for path, keys in partition_keys(file.paths, mentioned).items()
+        }
+        self.names = saved.data_names([*stored, *self._keys[file.paths[0]]], mentioned)
         self._kinds: dict[str, Kind] = {}
         self._compared: set[str] = set()
         for name in file.factors:
@@ -41,10 +56,37 @@ class DelimitedSource(streams.StreamedSource):
     def head(self, names: Sequence[str]) -> Batch:
         nothing, style = pa.array([], pa.string()), self._tables[0].style
         found = self._classify(names)
-        return Batch({n: kind.convert(n, nothing, style) for n, kind in found.items()}, 0)
+        empty = Batch({n: kind.convert(n, nothing, style) for n, kind in found.items()}, 0)
+        return self._with_keys(self._tables[0], empty, names)
+
+    def _with_keys(self, table: TextTable, batch: Batch, names: Sequence[str]) -> Batch:
+        keys = {
+            name: from_arrow(name, pa.repeat(value, batch.rows))
+            for name, value in self._keys[table.path].items()
+            if name in names
+        }
+        return replace(batch, columns={**batch.columns, **keys})
+
+    def expect_labels(self, names: Collection[str], *, text: bool = False) -> None:
+        present = [name for name in names if name in self.names]
+        if text:
+            self._file = replace(self._file, factors=(*self._file.factors, *present))
+        for name, kind in self._classify(present).items():
+            if isinstance(kind, Numbers):
+                self._kinds[name] = Codes(kind)
+
+    def reduce(
+        self, names: Sequence[str], summarise: Summarise[T], merge: Merge[T], progress: bool | None
+    ) -> T:
+        while True:
+            try:
+                return super().reduce(names, summarise, merge, progress)
+            except _NotNumbersError:
+                continue
 
     def _classify(self, names: Sequence[str]) -> dict[str, Kind]:
         """The kind of each column, from the first rows in which it has values."""
+        names = [name for name in names if name not in self._keys[self._file.paths[0]]]
         waiting = [name for name in names if name not in self._kinds]
         for table in self._tables if waiting else ():
             streams.check_columns(paths.shown(table.path), table.header.names, waiting)
@@ -81,8 +123,10 @@ class DelimitedSource(streams.StreamedSource):
         seen: dict[str, dict[Hashable, None]] = {
             name: {}
             for name, kind in found.items()
-            if isinstance(kind, Levels) and kind.sampled is not None and name not in self._compared
+            if isinstance(kind, Levels) and name in names and name not in self._compared
         }
+        unchecked = [n for n in found if isinstance(found[n], Codes) and n not in self._compared]
+        spellings: dict[str, list[pa.Array]] = {name: [] for name in unchecked}
         with closing(map_ahead(convert, chain(first, blocks), threads)) as converted:
             for table, block, batch in converted:
                 if self._file.skip_footer is None:
@@ -93,10 +137,32 @@ class DelimitedSource(streams.StreamedSource):
                 for name, labels in seen.items():
                     if len(labels) < MOST_LEVELS_COMPARED:
                         labels.update(dict.fromkeys(batch.columns[name].labels or ()))
-                yield batch
+                for name, written in spellings.items():
+                    if (digits := batch.columns[name].exact) is not None:
+                        written.append(digits.unique())
+                    if block.last:
+                        self._check_codes(name, written)
+                        written.clear()
+                yield self._with_keys(table, batch, names)
+        self._compared.update(seen, spellings)
         for name, labels in seen.items():
-            self._compared.add(name)
-            self._warn_of_twins(name, [str(label) for label in labels])
+            kind = self._kinds[name]
+            assert isinstance(kind, Levels)
+            if kind.sampled is not None:
+                self._warn_of_twins(name, [str(label) for label in labels])
+            if "NA" in labels and labels.keys().isdisjoint(kinds.REGIONS):
+                warn(
+                    f"column {name}: among codes in capitals, 'NA' is taken as a level; if it "
+                    f"stands for a missing value, use {option('missing_values', 'NA')}"
+                )
+            # The sample has done its work, and a pickle should not carry it.
+            self._kinds[name] = replace(kind, sampled=None)
+
+    def _check_codes(self, name: str, written: list[pa.Array]) -> None:
+        """Take a column for text if one file writes a number in two ways, as 1.1 and 1.10."""
+        if written and kinds.spelt_apart(pa.concat_arrays(written)):
+            self._kinds[name] = Levels(kinds.MISSING_NUMBER + self._file.missing_values, None)
+            raise _NotNumbersError
 
     def _check_labels(self, table: TextTable, block: Block) -> None:
         if block.last and self._file.skip_footer is None:

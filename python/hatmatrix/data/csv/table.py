@@ -18,8 +18,9 @@ from hatmatrix.data.csv.blocks import (
     runaway_quote,
 )
 from hatmatrix.data.csv.header import find_header
-from hatmatrix.data.csv.kinds import CellError, Kind, Levels, Numbers
+from hatmatrix.data.csv.kinds import CellError, Codes, Kind, Levels, Numbers
 from hatmatrix.data.csv.options import CsvFile, option
+from hatmatrix.data.sources import exact
 from hatmatrix.data.sources.paths import shown
 from hatmatrix.data.sources.protocol import Batch, Column
 from hatmatrix.errors import DataError
@@ -110,11 +111,22 @@ class TextTable:
                     columns[name] = kind.convert(name, cells[name], self.style)
             except CellError as error:
                 raise self.cell_error(block, name, error) from None
+        if direct is not None:
+            columns |= self._long_numbers(block, kinds, columns)
         if direct is not None and _any_row_empty(columns):  # perhaps nothing but delimiters
             tidied = self._without_filler(block.data)
             if len(tidied) <= len(block.data):
                 return self.convert(replace(block, data=tidied[:-1]), kinds)
         return Batch(columns, rows)
+
+    def _long_numbers(
+        self, block: Block, kinds: Mapping[str, Kind], columns: Mapping[str, Column]
+    ) -> dict[str, Column]:
+        """Read again, from their text, the columns in which floats may have rounded integers."""
+        plain = (name for name, kind in kinds.items() if isinstance(kind, Numbers))
+        long = [name for name in plain if exact.has_long(columns[name].values)]
+        cells = self._parse(block.data, dict.fromkeys(long, pa.string())) if long else {}
+        return {name: kinds[name].convert(name, cells[name], self.style) for name in long}
 
     def _parse_directly(
         self, block: Block, kinds: Mapping[str, Kind]
@@ -122,7 +134,8 @@ class TextTable:
         # Without numbers to fail on, a repeated header would pass for a row of levels.
         if not any(isinstance(kind, Numbers) for kind in kinds.values()):
             return None
-        known = {Numbers: pa.float64(), Levels: pa.dictionary(pa.int32(), pa.string())}
+        encoded = pa.dictionary(pa.int32(), pa.string())
+        known = {Numbers: pa.float64(), Levels: encoded, Codes: encoded}
         try:
             return self._parse(
                 block.data, {n: known.get(type(k), pa.string()) for n, k in kinds.items()}

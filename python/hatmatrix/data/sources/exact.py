@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 # From here on, float64 takes neighbouring integers for one.
 _LONG = 2.0**53
 # Decimals of up to 15 digits all have a float64 of their own.
-_SHORT_DECIMAL = 10**15
+_SHORT_DIGITS = 15
+_SHORT_DECIMAL = 10**_SHORT_DIGITS
 _GREATEST_EXACT_POWER = 22
 
 
@@ -37,7 +38,7 @@ def from_digits(values: NDArray[Any], digits: "pa.Array") -> Column:
     """Floats, along with the text or the decimals that they were rounded from."""
     import pyarrow as pa
 
-    for kind in (pa.int64(), pa.uint64()):
+    for kind in (pa.int64(), pa.uint64()) if has_long(values) else ():
         try:
             digits[:1].cast(kind)  # a cast that fails takes long over it
             return from_integers(digits.cast(kind))
@@ -65,16 +66,24 @@ def from_decimals(array: "pa.Array") -> Column:
 
 def coded(digits: "pa.Array") -> tuple[NDArray[Any], list[Hashable]]:
     """Codes and labels for the `exact` of a column without gaps."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
     encoded = digits.dictionary_encode()
-    labels = [label(Decimal(value)) for value in encoded.dictionary.to_pylist()]
+    text = encoded.dictionary.cast(pa.string())
+    rounded = text.cast(pa.float64()).to_numpy()
+    labels: list[Hashable] = rounded.tolist()
+    long = (pc.binary_length(text).to_numpy() > _SHORT_DIGITS) | (np.abs(rounded) >= _LONG)
+    for at, written in zip(np.flatnonzero(long), text.filter(long).to_pylist(), strict=True):
+        labels[at] = _label(Decimal(written))
     return encoded.indices.to_numpy(), labels
 
 
-def label(number: Decimal) -> Hashable:
+def _label(number: Decimal) -> Hashable:
     """A float if that names this number and no other, as in a batch without long numbers."""
     rounded = float(number)
     if not np.isfinite(rounded):
         return rounded
-    if number == int(number):
+    if abs(rounded) >= _LONG and number == int(number):
         return int(number)
     return rounded if Decimal(repr(rounded)) == number else number

@@ -6,7 +6,7 @@ from typing import Any
 
 from hatmatrix.data.csv.options import CsvFile
 from hatmatrix.data.sources.columns import instance_of
-from hatmatrix.data.sources.paths import FileFormat, common_format, expand
+from hatmatrix.data.sources.paths import FileFormat, common_format, expand, parquet_files
 from hatmatrix.data.sources.protocol import Source
 from hatmatrix.data.sources.saved import restored
 from hatmatrix.data.sources.tables import as_table
@@ -34,7 +34,7 @@ def open_data(data: Any, *, mentioned: Sequence[str], threads: int) -> Source:
     if instance_of(data, "polars", "LazyFrame"):
         from hatmatrix.data.sources.lazy import LazyFrameSource
 
-        return LazyFrameSource(data)
+        return LazyFrameSource(data, mentioned)
     if instance_of(data, "dask.dataframe", "DataFrame"):
         from hatmatrix.data.sources.dask import DaskFrameSource
 
@@ -64,10 +64,9 @@ def _open_paths(paths: tuple[str, ...], mentioned: Sequence[str], threads: int) 
     found = common_format(paths)
     if found is FileFormat.TEXT:
         return _open_text(CsvFile(paths), mentioned, threads)
-    if found is FileFormat.PARQUET:
-        from hatmatrix.data.sources.parquet import ParquetSource
+    from hatmatrix.data.sources.parquet import FeatherSource, ParquetSource
 
-        return ParquetSource(paths, mentioned, threads)
-    from hatmatrix.data.sources.lazy import open_dataset
-
-    return open_dataset(paths, found, mentioned, threads)
+    if found is FileFormat.ARROW:
+        return FeatherSource(paths, mentioned, threads)
+    files = parquet_files(paths[0]) if found is FileFormat.FOLDER else paths
+    return ParquetSource(files, mentioned, threads)

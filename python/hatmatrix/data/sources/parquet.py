@@ -1,14 +1,15 @@
-"""Parquet files, streamed a batch at a time."""
+"""Parquet and Arrow (Feather) files, streamed a batch at a time."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from hatmatrix.data.sources import paths, streams
+from hatmatrix.data.sources import paths, saved, streams
+from hatmatrix.data.sources.layout import Layout, with_keys
+from hatmatrix.data.sources.partitions import partition_keys
 from hatmatrix.data.sources.pipeline import read_ahead
 from hatmatrix.data.sources.protocol import Batch
-from hatmatrix.errors import DataError
 
 # Any buffer makes the reader fetch pages as it needs them, not whole row groups; one smaller
 # than a page spares it a copy.
@@ -20,80 +21,68 @@ class ParquetSource(streams.StreamedSource):
 
     def __init__(self, files: Sequence[str], mentioned: Sequence[str], threads: int) -> None:
         self._files, self._threads = files, threads
-        # Of the first file, and of each that differs from the one before.
-        self._schemas: dict[str, pa.Schema] = {}
-        rows = 0
-        previous = None
+        self._keys = partition_keys(files, mentioned)
+        schemas: dict[str, pa.Schema] = {}
         for path in files:
-            with paths.reading(path), pq.ParquetFile(path) as file:
-                rows += file.metadata.num_rows
-                schema = file.schema_arrow
-            if previous is None or not schema.equals(previous):
-                self._schemas[path] = previous = schema
-        self.rows = rows
-        self.names = streams.column_names(self._schemas[files[0]], mentioned)
-        self._factors = streams.pandas_factors(self._schemas[files[0]])
+            with paths.reading(path):
+                schema = self._describe(path)
+            keys = {n: value for n, value in self._keys[path].items() if n not in schema.names}
+            self._keys[path] = keys
+            schemas[path] = with_keys(schema, [pa.field(n, v.type) for n, v in keys.items()])
+        first = schemas[files[0]]
+        self.names = saved.data_names(dict.fromkeys(first.names), mentioned, first)
+        self._layout = Layout(schemas)
+
+    def _describe(self, path: str) -> pa.Schema:
+        with pq.ParquetFile(path) as file:
+            self.rows = (self.rows or 0) + file.metadata.num_rows
+            return saved.described(file.schema_arrow, file.metadata)
 
     def head(self, names: Sequence[str]) -> Batch:
-        """No rows, but the types of the columns, on which all the files must agree."""
-        fields: dict[str, tuple[str, pa.Field]] = {}
-        for path, schema in self._schemas.items():
-            streams.check_columns(paths.shown(path), schema.names, names)
-            for name in names:
-                field = schema.field(name)
-                home, first = fields.setdefault(name, (path, field))
-                if pa.types.is_null(first.type):
-                    fields[name] = path, field
-                elif not pa.types.is_null(field.type) and _kind(field.type) != _kind(first.type):
-                    raise DataError(
-                        f"{name} holds {first.type} in {paths.shown(home)} but {field.type} in "
-                        f"{paths.shown(path)}; save it as one type in every file"
-                    )
-        empty = {name: pa.nulls(0, field.type) for name, (_, field) in fields.items()}
-        return streams.to_batch(pa.record_batch(empty), self._factors)
+        return self._layout.head(names)
 
     def _read(self, names: Sequence[str]) -> Generator[Batch, None, None]:
-        several = (self.rows or 0) > streams.batch_rows(len(names))
+        several = self.rows is None or self.rows > streams.batch_rows(len(names))
         stream = self._decode(names)
         return read_ahead(stream) if several and self._threads > 1 else stream
 
     def _decode(self, names: Sequence[str]) -> Generator[Batch, None, None]:
-        first = self._schemas[self._files[0]]
-        text = [
-            name for name in names if first.field(name).type in (pa.string(), pa.large_string())
-        ]
         for path in self._files:
-            with (
-                paths.reading(path),
-                pq.ParquetFile(
-                    path,
-                    buffer_size=BUFFER_BYTES,
-                    pre_buffer=False,
-                    read_dictionary=text,
-                    page_checksum_verification=True,
-                ) as file,
-            ):
-                for batch in file.iter_batches(
-                    streams.batch_rows(len(names)), columns=names, use_threads=self._threads > 1
-                ):
-                    yield streams.to_batch(batch, self._factors)
+            keys = {name: value for name, value in self._keys[path].items() if name in names}
+            stored = [name for name in names if name not in keys]
+            with paths.reading(path):
+                for table in self._tables(path, stored, streams.batch_rows(len(names))):
+                    for name, value in keys.items():
+                        table = table.append_column(name, pa.repeat(value, table.num_rows))
+                    yield self._layout.batch(path, table)
+
+    def _tables(self, path: str, names: list[str], rows: int) -> Iterator[pa.RecordBatch]:
+        schema = self._layout.schema(path)
+        text = [n for n in names if schema.field(n).type in (pa.string(), pa.large_string())]
+        with pq.ParquetFile(
+            path,
+            buffer_size=BUFFER_BYTES,
+            pre_buffer=False,
+            read_dictionary=text,
+            page_checksum_verification=True,
+        ) as file:
+            yield from file.iter_batches(rows, columns=names, use_threads=self._threads > 1)
 
     def stamp(self) -> object:
         return paths.stamp(self._files)
 
 
-def _kind(arrow_type: pa.DataType) -> str:
-    types = pa.types
-    if types.is_dictionary(arrow_type):
-        return _kind(arrow_type.value_type)
-    if (
-        types.is_integer(arrow_type)
-        or types.is_floating(arrow_type)
-        or types.is_decimal(arrow_type)
-    ):
-        return "number"
-    if types.is_date(arrow_type) or types.is_timestamp(arrow_type):
-        return "date"
-    if types.is_duration(arrow_type):
-        return "duration"
-    return "logical" if types.is_boolean(arrow_type) else "text"
+class FeatherSource(ParquetSource):
+    """The same for Arrow's own format."""
+
+    def _describe(self, path: str) -> pa.Schema:
+        import pyarrow.dataset as ds
+
+        return saved.described(ds.dataset(path, format="arrow").schema)
+
+    def _tables(self, path: str, names: list[str], rows: int) -> Iterator[pa.RecordBatch]:
+        import pyarrow.dataset as ds
+
+        yield from ds.dataset(path, format="arrow").to_batches(
+            columns=names, batch_size=rows, batch_readahead=1, use_threads=self._threads > 1
+        )

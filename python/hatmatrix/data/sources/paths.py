@@ -6,6 +6,7 @@ import glob
 import os
 import re
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatch
 from pathlib import Path
 
 from hatmatrix.errors import DataError
@@ -32,13 +33,55 @@ _UNREADABLE = {
     ),
 }
 
+# Spark and Hive mark what is not data by a leading underscore. A partition such as _year=2024 is
+# data all the same, and so is a text file that someone called _2024.csv.
+_HIDDEN = re.compile(r"_(?!.*(=|\.(csv|tsv|txt)\b)).*|\..+", re.IGNORECASE)
+# These are left out even of a list, which is often what a glob found.
+_LEFTOVERS = frozenset(("_temporary", "_SUCCESS", "_metadata", "_common_metadata"))
+
 
 def expand(paths: Paths) -> tuple[str, ...]:
     """The files meant, as absolute paths so that a change of directory does not lose them."""
     patterns = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     if not patterns:
         raise DataError("the list of files is empty")
-    return tuple(os.path.abspath(path) for pattern in patterns for path in _matches(pattern))
+    files = [os.path.abspath(path) for pattern in patterns for path in _matches(pattern)]
+    return tuple(path for path in files if _LEFTOVERS.isdisjoint(Path(path).parts)) or tuple(files)
+
+
+def _is_hidden(path: str, pattern: str = "") -> bool:
+    """Whether a folder or file on the way is not data, unless the pattern asks for such names."""
+    asked = [part for part in Path(pattern).parts if part.startswith(("_", "."))]
+    return any(
+        _HIDDEN.fullmatch(name) and not any(fnmatch(name, part) for part in asked)
+        for name in Path(path).parts
+    )
+
+
+def parquet_files(folder: str) -> tuple[str, ...]:
+    """The files in a folder and below it, in the order that a glob gives them."""
+    if os.path.isdir(os.path.join(folder, "_delta_log")):
+        raise DataError(
+            f"{shown(folder)} is a Delta table, whose files also hold rows that were deleted; "
+            "pass polars.scan_delta(...) or DeltaTable(...).to_pyarrow_dataset()"
+        )
+    below = glob.glob("**", root_dir=folder, recursive=True)
+    wanted = (path for path in below if not _is_hidden(path))
+    files = [path for path in (os.path.join(folder, p) for p in wanted) if os.path.isfile(path)]
+    # Hive and others give their files no suffix.
+    strays = [path for path in files if not _starts_as_parquet(path)]
+    if strays or not files:
+        example = f" (it holds {shown(strays[0])})" if strays else ""
+        raise DataError(
+            f"{shown(folder)} is a folder, but not one of Parquet files alone{example}; "
+            f"name the files with a glob, such as '{shown(folder)}/*.csv'"
+        )
+    return tuple(sorted(files, key=natural_order))
+
+
+def _starts_as_parquet(path: str) -> bool:
+    with reading(path), open(path, "rb") as file:
+        return file.read(4) == b"PAR1"
 
 
 def _matches(given: str | os.PathLike[str]) -> list[str]:
@@ -49,7 +92,8 @@ def _matches(given: str | os.PathLike[str]) -> list[str]:
         raise DataError(f"{pattern} is not a local path; open it with pyarrow.dataset or Dask")
     if not set("*?[") & set(pattern):
         raise DataError(f"there is no file {pattern!r}")
-    found = [path for path in glob.glob(pattern, recursive=True) if os.path.isfile(path)]
+    matches = glob.glob(pattern, recursive=True)
+    found = [path for path in matches if os.path.isfile(path) and not _is_hidden(path, pattern)]
     if not found:
         raise DataError(f"no file matches {pattern!r}")
     return sorted(found, key=natural_order)

@@ -2,15 +2,12 @@
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import TypeVar
 
-import pyarrow as pa
-
-from hatmatrix.data.sources.columns import from_arrow
-from hatmatrix.data.sources.protocol import Batch, Column, Merge, Source, Summarise, fold
+from hatmatrix.data.sources.protocol import Batch, Merge, Source, Summarise, fold
 from hatmatrix.errors import DataError
 
 T = TypeVar("T")
@@ -54,12 +51,6 @@ class StreamedSource(Source):
             return fold(summaries, merge, self.rows, progress)
 
 
-def column_names(schema: pa.Schema, mentioned: Collection[str]) -> list[str]:
-    """The columns, without the index that pandas stored unless the model names it."""
-    index = (schema.pandas_metadata or {}).get("index_columns", [])
-    return [name for name in dict.fromkeys(schema.names) if name not in index or name in mentioned]
-
-
 def check_columns(place: str, present: Sequence[str], wanted: Iterable[str]) -> None:
     counts = Counter(present)
     for name in wanted:
@@ -67,25 +58,3 @@ def check_columns(place: str, present: Sequence[str], wanted: Iterable[str]) -> 
             raise DataError(f"{place} has no column {name!r}; every file needs the columns used")
         if counts[name] > 1:
             raise DataError(f"{place} has {counts[name]} columns named {name!r}; rename them")
-
-
-def pandas_factors(schema: pa.Schema) -> frozenset[str]:
-    """The columns that were Categorical when pandas wrote them."""
-    columns = (schema.pandas_metadata or {}).get("columns", [])
-    return frozenset(c["name"] for c in columns if c["pandas_type"] == "categorical")
-
-
-def to_batch(table: pa.RecordBatch | pa.Table, factors: Collection[str] = ()) -> Batch:
-    """Arrow columns as a batch, with `factors` as they were in the table that was saved."""
-    columns = {
-        name: _saved_factor(name, array) if name in factors else from_arrow(name, array)
-        for name, array in zip(table.schema.names, table.columns, strict=True)
-    }
-    return Batch(columns, table.num_rows)
-
-
-def _saved_factor(name: str, array: pa.Array | pa.ChunkedArray) -> Column:
-    if pa.types.is_dictionary(array.type):
-        return replace(from_arrow(name, array), declared=True)
-    # Parquet keeps the dictionary of text only, so a factor coded 1, 2, 3 comes back as numbers.
-    return from_arrow(name, array.dictionary_encode())

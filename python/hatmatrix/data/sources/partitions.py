@@ -1,0 +1,42 @@
+"""Columns that are kept in the names of folders, such as year=2024."""
+
+import re
+from collections.abc import Collection, Sequence
+from pathlib import PurePath
+from urllib.parse import unquote
+
+import pyarrow as pa
+
+_MISSING = "__HIVE_DEFAULT_PARTITION__"
+
+
+def partition_keys(
+    files: Sequence[str], mentioned: Collection[str]
+) -> dict[str, dict[str, pa.Scalar]]:
+    """For each file, the value of each key that differs among the files or that the model names.
+
+    So it makes no difference whether a folder, a glob or a list led to the files.
+    """
+    written = [_keys(path) for path in files]
+    found: dict[str, dict[str, pa.Scalar]] = {path: {} for path in files}
+    for name in dict.fromkeys(name for keys in written for name in keys):
+        cells = [keys.get(name) for keys in written]
+        if name in mentioned or len(set(cells)) > 1:
+            for path, value in zip(files, _typed(cells), strict=True):
+                found[path][name] = value
+    return found
+
+
+def _keys(path: str) -> dict[str, str | None]:
+    pairs = (folder.split("=", 1) for folder in PurePath(path).parent.parts if "=" in folder)
+    return {unquote(name): None if cell == _MISSING else unquote(cell) for name, cell in pairs}
+
+
+def _typed(cells: list[str | None]) -> pa.Array:
+    """Whole numbers if all are such and stay distinct as such, and otherwise text."""
+    text = pa.array(cells, pa.string())
+    if all(re.fullmatch(r"-?[0-9]{1,38}", cell) for cell in cells if cell is not None):
+        numbers = text.cast(pa.decimal128(38))
+        if len(numbers.unique()) == len(text.unique()):
+            return numbers
+    return text
