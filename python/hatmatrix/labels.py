@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from hatmatrix.errors import DataError
+from hatmatrix.printing import inert
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -49,7 +50,7 @@ def names_among(labels: Iterable[Any], names: Iterable[str]) -> list[str]:
 def _built(names: tuple[str, ...]) -> pd.Index[str]:
     import pandas as pd
 
-    return pd.Index(names)
+    return inert(pd.Index(names))
 
 
 def index_of(names: Iterable[str]) -> pd.Index[Any]:
@@ -58,7 +59,7 @@ def index_of(names: Iterable[str]) -> pd.Index[Any]:
     if _Name in set(map(type, names)):
         import pandas as pd
 
-        return pd.Index(list(as_given(names)), tupleize_cols=False)
+        return inert(pd.Index(list(as_given(names)), tupleize_cols=False))
     # Building one takes longer than a small fit, so recent ones are shared.
     return _built(names).view()
 
@@ -66,15 +67,17 @@ def index_of(names: Iterable[str]) -> pd.Index[Any]:
 def shared_index(inputs: Mapping[str, Any]) -> pd.Index[Any] | None:
     """The row labels of the inputs that have any, which are refused unless they are the same.
 
-    This is the one rule for pairing rows. An input has labels if it is a pandas Series, DataFrame
-    or `RowLabels`. Lengths that differ are left for the caller to report.
+    This is the one rule for pairing rows. An input has labels if it is a pandas Series or
+    DataFrame, a dict of Series, or `RowLabels`. Lengths that differ are for the caller to report.
     """
     pandas = sys.modules.get("pandas")
     if pandas is None:
         return None
     first, shared = "", None
     for name, value in inputs.items():
-        if isinstance(value, pandas.Series | pandas.DataFrame):
+        if isinstance(value, Mapping):
+            value = RowLabels(shared_index({str(key): column for key, column in value.items()}))
+        elif isinstance(value, pandas.Series | pandas.DataFrame):
             value = RowLabels(value.index)
         if not isinstance(value, RowLabels) or value.index is None:
             continue

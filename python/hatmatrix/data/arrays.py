@@ -1,28 +1,37 @@
 """X and y, in whatever containers they come, as one source."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from hatmatrix.data.formulas.factors import sorted_labels
 from hatmatrix.data.formulas.nodes import Name
 from hatmatrix.data.formulas.terms import Part
 from hatmatrix.data.matrices import X, as_matrix, regressor
 from hatmatrix.data.schema import distinct_names
 from hatmatrix.data.sources.columns import instance_of, to_array, to_column
-from hatmatrix.data.sources.protocol import Column, Source, argument_key
-from hatmatrix.data.sources.tables import Table, as_table, pandas_matrix, shared_index
+from hatmatrix.data.sources.dask_pairing import in_memory, is_dask, is_dask_frame, with_columns
+from hatmatrix.data.sources.protocol import Column, Source, argument_key, shown
+from hatmatrix.data.sources.saved import data_names, restored
+from hatmatrix.data.sources.tables import Table, as_table, pandas_matrix
 from hatmatrix.errors import DataError
+from hatmatrix.labels import name_for, shared_index
 
 
 class Arrays(NamedTuple):
-    """X is the source's column `X`, or if `separate` its columns `names`."""
+    """X is the source's column `X`, or if `separate` its columns `names`.
+
+    `beside` has the values for each row, by their keys, that did not become columns of the source.
+    """
 
     source: Source
     width: int
     names: Sequence[str] | None
     separate: bool
     responses: tuple[Part, ...]
+    beside: Mapping[str, Any]
 
     @property
     def titles(self) -> dict[str, Sequence[str]] | None:
@@ -32,13 +41,24 @@ class Arrays(NamedTuple):
 def open_arrays(
     x: Any, y: Any, per_row: Mapping[str, Any], reserved: Collection[str], threads: int
 ) -> Arrays:
-    """`per_row` are further arrays; `reserved` are columns of X that are not regressors."""
+    """`per_row` are further arrays by key; `reserved` are columns of X that are not regressors."""
     if x is None or y is None:
         raise DataError("give a formula and its data, or X and y; one of them is None")
+    x, y = restored(x, reserved), restored(y)
     index = None
     if type(x) is not np.ndarray or type(y) is not np.ndarray:
-        if any(map(_is_dask, (x, y))):
-            return _open_dask(x, y, per_row)
+        for name, value in (("X", x), ("y", y)):
+            if instance_of(value, "polars", "LazyFrame"):
+                raise DataError(
+                    f"{name} is a LazyFrame, whose rows cannot be paired with others by position; "
+                    "pass a formula and one frame, as in ('y ~ .', frame), or .collect() it once "
+                    "and take X and y from that"
+                )
+        if is_dask_frame(x):
+            return _open_dask_frame(x, y, per_row, reserved)
+        if is_dask(x) or (is_dask(y) and type(x) is np.ndarray and not is_dask_frame(y)):
+            return _open_dask_arrays(x, y, per_row)
+        y = in_memory("y", y)
         index = shared_index({"X": x, "y": y})
     table, width, names, separate = _regressors(x, reserved, threads)
     table.index = index if index is not None else table.index
@@ -48,7 +68,37 @@ def open_arrays(
             raise DataError(f"X has {table.rows:,} rows, but y has {len(column.values):,}")
         responses.append(_response(name))
         table.columns[responses[-1].node.text] = column
-    return Arrays(table, width, names, separate, tuple(responses))
+    return Arrays(table, width, names, separate, tuple(responses), per_row)
+
+
+def per_row_column(option: str, values: object) -> Column:
+    """One value for each row, from a vector or from a table or matrix of one column."""
+    table = as_table(values) if hasattr(values, "columns") else None
+    if table is not None and len(table.names) == 1:
+        return table.read(table.names).columns[table.names[0]]
+    column = to_column(option, values)
+    if column.values.ndim == 2 and column.values.shape[1] == 1:
+        return replace(column, values=column.values[:, 0])
+    if column.values.ndim != 1:
+        raise DataError(
+            f"{option}= must name a column or have one value for each row, not the shape "
+            f"{column.values.shape}"
+        )
+    return column
+
+
+def open_dask_frame(frame: Any, per_row: Mapping[str, Any]) -> tuple[Source, dict[str, Any]]:
+    """A source with what it can take in of these values for each row, and the others in memory."""
+    from hatmatrix.data.sources.dask import DaskFrameSource
+
+    frame, others = with_columns(frame, per_row)
+    others = {key: in_memory(key, values) for key, values in others.items()}
+    labelled = {
+        shown(key): values.index
+        for key, values in others.items()
+        if instance_of(values, "pandas", "Series", "DataFrame")
+    }
+    return DaskFrameSource(frame, labelled), others
 
 
 def _response(name: str) -> Part:
@@ -64,6 +114,8 @@ def _regressors(
     if not reserved and instance_of(x, "pandas", "DataFrame"):
         matrix, names = pandas_matrix(x), _frame_names(x)
     if matrix is None and (table := as_table(x, threads)) is not None:
+        if instance_of(x, "pandas", "DataFrame") and not reserved:
+            table.names = _frame_names(x)
         names = [name for name in table.names if name not in reserved]
         for name, column in table.read(names).columns.items():
             if column.labels is not None:
@@ -81,13 +133,15 @@ def _regressors(
 
 def _series_name(series: object) -> list[str] | None:
     name = getattr(series, "name", None)
-    return [name] if name and isinstance(name, str) else None
+    return [name_for(name)] if name not in (None, "") and isinstance(name, Hashable) else None
 
 
-def _frame_names(frame: Any) -> list[str] | None:
-    """None for the 0, 1, ... that pandas gives to columns without names."""
+def _frame_names(frame: Any) -> list[str]:
+    """The 0, 1, ... that pandas gives to columns without names are x0, x1, ... in text."""
     labels = frame.columns.tolist()
-    return None if labels == list(range(len(labels))) else [*map(str, labels)]
+    if labels == list(range(len(labels))):
+        return [name_for(label, f"x{label}") for label in labels]
+    return [*map(name_for, labels)]
 
 
 def _responses(y: Any) -> Mapping[str, Column]:
@@ -101,35 +155,78 @@ def _responses(y: Any) -> Mapping[str, Column]:
     if values.ndim != 2 or not values.shape[1]:
         raise DataError(f"y must be a vector or a matrix, not of the shape {values.shape}")
     names = _response_names(values.shape[1])
-    return {name: Column(one, column.labels) for name, one in zip(names, values.T, strict=True)}
+    return {name: replace(column, values=one) for name, one in zip(names, values.T, strict=True)}
 
 
 def _response_names(count: int) -> list[str]:
     return ["y"] if count == 1 else [f"y{position}" for position in range(count)]
 
 
-def _is_dask(value: object) -> bool:
-    return hasattr(type(value), "__dask_graph__")
+def _open_dask_frame(
+    x: Any, y: Any, per_row: Mapping[str, Any], reserved: Collection[str]
+) -> Arrays:
+    frame = x if x.ndim == 2 else x.to_frame(name=(_series_name(x) or ["x0"])[0])
+    names = _frame_names(frame)
+    distinct_names(names, False)
+    frame = frame.rename(columns=dict(zip(frame.columns, map(str, names), strict=True)))
+    names = [name for name in data_names(names, ()) if name not in reserved]
+    columns = _split_responses(y)
+    responses = tuple(map(_response, columns))
+    keyed = {part.node.text: columns[part.name] for part in responses}
+    source, beside = open_dask_frame(frame, {**keyed, **per_row})
+    for name, column in source.head(names).columns.items():
+        regressor(name, column)
+    return Arrays(source, len(names), names, True, responses, beside)
 
 
-def _open_dask(x: Any, y: Any, per_row: Mapping[str, Any]) -> Arrays:
+def _split_responses(y: Any) -> dict[str, Any]:
+    """Each response by its name, in a container of the kind that it came in."""
+    y = y if is_dask_frame(y) else in_memory("y", y)
+    if hasattr(y, "index") and getattr(y, "ndim", 1) == 2:
+        return {name_for(label): y[label] for label in y.columns}
+    if np.ndim(y) == 1:
+        return {(_series_name(y) or ["y"])[0]: y}
+    return {name: column_values(column) for name, column in _responses(y).items()}
+
+
+def column_values(column: Column) -> Any:
+    """Numbers as an array, and a factor as a pandas Categorical."""
+    import pandas as pd
+
+    if column.labels is None:
+        return column.values
+    labels = pd.Index(list(column.labels), tupleize_cols=False)
+    factor = pd.Categorical.from_codes(column.values, labels).remove_unused_categories()
+    if column.declared:
+        return factor
+    return factor.reorder_categories(sorted_labels(set(factor.categories)))
+
+
+def _open_dask_arrays(x: Any, y: Any, per_row: Mapping[str, Any]) -> Arrays:
     from hatmatrix.data.sources.dask import DaskArraySource
 
-    names = _frame_names(x) if hasattr(x, "columns") else None
+    given = {"y": y, **per_row}
+    given = {key: in_memory(key, v) if is_dask_frame(v) else v for key, v in given.items()}
+    shared_index({shown(key): values for key, values in given.items()})
+    y = given.pop("y")
     # The name of a Dask array is a key in its graph.
-    y_name = None if hasattr(y, "chunks") else _series_name(y)
-    y_names = _frame_names(y) if hasattr(y, "columns") else y_name
-    x, y = (_lazy_matrix(name, value) for name, value in (("X", x), ("y", y)))
+    y_names = None if is_dask(y) else _series_name(y)
+    if instance_of(y, "pandas", "DataFrame"):
+        y_names = [*map(name_for, y.columns)]
+    x, y = _lazy_matrix("X", x), _lazy_matrix("y", y)
     responses = tuple(map(_response, y_names or _response_names(y.shape[1])))
     columns = {X: x} | {part.node.text: y[:, at] for at, part in enumerate(responses)}
-    columns |= {argument_key(name): _lazy_matrix(name, v)[:, 0] for name, v in per_row.items()}
-    return Arrays(DaskArraySource(columns), x.shape[1], names, False, responses)
+    for key, values in given.items():
+        if (matrix := _lazy_matrix(shown(key), values)).shape[1] != 1:
+            raise DataError(
+                f"{shown(key)}= must have one value for each row, not {matrix.shape[1]}"
+            )
+        columns[key] = matrix[:, 0]
+    return Arrays(DaskArraySource(columns), x.shape[1], None, False, responses, {})
 
 
 def _lazy_matrix(name: str, value: Any) -> Any:
-    if hasattr(value, "to_dask_array"):
-        value = value.to_dask_array(lengths=True)
-    elif not _is_dask(value):
+    if not is_dask(value):
         value = to_array(name, value)
     if value.ndim not in (1, 2):
         raise DataError(f"{name} must have one or two dimensions, not the shape {value.shape}")

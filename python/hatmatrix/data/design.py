@@ -14,15 +14,18 @@ from hatmatrix.algebra.block import Block, RowSource, stacked, width
 from hatmatrix.algebra.rows import group_sums
 from hatmatrix.algebra.triangle import Triangle, merge, r_factor, triangulate
 from hatmatrix.arrays import Booleans, Floats, Integers, added
+from hatmatrix.data.arrays import column_values, per_row_column
 from hatmatrix.data.cells import Layout
 from hatmatrix.data.encoder import Encoder
-from hatmatrix.data.formulas.factors import sorted_labels
 from hatmatrix.data.formulas.terms import Part
 from hatmatrix.data.rows.passes import Pass, Rows
 from hatmatrix.data.rows.screening import Census
-from hatmatrix.data.schema import Schema, joined
+from hatmatrix.data.schema import Schema
+from hatmatrix.data.sources.dask_pairing import in_memory, unpaired
+from hatmatrix.data.sources.portions import joined
 from hatmatrix.data.sources.protocol import Batch, Column, shown
 from hatmatrix.errors import DataError, listing
+from hatmatrix.labels import RowLabels, names_among, shared_index
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -150,11 +153,22 @@ class Design:
         summarise = partial(triangulate, intercept=True, threads=self._rows.batch_threads)
         return self._run(summarise, merge, copies=False)
 
-    def reduce(self, summarise: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
-        """One pass. No block is empty, and `merge` is given earlier rows first."""
-        return self._run(summarise, merge, copies=True)
+    def reduce(
+        self, summarise: Callable[[Block], T], merge: Callable[[T, T], T], *, ordered: bool = False
+    ) -> T:
+        """One pass. No block is empty, and `merge` is given earlier rows first.
 
-    def _run(self, summarise: Callable[[Block], T], merge: Callable[[T, T], T], copies: bool) -> T:
+        `ordered` says that the result depends on the order of the rows, which must then be fixed.
+        """
+        return self._run(summarise, merge, copies=True, ordered=ordered)
+
+    def _run(
+        self,
+        summarise: Callable[[Block], T],
+        merge: Callable[[T, T], T],
+        copies: bool,
+        ordered: bool = False,
+    ) -> T:
         """`copies` says that `summarise` may join the pieces of a block into one matrix."""
         encoder = self._encoder
         columns = encoder.schema.width + len(encoder.schema.responses) + 1
@@ -166,12 +180,20 @@ class Design:
         work = partial(_summarise_block, encoder, summarise)
         located = bool(encoder.by_position)
         return self._rows.run(
-            Pass(encoder.keys(), work, merge, None if whole else step, step, located)
+            Pass(
+                encoder.keys(),
+                work,
+                merge,
+                None if whole else step,
+                step,
+                located,
+                any_order=not ordered,
+            )
         )
 
     def collect(self, by_row: Callable[[Block], NDArray[Any]]) -> NDArray[Any]:
         """What a function gives for the rows of each block, joined in row order."""
-        portions = self.reduce(lambda block: [by_row(block)], operator.add)
+        portions = self.reduce(lambda block: [by_row(block)], operator.add, ordered=True)
         return portions[0] if len(portions) == 1 else np.concatenate(portions)
 
     def block(self) -> Block:
@@ -254,6 +276,15 @@ class Design:
         """The same regressors and weights, with these columns as responses and no offset."""
         return self.with_extra(_RESPONSES, values).map(_with_given_responses)
 
+    def for_all_rows(self, values: Floats) -> Floats:
+        """Values for the rows used, in their places among all rows of the data; 0 elsewhere."""
+        keep = self._census().keep()
+        if keep is None:
+            return values
+        spread = np.zeros(len(keep))
+        spread[keep] = values
+        return spread
+
     def weights(self) -> Floats:
         """The weight of each row used."""
         return (
@@ -277,29 +308,41 @@ class Design:
         """0, 1, ... for the labels in a named column, or given for each row."""
         import pandas as pd
 
-        values = self.variables([labels])[labels] if isinstance(labels, str) else labels
-        keep = self._census().keep()
-        if keep is not None and np.shape(values) == keep.shape:
-            values = values[keep] if isinstance(values, pd.Series) else np.asarray(values)[keep]
-        if np.shape(values) != (self.n,):
-            raise DataError(f"{option}= must name a column, or have a value for each row")
-        if isinstance(values, pd.Series) and not values.index.equals(self.index):
-            raise DataError(
-                f"{option}= has another index than the data; align it, or pass an array"
-            )
+        if np.isscalar(labels):
+            if str(labels) not in self._rows.screen.names:
+                self._rows.source.expect_labels([str(labels)])
+            values = self.variables([labels]).iloc[:, 0]
+        else:
+            values = self._on_rows_used(option, in_memory(f"{option}=", labels))
         codes: Integers = pd.factorize(np.asarray(values), sort=False)[0]
         if codes.min() < 0:
             raise DataError(f"{option}= is missing in {np.count_nonzero(codes < 0):,} rows used")
         return codes
 
-    def variables(self, names: Sequence[str]) -> "pd.DataFrame":
+    def _on_rows_used(self, option: str, given: Any) -> Any:
+        """From a value for each row used, or for each row of the data."""
+        values = column_values(per_row_column(option, given))
+        census = self._census()
+        if len(values) not in (census.used, census.rows):
+            raise DataError(f"{option}= must name a column, or have a value for each row")
+        if not self._rows.source.fixed_order:
+            raise unpaired(f"{option}=")
+        every_row = len(values) == census.rows
+        labels = self._rows.labels(None) if every_row else self.index
+        shared_index({"the data": RowLabels(labels), f"{option}=": given})
+        keep = census.keep()
+        return values[keep] if every_row and keep is not None else values
+
+    def variables(self, names: Sequence[Any]) -> "pd.DataFrame":
         """Columns of the data on the rows used, whether or not they are in the model.
 
         Text comes as a Categorical, and a date as a number of days.
         """
         import pandas as pd
 
-        places = {name: self.schema.locate(name) for name in names}
+        among = [*self._rows.source.names, *self.schema.variables, *self.schema.responses]
+        inner = names_among(names, among)
+        places = dict(zip(names, map(self.schema.locate, inner), strict=True))
         known = {*self._rows.source.names, *self._rows.screen.names}
         if absent := [name for name, (key, _) in places.items() if key not in known]:
             raise DataError(
@@ -311,7 +354,7 @@ class Design:
         step = max(BLOCK_VALUES // (self.schema.width + 1), 1)
         portions = self._rows.run(Pass(keys, partial(_pick, places), operator.add, None, step))
         columns = {name: joined([portion[name] for portion in portions]) for name in places}
-        return pd.DataFrame({name: _for_pandas(c) for name, c in columns.items()}, index=index)
+        return pd.DataFrame({name: column_values(c) for name, c in columns.items()}, index=index)
 
 
 def _summarise_block(encoder: Encoder, summarise: Callable[[Block], T], batch: Batch) -> T:
@@ -350,15 +393,3 @@ def _pick(places: Mapping[str, tuple[str, int | None]], batch: Batch) -> list[di
             for name, (key, at) in places.items()
         }
     ]
-
-
-def _for_pandas(column: Column) -> Any:
-    import pandas as pd
-
-    if column.labels is None:
-        return column.values
-    labels = pd.Index(list(column.labels), tupleize_cols=False)
-    factor = pd.Categorical.from_codes(column.values, labels).remove_unused_categories()
-    if column.declared:
-        return factor
-    return factor.reorder_categories(sorted_labels(set(factor.categories)))

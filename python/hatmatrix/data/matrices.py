@@ -16,8 +16,10 @@ from hatmatrix.data.formulas.terms import Part, Term
 from hatmatrix.data.schema import Schema, Variable, distinct_names, read_by_name
 from hatmatrix.data.sources.columns import instance_of, is_logical, to_array, to_column
 from hatmatrix.data.sources.protocol import Batch, Column, argument_key
+from hatmatrix.data.sources.saved import restored
 from hatmatrix.data.sources.tables import as_table, pandas_matrix
 from hatmatrix.errors import DataError, listing
+from hatmatrix.labels import as_given, name_for, names_among
 
 X = argument_key("x")
 
@@ -126,9 +128,11 @@ class MatrixSchema(Schema):
 
     def _read(self, new: Any) -> Batch:
         names = list(self.variables) if self._given or self.offsets else None
-        if instance_of(new, "pandas", "Series") and set(self._names) <= set(map(str, new.index)):
+        if instance_of(new, "pandas", "Series") and self._is_one_row(new):
             new = new.to_dict()
-        table = as_table(new)
+        table = as_table(restored(new, self._names))
+        if table is not None and self._given:
+            table.names = names_among(as_given(table.names), self._all_names)
         if table is None and self._given and not _is_array(new):
             return super()._read(new)
         if table is None:
@@ -138,8 +142,7 @@ class MatrixSchema(Schema):
                 )
             return self._by_position(as_matrix("the new X", new))
         names = names or list(self.variables)
-        unnamed = list(table.names) == [str(position) for position in range(len(table.names))]
-        if set(names) <= set(table.names) or (self._given and not unnamed):
+        if set(names) <= set(table.names) or not self._is_positional(table.names):
             if (
                 table.names == names
                 and not self.offsets
@@ -154,6 +157,25 @@ class MatrixSchema(Schema):
             return read_by_name(table, names)
         values = [_with_gaps(column) for column in columns.values()]
         return self._by_position(np.array(values, dtype=float).T.reshape(table.rows, -1))
+
+    def _is_one_row(self, series: Any) -> bool:
+        """Whether a Series is a row whose index names the columns, rather than bare values."""
+        if self._full_width == 1:
+            return len(series) == 1 and names_among(series.index, self._names) == list(self._names)
+        names = [*map(name_for, series.index)]
+        if set(self._names) <= set(names_among(series.index, self._all_names)):
+            return self.width > 1 or len(series) <= self._full_width
+        return self.width > 1 and not self._is_positional(names)
+
+    def _is_positional(self, names: Sequence[str]) -> bool:
+        """Whether columns that lack some of the model's names may be taken in their order."""
+        labels = list(as_given(names))
+        if not self._given:
+            # Without names to match, only numbers out of their order show that something is amiss.
+            counted = list(range(len(labels)))
+            return labels == counted or set(labels) != set(counted)
+        numbered = [*map(str, labels)] == [str(position) for position in range(len(labels))]
+        return numbered and not set(labels) & set(as_given(self._all_names))
 
     def _by_position(self, matrix: NDArray[Any]) -> Batch:
         if matrix.ndim == 1:

@@ -1,10 +1,11 @@
 """`prepare`: what a user passes to any model, turned into a design."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal, TypeAlias
 
 from hatmatrix.data import limits
-from hatmatrix.data.arrays import open_arrays
+from hatmatrix.data.arrays import open_arrays, open_dask_frame, per_row_column
 from hatmatrix.data.design import Design
 from hatmatrix.data.encoder import Encoder
 from hatmatrix.data.formulas.binding import BoundFormula, settle_regressor, settle_response
@@ -13,16 +14,19 @@ from hatmatrix.data.formulas.factors import Factor
 from hatmatrix.data.formulas.grammar import parse
 from hatmatrix.data.formulas.learning import learn
 from hatmatrix.data.formulas.nodes import Columns, Name, numbers
-from hatmatrix.data.formulas.terms import Part, code_terms
+from hatmatrix.data.formulas.terms import Part, Term, code_terms, without_constants
 from hatmatrix.data.matrices import MatrixSchema
 from hatmatrix.data.rows.passes import HeldRows, Rows, Settings, StreamedRows
 from hatmatrix.data.rows.screening import Screen
 from hatmatrix.data.schema import FormulaSchema, Schema, Variable
-from hatmatrix.data.sources.columns import LOGICAL, to_column
+from hatmatrix.data.sources.columns import LOGICAL, instance_of
+from hatmatrix.data.sources.dask_pairing import in_memory
 from hatmatrix.data.sources.opening import open_data
-from hatmatrix.data.sources.protocol import Column, Source, argument_key, shown
-from hatmatrix.data.sources.tables import Table, check_same_rows
+from hatmatrix.data.sources.protocol import Source, argument_key, shown
+from hatmatrix.data.sources.saved import data_names
+from hatmatrix.data.sources.tables import Table
 from hatmatrix.errors import DataError, FormulaError, check_choice, check_flag, listing
+from hatmatrix.labels import RowLabels, as_given, name_for, shared_index
 from hatmatrix.threads import thread_count
 
 # A formula, or an array or table X.
@@ -46,11 +50,13 @@ def prepare(
     threads: int | None = None,
     progress: bool | None = None,
     labels: bool = False,
+    skip_constant: bool = False,
 ) -> Design:
     """The design of a formula and its data, or of X and y.
 
     `extras` are groupings that ride along in `Block.extras` as the codes 0, 1, ...; those that are
     None are left out. With `labels` the response may be a factor, which is coded likewise.
+    `skip_constant` leaves out the terms of a factor with one level, where a fit would refuse them.
     """
     check_choice("missing", missing, ("warn", "drop", "raise"))
     for option, value in (("intercept", intercept), ("progress", progress)):
@@ -63,7 +69,7 @@ def prepare(
         labels,
     )
     if isinstance(x, str):
-        return _from_formula(x, y, intercept, request)
+        return _from_formula(x, y, intercept, request, skip_constant)
     if isinstance(y, str):
         raise DataError(
             f"y is the text {y!r}; pass the response's values, or a formula first and then the "
@@ -78,10 +84,10 @@ class _Request:
     def __init__(self, per_row: dict[str, Any], settings: Settings, labels: bool) -> None:
         self.settings, self.threads, self.labels = settings, settings.threads, labels
         self.named = {option: value for option, value in per_row.items() if isinstance(value, str)}
-        self.arrays = {
-            option: value for option, value in per_row.items() if option not in self.named
-        }
-        self.keys = {option: argument_key(option) for option in self.arrays}
+        arrays = [option for option in per_row if option not in self.named]
+        self.keys = {option: argument_key(option) for option in arrays}
+        # By key, the values for each row that are not columns of the source.
+        self.beside: Mapping[str, Any] = {self.keys[option]: per_row[option] for option in arrays}
 
     def find_columns(self, columns: Mapping[str, str]) -> None:
         for option, name in self.named.items():
@@ -100,10 +106,15 @@ class _Request:
         names: Sequence[str],
         titles: Mapping[str, Sequence[str]] | None = None,
     ) -> Rows:
-        arguments = {}
-        for option, values in self.arrays.items():
-            arguments[self.keys[option]] = _per_row(option, values)
-            check_same_rows(option, values, source)
+        beside = {key: in_memory(key, values) for key, values in self.beside.items()}
+        labelled = {shown(key): values for key, values in beside.items()}
+        index = shared_index({"the data": RowLabels(source.row_labels()), **labelled})
+        if index is not None and not isinstance(source, Table) and not source.concurrent:
+            # The rows of a file are numbered from 0, so those numbers must come in their order.
+            numbered = index.dtype.kind in "iu" and index.is_unique and len(index)
+            if numbered and (index.min(), index.max()) == (0, len(index) - 1):
+                shared_index({"the data": RowLabels(index.sort_values()), **labelled})
+        arguments = {key: per_row_column(shown(key), values) for key, values in beside.items()}
         screen = Screen(
             list(dict.fromkeys([*names, *self.keys.values()])), self.keys.get("weights"), titles
         )
@@ -128,26 +139,17 @@ class _Request:
         return Design(rows, Encoder(schema, self.keys.get("weights"), coded))
 
 
-def _per_row(option: str, values: object) -> Column:
-    column = to_column(option, values)
-    if column.values.ndim == 2 and column.values.shape[1] == 1:
-        return Column(column.values[:, 0], column.labels)
-    if column.values.ndim != 1:
-        raise DataError(
-            f"{option}= must name a column or have one value for each row, not the shape "
-            f"{column.values.shape}"
-        )
-    return column
-
-
-def _from_formula(text: str, data: Data, intercept: bool | None, request: _Request) -> Design:
+def _from_formula(
+    text: str, data: Data, intercept: bool | None, request: _Request, skip_constant: bool
+) -> Design:
     formula = parse(text)
-    source = open_data(
-        data,
-        mentioned=[*formula.mentioned(), *request.named.values()],
-        threads=request.threads,
-    )
-    columns = spellings(source.names)
+    mentioned = [*formula.mentioned(), *request.named.values()]
+    if instance_of(data, "dask.dataframe", "DataFrame"):
+        source, request.beside = open_dask_frame(data, request.beside)
+        source.names = data_names(source.names, mentioned)
+    else:
+        source = open_data(data, mentioned=mentioned, threads=request.threads)
+    columns = spellings([name for name in source.names if name not in request.keys.values()])
     request.find_columns(columns)
     bound = BoundFormula(formula, columns, request.keys.values())
     if intercept and not bound.intercept:
@@ -159,10 +161,14 @@ def _from_formula(text: str, data: Data, intercept: bool | None, request: _Reque
     for part in bound.parts:
         settle_regressor(part, head)
     extras, logical = request.settle(bound.responses, head)
+    labelled = [p for p in (*parts, *extras) if p.factor and isinstance(p.node, Name)]
+    numeric = {name for p in parts if not any(p is q for q in labelled) for name in p.variables}
+    source.expect_labels({p.node.text for p in labelled} - numeric - {request.keys.get("weights")})
     learn([p for p in (*parts, *extras) if p.factor or not isinstance(p.node, Name)], rows)
 
     constant = bound.intercept and (intercept is None or bool(intercept))
-    terms = code_terms(bound.products, intercept=constant)
+    products, skipped = without_constants(bound.products) if skip_constant else (bound.products, ())
+    terms = _with_labels(code_terms(products, intercept=constant), source.names)
     plain = Variable()
     kinds = {
         name: plain if c.labels is None and c.unit is None else Variable(None, c.unit, not c.labels)
@@ -170,19 +176,35 @@ def _from_formula(text: str, data: Data, intercept: bool | None, request: _Reque
     }
     title = formula.text if constant == bound.intercept else None
     schema = FormulaSchema(title, constant, terms, tuple(bound.responses), tuple(offsets), kinds)
+    schema.skipped = skipped
     if terms:
         widest = max(terms, key=lambda term: len(term.columns)).name
         limits.check_memory(widest, schema.width, rows.census.used if rows.census else None)
     return request.design(rows, schema, extras, logical)
 
 
+def _with_labels(terms: tuple[Term, ...], names: Sequence[str]) -> tuple[Term, ...]:
+    """A term that is just a column takes that column's label, where this is not text."""
+    pairs = zip(names, as_given(names), strict=True)
+    labels = {name: label for name, label in pairs if not isinstance(label, str)}
+    if not labels:
+        return terms
+    labelled = []
+    for term in terms:
+        node = term.factors[0].node
+        plain = len(term.factors) == 1 and isinstance(node, Name) and not term.factors[0].factor
+        if plain and node.text in labels:
+            labelled.append(replace(term, name=name_for(labels[node.text], term.name)))
+        else:
+            labelled.append(term)
+    return tuple(labelled)
+
+
 def _from_arrays(x: Regressors, y: Data, intercept: bool, request: _Request) -> Design:
-    arrays = open_arrays(x, y, request.arrays, request.named.values(), request.threads)
+    arrays = open_arrays(x, y, request.beside, request.named.values(), request.threads)
     if request.named:
         request.find_columns(spellings(arrays.source.names) if arrays.separate else {})
-    if not isinstance(arrays.source, Table):
-        # They were cut up along with X, and are now columns of the source.
-        request.arrays = {}
+    request.beside = arrays.beside
     schema = MatrixSchema(intercept, arrays.width, arrays.names, separate=arrays.separate)
     schema.response_parts, schema.responses = (
         arrays.responses,

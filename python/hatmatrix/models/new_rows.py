@@ -12,6 +12,7 @@ from hatmatrix.arrays import Booleans, Floats
 from hatmatrix.data import Design
 from hatmatrix.data.sources.columns import instance_of
 from hatmatrix.labels import RowLabels, shared_index
+from hatmatrix.printing import inert
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,15 +44,14 @@ class NewRows:
 
     @property
     def index(self) -> pd.Index[Any] | None:
-        return row_labels(self._design, self._new, {})
+        labels = row_labels(self._design, self._new, {})
+        return None if labels is None else inert(labels)
 
 
 def row_labels(design: Design, new: Any, beside: Mapping[str, object]) -> pd.Index[Any] | None:
     """Those of new rows, or of the design's. What comes `beside` them must have no others."""
     if new is None:
         new = RowLabels(design.index)
-    elif isinstance(new, Mapping):
-        new = RowLabels(shared_index({str(name): column for name, column in new.items()}))
     elif instance_of(new, "pandas", "Series"):
         variables = design.schema.variables
         # Otherwise it is one row, and its index names the columns.

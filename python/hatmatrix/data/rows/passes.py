@@ -1,21 +1,25 @@
 """Passes over the usable rows of a source, in portions of bounded size."""
 
-import zlib
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from hatmatrix.arrays import Booleans, Integers
-from hatmatrix.data.rows.screening import Census, Screen, take
+from hatmatrix.data.rows.digests import RowDigest, array_digest, labels_digest
+from hatmatrix.data.rows.screening import Census, Screen
+from hatmatrix.data.sources.dask_pairing import unpaired
 from hatmatrix.data.sources.pipeline import map_ahead
+from hatmatrix.data.sources.portions import joined, only_used, take
 from hatmatrix.data.sources.protocol import Batch, Column, Source, fold, shown
 from hatmatrix.data.sources.tables import SMALL, Table
 from hatmatrix.errors import DataError
+from hatmatrix.printing import inert
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,6 +27,12 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _CHANGED = "the data have changed since the model was fitted; fit it again, or fit it to a copy"
+_RUN_ONCE = "first run the query once: .collect() in Polars, .persist() in Dask"
+_UNSTEADY = f"the data have changed from one pass over them to the next; {_RUN_ONCE}"
+_REORDERED = (
+    "this needs the rows in a fixed order, but they come in another each time, as after a join; "
+    + _RUN_ONCE
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +42,7 @@ class Pass(Generic[T]):
     A batch has the columns `names` and at most `step` rows (None for no limit); `step_copied` is
     the limit where rows must be copied to leave some out. With `located`, its `start` counts the
     used rows before it. `side_by_side` lets a table's batches be summarised on several threads.
+    With `any_order`, the result is the same in whatever order the rows come.
     """
 
     names: Sequence[str]
@@ -41,6 +52,8 @@ class Pass(Generic[T]):
     step_copied: int | None
     located: bool = False
     side_by_side: bool = False
+    # Only sums are worth taking side by side, so `side_by_side` implies this.
+    any_order: bool = False
 
     def portions(self, batch: Batch, keep: Booleans | None, start: int | None) -> Iterator[Batch]:
         step = (self.step if keep is None else self.step_copied) or batch.rows
@@ -111,7 +124,30 @@ class Rows(ABC):
         assert self.census is not None
         labels = self.source.row_labels()
         labels = pd.RangeIndex(self.census.rows) if labels is None else labels
-        return labels.copy() if positions is None else labels[positions]
+        return inert(labels.copy() if positions is None else labels[positions])
+
+    def _stored(
+        self, held: Mapping[str, Column], index: "pd.Index[Any] | None"
+    ) -> dict[str, object]:
+        """The state of `HeldRows` for a pickle, with no value that the model did not use."""
+        assert self.census is not None
+        keep = self.census.keep()
+        columns = {name: only_used(column, keep) for name, column in held.items()}
+        for trim in ("remove_unused_levels", "remove_unused_categories"):
+            index = getattr(index, trim)() if hasattr(index, trim) else index
+        return {
+            "source": Table.of(columns, self.census.rows, index),
+            "screen": self.screen,
+            "settings": self.settings,
+            "census": self.census,
+            "threads": self.threads,
+            "batch_threads": self.threads,
+            "_keep": keep,
+            "_digest": None,
+            "_seals": {},
+            "_fresh": False,
+            "_trusting": 0,
+        }
 
 
 class HeldRows(Rows):
@@ -132,10 +168,13 @@ class HeldRows(Rows):
         small = sum([column.values.size for column in batch.columns.values()]) <= SMALL
         if small:
             for name, c in batch.columns.items():
-                held[name] = Column(c.values.copy("K"), c.labels, c.declared, c.unit)
+                held[name] = replace(c, values=c.values.copy("K"))
             batch = source.read(screen.names)
         digest, finite = screen.digest(batch, self.threads)
         self._digest = None if small else digest
+        # Other columns may be read later, as groups or for a plot, and must be as they are now.
+        others = source.shared.keys() - set(screen.names)
+        self._seals = {name: array_digest(source.shared[name], self.threads) for name in others}
         # The pass that comes straight after this needs no check.
         self._fresh = True
         self.census = screen.census(batch, finite)
@@ -144,21 +183,33 @@ class HeldRows(Rows):
 
     def __getstate__(self) -> dict[str, object]:
         self.verify()
-        return vars(self) | {"_digest": None, "_trusting": 0}
+        return self._stored(self.head().columns, self.source.index)
 
     def verify(self) -> None:
         if self._digest is None or self._trusting:
             return
-        fresh, self._fresh = self._fresh, False
+        if self._fresh:
+            self._fresh = False
+            return
         batch = self.source.read(self.screen.names)
-        if not fresh and self.screen.digest(batch, self.threads)[0] != self._digest:
+        if self.screen.digest(batch, self.threads)[0] != self._digest:
             raise DataError(_CHANGED)
+
+    def _verify_others(self, names: Sequence[str]) -> None:
+        """Check the columns that are not in the model."""
+        for name in set(names).difference(self.screen.names):
+            values = self.source.shared.get(name)
+            values = self.source.read([name]).columns[name].values if values is None else values
+            digest = array_digest(values, self.threads)
+            if self._seals.setdefault(name, digest) != digest:
+                raise DataError(_CHANGED)
 
     def head(self) -> Batch:
         return self.source.read(self.screen.names)
 
     def run(self, work: Pass[T]) -> T:
         self.verify()
+        self._verify_others(work.names)
         assert self.census is not None
         batch = self.source.read(work.names)
         if self._keep is None and batch.rows <= (work.step or batch.rows):
@@ -173,7 +224,10 @@ class HeldRows(Rows):
 @dataclass(frozen=True, slots=True)
 class _Partial(Generic[T]):
     censuses: tuple[Census, ...]
-    digests: tuple[int, ...]
+    # One for each batch: by row, if the source has no fixed order.
+    digests: tuple[Any, ...]
+    # The same of the columns that are read beside those of the model.
+    further: tuple[Any, ...]
     # Empty where no row was used.
     summary: tuple[T, ...]
 
@@ -187,7 +241,22 @@ class StreamedRows(Rows):
         super().__init__(source, screen, settings)
         self._arguments = {k: replace(c, values=c.values.copy()) for k, c in arguments.items()}
         self._stamp = source.stamp()
-        self._digests: tuple[int, ...] | None = None
+        self._fixed_order = source.fixed_order
+        if arguments and not self._fixed_order:
+            raise unpaired(next(iter(arguments)))
+        # What the first pass found, by the further columns that it read.
+        self._digests: dict[tuple[str, ...], tuple[Any, ...]] = {}
+        self._order_matters = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not self.source.holds_values():
+            return object.__new__, (StreamedRows,), vars(self)
+        names, any_order = self.screen.names, not self._order_matters
+        used = self.run(Pass(names, lambda b: [b], operator.add, None, None, any_order=any_order))
+        assert self.census is not None
+        keep = self.census.keep()
+        columns = {name: _spread(joined([b.columns[name] for b in used]), keep) for name in names}
+        return object.__new__, (HeldRows,), self._stored(columns, None)
 
     def head(self) -> Batch:
         names = [name for name in self.screen.names if name not in self._arguments]
@@ -206,35 +275,68 @@ class StreamedRows(Rows):
             unused = self.census.unused()
         source = self.source.located() if work.located or self._arguments else self.source
         summarise = partial(
-            _summarise, work, self.screen, self._arguments, unused, self.batch_threads
+            _summarise,
+            work,
+            self.screen,
+            self._arguments,
+            unused,
+            self.batch_threads,
+            self._fixed_order,
         )
         merge = partial(_merge, work.merge)
         found: _Partial[T] = source.reduce(names, summarise, merge, self.settings.progress)
         self.verify()
-        # Further columns may be read in other batches, with other hashes.
-        same_batches = set(work.names) <= set(self.screen.names)
-        self._record(Census.joined(found.censuses), found.digests if same_batches else None)
-        if not same_batches and self._stamp is None:
+        self._record(Census.joined(found.censuses))
+        further = tuple(name for name in work.names if name not in self.screen.names)
+        any_order = (work.any_order or work.side_by_side) and not work.located
+        if further:
+            self._compare(further, found.further, any_order)
+        if not further or not self._fixed_order:
+            self._compare((), found.digests, any_order)
+        elif self._stamp is None:
+            # Further columns may be read in other batches, with other hashes.
             self._screen_only()
+        self._order_matters |= not any_order
         return found.summary[0]
 
     def _screen_only(self) -> None:
-        self.run(Pass((), lambda batch: None, lambda a, b: None, None, None))
+        self.run(Pass((), lambda batch: None, lambda a, b: None, None, None, any_order=True))
 
     def verify(self) -> None:
         if self._stamp is not None and self.source.stamp() != self._stamp:
             raise DataError(_CHANGED)
 
-    def _record(self, census: Census, digests: tuple[int, ...] | None) -> None:
+    def _record(self, census: Census) -> None:
         if self.census is None:
             for name, column in self._arguments.items():
                 check_length(name, len(column.values), census.rows)
             census.announce(self.settings.missing)
             self.census = census
-        self._digests = self._digests or digests
-        same_rows = (census.rows, census.used) == (self.census.rows, self.census.used)
-        if not same_rows or digests not in (None, self._digests):
-            raise DataError(_CHANGED)
+        if (census.rows, census.used) != (self.census.rows, self.census.used):
+            raise self._changed()
+
+    def _compare(self, further: tuple[str, ...], digests: tuple[Any, ...], any_order: bool) -> None:
+        if not self._fixed_order:
+            digests = reduce(RowDigest.then, digests)
+        first = self._digests.setdefault(further, digests)
+        if digests == first:
+            return
+        if self._fixed_order or RowDigest(*digests).content != RowDigest(*first).content:
+            raise self._changed()
+        if not any_order:
+            raise DataError(_REORDERED)
+
+    def _changed(self) -> DataError:
+        return DataError(_CHANGED if self._stamp is not None and self._fixed_order else _UNSTEADY)
+
+
+def _spread(used: Column, keep: Booleans | None) -> Column:
+    """The used rows in their places among all, with a neighbour's value in each of the others."""
+    if keep is None:
+        return used
+    places = np.maximum(np.cumsum(keep) - 1, 0)
+    exact = None if used.exact is None else used.exact.take(places)
+    return replace(used, values=used.values[places], exact=exact)
 
 
 def check_length(name: str, length: int, rows: int) -> None:
@@ -248,14 +350,22 @@ def _summarise(
     arguments: Mapping[str, Column],
     unused: Integers | None,
     threads: int,
+    fixed_order: bool,
     batch: Batch,
 ) -> _Partial[T]:
     if arguments:
         batch = _with_arguments(batch, arguments)
     digest, finite = screen.digest(batch, threads)
-    for name in screen.names:
-        if labels := batch.columns[name].labels:
-            digest ^= zlib.crc32(repr((name, labels)).encode())
+    further = [name for name in work.names if name not in screen.names]
+    digests: tuple[object, object]
+    if fixed_order:
+        values = Screen(further).digest(batch, threads)[0] if further else 0
+        digests = (
+            digest ^ labels_digest(batch, screen.names),
+            values ^ labels_digest(batch, further),
+        )
+    else:
+        digests = RowDigest.of(batch, screen.names), RowDigest.of(batch, further)
     census = screen.census(batch, finite)
     start = None
     if unused is not None and batch.start is not None:
@@ -263,7 +373,7 @@ def _summarise(
     summary: tuple[T, ...] = ()
     for portion in work.portions(batch, census.keep(), start):
         summary = _joined(work.merge, summary, (work.summarise(portion),))
-    return _Partial((census,), (digest,), summary)
+    return _Partial((census,), digests[:1], digests[1:], summary)
 
 
 def _with_arguments(batch: Batch, arguments: Mapping[str, Column]) -> Batch:
@@ -282,4 +392,4 @@ def _joined(merge: Callable[[T, T], T], a: tuple[T, ...], b: tuple[T, ...]) -> t
 
 def _merge(merge: Callable[[T, T], T], a: _Partial[T], b: _Partial[T]) -> _Partial[T]:
     summary = _joined(merge, a.summary, b.summary)
-    return _Partial(a.censuses + b.censuses, a.digests + b.digests, summary)
+    return _Partial(a.censuses + b.censuses, a.digests + b.digests, a.further + b.further, summary)

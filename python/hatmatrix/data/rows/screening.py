@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from hatmatrix.algebra.rows import fingerprint
 from hatmatrix.arrays import Booleans, Integers
+from hatmatrix.data.sources.portions import take as take
 from hatmatrix.data.sources.protocol import Batch, Column, shown
 from hatmatrix.errors import DataError, listing, warn
 
@@ -165,12 +166,3 @@ def _portions(rows: Integers, values: NDArray[Any]) -> list[Integers]:
 
 def _place(row: int, start: int | None) -> str:
     return "" if start is None else f" in row {start + row} (counting from 0)"
-
-
-def take(column: Column, rows: slice, keep: Booleans | None) -> Column:
-    """Those of the `rows` that `keep`, which is as long as they are, marks."""
-    values = column.values[rows]
-    if keep is not None:
-        by_column = values.ndim == 2 and values.strides[0] < values.strides[1]
-        values = values.T.compress(keep, axis=1).T if by_column else values.compress(keep, axis=0)
-    return Column(values, column.labels, column.declared, column.unit)

@@ -4,6 +4,7 @@ Nothing here knows a model. A summary is usually a triangle, so that is all that
 network, and Dask itself repeats the work of a worker that is lost.
 """
 
+import copy
 import functools
 import math
 import sys
@@ -19,8 +20,10 @@ import numpy as np
 from dask.callbacks import Callback
 
 from hatmatrix.data.sources.columns import instance_of, is_logical, to_column
+from hatmatrix.data.sources.dask_pairing import shuffles, unpaired
 from hatmatrix.data.sources.protocol import Batch, Column, Merge, Source, Summarise, shown
 from hatmatrix.errors import DataError
+from hatmatrix.labels import RowLabels, name_for, shared_index
 from hatmatrix.progress import Progress
 
 T = TypeVar("T")
@@ -31,14 +34,24 @@ _SUMMARISE = "hatmatrix-summarise"
 
 
 class DaskFrameSource(Source):
-    """A Dask DataFrame. Its rows are known by position, since its index is as large as it is."""
+    """A Dask DataFrame. Its rows are known by position, since its index is as large as it is.
+
+    `beside` are the row labels of what was passed along with it, which its index must match.
+    """
 
     concurrent = True
 
-    def __init__(self, frame: Any, *, locating: bool = False) -> None:
-        self._frame, self._locating = frame, locating
+    def __init__(self, frame: Any, beside: Mapping[str, Any] | None = None) -> None:
+        self._frame, self._locating = frame, False
         self._labels = {str(label): label for label in frame.columns}
-        self.names = list(self._labels)
+        self.names = [*map(name_for, self._labels.values())]
+        self.fixed_order = not shuffles(frame)
+        self._beside = dict(beside or {})
+
+    def holds_values(self) -> bool:
+        # Even the graph of a CSV file has its first rows.
+        inputs = (step for step in self._frame.expr.walk() if not step.dependencies())
+        return any(type(step).__name__ != "ReadParquetFSSpec" for step in inputs)
 
     def _select(self, names: Sequence[str]) -> Any:
         selected = self._frame[[self._labels[name] for name in names]]
@@ -57,7 +70,7 @@ class DaskFrameSource(Source):
             column = to_column(name, series)
             known = UNKNOWN_CATEGORIES not in (column.labels or ())
             if column.labels and not ((column.declared and known) or is_logical(column.labels)):
-                column = Column(column.values, ())
+                column = Column(column.values, (), column.declared)
             columns[name] = replace(column, values=column.values[:0])
         return Batch(columns, 0)
 
@@ -67,29 +80,59 @@ class DaskFrameSource(Source):
         to_batch = functools.partial(_frame_batch, self.head(names))
         pieces = self._select(names).to_delayed()
         starts: Sequence[int | None] = [None] * len(pieces)
+        labels: list[dict[str, RowLabels]] = [{} for _ in pieces]
         if self._locating:
             # Counted on these very pieces: Dask joins partitions when it reads few columns.
-            starts = _starts(dask.compute(*map(dask.delayed(len), pieces)))
-        return _reduce(list(zip(starts, pieces, strict=True)), to_batch, summarise, merge, progress)
+            counts = dask.compute(*map(dask.delayed(len), pieces))
+            starts = firsts = _starts(counts)
+            labels = [
+                {name: RowLabels(index[at : at + count]) for name, index in self._beside.items()}
+                for at, count in zip(firsts, counts, strict=True)
+            ]
+        partitions = list(zip(starts, labels, pieces, strict=True))
+        return _reduce(partitions, to_batch, summarise, merge, progress)
 
     def located(self) -> "DaskFrameSource":
-        return DaskFrameSource(self._frame, locating=True)
+        located = copy.copy(self)
+        located._locating = True
+        return located
 
 
-def _frame_batch(head: Batch, start: int | None, partition: Any) -> Batch:
+def _frame_batch(
+    head: Batch, start: int | None, beside: Mapping[str, RowLabels], partition: Any
+) -> Batch:
     if not len(partition):
         return replace(head, start=start)
+    for name, labels in beside.items():
+        # Dask numbers the rows of each file from 0, where pandas would count on.
+        if not (_only_counts(partition.index) and _counts_from(start or 0, labels.index)):
+            shared_index({"the data": partition, name: labels})
     columns = {}
     for (name, expected), (_, series) in zip(head.columns.items(), partition.items(), strict=True):
         column = to_column(name, series)
+        if expected.declared and column.labels is None:
+            # Parquet keeps the categories of text only, so a factor coded 1, 2, 3 comes as numbers.
+            column = to_column(name, series.astype("category"))
+            column = replace(column, declared=False, order_lost=True)
         if (column.labels is None) != (expected.labels is None) and series.notna().any():
             raise DataError(
                 f"{name} holds {series.dtype} in one partition, which is not what the Dask frame "
                 "declares; give it one type with astype, or correct the frame's meta"
             )
-        # Categories that each partition found for itself are in no order that the user chose.
-        columns[name] = replace(column, declared=column.declared and expected.declared)
+        columns[name] = column
     return Batch(columns, len(partition), start)
+
+
+def _only_counts(index: Any) -> bool:
+    """Whether these labels are 0, 1, 2, ..., perhaps starting again."""
+    labels = np.asarray(index)
+    if labels.dtype.kind not in "iu":
+        return False
+    return bool(labels[0] == 0 and ((np.diff(labels) == 1) | (labels[1:] == 0)).all())
+
+
+def _counts_from(first: int, index: Any) -> bool:
+    return np.array_equal(index, np.arange(first, first + len(index)))
 
 
 class DaskArraySource(Source):
@@ -100,6 +143,11 @@ class DaskArraySource(Source):
     def __init__(self, arrays: Mapping[str, Any]) -> None:
         import dask.array as da
 
+        (_, steps), *others = ((name, shuffles(array)) for name, array in arrays.items())
+        for name, other_steps in others:
+            if other_steps != steps:
+                raise unpaired(name)
+        self.fixed_order = not steps
         sized = {name: _with_known_shape(array) for name, array in arrays.items()}
         model = next(array for array in sized.values() if isinstance(array, da.Array))
         leader, first = next(iter(sized.items()))

@@ -10,8 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hatmatrix.data.sources.columns import instance_of, to_column
+from hatmatrix.data.sources.dask_pairing import in_memory
 from hatmatrix.data.sources.protocol import Batch, Column, Merge, Source, Summarise
 from hatmatrix.errors import DataError, listing
+from hatmatrix.labels import name_for, shared_index
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,10 +40,14 @@ class Table(Source):
         self.names, self.rows, self._fetch, self.index = names, rows, fetch, index
         self._threads = threads
         self.columns: dict[str, Column] = {}
+        # The arrays behind columns, where they are not copies and so the user can still edit them.
+        self.shared: dict[str, NDArray[Any]] = {}
 
-    def __getstate__(self) -> dict[str, object]:
-        # A pickled model takes along the columns that it uses, not the user's whole table.
-        return vars(self) | {"_fetch": None, "names": [n for n in self.names if n in self.columns]}
+    @classmethod
+    def of(cls, columns: Mapping[str, Column], rows: int, index: "pd.Index[Any] | None") -> "Table":
+        table = cls(list(columns), rows, None, index)
+        table.columns.update(columns)
+        return table
 
     def read(self, names: Sequence[str]) -> Batch:
         if wanted := [name for name in names if name not in self.columns]:
@@ -87,9 +93,7 @@ def as_table(data: Any, threads: int = 1) -> Table | None:
     if isinstance(data, np.ndarray):
         return _from_mapping({n: data[n] for n in data.dtype.names}) if data.dtype.names else None
     if instance_of(data, "pandas", "DataFrame"):
-        frame = data.copy(deep=data.size <= SMALL)
-        names = [str(name) for name in frame.columns.tolist()]
-        return Table(names, len(frame), lambda at: _pandas_columns(frame, at), frame.index, threads)
+        return _from_pandas(data, threads)
     if instance_of(data, "polars", "DataFrame"):
         frame = data.clone()
         return Table(
@@ -113,32 +117,26 @@ def pandas_matrix(frame: "pd.DataFrame") -> NDArray[Any] | None:
     return frame.to_numpy()
 
 
-def shared_index(inputs: Mapping[str, Any]) -> "pd.Index[Any] | None":
-    """The row labels of the pandas objects among the inputs, which must agree."""
-    first: tuple[str, pd.Index[Any]] | None = None
-    for name, value in inputs.items():
-        if not instance_of(value, "pandas", "Series", "DataFrame"):
-            continue
-        index = value.index
-        if first is None:
-            first = (name, index)
-        else:
-            _check_labels(first[0], first[1], name, index)
-    return None if first is None else first[1]
+def _from_pandas(data: "pd.DataFrame", threads: int) -> Table:
+    import pandas as pd
+
+    frame = data.copy(deep=data.size <= SMALL)
+    names = [*map(name_for, frame.columns.tolist())]
+    table = Table(names, len(frame), lambda at: _pandas_columns(frame, at), frame.index, threads)
+    # From version 3 on, pandas itself keeps an edit from reaching a shallow copy.
+    if data.size > SMALL and pd.__version__.startswith("2."):
+        table.shared = _shared(names, [series for _, series in frame.items()])
+    return table
 
 
-def check_same_rows(name: str, values: Any, source: Source) -> None:
-    """Refuse a Series whose row labels are not those of the data."""
-    if instance_of(values, "pandas", "Series") and (labels := source.row_labels()) is not None:
-        _check_labels("the data", labels, name, values.index)
-
-
-def _check_labels(name: str, index: "pd.Index[Any]", other: str, others: "pd.Index[Any]") -> None:
-    if len(index) == len(others) and not index.equals(others):
-        raise DataError(
-            f"{name} and {other} have different row labels, so their rows may not match; "
-            "align them, or pass .to_numpy() to match rows by position"
-        )
+def _shared(names: Sequence[str], columns: Sequence[Any]) -> dict[str, NDArray[Any]]:
+    found = {}
+    for name, column in zip(names, columns, strict=True):
+        values = column.values if instance_of(column, "pandas", "Series") else column
+        values = values.codes if instance_of(values, "pandas", "Categorical") else values
+        if isinstance(values, np.ndarray) and values.ndim == 1:
+            found[name] = np.asarray(values)
+    return found
 
 
 def _is_text(values: Any) -> bool:
@@ -163,6 +161,7 @@ def _pandas_columns(frame: "pd.DataFrame", positions: list[int]) -> list[Any]:
 
 def _from_mapping(data: Mapping[Any, Any]) -> Table:
     """Single values are repeated to the length of the other columns."""
+    data = {label: in_memory(str(label), value) for label, value in data.items()}
     single = [isinstance(value, str) or not _has_length(value) for value in data.values()]
     lengths = {name: len(v) for (name, v), one in zip(data.items(), single, strict=True) if not one}
     if len(set(lengths.values())) > 1:
@@ -171,11 +170,20 @@ def _from_mapping(data: Mapping[Any, Any]) -> Table:
     rows = next(iter(lengths.values()), 1)
     small = rows * len(data) <= SMALL
     columns = [
-        [value] * rows if one else copy.copy(value) if small else value
+        [value] * rows if one else _kept(value, small)
         for value, one in zip(data.values(), single, strict=True)
     ]
     index = shared_index({str(name): value for name, value in data.items()})
-    return Table([*map(str, data)], rows, lambda at: [columns[i] for i in at], index)
+    table = Table([*map(name_for, data)], rows, lambda at: [columns[i] for i in at], index)
+    table.shared = {} if small else _shared(table.names, columns)
+    return table
+
+
+def _kept(values: Any, small: bool) -> Any:
+    """A copy, but for a large array, whose edits are noticed by its hash."""
+    if instance_of(values, "pandas", "Series"):
+        return values.copy(deep=small)
+    return values if isinstance(values, np.ndarray) and not small else copy.copy(values)
 
 
 def _has_length(value: object) -> bool:

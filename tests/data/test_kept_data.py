@@ -1,0 +1,70 @@
+"""What a fit keeps of its data: nothing unused in a pickle, and no edit unnoticed."""
+
+import pickle
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import hatmatrix as hm
+
+RNG = np.random.default_rng(2)
+SECRET = 123456.789
+DATA = pd.DataFrame({"x": RNG.normal(size=60), "y": RNG.normal(size=60), "pay": SECRET})
+DATA = DATA.assign(name="SECRET", g=pd.Categorical(list("ab") * 30, ["b", "SECRET", "a"]))
+DATA.loc[5, ["x", "y"]] = SECRET, np.nan
+
+
+def saved(path, write, read):
+    write(DATA, path)
+    return read(path)
+
+
+SOURCES = {
+    "pandas": lambda path: DATA,
+    "dict": lambda path: dict(DATA.items()),
+    "dask": lambda path: dd.from_pandas(DATA, 3),
+    "persisted": lambda path: dd.from_pandas(DATA, 3).persist(),
+    "filtered": lambda path: dd.from_pandas(DATA, 3).query("pay > 0"),
+    "dask csv": lambda path: saved(path, pd.DataFrame.to_csv, dd.read_csv),
+    "dask parquet": lambda path: saved(
+        path, pd.DataFrame.to_parquet, lambda p: dd.read_parquet(p, calculate_divisions=True)
+    ),
+}
+
+
+def assert_no_secret(stored):
+    assert b"SECRET" not in stored
+    assert np.float64(SECRET).tobytes() not in stored
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_a_pickle_holds_only_what_was_used(source, tmp_path):
+    fit = hm.ols("y ~ x + g", SOURCES[source](str(tmp_path / "data")), missing="drop")
+    fit.design.variables(["name", "pay"])
+    assert_no_secret(stored := pickle.dumps(fit))
+    pd.testing.assert_series_equal(pickle.loads(stored).residuals, fit.residuals)
+
+
+def test_a_pickle_holds_only_the_slice_of_a_dask_array():
+    values = da.from_array(DATA[["x", "y", "pay"]].dropna().to_numpy(), 20)
+    fit = hm.ols(values[:, :1], values[:, 1])
+    assert_no_secret(stored := pickle.dumps(fit))
+    assert_allclose(pickle.loads(stored).residuals, fit.residuals)
+
+
+@pytest.mark.parametrize("kind", [int, float, str, object])
+@pytest.mark.parametrize("read_before", [False, True])
+def test_an_edit_to_a_column_that_is_read_later_is_noticed(kind, read_before):
+    rows = 200_000
+    groups = (np.arange(rows) % 7).astype(kind)
+    data = {"x": RNG.normal(size=rows), "y": RNG.normal(size=rows), "g": groups}
+    found = hm.best_subsets("y ~ x", data)
+    if read_before:
+        hm.cross_validate(found, groups="g")
+    groups[:] = np.sort(groups)
+    with pytest.raises(hm.DataError, match="have changed"):
+        hm.cross_validate(found, groups="g")
