@@ -39,7 +39,7 @@ class Kind(Protocol):
     def convert(self, name: str, cells: pa.Array, style: NumberStyle) -> Column: ...
 
 
-def _present(cells: pa.Array, missing: tuple[str, ...]) -> pa.Array:
+def present(cells: pa.Array, missing: tuple[str, ...]) -> pa.Array:
     """The cells without padding, and null where they spell a missing value."""
     cells = pc.utf8_trim(pc.utf8_trim_whitespace(cells), '"')
     return pc.if_else(pc.is_in(cells, pa.array(missing)), None, cells)
@@ -70,7 +70,7 @@ class Numbers:
     missing: tuple[str, ...]
 
     def convert(self, name: str, cells: pa.Array, style: NumberStyle) -> Column:
-        cells = _present(cells, self.missing)
+        cells = present(cells, self.missing)
         values = style.parse(cells)
         if failure := _first_failure(cells, values.is_null()):
             row, cell = failure
@@ -93,38 +93,12 @@ class Numbers:
 
 
 @dataclass(frozen=True)
-class Codes:
-    """Numbers that serve as labels. `exact` has them as written, which tells 1.1 from 1.10."""
-
-    numbers: Numbers
-
-    def convert(self, name: str, cells: pa.Array, style: NumberStyle) -> Column:
-        encoded = cells if pa.types.is_dictionary(cells.type) else cells.dictionary_encode()
-        try:
-            distinct = self.numbers.convert(name, encoded.dictionary, style)
-        except CellError as error:
-            raise CellError(pc.index(encoded.indices, error.row).as_py(), error.complaint) from None
-        digits = style.digits(_present(encoded.dictionary, self.numbers.missing))
-        digits = pc.if_else(np.isnan(distinct.values), None, digits)
-        values = distinct.values[encoded.indices.to_numpy()]
-        return Column(values, exact=digits.take(encoded.indices))
-
-
-def spelt_apart(written: pa.Array) -> bool:
-    """Whether two of these distinct codes are one number. A mere .0 makes no other code."""
-    codes = pc.replace_substring_regex(written.drop_null(), r"\.0$|^\+", "").unique()
-    if len(codes.cast(pa.float64()).unique()) == len(codes):
-        return False
-    return len(set(exact.coded(codes)[1])) < len(codes)
-
-
-@dataclass(frozen=True)
 class Dates:
     missing: tuple[str, ...]
     date_format: str
 
     def convert(self, name: str, cells: pa.Array, style: NumberStyle) -> Column:
-        cells = _present(cells, self.missing)
+        cells = present(cells, self.missing)
         encoded = cells.dictionary_encode(null_encoding="encode")
         times = dates.parse_dates(encoded.dictionary, self.date_format)[encoded.indices.to_numpy()]
         if failure := _first_failure(cells, pa.array(np.isnat(times))):
@@ -139,7 +113,7 @@ class Truths:
     missing: tuple[str, ...]
 
     def convert(self, name: str, cells: pa.Array, style: NumberStyle) -> Column:
-        cells = _present(cells, self.missing)
+        cells = present(cells, self.missing)
         codes = pc.index_in(pc.ascii_lower(cells), pa.array(["false", "true"]))
         if failure := _first_failure(cells, codes.is_null()):
             raise CellError(failure[0], _stray(name, failure[1], "true or false"))
@@ -186,7 +160,7 @@ def classify(name: str, cells: pa.Array, style: NumberStyle, file: CsvFile) -> K
     if name in file.factors:
         return as_labels(cells, file)
     missing = (*MISSING_NUMBER, *file.missing_values)
-    cells = _present(cells, missing)
+    cells = present(cells, missing)
     values = cells.drop_null()
     if not len(values):
         return None
@@ -207,7 +181,7 @@ def classify(name: str, cells: pa.Array, style: NumberStyle, file: CsvFile) -> K
 
 def as_labels(cells: pa.Array, file: CsvFile) -> Levels | None:
     """The kind of a column that is known to hold labels, or None if the sample is all missing."""
-    values = _present(cells, (*MISSING_NUMBER, *file.missing_values)).drop_null().unique()
+    values = present(cells, (*MISSING_NUMBER, *file.missing_values)).drop_null().unique()
     if not len(values):
         return None
     missing = MISSING_NUMBER if numbers.count_numbers(values) == len(values) else MISSING

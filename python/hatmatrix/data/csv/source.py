@@ -11,7 +11,8 @@ from typing import TypeVar
 import pyarrow as pa
 
 from hatmatrix.data.csv import kinds, totals
-from hatmatrix.data.csv.kinds import CellError, Codes, Kind, Levels, Numbers
+from hatmatrix.data.csv.codes import Codes, Spellings
+from hatmatrix.data.csv.kinds import CellError, Kind, Levels, Numbers
 from hatmatrix.data.csv.options import CsvFile, option
 from hatmatrix.data.csv.table import Block, TextTable
 from hatmatrix.data.sources import paths, saved, streams
@@ -72,7 +73,7 @@ class DelimitedSource(streams.StreamedSource):
         if text:
             self._file = replace(self._file, factors=(*self._file.factors, *present))
         for name, kind in self._classify(present).items():
-            if isinstance(kind, Numbers):
+            if isinstance(kind, Numbers) and name not in self._compared:
                 self._kinds[name] = Codes(kind)
 
     def reduce(
@@ -125,8 +126,11 @@ class DelimitedSource(streams.StreamedSource):
             for name, kind in found.items()
             if isinstance(kind, Levels) and name in names and name not in self._compared
         }
-        unchecked = [n for n in found if isinstance(found[n], Codes) and n not in self._compared]
-        spellings: dict[str, list[pa.Array]] = {name: [] for name in unchecked}
+        spellings = {
+            name: Spellings(kind)
+            for name, kind in found.items()
+            if isinstance(kind, Codes) and name not in self._compared
+        }
         with closing(map_ahead(convert, chain(first, blocks), threads)) as converted:
             for table, block, batch in converted:
                 if self._file.skip_footer is None:
@@ -138,31 +142,28 @@ class DelimitedSource(streams.StreamedSource):
                     if len(labels) < MOST_LEVELS_COMPARED:
                         labels.update(dict.fromkeys(batch.columns[name].labels or ()))
                 for name, written in spellings.items():
-                    if (digits := batch.columns[name].exact) is not None:
-                        written.append(digits.unique())
-                    if block.last:
-                        self._check_codes(name, written)
-                        written.clear()
+                    written.add(batch.columns[name])
+                    if block.last and written.end_file():
+                        self._kinds[name] = written.as_text()
+                        raise _NotNumbersError
                 yield self._with_keys(table, batch, names)
         self._compared.update(seen, spellings)
+        self._kinds |= {name: written.as_numbers() for name, written in spellings.items()}
         for name, labels in seen.items():
-            kind = self._kinds[name]
-            assert isinstance(kind, Levels)
-            if kind.sampled is not None:
-                self._warn_of_twins(name, [str(label) for label in labels])
-            if "NA" in labels and labels.keys().isdisjoint(kinds.REGIONS):
-                warn(
-                    f"column {name}: among codes in capitals, 'NA' is taken as a level; if it "
-                    f"stands for a missing value, use {option('missing_values', 'NA')}"
-                )
-            # The sample has done its work, and a pickle should not carry it.
-            self._kinds[name] = replace(kind, sampled=None)
+            self._review_levels(name, [str(label) for label in labels])
 
-    def _check_codes(self, name: str, written: list[pa.Array]) -> None:
-        """Take a column for text if one file writes a number in two ways, as 1.1 and 1.10."""
-        if written and kinds.spelt_apart(pa.concat_arrays(written)):
-            self._kinds[name] = Levels(kinds.MISSING_NUMBER + self._file.missing_values, None)
-            raise _NotNumbersError
+    def _review_levels(self, name: str, labels: Sequence[str]) -> None:
+        kind = self._kinds[name]
+        assert isinstance(kind, Levels)
+        if kind.sampled is not None:
+            self._warn_of_twins(name, labels)
+        if "NA" in labels and set(labels).isdisjoint(kinds.REGIONS):
+            warn(
+                f"column {name}: among codes in capitals, 'NA' is taken as a level; if it "
+                f"stands for a missing value, use {option('missing_values', 'NA')}"
+            )
+        # The sample has done its work, and a pickle should not carry it.
+        self._kinds[name] = replace(kind, sampled=None)
 
     def _check_labels(self, table: TextTable, block: Block) -> None:
         if block.last and self._file.skip_footer is None:

@@ -18,7 +18,7 @@ from hatmatrix.data.csv.blocks import (
     runaway_quote,
 )
 from hatmatrix.data.csv.header import find_header
-from hatmatrix.data.csv.kinds import CellError, Codes, Kind, Levels, Numbers
+from hatmatrix.data.csv.kinds import CellError, Kind, Levels, Numbers
 from hatmatrix.data.csv.options import CsvFile, option
 from hatmatrix.data.sources import exact
 from hatmatrix.data.sources.paths import shown
@@ -134,8 +134,7 @@ class TextTable:
         # Without numbers to fail on, a repeated header would pass for a row of levels.
         if not any(isinstance(kind, Numbers) for kind in kinds.values()):
             return None
-        encoded = pa.dictionary(pa.int32(), pa.string())
-        known = {Numbers: pa.float64(), Levels: encoded, Codes: encoded}
+        known = {Numbers: pa.float64(), Levels: pa.dictionary(pa.int32(), pa.string())}
         try:
             return self._parse(
                 block.data, {n: known.get(type(k), pa.string()) for n, k in kinds.items()}

@@ -36,7 +36,9 @@ def to_column(name: str, values: Any) -> Column:
     """A Series, an array or a list as a Column, without a copy where it holds plain numbers."""
     if type(values) is np.ndarray:
         return _from_numpy(name, values)
-    if instance_of(values, "pandas", "Series", "Index", "Categorical"):
+    if instance_of(values, "pandas", "Series", "Index") or instance_of(
+        values, "pandas.api.extensions", "ExtensionArray"
+    ):
         return _from_pandas(name, values)
     if instance_of(values, "polars", "Series"):
         return from_arrow(name, polars_to_arrow(values))

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 # From here on, float64 takes neighbouring integers for one.
 _LONG = 2.0**53
 # Decimals of up to 15 digits all have a float64 of their own.
-_SHORT_DIGITS = 15
-_SHORT_DECIMAL = 10**_SHORT_DIGITS
+SHORT_DIGITS = 15
+_SHORT_DECIMAL = 10**SHORT_DIGITS
 _GREATEST_EXACT_POWER = 22
 
 
@@ -73,7 +73,7 @@ def coded(digits: "pa.Array") -> tuple[NDArray[Any], list[Hashable]]:
     text = encoded.dictionary.cast(pa.string())
     rounded = text.cast(pa.float64()).to_numpy()
     labels: list[Hashable] = rounded.tolist()
-    long = (pc.binary_length(text).to_numpy() > _SHORT_DIGITS) | (np.abs(rounded) >= _LONG)
+    long = (pc.binary_length(text).to_numpy() > SHORT_DIGITS) | (np.abs(rounded) >= _LONG)
     for at, written in zip(np.flatnonzero(long), text.filter(long).to_pylist(), strict=True):
         labels[at] = _label(Decimal(written))
     return encoded.indices.to_numpy(), labels

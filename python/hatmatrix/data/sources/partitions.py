@@ -35,8 +35,8 @@ def _keys(path: str) -> dict[str, str | None]:
 def _typed(cells: list[str | None]) -> pa.Array:
     """Whole numbers if all are such and stay distinct as such, and otherwise text."""
     text = pa.array(cells, pa.string())
-    if all(re.fullmatch(r"-?[0-9]{1,38}", cell) for cell in cells if cell is not None):
-        numbers = text.cast(pa.decimal128(38))
+    if all(re.fullmatch(r"-?[0-9]{1,18}", cell) for cell in cells if cell is not None):
+        numbers = text.cast(pa.int64())
         if len(numbers.unique()) == len(text.unique()):
             return numbers
     return text
