@@ -248,6 +248,18 @@ def test_max_components_is_advised_only_where_it_would_help():
         hm.pls("y ~ .", CEMENT, components=1).predict(components=2)
 
 
+def test_integer_labels_come_back_as_given():
+    x, y = problem("oliveoil")
+    x.columns, y.columns = range(900, 910, 2), range(6)
+    fit = hm.pls(x, y, components=2)
+    assert x.loc[:, fit.vip > 1].shape[1] == (fit.vip > 1).sum()
+    for table in (fit.x_loadings, fit.x_weights, fit.coef[1:], fit.table().loc[0][1:]):
+        assert table.index.tolist() == x.columns.tolist()
+    for table in (fit.y_loadings, fit.y_weights, fit.r2):
+        assert table.index.tolist() == y.columns.tolist()
+    assert hm.ridge(x, y, penalty=1).trace(standardised=True).columns.tolist() == list(x.columns)
+
+
 def test_latent_roots():
     fit = hm.latent_root("y ~ .", CEMENT)
     assert_allclose(
