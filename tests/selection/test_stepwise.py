@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -68,3 +69,50 @@ def test_wide_data_stop_at_a_perfect_fit():
 def test_thresholds_that_would_cycle_are_refused():
     with pytest.raises(hm.DataError, match="just let in"):
         hm.stepwise("y ~ .", CEMENT, enter=2, remove=4)
+
+
+@pytest.mark.parametrize("direction", ["both", "backward"])
+def test_a_wide_factor_is_judged_by_its_p_value(direction):
+    random, g = np.random.default_rng(1), np.arange(3200) % 160
+    data = {"g": g, "x": random.normal(size=3200)}
+    data["y"] = 0.33 * random.normal(size=160)[g] + random.normal(size=3200)
+    assert hm.ols("y ~ C(g)", data).overall_test.statistic < 4
+    assert "C(g)" in hm.stepwise("y ~ x + C(g)", data, direction=direction).fit.terms
+
+
+def test_a_threshold_on_one_df_is_f_itself():
+    assert hm.stepwise("y ~ x4", CEMENT, enter=22.79).fit.terms == ("x4",)
+    assert hm.stepwise("y ~ x4", CEMENT, enter=22.80).fit.terms == ()
+
+
+@pytest.mark.parametrize("criterion", ["aic", "aicc", "bic", "cp", "adj_r2", "mdl", 7.5])
+def test_every_criterion_ends_where_no_move_gains(criterion):
+    path = hm.stepwise("y ~ .", CEMENT, criterion=criterion)
+    table = hm.best_subsets("y ~ .", CEMENT, n_best=6).table()
+    size = table["size"]
+    table["aicc"] = table.aic + 2 * (size + 2) * (size + 3) / (13 - size - 3)
+    table["criterion"] = 13 * np.log(table.rss) + 7.5 * size
+    values = table[path.steps.columns[-1]]
+    moves = table.terms.map(lambda terms: len(set(terms) ^ set(path.fit.terms)))
+    near = values[moves <= 1]
+    best = near.max() if criterion == "adj_r2" else near.min()
+    assert_allclose([values[moves == 0].item(), path.steps.iloc[-1, -1]], best)
+
+
+@pytest.mark.parametrize("criterion", ["f", "bic", "aicc", "mdl"])
+def test_logit_chooses_alike_from_rows_and_from_counts(criterion):
+    counts = pd.DataFrame({"a": [0, 0, 1, 1], "b": [0, 1, 0, 1], "y": [20, 26, 60, 66], "n": 100})
+    rows = counts.loc[counts.index.repeat(100)].reset_index(drop=True)
+    rows["y"] = np.where(rows.index % 100 < rows.y, "case", "control")
+    options = {"model": "logit", "criterion": criterion}
+    grouped = hm.stepwise("y ~ a + b", counts, trials="n", **options)
+    single = hm.stepwise("y ~ a + b", rows, event="case", **options)
+    assert grouped.fit.terms == single.fit.terms == ("a",)
+    assert_allclose(grouped.fit.coef, single.fit.coef)
+    assert "y = case" in str(single)
+
+
+@pytest.mark.parametrize("options", [{"event": 1}, {"model": "logit", "criterion": "cp"}])
+def test_options_of_the_other_model_are_refused(options):
+    with pytest.raises(hm.DataError, match="logit"):
+        hm.stepwise("y ~ .", CEMENT, **options)

@@ -151,5 +151,44 @@ def test_groups_follow_the_rows():
     data = CEMENT.assign(y=CEMENT.y.where(CEMENT.index > 0), group=CEMENT.index % 3)
     found = hm.best_subsets("y ~ x1 + x2", data, missing="drop")
     assert_allclose(hm.assess(found, groups=data.group).mse, hm.assess(found, groups="group").mse)
-    with pytest.raises(hm.DataError, match="another index"):
+    with pytest.raises(hm.DataError, match="different row labels"):
         hm.assess(found, groups=data.group[::-1])
+
+
+@pytest.mark.parametrize("search", [hm.best_subsets, hm.stepwise])
+@pytest.mark.parametrize("value", ["a", 0.1, True])
+def test_a_constant_candidate_is_skipped_and_named(search, value):
+    result = search("y ~ x + g", pd.DataFrame(D).assign(g=value))
+    assert "Skipped as constant: g." in str(result)
+    assert (result.fit if search is hm.stepwise else result.best()).terms == ("x",)
+
+
+@pytest.mark.parametrize("search", [hm.best_subsets, hm.stepwise])
+@pytest.mark.parametrize("terms", ["x", "0 + x"])
+def test_a_binary_response_points_to_logit(search, terms):
+    assert 'model="logit"' in str(search(f"z ~ {terms}", D, weights="y"))
+    assert "logit" not in str(search(f"I(y / 7) ~ {terms}", D))
+
+
+def test_labels_come_back_as_given():
+    x = CEMENT.drop(columns="y").set_axis([900, 902, 904, 906], axis=1)
+    found = hm.best_subsets(x, CEMENT.y, include=900)
+    assert found.table().terms[1] == (900, 902)
+    assert "900 + 902" in str(found)
+    assert hm.inclusion(found, repeats=2)[900] == 1
+    assert hm.stepwise(x, CEMENT.y).steps.term.tolist() == [906, 900, 902, 906]
+
+
+def test_a_time_out_advises_only_options_that_were_not_given():
+    x = np.random.default_rng(0).normal(size=(200, 61))
+    with pytest.warns(hm.HatmatrixWarning, match="Raise the limit") as caught:
+        hm.best_subsets(x[:, 1:], x[:, 0], criterion="aic", max_size=30, time_limit=0)
+    assert "=" not in str(caught[0].message).partition("Raise")[2]
+
+
+def test_huge_counts_are_refused_by_name():
+    with pytest.raises(hm.DataError, match=r"threads=.*limit"):
+        hm.best_subsets("y ~ x", D, threads=999_999_999_999)
+    for repeat in (hm.inclusion, hm.permutation_test):
+        with pytest.raises(hm.DataError, match=r"repeats=.*limit"):
+            repeat(hm.best_subsets("y ~ x", D), repeats=10**30)

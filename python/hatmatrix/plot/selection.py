@@ -1,5 +1,7 @@
 """Plots of the models that `best_subsets` found."""
 
+from typing import cast
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
@@ -8,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from hatmatrix.arrays import Floats
 from hatmatrix.errors import DataError, check_choice, check_count
 from hatmatrix.plot.canvas import GUIDE, HIGHLIGHT, axes, check_result, name_ticks
-from hatmatrix.selection.criteria import describe
+from hatmatrix.selection.criteria import Named, describe
 from hatmatrix.selection.subsets import BestSubsets
 
 
@@ -21,6 +23,8 @@ def _values(found: BestSubsets, name: str) -> tuple[Floats, Floats]:
     values = measures[name]
     if np.isnan(values).all():
         raise DataError(f"{describe(name)} is undefined for these models; choose another criterion")
+    if found.measures.crowded and name not in ("rss", "r2"):
+        return values, found.measures.scores(cast("Named", name), sizes, rss)
     return values, np.where(np.isnan(values), np.inf, -values if "r2" in name else values)
 
 
@@ -71,7 +75,7 @@ def term_map(
         edgecolors="white",
         linewidth=0.5,
     )
-    name_ticks(ax.xaxis, (found.terms[term] for term in used), rotation=90)
+    name_ticks(ax.xaxis, (str(found.terms[term]) for term in used), rotation=90)
     name_ticks(ax.yaxis, (f"{value:.5g}" for value in values[best]))
     ax.invert_yaxis()
     return ax

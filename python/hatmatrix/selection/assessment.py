@@ -13,14 +13,16 @@ from hatmatrix.algebra.solve import solve
 from hatmatrix.algebra.triangle import Triangle
 from hatmatrix.arrays import Floats
 from hatmatrix.data import Design, PerRow
-from hatmatrix.diagnostics.deletion import press
+from hatmatrix.diagnostics.deletion import deleted_squares
 from hatmatrix.errors import DataError, check_choice, warn
 from hatmatrix.models import folds as folding
 from hatmatrix.models.folds import FoldCount, Folds
 from hatmatrix.models.linear import LinearFit, fit_design
+from hatmatrix.printing import inert
 from hatmatrix.progress import Progress
 from hatmatrix.report import Report, Reportable
 from hatmatrix.selection.criteria import Measures
+from hatmatrix.selection.notes import sum_of
 from hatmatrix.selection.search import Search, Subset
 from hatmatrix.selection.subsets import BestSubsets
 
@@ -89,14 +91,15 @@ def assess(
     with design.unchanged():
         triangles = folding.fold_triangles(design, _folds(design, folds, groups, seed))
         fits = (fit_design(design.select(subset.terms), quiet=True) for subset in found.subsets)
-        deleted = [press(fit) for fit in fits]
+        deleted = [deleted_squares(fit).sum() for fit in fits]
     evaluate = partial(_held_out_squares, found.search, found.subsets)
     squares = np.sum(folding.cross_validate(triangles, evaluate), axis=0)
-    return found.table()[["size", "rank", "terms", "rss"]].assign(
+    table = found.table()[["size", "rank", "terms", "rss"]].assign(
         press=deleted,
         mse=squares / sum(triangle.total_weight for triangle in triangles),
         complexity=found.measures.complexity(*found.sizes_and_rss),
     )
+    return inert(table)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -121,7 +124,7 @@ class SearchValidation(Reportable):
         return self._errors.copy()
 
     def _report(self) -> Report:
-        chosen = f"Size {self.size} is chosen: {' + '.join(self.fit.terms) or 'no terms'}"
+        chosen = f"Size {self.size} is chosen: {sum_of(self.fit.terms)}"
         return Report(f"The search under {self._method} cross-validation", [self._errors, chosen])
 
 
@@ -165,7 +168,7 @@ def cross_validate(
     search, complete = replace(found.search, n_best=1), []
 
     def evaluate(training: Triangle, held_out: Triangle) -> Floats:
-        subsets, finished = search.run(Measures(training))
+        subsets, finished = search.run(Measures(training, search.structure))
         complete.append(finished)
         bar.advance(1)
         # A fold with no model of some size, for want of rank, uses its next smaller one.

@@ -47,6 +47,12 @@ class Structure:
     def columns(self) -> int:
         return self._starts[-1]
 
+    @cached_property
+    def candidate_widths(self) -> tuple[int, ...]:
+        """Of the terms that a model may hold or not."""
+        included = set(self.include)
+        return tuple(width for term, width in enumerate(self.widths) if term not in included)
+
     def columns_of(self, terms: Iterable[int]) -> list[int]:
         starts = self._starts
         return [column for term in terms for column in range(starts[term], starts[term + 1])]

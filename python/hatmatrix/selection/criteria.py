@@ -12,30 +12,39 @@ from hatmatrix.algebra.rank import echelon
 from hatmatrix.algebra.triangle import Triangle
 from hatmatrix.arrays import Floats
 from hatmatrix.errors import DataError, check_choice, check_size
+from hatmatrix.selection.candidates import Structure
+from hatmatrix.selection.chance import chance_penalties, is_crowded
 
 Named: TypeAlias = Literal["aic", "aicc", "bic", "cp", "adj_r2", "mdl"]
 # A number is the k of n log RSS + k size.
 Criterion: TypeAlias = Named | float
 
 
-def check_criterion(criterion: object) -> None:
+def check_criterion(criterion: object, *others: str) -> None:
     if isinstance(criterion, Real):
         check_size("criterion", criterion)
     else:
-        check_choice("criterion", criterion, get_args(Named))
+        check_choice("criterion", criterion, (*others, *get_args(Named)))
 
 
 def describe(criterion: str | float) -> str:
     if not isinstance(criterion, str):
         return f"a penalty of {criterion:g}"
-    return {"aicc": "AICc", "cp": "Cp", "adj_r2": "adjusted R2"}.get(criterion, criterion.upper())
+    names = {"aicc": "AICc", "cp": "Cp", "adj_r2": "adjusted R2", "p": "p-values"}
+    return names.get(criterion, criterion.upper())
 
 
 @dataclass(frozen=True, eq=False)
 class Measures:
-    """For models of a triangle's one response, given as arrays of their sizes and their RSS."""
+    """For models of a triangle's one response, given as arrays of their sizes and their RSS.
+
+    For resampled rows, `whole` is how many they were drawn from, and `distinct` how many differ.
+    """
 
     triangle: Triangle
+    structure: Structure
+    whole: int | None = None
+    distinct: int | None = None
 
     @cached_property
     def total(self) -> float:
@@ -57,10 +66,57 @@ class Measures:
         df, norm = self.triangle.n - form.rank, float(form.residual_norm[0])
         return norm * norm / df if df > 0 and norm > form.limits[-1] else math.nan
 
+    @cached_property
+    def included_size(self) -> int:
+        """The size of the smallest model."""
+        if not (columns := self.structure.columns_of(self.structure.include)):
+            return 0
+        return echelon(self.triangle.select(columns)).rank - self.triangle.intercept
+
+    @cached_property
+    def _rows_left(self) -> int:
+        return (self.distinct or self.triangle.n) - self.included_size
+
+    def size_of_all(self) -> int:
+        """The size of the model with every term."""
+        return echelon(self.triangle).rank - self.triangle.intercept
+
+    @cached_property
+    def crowded(self) -> bool:
+        """Whether there are so many candidates for the rows that criteria break down."""
+        # A resample keeps to the rule of the whole, unless it comes near to interpolation itself.
+        rows = min((self.whole or self.triangle.n) - self.included_size, self._rows_left * 4 / 3)
+        # The count of columns spares most problems the work of finding their rank.
+        return is_crowded(sum(self.structure.candidate_widths), rows) and is_crowded(
+            self.size_of_all() - self.included_size, rows
+        )
+
+    def logarithmic(self, criterion: Criterion) -> bool:
+        """Whether `penalties` are added to log RSS, and not to RSS."""
+        return criterion != "cp" or self.crowded
+
     def penalties(self, criterion: Criterion, sizes: Floats) -> Floats:
-        """What to add to log RSS (for Cp, to RSS) to rank models; infinite where undefined."""
+        """What ranks models: the criterion's own, or what noise would gain if that is more."""
+        own = self._own_penalties(criterion, sizes)
+        if not self.crowded:
+            return own
+        if criterion == "cp":
+            # Its variance rests on few df here. AIC is the same rule without that variance.
+            return self.penalties("aic", sizes)
+        df = self._rows_left - self.triangle.intercept
+        chance = chance_penalties(self.structure.candidate_widths, df)
+        usual = self._own_penalties(criterion, self.included_size + np.arange(float(len(chance))))
+        usual = usual[np.isfinite(usual)]
+        # Each further column pays the greater of the two prices.
+        excess = np.maximum(np.diff(chance[: len(usual)]) - np.diff(usual), 0)
+        surcharges = np.array([0, *excess.cumsum(), np.inf])
+        added = np.clip(sizes - self.included_size, 0, len(surcharges) - 1).astype(int)
+        return np.asarray(own + surcharges[added])
+
+    def _own_penalties(self, criterion: Criterion, sizes: Floats) -> Floats:
+        """What to add to log RSS (for Cp, to RSS); infinite where the criterion is undefined."""
         n, p = self.triangle.n, sizes + self.triangle.intercept
-        with np.errstate(divide="ignore", invalid="ignore"):
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             if criterion == "cp":
                 if math.isnan(self.variance):
                     raise DataError(
@@ -80,8 +136,14 @@ class Measures:
 
     def scores(self, criterion: Criterion, sizes: Floats, rss: Floats) -> Floats:
         """Lower is better, and differences are on the scale of AIC or Cp."""
-        penalties = self.penalties(criterion, sizes)
-        if criterion == "cp":
+        return self._scored(rss, self.penalties(criterion, sizes), self.logarithmic(criterion))
+
+    def own_scores(self, criterion: Criterion, sizes: Floats, rss: Floats) -> Floats:
+        """`scores` without the allowance for many candidates."""
+        return self._scored(rss, self._own_penalties(criterion, sizes), criterion != "cp")
+
+    def _scored(self, rss: Floats, penalties: Floats, logarithmic: bool) -> Floats:
+        if not logarithmic:
             return (rss + penalties) / self.variance
         return self.triangle.n * (np.log(np.maximum(rss, self.perfect)) + penalties)
 

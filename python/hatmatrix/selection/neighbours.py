@@ -13,8 +13,10 @@ from hatmatrix.data import Design
 from hatmatrix.models.fit import Fit
 from hatmatrix.models.linear import fit_design
 from hatmatrix.models.logit import fit_logit, least_deviance
+from hatmatrix.models.logit.response import tally
 from hatmatrix.selection.candidates import Structure
-from hatmatrix.selection.criteria import Measures
+from hatmatrix.selection.chance import LEAST_LOG, chance_gain, is_crowded, log_level
+from hatmatrix.selection.criteria import Criterion, Measures
 
 
 class Outlook(NamedTuple):
@@ -26,8 +28,19 @@ class Outlook(NamedTuple):
     losses: Floats
 
 
+class Model(NamedTuple):
+    terms: frozenset[int]
+    rank: int
+    loss: float
+
+
 class Neighbours(Protocol):
     loss_name: str
+    # How many coefficients it takes to fit any response, and the data's size in words.
+    capacity: float
+    extent: str
+    # Whether there are so many candidates that criteria break down.
+    crowded: bool
 
     def look(self, held: Sequence[int], moves: Sequence[int]) -> Outlook:
         """Each of `moves` is a term that leaves if it is held, and enters if not."""
@@ -35,10 +48,16 @@ class Neighbours(Protocol):
     def error(self, ranks: Floats, losses: Floats) -> tuple[Floats, Floats]:
         """The variance against which a fall in loss is tested, and its degrees of freedom."""
 
-    def criterion(self, name: str, ranks: Floats, losses: Floats) -> Floats:
-        """AIC or BIC."""
+    def scores(self, criterion: Criterion, ranks: Floats, losses: Floats) -> Floats:
+        """The criterion on the scale of AIC, lower being better."""
 
-    def fit(self, held: Sequence[int], note: str) -> Fit: ...
+    def quoted(self, criterion: Criterion, ranks: Floats, losses: Floats) -> Floats:
+        """The criterion as it is usually quoted."""
+
+    def beats_chance(self, small: Model, large: Model, log_ways: float) -> bool:
+        """Whether `large` gains more than noise would, in any of so many ways of enlarging."""
+
+    def fit(self, held: Sequence[int], notes: Sequence[str]) -> Fit: ...
 
 
 class LinearNeighbours:
@@ -48,7 +67,9 @@ class LinearNeighbours:
 
     def __init__(self, design: Design, structure: Structure) -> None:
         self._design, self._structure = design, structure
-        self._measures = Measures(design.triangle())
+        self._measures = Measures(design.triangle(), structure)
+        self.capacity, self.extent = float(design.n), f"{design.n:,} rows"
+        self.crowded = self._measures.crowded
 
     def _form(self, held: Sequence[int], others: Sequence[int]) -> Echelon:
         """The held terms as regressors; the others, and then y, as responses."""
@@ -111,12 +132,22 @@ class LinearNeighbours:
         df = np.where(ranks < self._design.n, self._design.n - ranks, np.nan)
         return losses / df, df
 
-    def criterion(self, name: str, ranks: Floats, losses: Floats) -> Floats:
-        values = self._measures.table(ranks - self._measures.triangle.intercept, losses)[name]
-        return np.where(ranks < self._design.n, values, np.nan)
+    def scores(self, criterion: Criterion, ranks: Floats, losses: Floats) -> Floats:
+        return self._measures.own_scores(criterion, ranks - self._design.schema.intercept, losses)
 
-    def fit(self, held: Sequence[int], note: str) -> Fit:
-        return fit_design(self._design.select(held), notes=[note])
+    def quoted(self, criterion: Criterion, ranks: Floats, losses: Floats) -> Floats:
+        sizes = ranks - self._design.schema.intercept
+        if isinstance(criterion, str):
+            return self._measures.table(sizes, losses)[criterion]
+        return np.asarray(self._design.n * np.log(losses) + criterion * sizes)
+
+    def beats_chance(self, small: Model, large: Model, log_ways: float) -> bool:
+        df = self._design.n - large.rank
+        gain = math.log(small.loss) - math.log(large.loss)
+        return df > 0 and bool(gain > chance_gain(large.rank - small.rank, df, log_ways))
+
+    def fit(self, held: Sequence[int], notes: Sequence[str]) -> Fit:
+        return fit_design(self._design.select(held), notes=notes)
 
 
 class LogitNeighbours:
@@ -124,11 +155,17 @@ class LogitNeighbours:
 
     loss_name = "deviance"
 
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: Design, structure: Structure) -> None:
         self._design = design
         self._known: dict[frozenset[int], tuple[int, float]] = {}
         empty = fit_logit(design.select([]), quiet=True)
         self._saturated = -2 * empty.loglik - empty.deviance
+        # Trials, not rows, so that the choice does not depend on how they are grouped.
+        self._trials = tally(design).trials
+        # A plane separates about two random outcomes for each coefficient (Cover 1965).
+        self.capacity, self.extent = self._trials / 2, f"{self._trials:,.0f} trials"
+        included = len(structure.columns_of(structure.include))
+        self.crowded = is_crowded(sum(structure.candidate_widths), self.capacity - included)
 
     def _measure(self, terms: frozenset[int]) -> tuple[int, float]:
         if terms not in self._known:
@@ -141,10 +178,28 @@ class LogitNeighbours:
         return Outlook(*self._measure(terms), ranks, losses)
 
     def error(self, ranks: Floats, losses: Floats) -> tuple[Floats, Floats]:
-        return np.ones_like(ranks), np.full_like(ranks, np.inf)
+        return np.ones(len(ranks)), np.full(len(ranks), np.inf)
 
-    def criterion(self, name: str, ranks: Floats, losses: Floats) -> Floats:
-        return losses + self._saturated + ranks * (2 if name == "aic" else math.log(self._design.n))
+    def scores(self, criterion: Criterion, ranks: Floats, losses: Floats) -> Floats:
+        if criterion == "aicc":
+            left = self._trials - ranks - 1
+            penalties = 2 * ranks * self._trials / np.where(left > 0, left, np.nan)
+        elif isinstance(criterion, str):
+            penalties = ranks * (2 if criterion == "aic" else math.log(self._trials))
+        else:
+            penalties = ranks * criterion
+        return np.where(np.isnan(penalties), np.inf, losses + self._saturated + penalties)
 
-    def fit(self, held: Sequence[int], note: str) -> Fit:
-        return fit_logit(self._design.select(held), notes=[note])
+    def quoted(self, criterion: Criterion, ranks: Floats, losses: Floats) -> Floats:
+        return self.scores(criterion, ranks, losses) / (2 if criterion == "mdl" else 1)
+
+    def beats_chance(self, small: Model, large: Model, log_ways: float) -> bool:
+        from scipy.special import chdtri
+
+        # Towards separation the deviance of noise falls faster than chi-square says.
+        gain = (small.loss - large.loss) * max(1 - large.rank / self._trials * 2, 0.25)
+        tail = math.exp(max(float(log_level(large.rank - small.rank, log_ways)), LEAST_LOG))
+        return bool(gain > chdtri(large.rank - small.rank, tail))
+
+    def fit(self, held: Sequence[int], notes: Sequence[str]) -> Fit:
+        return fit_logit(self._design.select(held), notes=notes)

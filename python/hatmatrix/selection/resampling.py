@@ -16,6 +16,7 @@ from hatmatrix.algebra.triangle import Triangle
 from hatmatrix.data import Design
 from hatmatrix.errors import DataError, check_choice, check_count, check_fraction
 from hatmatrix.inference.results import HypothesisTest, simulated_p_value
+from hatmatrix.labels import index_of
 from hatmatrix.models.linear import LinearFit, fit_design
 from hatmatrix.progress import Progress
 from hatmatrix.selection.assessment import check_found, warn_of_unproven
@@ -29,14 +30,21 @@ if TYPE_CHECKING:
 _COUNTS = "counts"
 _VALUES_AT_ONCE = 2**22
 _RESPONSES_AT_ONCE = 64
+MOST_REPEATS = 10_000_000
+
+
+def _check_repeats(repeats: int) -> int:
+    if check_count("repeats", repeats) > MOST_REPEATS:
+        raise DataError(f"repeats={repeats} is past the limit of {MOST_REPEATS:,}")
+    return int(repeats)
 
 
 def _best_of_each(
-    search: Search, triangles: Iterator[Triangle], repeats: int, progress: bool | None
+    search: Search, problems: Iterator[Measures], repeats: int, progress: bool | None
 ) -> Iterator[tuple[Measures, Subset]]:
     complete = []
     with Progress("Repeating the search", show=progress, total=repeats, unit=" searches") as bar:
-        for measures in map(Measures, triangles):
+        for measures in problems:
             subsets, finished = search.run(measures)
             if not subsets:
                 raise DataError(f"{measures.triangle.n} rows are too few for this criterion")
@@ -52,13 +60,17 @@ def _counted(block: Block) -> Block:
     return replace(block, weights=weights).take(counts > 0)
 
 
-def _resampled(design: Design, repeats: int, drawn: int | None, seed: int) -> Iterator[Triangle]:
+def _resampled(
+    found: BestSubsets, repeats: int, drawn: int | None, seed: int
+) -> Iterator[Measures]:
     """Of `drawn` distinct rows, or else of n rows drawn with replacement."""
-    random, n = np.random.default_rng(seed), design.n
+    random, n = np.random.default_rng(seed), found.n
     for _ in range(repeats):
         rows = random.choice(n, drawn or n, replace=drawn is None, shuffle=False)
         counts = np.bincount(rows, minlength=n).astype(float)
-        yield replace(design.with_extra(_COUNTS, counts).map(_counted).triangle(), n=len(rows))
+        triangle = found.design.with_extra(_COUNTS, counts).map(_counted).triangle()
+        distinct = int(np.count_nonzero(counts))
+        yield Measures(replace(triangle, n=len(rows)), found.search.structure, n, distinct)
 
 
 def inclusion(
@@ -96,15 +108,16 @@ def inclusion(
 
     check_found(found, "inclusion")
     check_choice("method", method, ("subsample", "bootstrap"))
-    repeats, seed = check_count("repeats", repeats), check_count("seed", seed, 0)
+    repeats, seed = _check_repeats(repeats), check_count("seed", seed, 0)
     drawn = math.ceil(check_fraction("fraction", fraction) * found.n)
     search = replace(found.search, n_best=1, criterion=found.default_criterion(criterion))
-    triangles = _resampled(found.design, repeats, drawn if method == "subsample" else None, seed)
+    problems = _resampled(found, repeats, drawn if method == "subsample" else None, seed)
     counts = np.zeros(len(found.terms))
     with found.design.unchanged():
-        for _, best in _best_of_each(search, triangles, repeats, progress):
+        for _, best in _best_of_each(search, problems, repeats, progress):
             counts[list(best.terms)] += 1
-    return pd.Series(counts / repeats, pd.Index(found.terms), name="inclusion")
+    names = index_of([term.name for term in found.design.schema.terms])
+    return pd.Series(counts / repeats, names, name="inclusion")
 
 
 def _permuted(design: Design, base: LinearFit, repeats: int, seed: int) -> Iterator[Triangle]:
@@ -139,7 +152,7 @@ def permutation_test(
     0.001
     """
     check_found(found, "permutation_test")
-    repeats, seed = check_count("repeats", repeats), check_count("seed", seed, 0)
+    repeats, seed = _check_repeats(repeats), check_count("seed", seed, 0)
     criterion = found.default_criterion(criterion)
     design, search = found.design, replace(found.search, n_best=1, criterion=criterion)
     included = search.structure.include
@@ -159,9 +172,8 @@ def permutation_test(
         if base.basis.untestable:
             return HypothesisTest(title, "gain", math.nan, None, math.nan, base.basis.untestable)
         triangles = chain([design.triangle()], _permuted(design, base, repeats, seed))
-        gains = np.array(
-            [gain(*e) for e in _best_of_each(search, triangles, repeats + 1, progress)]
-        )
+        problems = (Measures(triangle, search.structure) for triangle in triangles)
+        gains = np.array([gain(*e) for e in _best_of_each(search, problems, repeats + 1, progress)])
     p = simulated_p_value(gains[0], gains[1:])
     return HypothesisTest(
         title, "gain", float(gains[0]), None, p, f"From {repeats:,} permutations."

@@ -82,9 +82,9 @@ class Search:
                 min(self.n_best, 2**62),
                 most,
                 penalties,
-                self.criterion != "cp",
+                self.criterion is None or measures.logarithmic(self.criterion),
                 limit,
                 self.threads,
-                None if progress is False else report,
+                report if progress or progress is None else None,
             )
         return Found(list(map(Subset._make, subsets)), complete)

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
 
-from hatmatrix.arrays import Booleans, Floats
-from hatmatrix.data import Data, Missing, PerRow, Regressors, prepare
+from hatmatrix.data import Data, Missing, PerRow, Regressors, Schema, prepare
 from hatmatrix.errors import DataError, check_choice, check_fraction, check_size
-from hatmatrix.inference.distributions import f_p_value
+from hatmatrix.labels import as_given
 from hatmatrix.models.description import model_title
-from hatmatrix.models.logit import prepare_logit
-from hatmatrix.progress import Progress
+from hatmatrix.models.logit import LogitFit, prepare_logit
+from hatmatrix.printing import inert
 from hatmatrix.report import Report, Reportable
 from hatmatrix.selection.candidates import Structure
+from hatmatrix.selection.chance import crowding_note, is_crowded
+from hatmatrix.selection.criteria import Criterion, check_criterion, describe
 from hatmatrix.selection.neighbours import LinearNeighbours, LogitNeighbours, Neighbours
-from hatmatrix.selection.subsets import selection_note
+from hatmatrix.selection.notes import binary_note, selection_note, skipped_note, sum_of
+from hatmatrix.selection.walk import Rule, Step, Walk
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,95 +28,8 @@ if TYPE_CHECKING:
 _THRESHOLDS = {"f": (4.0, 4.0), "p": (0.05, 0.10)}
 
 
-class _Step(NamedTuple):
-    action: str
-    term: int
-    df: int
-    statistic: float
-    p: float
-    loss: float
-    score: float
-
-
-@dataclass(frozen=True)
-class _Walk:
-    neighbours: Neighbours
-    structure: Structure
-    direction: str
-    criterion: str
-    enter: float
-    remove: float
-
-    @property
-    def score_name(self) -> str:
-        return "bic" if self.criterion == "bic" else "aic"
-
-    def moves(self, held: set[int]) -> list[int]:
-        structure, needs = self.structure, self.structure.needs
-        needed = {*structure.include, *(other for term in held if needs for other in needs[term])}
-        return [
-            term
-            for term in range(len(structure.widths))
-            if (
-                self.direction != "forward" and term not in needed
-                if term in held
-                else self.direction != "backward" and (not needs or held.issuperset(needs[term]))
-            )
-        ]
-
-    def step(self, held: set[int]) -> _Step | None:
-        moves = self.moves(held)
-        rank, loss, ranks, losses = self.neighbours.look(sorted(held), moves)
-        leaves = np.array([term in held for term in moves], bool)
-        here = self.neighbours.criterion(self.score_name, np.array([rank]), np.array([loss]))[0]
-        if np.isnan(here) and held - set(self.structure.include):
-            raise DataError(
-                "the starting model has as many coefficients as rows, so no term can be tested; "
-                "go forward, or start from fewer terms"
-            )
-        df = np.abs(ranks - rank)
-        variance, error_df = self.neighbours.error(
-            np.maximum(ranks, rank), np.minimum(losses, loss)
-        )
-        statistic = np.abs(losses - loss) / np.where(df > 0, df, np.nan) / variance
-        p = f_p_value(statistic, df, error_df)
-        scores = self.neighbours.criterion(self.score_name, ranks, losses)
-
-        # A term that adds no rank leaves at once. Among the rest, the first in `order` goes.
-        stages: list[tuple[Booleans, Floats]] = [
-            (leaves & (df == 0), -np.arange(float(len(moves))))
-        ]
-        if self.criterion == "f":
-            stages += [(leaves & (statistic < self.remove), statistic)]
-            stages += [(~leaves & (statistic > self.enter), -statistic)]
-        elif self.criterion == "p":
-            stages += [(leaves & (p > self.remove), -p)]
-            stages += [(~leaves & (p < self.enter), np.where(p > 0, p, -statistic))]
-        else:
-            stages += [((df > 0) & (scores < here - 1e-9), scores)]
-        for eligible, order in stages:
-            if eligible.any():
-                at = np.flatnonzero(eligible)[order[eligible].argmin()]
-                action = "remove" if leaves[at] else "add"
-                return _Step(
-                    action, moves[at], int(df[at]), statistic[at], p[at], losses[at], scores[at]
-                )
-        return None
-
-    def run(self, held: set[int], progress: bool | None) -> list[_Step]:
-        """Moves `held` to the last model. It stops rather than return to an earlier one."""
-        steps, seen = [], {frozenset(held)}
-        with Progress("Stepping", show=progress, unit=" steps") as bar:
-            while (step := self.step(held)) and frozenset(held ^ {step.term}) not in seen:
-                held ^= {step.term}
-                seen.add(frozenset(held))
-                steps.append(step)
-                bar.advance(1)
-        return steps
-
-
-def _thresholds(criterion: str, enter: float | None, remove: float | None) -> tuple[float, float]:
-    if criterion not in _THRESHOLDS:
+def _thresholds(criterion: Rule, enter: float | None, remove: float | None) -> tuple[float, float]:
+    if not isinstance(criterion, str) or criterion not in _THRESHOLDS:
         if (enter, remove) != (None, None):
             raise DataError("enter= and remove= are for criterion='f' or 'p'")
         return 0.0, 0.0
@@ -142,6 +57,7 @@ class Stepwise(Reportable):
     fit: Any
     _steps: pd.DataFrame
     _title: str
+    _notes: tuple[str, ...]
 
     @property
     def steps(self) -> pd.DataFrame:
@@ -150,8 +66,8 @@ class Stepwise(Reportable):
 
     def _report(self) -> Report:
         steps = self._steps if len(self._steps) else "No term entered or left."
-        chosen = f"Selected: {' + '.join(self.fit.terms) or 'no terms'}"
-        return Report(self._title, [steps, chosen])
+        chosen = f"Selected: {sum_of(self.fit.terms)}"
+        return Report(self._title, [steps, chosen, *self._notes])
 
 
 def stepwise(
@@ -160,13 +76,15 @@ def stepwise(
     /,
     *,
     direction: Literal["forward", "backward", "both"] = "both",
-    criterion: Literal["f", "p", "aic", "bic"] = "f",
+    criterion: Rule = "f",
     enter: float | None = None,
     remove: float | None = None,
     start: Literal["all"] | Iterable[str] | None = None,
     include: str | Iterable[str] = (),
     hierarchy: bool = True,
     model: Literal["ols", "logit"] = "ols",
+    event: Hashable | None = None,
+    trials: PerRow | None = None,
     intercept: bool | None = None,
     weights: PerRow | None = None,
     offset: PerRow | None = None,
@@ -181,17 +99,20 @@ def stepwise(
     x, y
         A formula and its data, or X and y, as in `ols`.
     direction : {"both", "forward", "backward"}
-    criterion : {"f", "p", "aic", "bic"}
+    criterion : {"f", "p", "aic", "aicc", "bic", "cp", "adj_r2", "mdl"} or float
         By F or its p-value, the weakest term leaves if it can, and otherwise the strongest enters.
-        By AIC or BIC, the move that gains most is made.
+        By the others, which are those of `best_subsets`, the move that gains most is made.
     enter, remove : float, optional
-        The thresholds: 4 and 4 for F, 0.05 and 0.10 for p.
+        The thresholds: 4 and 4 for F, 0.05 and 0.10 for p. Those for F are on one df, and a wider
+        term must reach the same p-value.
     start : "all" or list of str, optional
         The first model. The default is all terms going backward, and otherwise none.
     include, hierarchy
         As in `best_subsets`.
     model : {"ols", "logit"}
         For logit, F is the fall in deviance for each degree of freedom.
+    event, trials
+        As in `logit`.
     intercept, weights, offset, missing, threads, progress
         As in `ols`.
 
@@ -206,30 +127,59 @@ def stepwise(
     3        add   x2       5.03
     4     remove   x4       1.86
     """
-    import pandas as pd
-
     check_choice("direction", direction, ("forward", "backward", "both"))
-    check_choice("criterion", criterion, ("f", "p", "aic", "bic"))
+    check_criterion(criterion, *_THRESHOLDS)
     check_choice("model", model, ("ols", "logit"))
+    if model == "ols" and (event is not None or trials is not None):
+        raise DataError('event= and trials= are for model="logit"')
+    if model == "logit" and criterion in ("cp", "adj_r2"):
+        raise DataError(f"criterion={criterion!r} is for least squares; for logit, use 'aic'")
     thresholds = _thresholds(criterion, enter, remove)
     options: dict[str, Any] = {"intercept": intercept, "weights": weights, "offset": offset}
-    options |= {"missing": missing, "threads": threads, "progress": progress}
-    design = prepare(x, y, **options) if model == "ols" else prepare_logit(x, y, **options)
+    options |= {"missing": missing, "threads": threads, "progress": progress, "skip_constant": True}
+    if model == "ols":
+        design = prepare(x, y, **options)
+    else:
+        design = prepare_logit(x, y, event=event, trials=trials, **options)
     schema, structure = design.schema, Structure.of(design, include, hierarchy)
     if (start is None and direction == "backward") or (isinstance(start, str) and start == "all"):
-        held = set(range(len(structure.widths)))
+        held = frozenset(range(len(structure.widths)))
     else:
         first = schema.term_positions(() if start is None else start, "start")
-        held = set(structure.completed([*first, *structure.include]))
+        held = frozenset(structure.completed([*first, *structure.include]))
 
     with design.unchanged():
-        neighbours: Neighbours = (
-            LinearNeighbours(design, structure) if model == "ols" else LogitNeighbours(design)
-        )
-        walk = _Walk(neighbours, structure, direction, criterion, *thresholds)
+        kind = LinearNeighbours if model == "ols" else LogitNeighbours
+        neighbours: Neighbours = kind(design, structure)
+        walk = Walk(neighbours, structure, direction, criterion, *thresholds)
         steps = walk.run(held, progress)
-        fit = neighbours.fit(sorted(held), selection_note("stepwise"))
-    rows = [(step.action, schema.terms[step.term].name, *step[2:]) for step in steps]
-    columns = [*_Step._fields[:5], neighbours.loss_name, walk.score_name]
+        notes = [binary_note(design) if model == "ols" else ""]
+        if neighbours.crowded:
+            origin = walk.model(held)
+            reached = steps[-1].after if steps else origin
+            # The user's own thresholds stand, unless they too lead towards interpolation.
+            if (enter, remove) == (None, None) or is_crowded(reached.rank, neighbours.capacity):
+                steps = walk.without_noise(origin, steps, progress)
+                columns = sum(structure.candidate_widths)
+                notes.append(crowding_note(describe(criterion), columns, neighbours.extent))
+        chosen = sorted(steps[-1].after.terms if steps else held)
+        fit = neighbours.fit(chosen, [selection_note("stepwise"), *filter(None, notes)])
+        notes.append(skipped_note(design))
+    title = model_title("Stepwise selection", schema)
+    if isinstance(fit, LogitFit):
+        notes.insert(0, f"The event is {fit.event_label}.")
+    return Stepwise(fit, _table(walk, steps, schema), title, tuple(notes))
+
+
+def _table(walk: Walk, steps: list[Step], schema: Schema) -> pd.DataFrame:
+    import pandas as pd
+
+    names = as_given([term.name for term in schema.terms])
+    rows = [(step.action, names[step.term], *step[2:5], step.after.loss) for step in steps]
+    columns = [*Step._fields[:5], walk.neighbours.loss_name]
     table = pd.DataFrame(rows, pd.RangeIndex(1, len(rows) + 1, name="step"), columns)
-    return Stepwise(fit, table, model_title("Stepwise selection", schema))
+    shown = cast("Criterion", "aic" if walk.criterion in _THRESHOLDS else walk.criterion)
+    ranks, losses = np.array([step.after[1:] for step in steps]).reshape(-1, 2).T
+    name = shown if isinstance(shown, str) else "criterion"
+    table[name] = walk.neighbours.quoted(shown, ranks, losses)
+    return inert(table)

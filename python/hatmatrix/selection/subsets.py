@@ -6,31 +6,28 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hatmatrix.arrays import Floats, Integers
 from hatmatrix.data import Data, Design, Missing, PerRow, Regressors, prepare
 from hatmatrix.errors import DataError, check_count, check_size, listing, warn
+from hatmatrix.labels import as_given
 from hatmatrix.models.description import design_note, model_title
 from hatmatrix.models.linear import LinearFit, fit_design
+from hatmatrix.printing import inert
 from hatmatrix.report import Facts, Part, Report, Reportable
 from hatmatrix.selection.candidates import Structure
+from hatmatrix.selection.chance import crowding_note
 from hatmatrix.selection.criteria import Criterion, Measures, check_criterion, describe
+from hatmatrix.selection.notes import binary_note, selection_note, skipped_note, sum_of
 from hatmatrix.selection.search import Search, Subset
 
 if TYPE_CHECKING:
     import pandas as pd
 
 MOST_MODELS = 1_000_000
-
-
-def selection_note(how: str) -> str:
-    return (
-        f"This model was selected {how}. Its p-values and intervals ignore the search, and so "
-        "overstate the evidence."
-    )
 
 
 def best_subsets(
@@ -65,7 +62,8 @@ def best_subsets(
         Terms that every model holds.
     criterion : {"aic", "aicc", "bic", "cp", "adj_r2", "mdl"} or float, optional
         Seek only the best models by this, which is far quicker than every size. A number is the
-        penalty k of ``n log RSS + k size``.
+        penalty k of ``n log RSS + k size``. If the candidate columns are over half the rows, a
+        larger model must also gain more than the best of that many columns of noise would.
     hierarchy : bool
         Whether an interaction needs its margins, and a power the lower powers. Even if not, a term
         with a factor needs the term that its contrasts are measured from, as ``x:g`` needs ``x``.
@@ -95,17 +93,18 @@ def best_subsets(
         missing=missing,
         threads=threads,
         progress=progress,
+        skip_constant=True,
     )
     structure = Structure.of(design, include, hierarchy)
     search = Search(structure, n_best, max_size, criterion, time_limit, design.threads)
     _check_count(search)
-    measures = Measures(design.triangle())
+    measures = Measures(design.triangle(), structure)
     if measures.total <= measures.perfect:
         warn("the response is constant, so every model fits it perfectly")
     subsets, complete = search.run(measures, progress)
     if not subsets:
         raise DataError(_why_none(search, design.n))
-    found = BestSubsets(design, search, measures, tuple(subsets), complete)
+    found = BestSubsets(design, search, measures, tuple(subsets), complete, binary_note(design))
     if not found.proven:
         warn(found._proof_note())
     return found
@@ -140,6 +139,7 @@ class BestSubsets(Reportable):
     measures: Measures
     subsets: tuple[Subset, ...]
     _complete: bool
+    _binary_note: str
 
     @property
     def n(self) -> int:
@@ -147,9 +147,9 @@ class BestSubsets(Reportable):
         return self.design.n
 
     @cached_property
-    def terms(self) -> tuple[str, ...]:
+    def terms(self) -> tuple[Any, ...]:
         """The names of all the terms searched."""
-        return tuple(term.name for term in self.design.schema.terms)
+        return as_given([term.name for term in self.design.schema.terms])
 
     @property
     def proven(self) -> bool:
@@ -167,7 +167,7 @@ class BestSubsets(Reportable):
         by_size = self.search.criterion is None
         return places - np.searchsorted(sizes, sizes) if by_size else places
 
-    def _names(self, terms: Iterable[int]) -> tuple[str, ...]:
+    def _names(self, terms: Iterable[int]) -> tuple[Any, ...]:
         return tuple([self.terms[term] for term in terms])
 
     def table(self) -> pd.DataFrame:
@@ -185,7 +185,7 @@ class BestSubsets(Reportable):
         columns = {"size": sizes.astype(int), "rank": self._ranks}
         names = {"terms": [self._names(some) for some in terms], "rss": rss}
         proof = {"proven": np.array(proven), "rss_bound": np.array(bounds)}
-        return pd.DataFrame({**columns, **names, **criteria, **proof})
+        return inert(pd.DataFrame({**columns, **names, **criteria, **proof}))
 
     def default_criterion(self, criterion: Criterion | None) -> Criterion:
         """The one given, or else that of the search, or else BIC."""
@@ -219,11 +219,10 @@ class BestSubsets(Reportable):
         notes = [selection_note(f"{how}, from {len(self.terms):,} terms")]
         if not (subset.proven if size is not None else self.proven):
             notes.append("The search ran out of time, so a better model may exist.")
-        if size is None and 2 * subset.size > self.n and math.isnan(self.measures.variance):
-            warn(
-                "with as many columns as rows, criteria favour models that nearly interpolate; "
-                "set max_size=, or choose the size by hm.cross_validate"
-            )
+        if size is None and self.measures.crowded:
+            notes.append(self._crowding_note(self.default_criterion(criterion)))
+        if self._binary_note:
+            notes.append(self._binary_note)
         return fit_design(self.design.select(subset.terms), notes=notes)
 
     def choose(
@@ -253,16 +252,23 @@ class BestSubsets(Reportable):
             raise DataError(f"there is no rank={rank} {how}: {len(ranking)} were kept (see n_best)")
         return ranking[rank - 1], how
 
+    def _crowding_note(self, criterion: Criterion) -> str:
+        columns = sum(self.search.structure.candidate_widths)
+        return crowding_note(describe(criterion), columns, f"{self.n:,} rows")
+
     def _proof_note(self) -> str:
         if self.proven:
             return "Every model is proven optimal."
         unproven = [subset for subset in self.subsets if not subset.proven]
         gap = max((1 - subset.rss_bound / subset.rss for subset in unproven), default=0)
         gaps = f": {len(unproven)} of {len(self.subsets)} models are unproven, with an RSS at most "
+        narrower = ["give criterion="] * (self.search.criterion is None)
+        narrower += ["lower n_best="] * (self.search.n_best > 1)
+        narrower += ["give max_size=" if self.search.max_size is None else "seek smaller models"]
         return (
             f"The search stopped at time_limit={self.search.time_limit:g}"
             + (f"{gaps}{gap:.1%} from the optimum" if unproven else ", and may have missed models")
-            + ". Raise the limit, or narrow the search with criterion= or max_size=."
+            + f". Raise the limit, or {', or '.join(narrower)}."
         )
 
     def _changes(self) -> list[str]:
@@ -288,9 +294,11 @@ class BestSubsets(Reportable):
         parts: list[Part] = [table.assign(change=self._changes())]
         parts.append(f"Each change is from {origin}. {self._proof_note()}")
         criterion = self.default_criterion(None)
-        if searched is not None or not math.isnan(self.measures.variance):
-            for best in self._ranking(criterion)[:1]:
-                terms = " + ".join(self._names(best.terms)) or "no terms"
-                parts.append(f"Best by {describe(criterion)}: {terms}")
+        for best in self._ranking(criterion)[:1]:
+            terms = sum_of(self._names(best.terms))
+            parts.append(f"Best by {describe(criterion)}: {terms}")
+        if self.measures.crowded:
+            parts.append(self._crowding_note(criterion))
         parts += [Facts({"n": self.n, "terms": len(self.terms)}), design_note(self.design)]
+        parts += [skipped_note(self.design), self._binary_note]
         return Report(model_title("Best subsets", self.design.schema), parts)

@@ -1,0 +1,74 @@
+"""How well noise fits when there are many candidates for few rows.
+
+Every criterion charges for a term as if it were the only one tried, and as if the residuals still
+measured the error. Among many candidates neither holds, and the criterion falls all the way to a
+model that interpolates. There, a model must also gain more than the best model of noise would.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hatmatrix.arrays import Floats
+
+# At most how often the best single column of noise passes.
+_LEVEL = 0.1
+# Below this, the exponential is too near to underflow.
+LEAST_LOG = -600.0
+
+
+def is_crowded(candidates: float, rows: float) -> bool:
+    """Whether the candidate columns are over half of the rows that included terms leave."""
+    return 2 * candidates > rows
+
+
+def crowding_note(criterion: str, columns: int, rows: str) -> str:
+    return (
+        f"With {columns:,} candidate columns for {rows}, selection by {criterion} breaks down: it "
+        "favours models that nearly interpolate. So a larger model is not chosen unless it gains "
+        "more than the best of that many columns of noise would."
+    )
+
+
+def log_choices(terms: int, chosen: int) -> float:
+    """The log of the number of ways to choose."""
+    return math.lgamma(terms + 1) - math.lgamma(chosen + 1) - math.lgamma(terms - chosen + 1)
+
+
+def log_level(columns: ArrayLike, log_ways: ArrayLike) -> Floats:
+    """The log of the p-value needed by one of so many ways of adding `columns`.
+
+    Dividing by their square keeps the sum over all sizes small.
+    """
+    return np.asarray(math.log(_LEVEL) - 2 * np.log(columns) - np.asarray(log_ways))
+
+
+def chance_gain(columns: ArrayLike, df: ArrayLike, log_ways: ArrayLike) -> Floats:
+    """The fall in log RSS that noise seldom reaches, in any of so many ways of adding `columns`.
+
+    `df` is what is left after them. For one way, the ratio of the two RSS has a beta law.
+    """
+    from scipy.special import betaincinv, betaln
+
+    a, b = np.asarray(df) / 2, np.asarray(columns) / 2
+    log_tail = log_level(columns, log_ways)
+    # Far out, the tail is its leading term.
+    far = (log_tail + np.log(a) + betaln(a, b)) / a
+    near = betaincinv(a, b, np.exp(np.maximum(log_tail, LEAST_LOG)))
+    usable = (np.minimum(far, log_tail) > LEAST_LOG) & (near > 0)
+    return -np.where(usable, np.log(np.where(usable, near, 1)), far)
+
+
+@lru_cache(maxsize=16)
+def chance_penalties(widths: Sequence[int], df: int) -> Floats:
+    """What to add to log RSS for 0, 1, ... columns of terms with these widths, while df last."""
+    most = max(min(sum(widths), df - 1), 0)
+    log_ways = np.append(0.0, np.full(most, -np.inf))
+    for width in widths:
+        log_ways[width:] = np.logaddexp(log_ways[width:], log_ways[:-width])
+    sizes = np.arange(1, most + 1)
+    gains = chance_gain(sizes, df - sizes, np.maximum(log_ways[1:], 0))
+    return np.maximum.accumulate(np.append(0.0, gains))

@@ -1,0 +1,52 @@
+"""What the reports of both searches say about the data and about a selected model."""
+
+import math
+import operator
+from collections.abc import Iterable
+
+import numpy as np
+
+from hatmatrix.data import Design
+from hatmatrix.errors import listing
+
+
+def sum_of(terms: Iterable[object]) -> str:
+    return " + ".join(map(str, terms)) or "no terms"
+
+
+def selection_note(how: str) -> str:
+    return (
+        f"This model was selected {how}. Its p-values and intervals ignore the search, and so "
+        "overstate the evidence."
+    )
+
+
+def binary_note(design: Design) -> str:
+    """Points to logit if a response that is fitted by least squares is all 0 and 1."""
+    triangle = design.triangle()
+    if design.schema.offsets or not triangle.intercept:
+        binary = design.in_memory and design.reduce(
+            lambda block: bool(np.isin(block.y_matrix(), (0, 1)).all()), operator.and_
+        )
+    else:
+        # Such a response has the variance m (1 - m), which spares a pass over a file.
+        mean, spread = float(triangle.means[-1]), math.hypot(*triangle.centred[:, -1])
+        binary = 0 < mean < 1 and math.isclose(
+            spread, math.sqrt(triangle.total_weight * mean * (1 - mean)), rel_tol=1e-10
+        )
+    note = (
+        "The response is 0 or 1, and these models are fitted by least squares. To select a "
+        'logistic regression, use hm.stepwise(..., model="logit").'
+    )
+    return note if binary else ""
+
+
+def skipped_note(design: Design) -> str:
+    """Names the terms that no model can gain from."""
+    triangle = design.triangle()
+    peaks = np.abs(triangle.centred[:, :-1]).max(axis=0, initial=0)
+    constant = peaks <= triangle.rounding[triangle.intercept : -1]
+    names = list(design.schema.skipped)
+    if constant.any():
+        names += [term.name for term in design.schema.terms if constant[list(term.columns)].all()]
+    return f"Skipped as constant: {listing(names)}." if names else ""
