@@ -99,3 +99,16 @@ def test_several_responses(run):
     answer = json.loads(run("fit", "mtcars", "mpg + hp ~ wt", "--format", "json")[1])
     assert list(answer["r2"]) == ["mpg", "hp"]
     assert [(row["response"], row["term"]) for row in answer["table"]][2] == ("hp", "Intercept")
+
+
+def test_the_level_reaches_the_printed_intervals(run):
+    out = run("fit", "cement", "y ~ x1", "--level", "0.5")[1]
+    assert f"{hm.ols('y ~ x1', CEMENT).table(level=0.5).lower.iloc[0]:.4f}" in out
+    assert "at 50%" in out
+    assert "lower" in run("fit", "cement", "y + x2 ~ x1", "--level", "0.5")[1]
+
+
+def test_too_many_threads_are_refused_by_name(run):
+    status, _, error = run("fit", "cement", "y ~ x1", "--threads", "999999999999")
+    assert status == 1
+    assert "--threads 999999999999 is past the limit" in error

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn import cross_decomposition, linear_model
+from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -47,3 +48,41 @@ def test_selection_in_a_pipeline_and_a_grid_search():
 @pytest.mark.parametrize("estimator", ESTIMATORS)
 def test_no_rows_are_kept(estimator):
     assert len(pickle.dumps(estimator.fit(X, Y))) < np.asarray(Y).nbytes
+
+
+@pytest.mark.parametrize("rows", [5, 100])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_rank_is_that_of_scikit_learn(rows, intercept):
+    x = np.random.default_rng(0).normal(size=(rows, 8))
+    expected = np.linalg.matrix_rank(x - intercept * x.mean(axis=0))
+    assert LinearRegression(fit_intercept=intercept).fit(x, Y[:rows]).rank_ == expected
+    if rows > 8:
+        theirs = linear_model.LinearRegression(fit_intercept=intercept).fit(x, Y[:rows])
+        assert theirs.rank_ == expected
+
+
+@pytest.mark.parametrize("include", ["age", ["age"], 0, np.array([0])])
+def test_included_features(include):
+    expected = hm.best_subsets(X, Y, include="age").best().terms
+    assert tuple(BestSubset(include=include).fit(X, Y).get_feature_names_out()) == expected
+
+
+@pytest.mark.parametrize("include", ["x0", 10, [True]])
+def test_unknown_features_are_refused(include):
+    with pytest.raises(hm.DataError, match="the features are age"):
+        BestSubset(include=include).fit(X, Y)
+
+
+@pytest.mark.parametrize("flag", [True, False])
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_numpy_scalars_from_a_grid(estimator, flag):
+    grid = {"fit_intercept": flag, "scale": flag, "threads": 1, "size": 2, "n_components": 2}
+    plain = {name: value for name, value in grid.items() if name in estimator.get_params()}
+    scalars = {name: np.array([value])[0] for name, value in plain.items()}
+    first, second = (clone(estimator).set_params(**given).fit(X, Y) for given in (plain, scalars))
+    assert_allclose(first.predict(X), second.predict(X))
+
+
+def test_rows_with_other_labels_are_refused():
+    with pytest.raises(hm.DataError, match="row labels"):
+        LinearRegression().fit(X, Y[::-1])

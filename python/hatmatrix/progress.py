@@ -27,6 +27,8 @@ class Progress:
         self, title: str, *, show: bool | None, total: float | None = None, unit: str = " rows"
     ) -> None:
         self._title, self._show, self._total, self._unit = title, show, total, unit
+        if show is not None:
+            self._show = bool(show)  # NumPy's False is not False
         self._due = time.monotonic() + (0 if show else QUIET_SECONDS)
         self._done = 0.0
         self._bar: tqdm[NoReturn] | None = None

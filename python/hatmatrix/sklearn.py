@@ -1,7 +1,7 @@
 """Estimators for scikit-learn's pipelines and searches. They keep coefficients, and no rows."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -25,7 +25,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.rows import multiply
 from hatmatrix.arrays import Booleans, Floats
-from hatmatrix.errors import HatmatrixWarning
+from hatmatrix.errors import DataError, HatmatrixWarning, check_flag, listing
+from hatmatrix.labels import shared_index
 from hatmatrix.linalg import lstsq
 from hatmatrix.models.biased.components import ComponentFit
 from hatmatrix.models.biased.fit import BiasedFit
@@ -56,7 +57,9 @@ class _Linear(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     intercept_: Any
     _least_rows = 2
 
-    def _read(self, X: ArrayLike, y: ArrayLike) -> tuple[Any, Any]:
+    def _read(self, X: ArrayLike, y: ArrayLike, weights: object = None) -> tuple[Any, Any]:
+        shared_index({"X": X, "y": y, "sample_weight": weights})
+        check_flag("fit_intercept", self.fit_intercept)
         # Our own first pass finds what is not finite.
         checks = {"ensure_all_finite": False, "ensure_min_samples": self._least_rows}
         several = isinstance(self, MultiOutputMixin)
@@ -65,7 +68,7 @@ class _Linear(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     @property
     def _options(self) -> dict[str, Any]:
-        return {"intercept": self.fit_intercept, "missing": "raise", "threads": self.threads}
+        return {"intercept": bool(self.fit_intercept), "missing": "raise", "threads": self.threads}
 
     def _keep(self, coef: Floats, y: Any) -> Self:
         """From coefficients with a column for each response."""
@@ -99,6 +102,8 @@ class _Linear(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 class LinearRegression(MultiOutputMixin, _Linear):  # type: ignore[misc]
     """`hatmatrix.ols`. Where columns depend on one another, the slopes are the shortest that fit.
 
+    `rank_` is that of X, centred if there is an intercept, as in scikit-learn.
+
     Examples
     --------
     >>> from hatmatrix.sklearn import LinearRegression
@@ -112,18 +117,19 @@ class LinearRegression(MultiOutputMixin, _Linear):  # type: ignore[misc]
         self.fit_intercept, self.threads = fit_intercept, threads
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        X, y = self._read(X, y)
+        X, y = self._read(X, y, sample_weight)
         weights = None if sample_weight is None else np.asarray(sample_weight)
         if weights is not None and weights.ndim == 0:
             weights = np.full(len(y), weights)
         if weights is None and 1 < len(X) <= X.shape[1] and (X[0] != X[1]).any():
             fit = ridge(X, y, penalty=0, scale=False, **self._options)
-            self.rank_ = round(fit.df) + self.fit_intercept
+            self.rank_ = round(fit.df)
             return self._keep_biased(fit, y)
         with _without_warnings_about_tests():
             result = ols(X, y, weights=weights, **self._options)
         fits = [result] if isinstance(result, LinearFit) else result.fits
-        coef, self.rank_ = np.column_stack([fit.basis.coef for fit in fits]), result.rank
+        coef = np.column_stack([fit.basis.coef for fit in fits])
+        self.rank_ = result.rank - int(self.fit_intercept)
         if result.aliased:
             null, first = fits[0].basis.coordinates.dependence(), int(self.fit_intercept)
             coef -= null @ lstsq(null[first:], coef[first:], threads=self.threads).x
@@ -134,6 +140,7 @@ class BestSubset(SelectorMixin, _Linear):  # type: ignore[misc]
     """`hatmatrix.best_subsets`, as a regressor and as a selector of features.
 
     It takes the best model by `criterion`, or else the best with `size` columns if that is given.
+    Every model holds the features in `include`, given by name or position.
     `support_` marks the columns, and `proven_` says whether the search finished.
     """
 
@@ -143,25 +150,43 @@ class BestSubset(SelectorMixin, _Linear):  # type: ignore[misc]
         criterion: Any = "bic",
         size: int | None = None,
         max_size: int | None = None,
+        include: str | int | Iterable[str | int] | None = None,
         time_limit: float | None = 60,
         fit_intercept: bool = True,
         threads: int | None = None,
     ) -> None:
         self.criterion, self.size, self.max_size = criterion, size, max_size
+        self.include = include
         self.time_limit, self.fit_intercept, self.threads = time_limit, fit_intercept, threads
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         X, y = self._read(X, y)
         wanted = {"criterion": self.criterion, "max_size": self.max_size}
         wanted = wanted if self.size is None else {"max_size": self.size}
+        wanted["include"] = self._included()
         found = best_subsets(X, y, time_limit=self.time_limit, **wanted, **self._options)
         with _without_warnings_about_tests():
             fit = found.best(size=self.size)
         self.support_, self.proven_ = np.isin(found.terms, fit.terms), found.proven
-        used = np.append([True] * self.fit_intercept, self.support_).astype(bool)
+        used = np.append([True] * int(self.fit_intercept), self.support_).astype(bool)
         coef = np.zeros((len(used), 1))
         coef[used, 0] = fit.basis.coef
         return self._keep(coef, y)
+
+    def _included(self) -> list[str]:
+        """The features of `include`, as the search names the columns of an array."""
+        plain = [f"x{place}" for place in range(self.n_features_in_)]
+        names = list(getattr(self, "feature_names_in_", plain))
+        known: dict[object, str] = dict(zip(names, plain, strict=True))
+        known.update(enumerate(plain))
+        given: Any = () if self.include is None else self.include
+        features = [given] if isinstance(given, str) or not np.iterable(given) else list(given)
+        if unknown := [f for f in features if isinstance(f, bool | np.bool_) or f not in known]:
+            raise DataError(
+                f"include= takes positions or names of features, not {listing(unknown)}; the "
+                f"features are {listing(names)}"
+            )
+        return [known[feature] for feature in features]
 
     def _get_support_mask(self) -> Booleans:
         check_is_fitted(self)

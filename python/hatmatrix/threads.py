@@ -5,8 +5,11 @@ import sys
 from functools import cache
 from typing import Any
 
-from hatmatrix.errors import check_count
+from hatmatrix.errors import DataError, check_count
 from hatmatrix.machine import cpu_limit
+
+# More than any machine has, and few enough that their work spaces fit in memory.
+MOST_THREADS = 4096
 
 
 @cache
@@ -18,7 +21,9 @@ def _blas_pools() -> list[Any]:
 def thread_count(threads: int | None) -> int:
     """The number asked for, or else the CPUs open to this process, within the usual caps."""
     if threads is not None:
-        return check_count("threads", threads)
+        if check_count("threads", threads) > MOST_THREADS:
+            raise DataError(f"threads={threads} is past the limit of {MOST_THREADS:,}")
+        return int(threads)
     caps = [cpu_limit()]
     if (named := os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()).isdecimal():
         caps.append(int(named))

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from hatmatrix.cli.arguments import UsageError, build_parser, in_flags
 from hatmatrix.errors import DataError, FormulaError, HatmatrixWarning, NotEstimableError
+from hatmatrix.printing import printable
 
 __all__ = ["main"]
 
@@ -92,7 +93,7 @@ def _fail(message: str, status: int) -> int:
 def _say(message: str) -> None:
     line = " ".join(piece.strip() for piece in message.splitlines())
     # Messages quote the data, whose control characters must not drive the terminal.
-    shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
+    shown = printable(line)
     with contextlib.suppress(OSError):
         print(f"hatmatrix: {shown}", file=sys.stderr)
 

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import fields
 from typing import Any
 
+import pandas as pd
+
 import hatmatrix as hm
 from hatmatrix import datasets
 from hatmatrix.cli.arguments import UsageError
@@ -49,7 +51,19 @@ def _fit(options: Namespace) -> Answer:
     table = fit.table(**_typed(options, "level"))
     measures = ("n", "rank", "df_resid", "rss", "sigma", "r2", "adj_r2", "loglik", "aic", "bic")
     facts = {"formula": options.formula} | {name: getattr(fit, name) for name in measures}
-    return Answer(fit, table.rename_axis([*table.index.names[:-1], "term"]).reset_index(), facts)
+    report = _at_level(fit, table, options.level) if "level" in options else fit
+    return Answer(report, table.rename_axis([*table.index.names[:-1], "term"]).reset_index(), facts)
+
+
+def _at_level(fit: Any, table: pd.DataFrame, level: float) -> str:
+    """The fit's report, with these intervals in place of its own at 95%."""
+    usual = fit._report()
+    first, *rest = usual.parts
+    if first.index.equals(table.index):
+        first = first.assign(lower=table["lower"], upper=table["upper"])
+    else:
+        first = table  # The report of several responses has no intervals.
+    return as_text(Report(usual.title, [first, f"Intervals are at {100 * level:g}%.", *rest]))
 
 
 def _select(options: Namespace) -> Answer:
