@@ -184,7 +184,9 @@ def as_labels(cells: pa.Array, file: CsvFile) -> Levels | None:
     values = present(cells, (*MISSING_NUMBER, *file.missing_values)).drop_null().unique()
     if not len(values):
         return None
-    missing = MISSING_NUMBER if numbers.count_numbers(values) == len(values) else MISSING
+    missing: tuple[str, ...] = (
+        MISSING_NUMBER if numbers.count_numbers(values) == len(values) else MISSING
+    )
     if numbers.count(values, "[A-Z]{2}") == len(values) or numbers.count(values, "|".join(REGIONS)):
         missing = tuple(cell for cell in missing if cell != "NA")
     return Levels((*missing, *file.missing_values), None)
