@@ -14,6 +14,7 @@ from hatmatrix.errors import DataError, check_choice, check_count
 from hatmatrix.inference.results import HypothesisTest, chi_square_test
 from hatmatrix.models.fit import check_fit
 from hatmatrix.models.logit import LogitFit
+from hatmatrix.models.logit.groups import Groups
 from hatmatrix.models.logit.newton import probability, variance
 from hatmatrix.models.logit.response import shares
 
@@ -34,28 +35,23 @@ def goodness_of_fit(
 ) -> HypothesisTest:
     """Test that the fitted probabilities are right.
 
-    The deviance and Pearson tests need well-filled groups: every expected count at least 1, and
-    four in five at least 5. The default is the deviance there, and otherwise Hosmer and Lemeshow's
-    test, which pools the rows into `groups` by their risk.
+    The deviance and Pearson tests compare groups of trials with their expected counts: the rows,
+    if they are counts, or else the sets of rows with the same regressors. The default is the
+    deviance if most groups have several trials, and otherwise Hosmer and Lemeshow's test, which
+    pools the rows into `groups` by their risk.
     """
     check_fit(fit, LogitFit, "goodness_of_fit")
     check_choice("test", test, (None, "deviance", "pearson", "hosmer-lemeshow"))
+    if test != "hosmer-lemeshow":
+        if (found := Groups.of(fit)).replicated:
+            return found.test(pearson=test == "pearson")
+        if test is not None:
+            raise DataError(
+                f"test={test!r} needs groups of several trials, but most of these are single; "
+                "use test='hosmer-lemeshow'"
+            )
     weights, risks = fit.design.weights(), np.asarray(fit.fitted, float)
-    expected = weights * np.array([risks, 1 - risks])
-    filled = fit.problem.counts.mixed and expected.min() >= 1 and np.mean(expected >= 5) >= 0.8
-    if test == "hosmer-lemeshow" or (test is None and not filled):
-        return _hosmer_lemeshow(fit, weights, risks, check_count("groups", groups, 3))
-    if not filled:
-        raise DataError(
-            f"test={test!r} holds only for well-filled groups, which these rows are not; "
-            "use test='hosmer-lemeshow'"
-        )
-    pearson = test == "pearson"
-    statistic = float(np.square(fit.residual_columns[:, 1]).sum()) if pearson else fit.deviance
-    title = f"{'Pearson' if pearson else 'Deviance'} test of fit"
-    if not fit.df_resid:
-        return chi_square_test(title, math.nan, 0, "The model has a coefficient for each group.")
-    return chi_square_test(title, statistic, fit.df_resid)
+    return _hosmer_lemeshow(fit, weights, risks, check_count("groups", groups, 3))
 
 
 def _hosmer_lemeshow(fit: LogitFit, weights: Floats, risks: Floats, groups: int) -> HypothesisTest:

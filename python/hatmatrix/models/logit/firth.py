@@ -32,9 +32,11 @@ _MOST_MOVES = 4
 # Moves are made from so many peaks, if they are within this of the best in log-likelihood.
 _MOST_PEAKS = 6
 _NEAR = 3.0
-_SAME_HEIGHT = 1e-7
-# For starting points: the squared length of the last step, in standard errors.
-_ROUGHLY = 1e-2
+_SAME_HEIGHT = 1e-5
+# The squared length of the last step, in standard errors.
+_FOR_START = 1e-2
+_FOR_HEIGHT = 1e-8
+_FOR_ESTIMATES = 1e-18
 
 
 def _augmented(block: Block, leverage: Floats) -> Block:
@@ -84,9 +86,11 @@ class Firth:
     def peaks(self, known: Sequence[Floats] = (), *, search: bool = True) -> list[Peak]:
         """Highest first. `known` are coefficients, perhaps outside the space, to start near."""
         if known:
-            found = [self._climb_from(self._states(coef)[2], self.origin) for coef in known]
+            starts = [self._fit_with(self._states(coef)[2], self.origin) for coef in known]
+            found = [self._climb(start, _FOR_HEIGHT) for start in starts]
         else:
-            found = [self._climb(self.origin)]
+            found = [self._climb(self.origin, _FOR_ESTIMATES)]
+        first = found[0]
         found, left = _distinct(found), list[Peak]()
         while search and len(left) < _MOST_PEAKS:
             near = (peak for peak in found if peak.loss < found[0].loss + _NEAR)
@@ -96,6 +100,8 @@ class Firth:
             moves = self._moves(peak, first=not left)
             found = _distinct([*found, *(self._climb_from(move, peak.coef) for move in moves)])
             left.append(peak)
+        if not known and found[0] is not first:
+            found[0] = self._climb(found[0].coef, _FOR_ESTIMATES)
         return found
 
     def _states(self, coef: Floats) -> Floats:
@@ -124,18 +130,18 @@ class Firth:
     def _climb_from(self, leverage: Floats, coef: Floats) -> Peak:
         coef = self._fit_with(leverage, coef)
         # Rows that ran far out are brought back by the concave fit, which cannot skip a peak.
-        return self._climb(self._fit_with(self._states(coef)[2], coef))
+        return self._climb(self._fit_with(self._states(coef)[2], coef), _FOR_HEIGHT)
 
     def _fit_with(self, leverage: Floats, coef: Floats) -> Floats:
         rows = _Augmented(self.design.with_extra(_LEVERAGE, leverage))
-        return self.likelihood.maximise(rows, coef, self.space, _ROUGHLY).coef
+        return self.likelihood.maximise(rows, coef, self.space, _FOR_START).coef
 
-    def _climb(self, coef: Floats) -> Peak:
+    def _climb(self, coef: Floats, tolerance: float) -> Peak:
         """To the nearest peak. Scoring alone can crawl, so BFGS learns the penalty's curvature."""
         sums, augmented = self._sums(coef)
         for count in range(newton.MOST_STEPS):
             scoring, gradient = newton.inverse_root(augmented.r, self.space), augmented.gradient
-            if np.square(gradient @ scoring).sum() <= 1e-18 * max(sums.loss, 1):
+            if np.square(gradient @ scoring).sum() <= max(tolerance, 1e-18 * sums.loss):
                 break
             if count % newton.MOST_APPROACHES == 0:
                 root = scoring

@@ -19,8 +19,10 @@ from hatmatrix.inference.hypothesis import Equations
 from hatmatrix.inference.prediction import Predictor
 from hatmatrix.inference.results import HypothesisTest, chi_square_test
 from hatmatrix.inference.simultaneous import Adjustment
+from hatmatrix.labels import as_given
 from hatmatrix.models.description import closing_parts, coefficient_parts, model_title
 from hatmatrix.models.fit import Fit, Prediction
+from hatmatrix.models.logit.groups import overdispersion_note
 from hatmatrix.models.logit.newton import Peak, probability, variance
 from hatmatrix.models.logit.problem import Problem
 from hatmatrix.models.logit.profile import profile_table
@@ -158,7 +160,7 @@ class LogitFit(Fit):
         """The terms that have a coefficient with no finite estimate."""
         unbounded = self.basis.unbounded_coefficients()[self.design.schema.intercept :]
         terms = self.design.schema.terms if self.separated_rows else ()
-        return tuple(term.name for term in terms if unbounded[term.columns].any())
+        return as_given([term.name for term in terms if unbounded[term.columns].any()])
 
     def separation_note(self) -> str:
         if not self.separated_rows:
@@ -330,6 +332,7 @@ class LogitFit(Fit):
             f"The intercept is lowered by {problem.sampling:.4g} for the case-control sampling, "
             "and `predict` gives risks in the population." * bool(problem.sampling),
             self.separation_note(),
+            overdispersion_note(self),
         ]
         title = model_title("Logit with Firth's penalty" if problem.firth else "Logit", schema)
         quality = Facts(facts | {"AIC": self.aic, "BIC": self.bic})

@@ -13,6 +13,7 @@ from hatmatrix.arrays import Floats
 from hatmatrix.errors import check_fraction
 from hatmatrix.inference.distributions import chi_square_p_value, t_critical
 from hatmatrix.inference.estimates import Estimates, row_norms
+from hatmatrix.labels import index_of
 from hatmatrix.models.logit.newton import Peak
 from hatmatrix.models.logit.problem import Problem
 
@@ -97,4 +98,4 @@ def profile_table(
     statistic, lower, upper = rows.T
     columns = {"estimate": basis.shown_coef(), "statistic": statistic, "df": 1}
     columns |= {"p": chi_square_p_value(statistic, 1), "lower": lower, "upper": upper}
-    return pd.DataFrame(columns, pd.Index(basis.names))
+    return pd.DataFrame(columns, index_of(basis.names))

@@ -60,6 +60,10 @@ def shares(block: Block) -> Floats:
     return block.y_matrix()[:, 0]
 
 
+def trials_of(block: Block) -> Floats:
+    return block.extras[_TRIALS] if _TRIALS in block.extras else block.row_weights()
+
+
 def _complement(block: Block) -> Block:
     return replace(block, y=(1 - shares(block),))
 
@@ -136,7 +140,7 @@ def _tally(name: str, block: Block) -> Floats:
     from scipy.special import gammaln
 
     weights = weights[mixed]
-    trials = block.extras[_TRIALS][mixed] if _TRIALS in block.extras else weights
+    trials = trials_of(block)[mixed]
     orderings = gammaln(trials + 1) - gammaln(trials * y + 1) - gammaln(trials * (1 - y) + 1)
     entropy = -y * np.log(y) - (1 - y) * np.log1p(-y)
     sums[3:] = len(y), np.sum(weights * entropy), np.sum(weights / trials * orderings)

@@ -14,8 +14,7 @@ from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Floats
 from hatmatrix.data import Data, Design, Missing, PerRow, Regressors, prepare
 from hatmatrix.errors import DataError, check_choice, check_fraction, check_number, warn
-from hatmatrix.inference.distributions import t_critical
-from hatmatrix.inference.results import HypothesisTest, chi_square_test
+from hatmatrix.inference.results import HypothesisTest
 from hatmatrix.models.description import design_note, model_title
 from hatmatrix.models.linear import LinearFit, fit_design
 from hatmatrix.models.transformations.positive import (
@@ -33,6 +32,8 @@ if TYPE_CHECKING:
 # Limits on power times half the range of log y: of the first search, and of any.
 _FIRST_REACH = 4.0
 _LONGEST_REACH = 64.0
+# Up to here the whole range costs little, and is searched at once.
+_FEW_ROWS = 20_000
 _CONVENIENT = (1, 0, 0.5, -1, 2, -0.5, 1 / 3, -2, 3)
 _MOST_SMEARED = 20_000_000
 
@@ -82,15 +83,14 @@ def box_cox(
     design.schema.check_one_response("box_cox")
     if design.schema.offsets:
         raise DataError("box_cox cannot take an offset, whose scale would change with the power")
-    drop = float(t_critical(1 - level, math.inf)) ** 2 / 2
     with design.unchanged():
         logs = logs_of(design, partial(shifted_response, shift), design.schema.responses[0], shift)
-        reach = min(max(_FIRST_REACH, 1.01 * logs.reach), _LONGEST_REACH)
+        first = _LONGEST_REACH if design.n <= _FEW_ROWS else _FIRST_REACH
+        reach = min(max(first, 1.01 * logs.reach), _LONGEST_REACH)
         while True:
             profile = Profile.of(design, shift, logs, reach / logs.reach)
-            power = profile.maximum()
-            ends = (-profile.limit, profile.limit)
-            lower, upper = (profile.crossing(power, end, profile.at(power) - drop) for end in ends)
+            power = float(profile.peaks[0])
+            lower, upper = profile.interval(level)
             if math.isfinite(upper - lower) or reach == _LONGEST_REACH:
                 break
             reach = min(4 * reach, _LONGEST_REACH)
@@ -164,7 +164,10 @@ class BoxCox(Reportable):
         """The likelihood ratio test of a power: 1 is no transformation, and 0 the logarithm."""
         power = check_number("power", power)
         ratio = 2 * (self._profile.at(self._estimate) - self._reaching(power).at(power))
-        return chi_square_test(f"Test of the power {power:g}", max(ratio, 0), 1)
+        ratio = max(ratio, 0)
+        return HypothesisTest(
+            f"Test of the power {power:g}", "LR", ratio, 1, self._profile.p_value(ratio)
+        )
 
     @property
     def scale(self) -> float:

@@ -3,6 +3,7 @@
 Each regressor enters as u = (x^a - 1) / a, which passes smoothly through the logarithm at a = 0.
 One pass reduces [others, u, u', u'', y], which gives the RSS with its first two derivatives in a.
 Box and Tidwell's own step leaves out the second, and so crawls or cycles when the fit is poor.
+The RSS can have several minima, so the steps start from the valleys of a grid of powers.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ from hatmatrix.inference.distributions import t_p_value
 from hatmatrix.inference.estimates import Estimates
 from hatmatrix.models.description import design_note, model_title
 from hatmatrix.models.linear import LinearFit, fit_design
-from hatmatrix.models.transformations.positive import Logs, logs_of, shifted_name
+from hatmatrix.models.transformations.positive import Logs, logs_of, scaled_power, shifted_name
 from hatmatrix.report import Facts, Report, Reportable
 
 if TYPE_CHECKING:
@@ -36,6 +37,9 @@ _MOST_PASSES = 300
 # Limits on a power, and on one step of it, times half the range of log x.
 _LONGEST_REACH = 40.0
 _LONGEST_STEP = 2.0
+# In the same units: the powers that are tried first, closest together near the logarithm.
+_GRID = 2 * np.sinh(np.linspace(-1, 1, 31) * math.asinh(_LONGEST_REACH / 2))
+_STARTS_EACH = 3
 
 
 class _Regressor(NamedTuple):
@@ -118,15 +122,87 @@ class _Point:
         )
 
 
-def _minimise(
-    design: Design, regressors: Sequence[_Regressor], point: _Point
-) -> tuple[_Point, int]:
+class _Descent(NamedTuple):
+    end: _Point
+    steps: int
+    settled: bool  # whether it ended at a minimum
+
+
+def _on_grid(regressors: Sequence[_Regressor], block: Block) -> Block:
+    x = block.x_matrix()
+    columns = []
+    for r in regressors:
+        logs = np.log((x[:, r.column] + r.shift) / math.exp(r.logs.middle)) / r.logs.reach
+        columns += [scaled_power(logs, power) for power in _GRID]
+    others = np.delete(x, [r.column for r in regressors], axis=1)
+    return replace(block, x=(others, *columns))
+
+
+def _valleys(design: Design, regressors: Sequence[_Regressor]) -> list[Floats]:
+    """Powers on a grid at which no step along it lowers the RSS, best first. It takes one pass."""
+    count, size = len(regressors), len(_GRID)
+    triangle = design.map(partial(_on_grid, regressors)).triangle()
+    form = echelon(replace(triangle, responses=count * size + 1))
+    left = form.r[form.rank :, -count * size - 1 :]
+    left = left / np.maximum(np.linalg.norm(left, axis=0), 1e-300)
+
+    def along(places: tuple[int, ...], which: int) -> Floats:
+        """The RSS for each power of one regressor, with the others held."""
+        held = left[:, [j * size + place for j, place in enumerate(places) if j != which]]
+        tried = left[:, [*range(which * size, (which + 1) * size), -1]]
+        tried = tried - held @ np.linalg.lstsq(held, tried)[0]
+        x, y = tried[:, :-1], tried[:, -1]
+        return np.asarray(y @ y - (y @ x) ** 2 / np.maximum(np.sum(x * x, axis=0), 1e-20))
+
+    def descend(places: tuple[int, ...]) -> tuple[float, tuple[int, ...]]:
+        rss, settled, which = math.inf, 0, 0
+        while settled < count:
+            near = max(places[which] - 1, 0)
+            values = line((*places[:which], 0, *places[which + 1 :]), which)[
+                near : places[which] + 2
+            ]
+            settled = 0 if values.min() < rss - 1e-12 else settled + 1
+            if not settled:
+                rss = float(values.min())
+                places = (*places[:which], near + int(values.argmin()), *places[which + 1 :])
+            which = (which + 1) % count
+        return rss, places
+
+    line, random = cache(along), np.random.default_rng(0)
+    # Each regressor starts from each of its powers, beside others taken at random.
+    starts = np.transpose([random.permutation(size * count) % size for _ in regressors]).tolist()
+    ends = {places: rss for rss, places in (descend(tuple(start)) for start in starts)}
+    reach = np.array([regressor.logs.reach for regressor in regressors])
+    return [_GRID[list(places)] / reach for places in sorted(ends, key=ends.__getitem__)]
+
+
+def _least(design: Design, regressors: Sequence[_Regressor], plain: _Point) -> _Descent:
+    """The lowest of the minima that Newton's method finds from the grid's valleys."""
+    starts = _valleys(design, regressors)[: _STARTS_EACH * len(regressors)]
+    points = [point for at in starts if not len((point := _Point(design, regressors, at)).lost)]
+    best = min(
+        (_minimise(design, regressors, point) for point in points or [plain]),
+        key=lambda descent: descent.end.rss,
+    )
+    if not best.settled:
+        powers = best.end.powers
+        worst = int(np.abs(powers * [regressor.logs.reach for regressor in regressors]).argmax())
+        raise DataError(
+            f"box_tidwell found no best power of {regressors[worst].name}: the fit was still "
+            f"improving at {powers[worst]:.3g}, where only its most extreme values count. It may "
+            "have no effect, or one that is not monotone; try leaving it out of transform=, or a "
+            "spline"
+        )
+    return best
+
+
+def _minimise(design: Design, regressors: Sequence[_Regressor], point: _Point) -> _Descent:
     reach = np.array([regressor.logs.reach for regressor in regressors])
     steps, (step, fall) = 0, point.step()
     for _ in range(_MOST_PASSES):
         longest = np.abs(step * reach).max()
         if longest < 1e-9 or (fall <= 1e-15 * point.rss and longest < 1e-4):
-            return point, steps
+            return _Descent(point, steps, True)
         step = step * min(1, _LONGEST_STEP / longest)
         trial = _Point(design, regressors, point.powers + step)
         if not trial.rss <= point.rss * (1 + 1e-14):
@@ -135,12 +211,7 @@ def _minimise(
         point, steps, (step, fall) = trial, steps + 1, trial.step()
         if np.abs(point.powers * reach).max() > _LONGEST_REACH:
             break
-    worst = int(np.abs(point.powers * reach).argmax())
-    raise DataError(
-        f"box_tidwell found no best power of {regressors[worst].name}: the fit was still improving "
-        f"at {point.powers[worst]:.3g}, where only its most extreme values count. It may have no "
-        "effect, or one that is not monotone; try leaving it out of transform=, or a spline"
-    )
+    return _Descent(point, steps, False)
 
 
 def _chosen(schema: Schema, transform: str | Iterable[str]) -> list[int]:
@@ -208,7 +279,7 @@ def box_tidwell(
     threads: int | None = None,
     progress: bool | None = None,
 ) -> BoxTidwell:
-    """Estimate a power for each of some regressors, by least squares from a start at 1.
+    """Estimate a power for each of some regressors, by least squares.
 
     Parameters
     ----------
@@ -256,7 +327,7 @@ def box_tidwell(
                 f"the data do not determine a power of {lost.name}: it has under three distinct "
                 "values, or depends on the other columns"
             )
-        end, steps = _minimise(design, regressors, start)
+        end, steps, _ = _least(design, regressors, start)
         fit = _final_fit(design, positions, regressors, end.powers)
 
     names = [regressor.name for regressor in regressors]

@@ -10,7 +10,7 @@ regressed on X once, and each power's RSS is a small product with their residual
 
 import math
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -20,7 +20,10 @@ from hatmatrix.algebra.rank import echelon
 from hatmatrix.arrays import Floats
 from hatmatrix.data import Design
 from hatmatrix.errors import DataError
+from hatmatrix.inference.distributions import f_critical, f_p_value
 from hatmatrix.models.transformations.positive import Logs
+
+_MOST_PEAKS = 5
 
 
 def shifted_response(shift: float, block: Block) -> Floats:
@@ -47,6 +50,7 @@ class Profile:
     logs: Logs
     residuals: Floats  # has the cross-products of what X leaves of T_1, T_2, ...
     n: int
+    df: int  # left by the coefficients and the power
     log_weight: float
     exact: Floats  # for each T_k, the length of a residual that is only rounding
 
@@ -64,7 +68,15 @@ class Profile:
         if design.n <= form.rank + 1:
             raise DataError(f"{design.n} rows are too few for {form.rank} coefficients and a power")
         residuals = form.r[form.rank :, -degree:]
-        return cls(limit, logs, residuals, design.n, triangle.log_weight, limits[1:])
+        return cls(
+            limit,
+            logs,
+            residuals,
+            design.n,
+            design.n - form.rank - 1,
+            triangle.log_weight,
+            limits[1:],
+        )
 
     def _series(self, powers: Floats) -> tuple[Floats, Floats]:
         """The coefficients of (exp(a t) - 1) / power over exp|a|, and the log of what they lack."""
@@ -88,18 +100,44 @@ class Profile:
     def _noise(self, series: Floats) -> Floats:
         return self.exact @ np.abs(series)
 
-    def maximum(self) -> float:
-        powers = np.linspace(-self.limit, self.limit, 121)
+    @cached_property
+    def peaks(self) -> Floats:
+        """The power at each local maximum, highest first. An end of the range may be one."""
+        grid = np.linspace(
+            -self.limit, self.limit, 2 * round(15 * self.limit * self.logs.reach) + 1
+        )
+        heights = np.pad(self.loglik(grid), 1, constant_values=-np.inf)
+        tops = np.flatnonzero((heights[1:-1] >= heights[:-2]) & (heights[1:-1] > heights[2:]))
+        tops = tops[np.argsort(-heights[tops + 1])][:_MOST_PEAKS]
+        powers = np.array([self._refined(grid[max(top - 1, 0) : top + 2]) for top in tops])
+        return powers[np.argsort(-self.loglik(powers))]
+
+    def _refined(self, powers: Floats) -> float:
         # Each round keeps the neighbours of the best point, which suits a sharp peak as well.
         for _ in range(12):
+            powers = np.linspace(powers[0], powers[-1], 21)
             best = int(self.loglik(powers).argmax())
-            power = float(powers[best])
-            powers = np.linspace(
-                powers[max(best - 1, 0)], powers[min(best + 1, len(powers) - 1)], 21
-            )
+            power, powers = float(powers[best]), powers[max(best - 1, 0) : best + 2]
         return power
 
-    def crossing(self, start: float, end: float, height: float) -> float:
+    def p_value(self, ratio: float) -> float:
+        """Of a likelihood ratio, by the F that it would give if the power were a coefficient.
+
+        Chi-square would ignore the degrees of freedom that the regressors use up.
+        """
+        return float(f_p_value(self.df * math.expm1(min(ratio / self.n, 600)), 1, self.df))
+
+    def interval(self, level: float) -> tuple[float, float]:
+        """From the least to the greatest power that `p_value` accepts."""
+        drop = self.n / 2 * math.log1p(f_critical(1 - level, 1, self.df) / self.df)
+        height = self.at(self.peaks[0]) - drop
+        high = self.peaks[self.loglik(self.peaks) >= height]
+        return (
+            self._crossing(high.min(), -self.limit, height),
+            self._crossing(high.max(), self.limit, height),
+        )
+
+    def _crossing(self, start: float, end: float, height: float) -> float:
         """Where the likelihood first falls to `height`; infinite if it does not before `end`."""
         for _ in range(8):
             powers = np.linspace(start, end, 41)
