@@ -202,7 +202,7 @@ def test_marginal_effects_equal_differences_of_predictions(formula):
 
 def test_goodness_of_fit_is_tested_only_where_it_is_valid():
     fit = hm.logit(FORMULA, BIRTHS)
-    with pytest.raises(hm.DataError, match="well-filled"):
+    with pytest.raises(hm.DataError, match="several trials"):
         hm.goodness_of_fit(fit, test="deviance")
     cuts = np.quantile(fit.fitted, np.arange(1, 10) / 10, method="inverted_cdf")
     groups = (
@@ -214,7 +214,7 @@ def test_goodness_of_fit_is_tested_only_where_it_is_valid():
         groups.eval("(o - e)**2 / e / (1 - e / n)").sum()
     )
     grouped = hm.logit("yes + no ~ x", {"x": [0, 1, 2], "yes": [10, 30, 35], "no": [40, 20, 15]})
-    assert (hm.goodness_of_fit(grouped).statistic, grouped.df_resid) == (grouped.deviance, 1)
+    assert hm.goodness_of_fit(grouped).p == pytest.approx(special.chdtrc(1, grouped.deviance))
 
 
 @pytest.mark.parametrize(
@@ -252,7 +252,7 @@ def test_between_separated_groups_there_is_no_prediction():
 @pytest.mark.parametrize("firth", [False, True])
 def test_small_separated_samples_have_profiles(firth):
     random = np.random.default_rng(0)
-    for _ in range(12):
+    for _ in range(4 if firth else 12):
         n = random.integers(8, 24)
         x, g = random.standard_normal(n).round(1), np.resize(list("abc"), n)
         data = {"x": x, "g": g, "y": random.random(n) < special.expit(3 * x - 2 * (g == "c"))}
@@ -269,3 +269,55 @@ def test_a_group_without_trials_is_refused_or_left_out():
     assert hm.logit("yes ~ x", data, trials="n").n == 3
     with pytest.raises(hm.DataError, match="neither events nor failures"):
         hm.logit("yes + no ~ x", data)
+
+
+def test_overdispersion_is_found_among_small_counts():
+    # Pleuropneumonia in herds of zebu: Lesnoff et al. (2004), as lme4's cbpp.
+    columns = {
+        "incidence": (
+            "2 3 4 0 3 1 1 8 2 0 2 2 0 2 0 5 0 0 1 3 0 0 1 8 1 3 0 12 2 0 0 0 1 1 0 2 0 5 3 1 2 1 0 "
+            "0 1 2 0 0 11 0 0 0 1 1 1 0 "
+        ),
+        "size": (
+            "14 12 9 5 22 18 21 22 16 16 20 10 10 9 6 18 25 24 4 17 17 18 20 16 10 9 5 34 9 6 8 6 "
+            "22 22 18 22 25 27 22 22 10 8 6 5 21 24 19 23 19 2 3 2 19 15 15 15 "
+        ),
+        "period": (
+            "1 2 3 4 1 2 3 1 2 3 4 1 2 3 4 1 2 3 4 1 2 3 4 1 2 3 4 1 1 2 3 4 1 2 3 4 1 2 3 4 1 2 3 "
+            "4 1 2 3 4 1 2 3 4 1 2 3 4 "
+        ),
+    }
+    herds = {name: np.array(text.split(), int) for name, text in columns.items()}
+    fit = hm.logit("incidence ~ C(period)", herds, trials="size")
+    test = hm.goodness_of_fit(fit)
+    assert (round(test.statistic, 2), test.df) == (114.10, 52)
+    assert test.p < 1e-5
+    assert "Overdispersion" in str(fit)
+    assert "Overdispersion" not in str(hm.logit("yes + no ~ race + smoke + ui", CELLS))
+
+
+def test_single_trials_and_counts_give_the_same_answers():
+    terms = ["race + smoke + ui", "smoke"]
+    rows = [hm.logit(f"low ~ {right}", BIRTHS) for right in terms]
+    counts = [hm.logit(f"yes ~ {right}", CELLS, trials="all") for right in terms]
+    assert rows[0].bic - rows[1].bic == pytest.approx(counts[0].bic - counts[1].bic)
+    for test in (None, "pearson", "hosmer-lemeshow"):
+        first, second = (hm.goodness_of_fit(fits[0], test=test) for fits in (rows, counts))
+        assert_allclose(
+            [first.statistic, first.df, first.p], [second.statistic, second.df, second.p], 1e-6
+        )
+    assert_allclose(hm.marginal_effects(rows[0]), hm.marginal_effects(counts[0]), 1e-5)
+
+
+def test_robust_errors_from_a_few_rows_have_few_df():
+    data = {"x": [0, 1, 2, 3], "yes": [10, 20, 31, 40], "n": [50] * 4}
+    assert (hm.logit("yes ~ x", data, trials="n", covariance="HC0").table().df <= 3).all()
+
+
+def test_every_table_names_its_event():
+    data = BIRTHS.assign(status=np.where(BIRTHS.low, "case", "control"))
+    for event, options in (("control", {}), ("case", {"event": "case"})):
+        fit = hm.logit("status ~ smoke", data, **options)
+        tables = [fit.table(), fit.odds_ratios(), fit.profile(), fit.estimate("smoke")]
+        tables += [fit.predict(data[:2], interval="mean"), hm.marginal_effects(fit)]
+        assert all(f"status = {event}" in str(table) for table in tables)

@@ -85,11 +85,13 @@ class Firth:
 
     def peaks(self, known: Sequence[Floats] = (), *, search: bool = True) -> list[Peak]:
         """Highest first. `known` are coefficients, perhaps outside the space, to start near."""
-        if known:
-            starts = [self._fit_with(self._states(coef)[2], self.origin) for coef in known]
-            found = [self._climb(start, _FOR_HEIGHT) for start in starts]
+        # A restriction or an offset can put the origin far out, where only a concave fit is safe.
+        if not known and self.space.shape == self.whole.shape and not self.design.schema.offsets:
+            starts = [self.origin]
         else:
-            found = [self._climb(self.origin, _FOR_ESTIMATES)]
+            leverages = (self._states(coef)[2] for coef in known or [0 * self.origin])
+            starts = [self._fit_with(leverage, self.origin) for leverage in leverages]
+        found = [self._climb(start, _FOR_HEIGHT if known else _FOR_ESTIMATES) for start in starts]
         first = found[0]
         found, left = _distinct(found), list[Peak]()
         while search and len(left) < _MOST_PEAKS:
@@ -150,7 +152,8 @@ class Firth:
                 sums, augmented = self._sums(coef + step)
                 if augmented.loss <= loss + 1e-12 * abs(loss) - step @ gradient / 10:
                     break
-                step = step / 2
+                radius = self.likelihood.radius(coef, self.space)
+                step = step * min(0.5, radius / (newton.length_within(step, self.space) or 1))
             coef, change = coef + step, gradient - augmented.gradient
             # What is left of the slope is rounding, if so short a step gains nothing.
             if augmented.loss >= loss and step @ gradient < 1e-15:

@@ -108,15 +108,18 @@ class Likelihood:
                 if change < _SAFE_STEP:
                     return Peak(coef + step, root, sums.loss - gain / 2, step, finite)
                 return Peak(coef, root, sums.loss, step, finite)
-            # Far rows can have any log odds, so the limit on a step grows with those reached.
             if not change <= _LONGEST_STEP:
-                radius = _LONGEST_STEP * math.sqrt(self.weight) + 4 * _length(coef, space)
+                radius = self.radius(coef, space)
                 if not change * math.sqrt(self.weight) <= radius:
                     step = _damped_step(sums, space, radius)
             before = sums.loss
             coef, sums = self._descend(rows, coef, sums, step)
             stalls = stalls + 1 if sums.loss >= before * (1 - 1e-12) else 0
         raise no_convergence()
+
+    def radius(self, coef: Floats, space: Floats) -> float:
+        """The longest step. Far rows can have any log odds, so it grows with those reached."""
+        return _LONGEST_STEP * math.sqrt(self.weight) + 4 * length_within(coef, space)
 
     def _descend(
         self, rows: RowSource, coef: Floats, sums: Sums, step: Floats
@@ -161,7 +164,7 @@ def updated(root: Floats, step: Floats, change: Floats) -> Floats:
     return np.column_stack([kept, step / math.sqrt(curvature)])
 
 
-def _length(coef: Floats, space: Floats) -> float:
+def length_within(coef: Floats, space: Floats) -> float:
     """In the coordinates of the space. Its rows are scaled, so that units do not matter."""
     unit = np.abs(space).max(axis=1)
     free = unit > 0

@@ -68,7 +68,7 @@ def box_cox(
     --------
     >>> found = hm.box_cox("Volume ~ Girth + Height", hm.datasets.load("trees"))
     >>> np.round([found.power, *found.interval], 3).tolist()
-    [0.307, 0.118, 0.492]
+    [0.307, 0.101, 0.508]
     """
     shift, level = check_number("shift", shift), check_fraction("level", level)
     design = prepare(
@@ -131,6 +131,11 @@ class BoxCox(Reportable):
         """The nearest of -2, -1, -1/2, 0, 1/3, 1/2, 1, 2 and 3, if one is within the interval."""
         inside = [power for power in _CONVENIENT if self.interval[0] <= power <= self.interval[1]]
         return min(inside, key=lambda power: abs(power - self._estimate), default=None)
+
+    @property
+    def cutoff(self) -> float:
+        """The log-likelihood at the ends of the interval."""
+        return self._profile.cutoff(self.level)
 
     def with_power(self, power: float) -> BoxCox:
         """The same result, with `fit` and `predict` at another power."""

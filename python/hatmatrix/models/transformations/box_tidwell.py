@@ -27,7 +27,13 @@ from hatmatrix.inference.distributions import t_p_value
 from hatmatrix.inference.estimates import Estimates
 from hatmatrix.models.description import design_note, model_title
 from hatmatrix.models.linear import LinearFit, fit_design
-from hatmatrix.models.transformations.positive import Logs, logs_of, scaled_power, shifted_name
+from hatmatrix.models.transformations.positive import (
+    Logs,
+    logs_of,
+    scaled_power,
+    shifted_name,
+    spread_out,
+)
 from hatmatrix.report import Facts, Report, Reportable
 
 if TYPE_CHECKING:
@@ -37,8 +43,8 @@ _MOST_PASSES = 300
 # Limits on a power, and on one step of it, times half the range of log x.
 _LONGEST_REACH = 40.0
 _LONGEST_STEP = 2.0
-# In the same units: the powers that are tried first, closest together near the logarithm.
-_GRID = 2 * np.sinh(np.linspace(-1, 1, 31) * math.asinh(_LONGEST_REACH / 2))
+# In the same units: the powers that are tried first.
+_GRID = spread_out(_LONGEST_REACH, 31)
 _STARTS_EACH = 3
 
 

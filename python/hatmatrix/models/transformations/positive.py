@@ -61,3 +61,8 @@ def logs_of(design: Design, values_of: Callable[[Block], Floats], name: str, shi
 def scaled_power(logs: Floats, power: float) -> Floats:
     """(x^power - 1) / power from log x, which is its limit at 0."""
     return np.expm1(power * logs) / power if power else logs
+
+
+def spread_out(limit: float, count: int) -> Floats:
+    """Powers from -limit to limit, closest together near 0, where a step changes the most."""
+    return 2 * np.sinh(np.linspace(-1, 1, count) * math.asinh(limit / 2))

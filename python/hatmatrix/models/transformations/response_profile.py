@@ -21,9 +21,9 @@ from hatmatrix.arrays import Floats
 from hatmatrix.data import Design
 from hatmatrix.errors import DataError
 from hatmatrix.inference.distributions import f_critical, f_p_value
-from hatmatrix.models.transformations.positive import Logs
+from hatmatrix.models.transformations.positive import Logs, spread_out
 
-_MOST_PEAKS = 5
+_MOST_PEAKS = 3
 
 
 def shifted_response(shift: float, block: Block) -> Floats:
@@ -103,9 +103,8 @@ class Profile:
     @cached_property
     def peaks(self) -> Floats:
         """The power at each local maximum, highest first. An end of the range may be one."""
-        grid = np.linspace(
-            -self.limit, self.limit, 2 * round(15 * self.limit * self.logs.reach) + 1
-        )
+        grid = spread_out(self.limit * self.logs.reach, 121) / self.logs.reach
+        grid[[0, -1]] = -self.limit, self.limit
         heights = np.pad(self.loglik(grid), 1, constant_values=-np.inf)
         tops = np.flatnonzero((heights[1:-1] >= heights[:-2]) & (heights[1:-1] > heights[2:]))
         tops = tops[np.argsort(-heights[tops + 1])][:_MOST_PEAKS]
@@ -127,10 +126,14 @@ class Profile:
         """
         return float(f_p_value(self.df * math.expm1(min(ratio / self.n, 600)), 1, self.df))
 
-    def interval(self, level: float) -> tuple[float, float]:
-        """From the least to the greatest power that `p_value` accepts."""
+    def cutoff(self, level: float) -> float:
+        """The least log-likelihood that `p_value` accepts."""
         drop = self.n / 2 * math.log1p(f_critical(1 - level, 1, self.df) / self.df)
-        height = self.at(self.peaks[0]) - drop
+        return self.at(self.peaks[0]) - drop
+
+    def interval(self, level: float) -> tuple[float, float]:
+        """From the least to the greatest power above the cutoff."""
+        height = self.cutoff(level)
         high = self.peaks[self.loglik(self.peaks) >= height]
         return (
             self._crossing(high.min(), -self.limit, height),
