@@ -15,6 +15,7 @@ from hatmatrix.data.formulas.nodes import Call, Columns, Name, numbers
 from hatmatrix.data.formulas.terms import Part, Term
 from hatmatrix.data.schema import Schema, Variable, distinct_names, read_by_name
 from hatmatrix.data.sources.columns import instance_of, is_logical, to_array, to_column
+from hatmatrix.data.sources.dask_pairing import is_dask_frame
 from hatmatrix.data.sources.protocol import Batch, Column, argument_key
 from hatmatrix.data.sources.saved import restored
 from hatmatrix.data.sources.tables import as_table, pandas_matrix
@@ -128,8 +129,13 @@ class MatrixSchema(Schema):
 
     def _read(self, new: Any) -> Batch:
         names = list(self.variables) if self._given or self.offsets else None
-        if instance_of(new, "pandas", "Series") and self._is_one_row(new):
-            new = new.to_dict()
+        if is_dask_frame(new):
+            new = new.compute()
+        if instance_of(new, "pandas", "Series"):
+            if self._is_one_row(new):
+                new = new.to_dict()
+            elif self._given and self._full_width == 1 and new.name is not None:
+                new = new.to_frame()
         table = as_table(restored(new, self._names))
         if table is not None and self._given:
             table.names = names_among(as_given(table.names), self._all_names)

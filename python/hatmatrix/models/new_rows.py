@@ -11,6 +11,9 @@ from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Booleans, Floats
 from hatmatrix.data import Design
 from hatmatrix.data.sources.columns import instance_of
+from hatmatrix.data.sources.dask_pairing import RUN_ONCE, is_dask_frame, shuffles
+from hatmatrix.data.sources.opening import open_data
+from hatmatrix.errors import DataError
 from hatmatrix.labels import RowLabels, shared_index
 from hatmatrix.printing import inert
 
@@ -26,6 +29,7 @@ class NewRows:
         self._block: Block | None = None
         self._complete: Booleans = np.ones(0, bool)
         if new is not None:
+            _check_order(new)
             row_labels(design, new, {"offset": offset})
             x, offsets, self._complete = design.schema.encode(new, offset=offset)
             count = np.count_nonzero(self._complete)
@@ -48,10 +52,22 @@ class NewRows:
         return None if labels is None else inert(labels)
 
 
+def _check_order(new: object) -> None:
+    """Predictions come without their rows, so these must be in an order that can be had again."""
+    if instance_of(new, "polars", "LazyFrame"):
+        fixed = open_data(new, mentioned=(), threads=1).fixed_order
+    else:
+        fixed = not shuffles(new)
+    if not fixed:
+        raise DataError(f"the new rows come in no fixed order, as after a join; {RUN_ONCE}")
+
+
 def row_labels(design: Design, new: Any, beside: Mapping[str, object]) -> pd.Index[Any] | None:
     """Those of new rows, or of the design's. What comes `beside` them must have no others."""
     if new is None:
         new = RowLabels(design.index)
+    elif is_dask_frame(new) and shared_index(beside) is not None:
+        new = RowLabels(new.index.compute())
     elif instance_of(new, "pandas", "Series"):
         variables = design.schema.variables
         # Otherwise it is one row, and its index names the columns.

@@ -13,7 +13,7 @@ import numpy as np
 from hatmatrix.arrays import Booleans, Integers
 from hatmatrix.data.rows.digests import RowDigest, array_digest, labels_digest
 from hatmatrix.data.rows.screening import Census, Screen
-from hatmatrix.data.sources.dask_pairing import unpaired
+from hatmatrix.data.sources.dask_pairing import RUN_ONCE, unpaired
 from hatmatrix.data.sources.pipeline import map_ahead
 from hatmatrix.data.sources.portions import joined, only_used, take
 from hatmatrix.data.sources.protocol import Batch, Column, Source, fold, shown
@@ -27,11 +27,10 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _CHANGED = "the data have changed since the model was fitted; fit it again, or fit it to a copy"
-_RUN_ONCE = "first run the query once: .collect() in Polars, .persist() in Dask"
-_UNSTEADY = f"the data have changed from one pass over them to the next; {_RUN_ONCE}"
+_UNSTEADY = f"the data have changed from one pass over them to the next; {RUN_ONCE}"
 _REORDERED = (
     "this needs the rows in a fixed order, but they come in another each time, as after a join; "
-    + _RUN_ONCE
+    + RUN_ONCE
 )
 
 

@@ -12,6 +12,7 @@ from hatmatrix.data.sources.columns import instance_of
 from hatmatrix.data.sources.protocol import shown
 from hatmatrix.errors import DataError
 
+RUN_ONCE = "first run the query once: .collect() in Polars, .persist() in Dask"
 _SHUFFLE = re.compile(r"diskshuffle|p2pshuffle|shuffle.p2p|hash.?join", re.IGNORECASE)
 
 
@@ -37,8 +38,7 @@ def shuffles(value: Any) -> frozenset[str]:
 def unpaired(name: str) -> DataError:
     return DataError(
         f"{shown(name)} cannot be paired with the other data by position, since a join or shuffle "
-        "leaves rows in no fixed order. Make it a column of the same frame, or first run the query "
-        "once: .collect() in Polars, .persist() in Dask"
+        f"leaves rows in no fixed order. Make it a column of the same frame, or {RUN_ONCE}"
     )
 
 
