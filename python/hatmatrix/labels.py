@@ -59,7 +59,8 @@ def index_of(names: Iterable[str]) -> pd.Index[Any]:
     if _Name in set(map(type, names)):
         import pandas as pd
 
-        return inert(pd.Index(list(as_given(names)), tupleize_cols=False))
+        index: pd.Index[Any] = pd.Index(list(as_given(names)), tupleize_cols=False)
+        return inert(index)
     # Building one takes longer than a small fit, so recent ones are shared.
     return _built(names).view()
 

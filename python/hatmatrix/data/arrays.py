@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -140,8 +141,13 @@ def _frame_names(frame: Any) -> list[str]:
     """The 0, 1, ... that pandas gives to columns without names are x0, x1, ... in text."""
     labels = frame.columns.tolist()
     if labels == list(range(len(labels))):
-        return [name_for(label, f"x{label}") for label in labels]
+        return list(_numbered_names(len(labels)))
     return [*map(name_for, labels)]
+
+
+@lru_cache(maxsize=4)
+def _numbered_names(count: int) -> tuple[str, ...]:
+    return tuple([name_for(label, f"x{label}") for label in range(count)])
 
 
 def _responses(y: Any) -> Mapping[str, Column]:
