@@ -53,6 +53,8 @@ def listing(names: Iterable[object], most: int = 8) -> str:
 
 
 def check_choice(option: str, value: object, choices: Collection[object]) -> None:
+    if type(value).__module__ == "numpy" and getattr(value, "ndim", 1) == 0:
+        value = value.item()  # type: ignore[attr-defined]
     if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
         raise DataError(f"{option}={value!r} is not one of {listing(map(repr, choices), 20)}")
 
@@ -63,16 +65,26 @@ def check_count(option: str, value: object, least: int = 1) -> int:
     return int(value)
 
 
+def _as_float(value: object) -> float:
+    """NaN for anything that is not a number which a float can hold."""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        return math.nan
+    try:
+        return float(value)
+    except OverflowError:
+        return math.nan
+
+
 def check_fraction(option: str, value: object) -> float:
-    if not isinstance(value, Real) or not 0 < float(value) < 1:
+    if not 0 < (number := _as_float(value)) < 1:
         raise DataError(f"{option}={value!r} must lie strictly between 0 and 1")
-    return float(value)
+    return number
 
 
 def check_size(option: str, value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+    if not 0 <= (number := _as_float(value)) < math.inf:
         raise DataError(f"{option}={value!r} must be a finite number, at least 0")
-    return float(value)
+    return number
 
 
 def check_flag(option: str, value: object) -> None:
@@ -82,6 +94,6 @@ def check_flag(option: str, value: object) -> None:
 
 
 def check_number(option: str, value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+    if not math.isfinite(number := _as_float(value)):
         raise DataError(f"{option}={value!r} must be a finite number")
-    return float(value)
+    return number

@@ -12,7 +12,7 @@ import numpy as np
 
 from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Booleans, Floats, added
-from hatmatrix.diagnostics.rows import Rows
+from hatmatrix.diagnostics.rows import Rows, naming_event
 from hatmatrix.errors import NotEstimableError, check_flag, listing, warn
 from hatmatrix.inference.covariance import FULL_LEVERAGE
 from hatmatrix.inference.distributions import t_p_value
@@ -108,7 +108,8 @@ def influence(fit: Fit, /) -> pd.DataFrame:
                 columns["covratio"] = (
                     np.exp(fit.rank * np.log(ratios)) / slack if fit.rank else slack
                 )
-    return pd.DataFrame({"leverage": leverage, **columns}, fit.design.index, copy=False)
+    table = pd.DataFrame({"leverage": leverage, **columns}, fit.design.index, copy=False)
+    return naming_event(fit, table)
 
 
 def deleted_squares(fit: LinearFit) -> Floats:
@@ -155,7 +156,8 @@ def dfbetas(fit: Fit, /, *, scale: bool = True) -> pd.DataFrame:
         changes = fit.design.collect(partial(Rows.of(fit).times, basis.root @ roots.T))
         changes *= deleted[:, np.newaxis]
     changes[:, np.isnan(basis.shown_coef())] = np.nan
-    return pd.DataFrame(changes, fit.design.index, index_of(basis.names), copy=False)
+    table = pd.DataFrame(changes, fit.design.index, index_of(basis.names), copy=False)
+    return naming_event(fit, table)
 
 
 def influence_curve(fit: Fit, /) -> pd.DataFrame:

@@ -151,9 +151,11 @@ def normality(
     n = len(values)
     name = test or ("shapiro-wilk" if n <= _MOST_FOR_SHAPIRO else "anderson-darling")
     title, symbol, least, compute = _TESTS[name]
-    if n < least or (name.startswith("shapiro") and n > _MOST_FOR_SHAPIRO):
+    if kind and n < least:
+        note = f"The test needs {least} {kind}, but the fit leaves {n}."
+    elif n < least or (name.startswith("shapiro") and n > _MOST_FOR_SHAPIRO):
         sizes = f"at least {least}" if n < least else f"at most {_MOST_FOR_SHAPIRO:,}"
-        raise DataError(f"test={name!r} needs {sizes} {kind or 'values'}, not {n:,}")
+        raise DataError(f"test={name!r} needs {sizes} values, not {n:,}")
     statistic = p = math.nan
     note = note or "The values are all equal." * bool(values.min() == values.max())
     if not note:

@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from hatmatrix.data.formulas.naming import Names
 from hatmatrix.diagnostics.rows import Rows
 from hatmatrix.errors import DataError
 from hatmatrix.inference.estimates import row_norms
+from hatmatrix.labels import names_among
 from hatmatrix.models.fit import check_fit
 from hatmatrix.models.linear import LinearFit, fit_design
 from hatmatrix.printing import inert
@@ -30,13 +32,14 @@ def added_variable(fit: LinearFit, name: str, /) -> pd.DataFrame:
     design, basis = fit.design, fit.basis
     if basis.restrictions is not None:
         raise DataError("an added-variable plot needs a fit without restrictions")
-    if name not in basis.names:
-        column = design.variables([name])[name]
+    position = Names(basis.names).find(names_among([name], basis.names)[0])
+    if position is None:
+        column = design.variables([str(name)]).iloc[:, 0]
         if not pd.api.types.is_numeric_dtype(column) or column.isna().any():
             raise DataError(f"{name} must be a coefficient, or a numeric column with no gaps")
         left = fit_design(design.with_responses(column.to_numpy(float)), quiet=True).residual_values
         return pd.DataFrame({"x": left, "y": fit.residual_values}, design.index)
-    form = np.eye(1, len(basis.names), basis.names.index(name))
+    form = np.eye(1, len(basis.names), position)
     basis.testable(form)
     root = basis.roots(form)
     unit = root / row_norms(root) / row_norms(root)
@@ -53,7 +56,7 @@ def partial_residuals(fit: LinearFit, term: str, /) -> pd.DataFrame:
 
     check_fit(fit, LinearFit, "partial_residuals")
     design, schema, basis = fit.design, fit.design.schema, fit.basis
-    chosen = schema.terms[schema.term_positions(str(term), "term")[0]]
+    chosen = schema.terms[schema.term_positions([term], "term")[0]]
     if len(chosen.variables) != 1:
         raise DataError(f"partial residuals need a term of one variable, not {chosen.name}")
     # Every term of that variable alone belongs to its effect, as x and I(x**2) do.

@@ -5,7 +5,7 @@ The squared lengths of its rows are the leverages.
 """
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -18,6 +18,14 @@ from hatmatrix.models.fit import Fit
 from hatmatrix.models.linear.fit import block_residuals
 from hatmatrix.models.logit import LogitFit
 from hatmatrix.models.logit.fit import scores
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def naming_event(fit: Fit, table: "pd.DataFrame") -> "pd.DataFrame":
+    """The table of any fit, which for logit says what the event is."""
+    return fit.naming_event(table) if isinstance(fit, LogitFit) else table
 
 
 @dataclass(frozen=True, eq=False)

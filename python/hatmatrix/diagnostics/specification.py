@@ -11,12 +11,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hatmatrix.arrays import Integers
+from hatmatrix.data.formulas.naming import Names
 from hatmatrix.errors import DataError, check_number, check_size, listing
 from hatmatrix.inference.estimates import Estimates
 from hatmatrix.inference.hypothesis import Equations, Hypothesis
 from hatmatrix.inference.restriction import restrict
 from hatmatrix.inference.results import HypothesisTest, f_test
-from hatmatrix.labels import index_of
+from hatmatrix.labels import index_of, names_among
 from hatmatrix.models.fit import check_fit
 from hatmatrix.models.linear import LinearFit
 from hatmatrix.report import Facts, Report, Reportable
@@ -65,12 +66,11 @@ def _assumed(
     """The truth to reckon with: the fit, but for the values given."""
     basis, values = fit.basis, fit.basis.coef.copy()
     if coef is not None:
-        given = dict(coef)
-        if unknown := [name for name in given if name not in basis.names]:
-            raise DataError(f"coef= names {listing(unknown)}, not among {listing(basis.names)}")
-        values[[basis.names.index(name) for name in given]] = [
-            check_number(f"coef[{k!r}]", v) for k, v in given.items()
-        ]
+        given, known = dict(coef), Names(basis.names)
+        for name, value in zip(names_among(given, basis.names), given.values(), strict=True):
+            if (position := known.find(name)) is None:
+                raise DataError(f"coef= names {name}, not among {listing(basis.names)}")
+            values[position] = check_number(f"coef[{name!r}]", value)
     shifted = basis.shifted_coef + (values - basis.coef)
     shifted[:1] += basis.coordinates.shift @ (values - basis.coef)
     if not (check_size("sigma", sigma) if sigma is not None else not basis.untestable):
@@ -159,7 +159,8 @@ def misspecification(
     with np.errstate(divide="ignore", invalid="ignore"):
         measures = {"bias": bias, "se_short": se_short, "rmse_short": np.hypot(bias, se_short)}
         measures |= {"se": se, "variance_ratio": (se / se_short) ** 2}
-    table = pd.DataFrame(measures, index_of(truth.names)).drop([truth.names[j] for j in columns])
+    table = pd.DataFrame(measures, index_of(truth.names))
+    table = table.iloc[np.delete(np.arange(len(table)), columns)]
     df = fit.rank - short.root.shape[1]
     title = f"The cost of omitting {listing(schema.terms[position].name for position in positions)}"
     return Misspecification(distance**2 / max(fit.df_resid + df, 1), df, table, title)

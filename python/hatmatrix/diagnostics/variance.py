@@ -153,7 +153,9 @@ def durbin_watson(
     if note := fit.basis.untestable or "One residual df fixes the statistic." * (fit.df_resid < 2):
         return HypothesisTest(title, "d", math.nan, None, math.nan, note)
     rows = Rows.of(fit)
-    sums = fit.design.reduce(partial(_differences, rows, fit.residual_norm), _Differences.then)
+    sums = fit.design.reduce(
+        partial(_differences, rows, fit.residual_norm), _Differences.then, ordered=True
+    )
     statistic = float(sums.first[-1, -1])
     lower, upper = _beta_tails(sums, fit.n, fit.df_resid)
     if fit.n <= _MOST_FOR_EXACT:

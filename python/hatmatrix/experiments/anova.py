@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from hatmatrix.data import Term
-from hatmatrix.diagnostics.rows import Rows
+from hatmatrix.diagnostics.rows import Rows, naming_event
 from hatmatrix.errors import DataError, check_choice
 from hatmatrix.experiments.factors import Factors, level_count
 from hatmatrix.experiments.strata import RESIDUAL, Strata
 from hatmatrix.experiments.sums_of_squares import Contribution, type_1, type_2, type_3
 from hatmatrix.inference.distributions import chi_square_p_value, f_p_value
 from hatmatrix.inference.hypothesis import Hypothesis, spell
+from hatmatrix.labels import index_of
 from hatmatrix.models.fit import Fit, check_fit
 from hatmatrix.models.linear import LinearFit
 from hatmatrix.models.logit import LogitFit, least_deviance
@@ -36,7 +37,7 @@ def anova(
     Parameters
     ----------
     fit : LinearFit or LogitFit
-        With a robust covariance the tests are Wald's.
+        With a robust covariance the tests are Wald's, each on its own `error_df`.
     type : {1, 2, 3}
         Each term is tested after the terms before it (1), after all that do not contain it (2), or
         on its unweighted means (3). None depends on how the factors are coded.
@@ -80,9 +81,14 @@ def anova(
             columns = _of_deviance(fit, terms)
         else:
             columns = _of_variance(check_fit(fit, LinearFit, "anova"), terms)
+        if fit.covariance != "classical":
+            columns |= _wald_tests(fit, terms)
     notes = [_note(*pair) for pair in zip(factors.schema.terms, columns["df"], strict=False)]
-    columns["note"] = [*notes, "no error to test against" if fit.basis.untestable else ""]
-    return inert(pd.DataFrame(columns, pd.Index([*fit.terms, RESIDUAL])))
+    notes.append("no error to test against" if fit.basis.untestable else "")
+    reasons = columns.pop("note", [""] * len(notes))
+    columns["note"] = ["; ".join(filter(None, pair)) for pair in zip(notes, reasons, strict=True)]
+    index = index_of([*(term.name for term in factors.schema.terms), RESIDUAL])
+    return naming_event(fit, inert(pd.DataFrame(columns, index)))
 
 
 def _note(term: Term, df: int) -> str:
@@ -93,9 +99,18 @@ def _note(term: Term, df: int) -> str:
     return f"{level_count(term.factors[0])} levels" if term.factors[0].categorical else "numeric"
 
 
-def _wald_statistics(fit: Fit, terms: Sequence[Contribution]) -> list[float]:
-    hypotheses = (Hypothesis(("",) * t.df, t.forms(), np.zeros(t.df)) for t in terms)
-    return [fit.estimates.wald(h, "").statistic if len(h) else math.nan for h in hypotheses]
+def _wald_tests(fit: Fit, terms: Sequence[Contribution]) -> _Columns:
+    """On a robust covariance, where each test has its own error df, or a reason for being NaN."""
+    statistic, p, error_df = np.full((3, len(terms) + 1), np.nan)
+    notes = [""] * (len(terms) + 1)
+    for place, term in enumerate(terms):
+        if term.df:
+            hypothesis = Hypothesis(("",) * term.df, term.forms(), np.zeros(term.df))
+            test = fit.estimates.wald(hypothesis, "")
+            statistic[place], p[place], notes[place] = test.statistic, test.p, test.note
+            error_df[place] = test.df[1] if isinstance(test.df, tuple) else math.inf
+    # Where the df are infinite the statistic is chi-square, and otherwise F.
+    return {"statistic": statistic, "p": p, "error_df": error_df, "note": notes}
 
 
 def _of_variance(fit: LinearFit, terms: Sequence[Contribution]) -> _Columns:
@@ -105,8 +120,6 @@ def _of_variance(fit: LinearFit, terms: Sequence[Contribution]) -> _Columns:
     effect = np.append(ss[:-1], np.nan)
     error = math.nan if fit.basis.untestable else ms[-1]
     statistic = np.append(ms[:-1] / error, np.nan)
-    if fit.covariance != "classical":
-        statistic[:-1] = _wald_statistics(fit, terms)
     total = float(np.square(fit.design.triangle().centred[:, -1]).sum()) or math.nan
     p = f_p_value(statistic, np.maximum(df, 1), fit.estimates.test_df)
     return {"ss": ss, "df": df, "ms": ms, "statistic": statistic, "p": p} | {
@@ -134,10 +147,7 @@ def _of_deviance(fit: LogitFit, terms: Sequence[Contribution]) -> _Columns:
 
     with fit.design.unchanged():
         falls = [fall(place, term) for place, term in enumerate(terms)]
-    statistic = [
-        *(falls if fit.covariance == "classical" else _wald_statistics(fit, terms)),
-        math.nan,
-    ]
+    statistic = [*falls, math.nan]
     df = np.array([*(term.df for term in terms), fit.df_resid])
     p = chi_square_p_value(statistic, np.maximum(df, 1))
     return {"deviance": [*falls, fit.deviance], "df": df, "statistic": statistic, "p": p}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -18,7 +19,7 @@ from hatmatrix.models.fit import check_fit
 from hatmatrix.models.folds import rows_by_fold
 from hatmatrix.models.linear import LinearFit, fit_design
 
-_POOLED_DF = 2
+_POWERS = (0.0, 1.0, 2.0, 4.0)
 
 
 def _net_response(block: Block) -> Floats:
@@ -119,6 +120,17 @@ def _welch_statistics(means: Floats, variances: Floats, sizes: Integers) -> tupl
     return between / (1 + 2 * (count - 2) / (3 * df)), df
 
 
+def _welch_null(
+    sizes: Integers, variances: Floats, random: np.random.Generator, count: int
+) -> Floats:
+    """The p-values of normal samples with one mean, and these variances."""
+    shape = count, len(sizes)
+    means = random.normal(0, np.sqrt(variances / sizes), shape)
+    estimated = variances * random.chisquare(sizes - 1, shape) / (sizes - 1)
+    statistics, df = _welch_statistics(means, estimated, sizes)
+    return f_p_value(statistics, len(sizes) - 1, df)
+
+
 def welch(fit: LinearFit, /) -> HypothesisTest:
     """Welch's test that all combinations of the factors' levels have one mean, at any variances.
 
@@ -130,16 +142,11 @@ def welch(fit: LinearFit, /) -> HypothesisTest:
         return f_test(title, math.nan, q, math.nan, "A group has no variance.")
     means, variances = np.array([(sample.mean(), sample.var(ddof=1)) for sample in samples]).T
     statistic, df = _welch_statistics(means, variances, sizes)
-    # A small group whose variance is low by chance both inflates the statistic and would hide that
-    # from the simulation. So the variances are drawn towards the pooled one, by a few df.
-    pooled = np.average(variances, weights=sizes - 1)
-    assumed = ((sizes - 1) * variances + _POOLED_DF * pooled) / (sizes - 1 + _POOLED_DF)
-
-    def null_p_values(random: np.random.Generator, count: int) -> Floats:
-        shape = count, len(sizes)
-        drawn_means = random.normal(0, np.sqrt(assumed / sizes), shape)
-        drawn_variances = assumed * random.chisquare(sizes - 1, shape) / (sizes - 1)
-        statistics, dfs = _welch_statistics(drawn_means, drawn_variances, sizes)
-        return f_p_value(statistics, q, dfs)
-
-    return calibrated(f_test(title, float(statistic), q, float(df)), null_p_values, len(sizes))
+    test = f_test(title, float(statistic), q, float(df))
+    # The law depends on the true variances, which small groups hardly tell. It is worst where the
+    # smallest groups vary most, so the p-value is the largest over several such patterns.
+    patterns = [(sizes / sizes.min()) ** -power for power in (_POWERS if np.ptp(sizes) else [0.0])]
+    steps = np.geomspace(1000, 1, len(sizes))
+    patterns.append(steps[np.argsort(np.argsort(sizes, kind="stable"))])
+    tests = [calibrated(test, partial(_welch_null, sizes, some), len(sizes)) for some in patterns]
+    return max(tests, key=lambda some: some.p)

@@ -12,6 +12,7 @@ import numpy as np
 
 from hatmatrix.arrays import Floats, Integers
 from hatmatrix.data import Part, Term
+from hatmatrix.data.formulas.naming import Names
 from hatmatrix.errors import DataError, listing
 from hatmatrix.models.fit import Fit
 from hatmatrix.printing import inert
@@ -101,13 +102,20 @@ class Factors:
         """By their names or their variables', singly or joined by colons."""
         known = {part.variables[0]: part for part in self.all if len(part.variables) == 1}
         known |= {part.name: part for part in self.all}
-        wanted = [p for n in as_names(names) for p in ([n] if n in known else n.split(":"))]
-        for name in (name for name in wanted if name.strip() not in known):
-            if any(name in term.variables for term in self.schema.terms):
-                raise DataError(f"{name} was taken as a number; write C({name}) in the formula")
-            others = listing(part.name for part in self.all) or "none"
-            raise DataError(f"{option} names {name!r}, but the factors of the model are {others}")
-        return list(dict.fromkeys(known[name.strip()] for name in wanted))
+        spellings, parts, found = Names(known), list(known.values()), []
+        for given in as_names(names):
+            whole = ":" not in given or spellings.find(given) is not None
+            for name in [given] if whole else given.split(":"):
+                if (position := spellings.find(name)) is None:
+                    raise DataError(self._why_not_a_factor(name.strip(), option))
+                found.append(parts[position])
+        return list(dict.fromkeys(found))
+
+    def _why_not_a_factor(self, name: str, option: str) -> str:
+        if any(name in part.variables for part in self.parts if not part.categorical):
+            return f"{name} was taken as a number; write C({name}) in the formula"
+        others = listing(part.name for part in self.all) or "none"
+        return f"{option} names {name!r}, but the factors of the model are {others}"
 
     @cached_property
     def parents(self) -> dict[Part, list[Part]]:

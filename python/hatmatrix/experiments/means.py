@@ -12,10 +12,12 @@ import numpy as np
 from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Floats, Integers
 from hatmatrix.data import Part
+from hatmatrix.diagnostics.rows import naming_event
 from hatmatrix.errors import DataError, listing
 from hatmatrix.experiments.error_terms import Errors
 from hatmatrix.experiments.factors import Factors, Grid, level_text
 from hatmatrix.inference.simultaneous import Adjustment
+from hatmatrix.labels import names_among
 from hatmatrix.models.fit import Fit, check_fit
 from hatmatrix.printing import inert
 
@@ -27,6 +29,24 @@ Names: TypeAlias = str | Iterable[str]
 
 def _offset_sum(block: Block) -> float:
     return float(np.sum(block.offset))  # type: ignore[arg-type]
+
+
+def _finished(fit: Fit, table: pd.DataFrame) -> pd.DataFrame:
+    """Safe to print, with logit's event named, and the reason for any NaN in its `attrs`."""
+    estimated, reasons = table["estimate"].notna(), []
+    if not estimated.all():
+        separated = " or not finite" * fit.estimates.unbounded
+        reasons.append(f"Rows without an estimate are not estimable{separated}.")
+    if (estimated & table["lower"].isna()).any():
+        if fit.covariance == "classical":
+            unknown = "Rows without an interval have no error to be compared with."
+        else:
+            unknown = "Rows without an interval rest on one row or cluster, or on an exact fit."
+        reasons.append(fit.estimates.untestable or unknown)
+    table = naming_event(fit, inert(table))
+    if reasons:
+        table.attrs["note"] = " ".join(reasons)
+    return table
 
 
 def _numbers(factors: Factors, at: Mapping[str, float] | None) -> dict[Part, Floats]:
@@ -41,13 +61,14 @@ def _numbers(factors: Factors, at: Mapping[str, float] | None) -> dict[Part, Flo
             )
     parts = [part for part in factors.parts if not part.categorical]
     names = list(dict.fromkeys(name for part in parts for name in part.variables))
-    values = dict(at or {})
+    given = {} if at is None else dict(at)
+    values = dict(zip(names_among(given, names), given.values(), strict=True))
     for name, value in values.items():
         if name not in names or not isinstance(value, Real) or not np.isfinite(float(value)):
             raise DataError(f"at= takes numbers for the covariates ({listing(names) or 'none'})")
     if rest := [name for name in names if name not in values]:
         table = factors.fit.design.variables(rest)
-        for name, column in ((name, table[name]) for name in rest):
+        for name, (_, column) in zip(rest, table.items(), strict=True):
             if column.dtype == "category" and set(column.cat.categories) - {False, True}:
                 raise DataError(f"{name} is text within a numeric term, so it has no mean")
             values[name] = float(column.astype(float).mean())
@@ -96,10 +117,11 @@ class Marginal:
         """One table from those of the groups."""
         import pandas as pd
 
-        if not self.by:
-            return inert(tables[0])
-        keys = self.grid.take(np.array([rows[0] for rows in self.groups()])).as_index(self.by)
-        return inert(pd.concat(tables, keys=list(keys), names=list(keys.names)))
+        table = tables[0]
+        if self.by:
+            keys = self.grid.take(np.array([rows[0] for rows in self.groups()])).as_index(self.by)
+            table = pd.concat(tables, keys=list(keys), names=list(keys.names))
+        return _finished(self.factors.fit, table)
 
     def table(
         self, rows: Integers, level: float, adjust: Adjustment | None, seed: int
@@ -165,13 +187,13 @@ def means(
 def effects(fit: Fit, term: str, /, *, random: Names = (), level: float = 0.95) -> pd.DataFrame:
     """The effects of a term of factors: its means less all lower effects, so that they sum to 0."""
     factors = Factors(check_fit(fit, Fit, "effects"))
-    position = factors.schema.term_positions(str(term), "term")[0]
+    position = factors.schema.term_positions([term], "term")[0]
     if numeric := [p.name for p in factors.schema.terms[position].factors if not p.categorical]:
         raise DataError(f"effects are of factors, but {numeric[0]} was taken as a number")
     grid, forms = factors.effect_forms(position)
     parts = list(grid.codes)
     table = Errors.of(factors, random).table(grid.texts(parts), forms, level)
-    return table.set_axis(grid.as_index(parts))
+    return _finished(fit, table.set_axis(grid.as_index(parts)))
 
 
 def _polynomials(levels: Sequence[Any]) -> dict[str, Floats]:

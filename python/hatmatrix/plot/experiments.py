@@ -8,6 +8,7 @@ from hatmatrix.errors import DataError
 from hatmatrix.experiments.means import Names
 from hatmatrix.experiments.means import means as adjusted_means
 from hatmatrix.models.fit import Fit
+from hatmatrix.models.logit import LogitFit
 from hatmatrix.plot.canvas import GUIDE, HIGHLIGHT, axes, name_ticks, plain
 
 
@@ -67,7 +68,9 @@ def interaction(
         raise DataError("an interaction plot takes one factor, and one more as by=")
     table = _margins(adjusted_means(fit, factor, by=by, random=random, level=level))
     levels, groups = table.droplevel(0).index.unique(), table.groupby(level=0, sort=False)
-    ax = axes(ax, factor, f"mean {fit.design.schema.responses[0]}")
+    response = fit.design.schema.responses[0]
+    quantity = f"log odds of {fit.event_label}" if isinstance(fit, LogitFit) else f"mean {response}"
+    ax = axes(ax, factor, quantity)
     for place, (name, some) in enumerate(groups):
         x = levels.get_indexer(some.droplevel(0).index) + 0.15 * ((place + 0.5) / len(groups) - 0.5)
         errors = some[["below", "above"]].T

@@ -1,11 +1,8 @@
 """Plots of confidence regions."""
 
-import math
-
 import numpy as np
 from matplotlib.axes import Axes
 
-from hatmatrix.inference.distributions import t_critical
 from hatmatrix.inference.hypothesis import Equations
 from hatmatrix.models.fit import Fit, check_fit
 from hatmatrix.models.transformations.box_cox import BoxCox
@@ -28,7 +25,7 @@ def box_cox(found: BoxCox, /, *, ax: Axes | None = None) -> Axes:
     check_result(found, BoxCox, "hm.box_cox")
     profile, ax = found.profile(), axes(ax, "power", "log-likelihood")
     ax.plot(profile.index, profile)
-    ax.axhline(profile.max() - float(t_critical(1 - found.level, math.inf)) ** 2 / 2, **GUIDE)
+    ax.axhline(found.cutoff, **GUIDE)
     for end in filter(np.isfinite, found.interval):
         ax.axvline(end, linestyle="--", **GUIDE)
     return ax

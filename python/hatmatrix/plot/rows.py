@@ -1,5 +1,6 @@
 """Plots with a point for each row of a fit. The `label` most extreme points are named."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -25,14 +26,14 @@ def _positions(ax: Axes, values: "pd.Series[Any]") -> Floats:
 
 
 def residuals(
-    fit: Fit, /, *, against: str = "fitted", label: int = 3, ax: Axes | None = None
+    fit: Fit, /, *, against: Hashable = "fitted", label: int = 3, ax: Axes | None = None
 ) -> Axes:
     """Residuals against "fitted", "index", or any column of the data, in the model or not.
 
     Those of a weighted fit are multiplied by the roots of their weights.
     """
     check_fit(fit, Fit, "plot.residuals")
-    if not isinstance(against, str):
+    if not isinstance(against, Hashable):
         raise DataError("against= must be 'fitted', 'index' or the name of a column of the data")
     errors, name = fit.residuals.to_numpy(), "residual"
     if not isinstance(fit, LinearFit):
@@ -43,7 +44,7 @@ def residuals(
     if against in ("fitted", "index"):
         x = fit.fitted.to_numpy() if against == "fitted" else np.arange(float(len(errors)))
     else:
-        x = _positions(ax, fit.design.variables([against])[against])
+        x = _positions(ax, fit.design.variables([str(against)]).iloc[:, 0])
     ax.axhline(0, **GUIDE)
     return points(ax, x, errors, fit.design.index, np.abs(errors), label)
 
