@@ -61,6 +61,14 @@ def with_columns(frame: Any, columns: Mapping[str, Any]) -> tuple[Any, dict[str,
         and _aligns(frame, column)
     }
     others = {key: column for key, column in columns.items() if key not in aligned}
+    for key, column in others.items():
+        # Persisted apart, each may come from its own run of a merge, which numbers rows anew.
+        apart = is_dask_frame(column) and _is_persisted(column)
+        if apart and not column.index.compute().is_unique:
+            raise DataError(
+                f"{shown(key)} was persisted apart from the other data, and its row labels repeat, "
+                "so the rows may not match; persist one frame, and take the columns from that"
+            )
     return (frame.assign(**aligned) if aligned else frame), others
 
 
@@ -72,6 +80,10 @@ def _aligns(frame: Any, column: Any) -> bool:
         return True
     same_labels = frame.known_divisions and frame.divisions == column.divisions
     return bool(same_labels and not shuffles(frame) and not shuffles(column))
+
+
+def _is_persisted(frame: Any) -> bool:
+    return any(type(step).__name__ == "FromGraph" for step in frame.expr.walk())
 
 
 def _inputs(frame: Any) -> set[str]:
