@@ -21,7 +21,7 @@ from hatmatrix.data.formulas.terms import Part
 from hatmatrix.data.rows.passes import Pass, Rows
 from hatmatrix.data.rows.screening import Census
 from hatmatrix.data.schema import Schema
-from hatmatrix.data.sources.dask_pairing import in_memory, unpaired
+from hatmatrix.data.sources.dask_pairing import RUN_ONCE, in_memory, unpaired
 from hatmatrix.data.sources.portions import joined
 from hatmatrix.data.sources.protocol import Batch, Column, shown
 from hatmatrix.errors import DataError, listing
@@ -74,6 +74,8 @@ class Design:
     @property
     def dropped(self) -> "pd.Index[Any]":
         """The labels of the rows that were left out for being incomplete."""
+        if self.n_dropped and not self._rows.source.fixed_order:
+            raise DataError(f"rows that come in no fixed order have no labels; {RUN_ONCE}")
         return self._rows.labels(self._census().incomplete)
 
     @property
@@ -333,10 +335,11 @@ class Design:
         keep = census.keep()
         return values[keep] if every_row and keep is not None else values
 
-    def variables(self, names: Sequence[Any]) -> "pd.DataFrame":
+    def variables(self, names: Sequence[Any], *, any_order: bool = False) -> "pd.DataFrame":
         """Columns of the data on the rows used, whether or not they are in the model.
 
-        Text comes as a Categorical, and a date as a number of days.
+        Text comes as a Categorical, and a date as a number of days. `any_order` is for a caller
+        that only sums over the rows, and so needs no fixed order.
         """
         import pandas as pd
 
@@ -352,7 +355,8 @@ class Design:
         index = self.index
         keys = list(dict.fromkeys(key for key, _ in places.values()))
         step = max(BLOCK_VALUES // (self.schema.width + 1), 1)
-        portions = self._rows.run(Pass(keys, partial(_pick, places), operator.add, None, step))
+        work = Pass(keys, partial(_pick, places), operator.add, None, step, any_order=any_order)
+        portions = self._rows.run(work)
         columns = {name: joined([portion[name] for portion in portions]) for name in places}
         return pd.DataFrame({name: column_values(c) for name, c in columns.items()}, index=index)
 
