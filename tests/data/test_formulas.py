@@ -336,7 +336,7 @@ def test_requests_past_a_limit_are_refused_by_name():
         prepare("y ~ .", pd.DataFrame(data).head(50))
     with pytest.raises(DataError, match=r"C\(a\):C\(b\) takes the design to"):
         prepare("y ~ C(a)*C(b)", data)
-    with pytest.raises(FormulaError, match="more than 200,000 terms"):
+    with pytest.raises(FormulaError, match="more than 100,000 terms"):
         prepare("v0 ~ .**3", {f"v{i}": [1.0] for i in range(2000)})
     with pytest.raises(DataError, match="1,000,000 columns needs"):
         prepare(np.broadcast_to(1.0, (10**6, 10**6)), np.ones(10**6))

@@ -1,11 +1,12 @@
 """The sizes past which a request is refused, before anything large is allocated."""
 
-import os
-
 from hatmatrix.errors import DataError
+from hatmatrix.machine import memory_limit
 
 MOST_LEVELS = 10_000
-MOST_TERMS = 200_000
+# Of the terms that crossing makes; a plain list of columns is limited by memory alone.
+MOST_TERMS = 100_000
+MOST_FORMULA_LENGTH = 5_000_000
 # Of the columns that factors and splines expand into; the data's own are limited by memory alone.
 MOST_EXPANDED_COLUMNS = 20_000
 MOST_DEGREE = 1_000
@@ -13,6 +14,8 @@ MOST_DEGREE = 1_000
 MOST_CODE_LENGTH = 200_000
 MOST_NESTING = 50
 MOST_STEPS = 200
+# Of the values in the lists that one term makes, such as 1:3.
+MOST_CONSTANTS = 100_000
 # A fit holds about this many matrices of the triangle's size at once.
 TRIANGLES_HELD = 6
 
@@ -40,16 +43,10 @@ def check_expansion(name: str, columns: int) -> None:
 
 
 def check_memory(widest: str, columns: int, rows: int | None) -> None:
-    """Refuse a design whose triangle cannot fit in this machine's memory."""
+    """Refuse a design whose triangle cannot fit in the memory of this machine or container."""
     needed = TRIANGLES_HELD * 8 * columns * (columns if rows is None else min(rows, columns))
-    if needed > 2**28 and needed > (present := _physical_memory()):
+    if needed > 2**26 and needed > (present := memory_limit()):
         raise DataError(
-            f"a design of {columns:,} columns needs about {needed / 1e9:,.0f} GB, and this machine "
-            f"has {present / 1e9:,.0f} GB; use fewer columns (the widest term is {widest})"
+            f"a design of {columns:,} columns needs about {needed / 1e9:,.1f} GB, and this process "
+            f"may use {present / 1e9:,.1f} GB; use fewer columns (the widest term is {widest})"
         )
-
-
-def _physical_memory() -> float:
-    if not hasattr(os, "sysconf"):
-        return float("inf")
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")

@@ -174,7 +174,7 @@ def _from_formula(
         name: plain if c.labels is None and c.unit is None else Variable(None, c.unit, not c.labels)
         for name, c in head.items()
     }
-    title = formula.text if constant == bound.intercept else None
+    title = bound.written(request.offsets()) if constant == bound.intercept else None
     schema = FormulaSchema(title, constant, terms, tuple(bound.responses), tuple(offsets), kinds)
     schema.skipped = skipped
     if terms:

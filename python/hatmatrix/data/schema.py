@@ -10,24 +10,35 @@ from functools import cached_property, reduce
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hatmatrix.algebra.block import Pieces
 from hatmatrix.arrays import Booleans, Floats
 from hatmatrix.data.formulas import nodes
 from hatmatrix.data.formulas.expressions import normal, spellings
+from hatmatrix.data.formulas.grammar import parse
 from hatmatrix.data.formulas.naming import Names
 from hatmatrix.data.formulas.nodes import Columns, Name
-from hatmatrix.data.formulas.terms import Part, Term, margins
-from hatmatrix.data.rows.screening import Screen, take
+from hatmatrix.data.formulas.powers import ShiftedPower
+from hatmatrix.data.formulas.terms import Part, Term, margins, offset_terms
+from hatmatrix.data.rows.screening import Screen
 from hatmatrix.data.sources.columns import instance_of, to_column
 from hatmatrix.data.sources.opening import open_data
-from hatmatrix.data.sources.protocol import Batch, Column, Source, argument_key, shown
+from hatmatrix.data.sources.portions import joined, take
+from hatmatrix.data.sources.protocol import (
+    DATE_UNIT,
+    DURATION_UNIT,
+    Batch,
+    Column,
+    Source,
+    argument_key,
+    shown,
+)
 from hatmatrix.errors import DataError, listing
 from hatmatrix.labels import names_among
 
 INTERCEPT = "Intercept"
 OFFSET = argument_key("offset")
+_KINDS = {None: "plain numbers", DATE_UNIT: "dates", DURATION_UNIT: "durations"}
 
 
 @dataclass(frozen=True)
@@ -41,6 +52,12 @@ class Variable:
     levels: tuple[Hashable, ...] | None = None
     unit: str | None = None
     numeric: bool = True
+
+    @property
+    def is_text(self) -> bool:
+        """Whether it is a factor whose levels are text, even if they look like numbers."""
+        levels = self.levels or ()
+        return bool(levels) and self.unit is None and all(isinstance(v, str) for v in levels)
 
 
 class Encoded(NamedTuple):
@@ -64,11 +81,13 @@ class Schema(ABC):
     offsets: tuple[Part, ...] = ()
     # The terms that a search was asked to try, but that hold a factor of one level.
     skipped: tuple[str, ...] = ()
+    # The left side of the formula, where `response_parts` do not spell it.
+    _left: str | None = None
 
     @property
     @abstractmethod
     def formula(self) -> str | None:
-        """Text to show, never to parse again."""
+        """Text that gives this model again on the same rows; None if it came as X and y."""
 
     @property
     @abstractmethod
@@ -107,9 +126,12 @@ class Schema(ABC):
     ) -> "Schema":
         """With a function applied to a term of one numeric column, which gets a new name."""
 
-    def with_response_name(self, name: str) -> "Schema":
+    def with_response_name(self, name: str, box_cox: ShiftedPower | None = None) -> "Schema":
+        """For a design whose response is changed, perhaps by this transformation."""
         renamed = self.select(range(len(self.terms)))
         renamed.responses = (name,)
+        if box_cox is not None:
+            renamed._left = box_cox.box_cox_code(_operand(self.response_parts[0]))
         return renamed
 
     def locate(self, name: str) -> tuple[str, int | None]:
@@ -152,12 +174,16 @@ class Schema(ABC):
         if len(self.responses) != 1:
             raise DataError(f"{purpose} takes one response, not {listing(self.responses)}")
 
-    def response(self, position: int) -> Self:
-        """The model of one of several responses."""
+    def response(self, position: int, *, keep_formula: bool = False) -> Self:
+        """The model of one of several responses. With `keep_formula` it still rests on all."""
         chosen = copy.copy(self)
+        chosen._left = self._left_side() if keep_formula else None
         chosen.responses = (self.responses[position],)
         chosen.response_parts = (self.response_parts[position],)
         return chosen
+
+    def _left_side(self) -> str:
+        return self._left or " + ".join(part.written for part in self.response_parts)
 
     def y(self, columns: Columns) -> Pieces:
         return tuple([part.evaluate(columns) for part in self.response_parts])
@@ -177,6 +203,27 @@ class Schema(ABC):
         `offset` is needed if, and only if, the model was given its offset as an array.
         """
         batch = self._read(new)
+        self._check_units(batch.columns)
+        return self._encoded(batch, offset)
+
+    def _check_units(self, columns: Columns) -> None:
+        """Dates and durations become days, but a plain number does not say what it counts."""
+        for name, unit in self._units().items():
+            column = columns.get(name)
+            if column is None or column.unit == unit:
+                continue
+            if column.labels is None and not np.isnan(column.values).all():
+                given = _KINDS[column.unit]
+                raise DataError(
+                    f"{name} held {_KINDS[unit]} in the fit, but holds {given} in the new rows; "
+                    f"give {_KINDS[unit]}"
+                )
+
+    def _units(self) -> dict[str, str | None]:
+        """The unit of each variable that is known to have held dates, durations or numbers."""
+        return {name: kind.unit for name, kind in self.variables.items() if kind.unit}
+
+    def _encoded(self, batch: Batch, offset: object) -> Encoded:
         if any(OFFSET in part.variables for part in self.offsets) != (offset is not None):
             raise DataError(
                 "the model's offset was an array, so new rows need theirs: pass offset=, or fit "
@@ -201,11 +248,14 @@ class Schema(ABC):
         return Encoded(self.x(columns), self.offset(columns), keep)
 
     def forms(self, table: object) -> Floats:
-        """Complete new rows as linear forms in the coefficients. Offsets play no part."""
+        """Complete new rows as linear forms in the coefficients. Offsets play no part.
+
+        A date or a duration may be given as its number of days.
+        """
         bare = copy.copy(self)
         bare.offsets = ()
         vars(bare).pop("variables", None)
-        x, _, complete = bare.encode(table)
+        x, _, complete = bare._encoded(bare._read(table), None)
         ones = np.ones((np.count_nonzero(complete), int(self.intercept)))
         return np.column_stack([ones, *x])
 
@@ -217,7 +267,9 @@ class Schema(ABC):
         if instance_of(new, "pandas", "Series"):
             new = _series_as_table(new, self.variables)
         names = list(self.variables)
-        return read_by_name(open_data(new, mentioned=names, threads=1), names)
+        source = open_data(new, mentioned=names, threads=1)
+        source.expect_labels([n for n, kind in self.variables.items() if kind.is_text], text=True)
+        return read_by_name(source, names)
 
 
 class FormulaSchema(Schema):
@@ -240,10 +292,13 @@ class FormulaSchema(Schema):
     def formula(self) -> str:
         if self._formula is not None and not self.skipped:
             return self._formula
-        right = [term.name for term in self.terms]
-        right += [f"offset({part.name})" for part in self.offsets if OFFSET not in part.variables]
+        right = [":".join(part.written for part in term.factors) for term in self.terms]
+        right += offset_terms(self.offsets)
         right = right if self.intercept else ["0", *right]
-        return f"{' + '.join(self.responses)} ~ {' + '.join(right) or '1'}"
+        return f"{self._left_side()} ~ {' + '.join(right) or '1'}"
+
+    def _units(self) -> dict[str, str | None]:
+        return {name: kind.unit for name, kind in self.variables.items() if kind.numeric}
 
     @property
     def terms(self) -> tuple[Term, ...]:
@@ -272,8 +327,8 @@ class FormulaSchema(Schema):
         names = [*self.x_keys, *(name for part in self.offsets for name in part.variables)]
         found = {name: self._kinds[name] for name in names if name != OFFSET}
         for part in self.parts:
-            if part.categorical and isinstance(part.node, Name):
-                found[part.node.text] = replace(found[part.node.text], levels=part.levels)
+            if part.factor is not None and isinstance(part.node, Name):
+                found[part.node.text] = replace(found[part.node.text], levels=part.factor.values)
         return found
 
     def x(self, columns: Columns) -> Pieces:
@@ -288,25 +343,39 @@ class FormulaSchema(Schema):
             term = self.terms[position]
             terms.append(replace(term, columns=range(start, start + len(term.columns))))
             start += len(term.columns)
-        chosen = FormulaSchema(
-            None, self.intercept, tuple(terms), self.response_parts, self.offsets, self._kinds
-        )
-        chosen.responses, chosen.response_levels = self.responses, self.response_levels
-        return chosen
+        return self._with_terms(terms)
 
     def transformed(self, position: int, name: str, function: Callable[[Floats], Floats]) -> Schema:
         terms, old = list(self.terms), self.terms[position]
-        part = Part(name, nodes.Call(name, function, (old.factors[0].node,), {}))
+        code = (
+            function.code(_operand(old.factors[0])) if isinstance(function, ShiftedPower) else name
+        )
+        part = Part(name, nodes.Call(name, function, (old.factors[0].node,), {}), code=code)
         terms[position] = Term(name, old.columns, (part,), (((part, False),),))
-        return FormulaSchema(
+        return self._with_terms(terms)
+
+    def _with_terms(self, terms: Sequence[Term]) -> "FormulaSchema":
+        other = FormulaSchema(
             None, self.intercept, tuple(terms), self.response_parts, self.offsets, self._kinds
         )
+        other.responses, other.response_levels = self.responses, self.response_levels
+        other._left = self._left
+        return other
 
-    def response(self, position: int) -> Self:
-        chosen = super().response(position)
-        if self._formula is not None:
-            chosen._formula = f"{chosen.responses[0]} ~{self._formula.partition('~')[2]}"
+    def response(self, position: int, *, keep_formula: bool = False) -> Self:
+        chosen = super().response(position, keep_formula=keep_formula)
+        if self._formula is not None and not keep_formula and len(self.responses) > 1:
+            typed = parse(self._formula)
+            # The dot would take in the other responses.
+            right = None if typed.dots else typed.text[typed.tilde :]
+            chosen._formula = right and f"{chosen._left_side()} {right}"
         return chosen
+
+
+def _operand(part: Part) -> str:
+    """A numeric part as it is written inside other code."""
+    written = part.written
+    return f"({written[1:-1]})" if written.startswith("{") else written
 
 
 def _is_plain(term: Term) -> bool:
@@ -339,24 +408,6 @@ def read_by_name(source: Source, names: Sequence[str]) -> Batch:
         n: joined([b.columns[key] for b in batches]) for n, key in zip(names, keys, strict=True)
     }
     return Batch(columns, sum(batch.rows for batch in batches), 0)
-
-
-def joined(portions: Sequence[Column]) -> Column:
-    """One column from its consecutive portions, whose labels may differ."""
-    if len(portions) == 1:
-        return portions[0]
-    if all(portion.labels is None for portion in portions):
-        return replace(portions[0], values=np.concatenate([portion.values for portion in portions]))
-    labels = dict.fromkeys(label for portion in portions for label in portion.labels or ())
-    positions = {label: position for position, label in enumerate(labels)}
-    codes: list[NDArray[Any]] = [
-        np.full(len(portion.values), -1)
-        if portion.labels is None
-        else np.array([*map(positions.get, portion.labels), -1])[portion.values]
-        for portion in portions
-    ]
-    declared = all(p.declared and p.labels == portions[0].labels for p in portions)
-    return Column(np.concatenate(codes), tuple(labels), declared)
 
 
 def _series_as_table(series: Any, variables: Iterable[str]) -> dict[Any, Any]:

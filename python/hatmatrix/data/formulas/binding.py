@@ -1,14 +1,15 @@
 """A formula meets its data: names become columns, and each part is a number or a factor."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from hatmatrix.data.formulas.expressions import Expression, normal, read_expression, unknown_column
 from hatmatrix.data.formulas.factors import Factor
 from hatmatrix.data.formulas.grammar import Atom, Formula
 from hatmatrix.data.formulas.nodes import Columns, Learned, Name, numbers
-from hatmatrix.data.formulas.terms import Part
-from hatmatrix.data.rows.screening import take
+from hatmatrix.data.formulas.syntax import as_term
+from hatmatrix.data.formulas.terms import Part, offset_terms
 from hatmatrix.data.sources.columns import is_logical
+from hatmatrix.data.sources.portions import take
 from hatmatrix.errors import FormulaError
 
 
@@ -18,15 +19,17 @@ class BoundFormula:
     def __init__(
         self, formula: Formula, columns: Mapping[str, str], reserved: Collection[str]
     ) -> None:
-        self._columns = columns
+        self._formula, self._columns = formula, columns
         self._read: dict[Atom, Expression] = {}
         self._parts: dict[Atom, Part] = {}
         self.responses = [part for atom in formula.responses for part in self._responses(atom)]
-        taken = {*reserved, *(name for part in self.responses for name in part.variables)}
+        taken = {name for part in self.responses for name in part.variables}
         for expression in map(self._expression, formula.regressor_atoms()):
             if expression.role == "offset" and isinstance(expression.nodes[0], Name):
                 taken.add(expression.nodes[0].text)
         others = dict.fromkeys(columns.values()) if ("dot", None) in formula.right else ()
+        self._left_out = [name for name in others if name in reserved and name not in taken]
+        taken.update(reserved)
         self.intercept, products = formula.expand([normal(n) for n in others if n not in taken])
         self.offsets: list[Part] = []
         terms: dict[frozenset[Part], tuple[Part, ...]] = {}
@@ -46,6 +49,13 @@ class BoundFormula:
         ]:
             raise FormulaError(f"{both[0]} is on both sides of the formula; take it off the right")
 
+    def written(self, offsets: Sequence[Part]) -> str:
+        """The formula as typed, with what the options did to it: their offsets, and their columns
+        that the dot left out.
+        """
+        added = offset_terms([*self.offsets, *offsets])[len(self.offsets) :]
+        return " + ".join([self._formula.with_dot_less(self._left_out), *added])
+
     def _expression(self, atom: Atom) -> Expression:
         if atom not in self._read:
             text, code = atom
@@ -63,8 +73,11 @@ class BoundFormula:
         if expression.role == "offset" or any(several):
             raise FormulaError(f"{expression.name} cannot be a response")
         if expression.role == "cbind":
-            return [Part(node.text, node) for node in expression.nodes]
-        return [Part(expression.name, expression.nodes[0], expression.factor)]
+            return [
+                Part(node.text, node, code=None if isinstance(node, Name) else as_term(node.text))
+                for node in expression.nodes
+            ]
+        return [_as_part(atom, expression)]
 
     def _part(self, atom: Atom) -> Part:
         expression = self._expression(atom)
@@ -73,8 +86,13 @@ class BoundFormula:
             raise FormulaError(f"{expression.name} must be {where}")
         key = (expression.name, atom[1])
         if key not in self._parts:
-            self._parts[key] = Part(expression.name, expression.nodes[0], expression.factor)
+            self._parts[key] = _as_part(atom, expression)
         return self._parts[key]
+
+
+def _as_part(atom: Atom, expression: Expression) -> Part:
+    code = as_term(expression.name) if atom[1] else None
+    return Part(expression.name, expression.nodes[0], expression.factor, code)
 
 
 def settle_regressor(part: Part, head: Columns) -> None:

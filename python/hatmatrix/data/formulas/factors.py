@@ -4,14 +4,17 @@ import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hatmatrix.arrays import Floats
+from hatmatrix.data.formulas.functions import as_text
 from hatmatrix.data.formulas.surveys import Learner, Survey
 from hatmatrix.data.limits import check_levels
+from hatmatrix.data.sources import exact
+from hatmatrix.data.sources.portions import common_order
 from hatmatrix.data.sources.protocol import DATE_UNIT, Column
 from hatmatrix.errors import DataError, FormulaError, listing, warn
 
@@ -23,8 +26,9 @@ _FEW_LEVELS = 12
 @dataclass(frozen=True)
 class _Seen:
     labels: set[Hashable]
-    # The declared order, so long as every block declares the same one.
-    order: tuple[Hashable, ...] | None
+    # The orders that the blocks declare, and whether one was saved in a form that loses it.
+    orders: tuple[tuple[Hashable, ...], ...]
+    lost: bool
     declared: bool
     rows: int
 
@@ -39,52 +43,116 @@ class Factor:
         self._order: tuple[Hashable, ...] | None = None
         self._first: Hashable | None = None
         self._contrasts: Any = None
+        self._labels: tuple[Hashable, ...] | None = None
+        # The position in `levels` of each value that the data hold; `labels` may rename these.
+        self.positions: dict[Hashable, int] = {}
         self.spans_intercept = True
 
-    @classmethod
-    def stated(cls, contrasts: Any = None, *, levels: Sequence[Hashable] | None = None) -> Self:
+    def set_contrasts(
+        self, contrasts: Any = None, *, levels: Sequence[Hashable] | None = None
+    ) -> None:
         """C(g, contrasts, levels=...)."""
-        factor = cls(deliberate=True)
-        factor._order = None if levels is None else tuple(dict.fromkeys(levels))
+        self.set_levels(levels)
         if contrasts is not None:
             from formulaic.transforms.contrasts import Contrasts, CustomContrasts
 
             contrasts = contrasts() if callable(contrasts) else contrasts
             known = isinstance(contrasts, Contrasts)
-            factor._contrasts = contrasts if known else CustomContrasts(contrasts)
-            factor.spans_intercept = not isinstance(factor._contrasts, CustomContrasts)
-        return factor
+            self._contrasts = contrasts if known else CustomContrasts(contrasts)
+            self.spans_intercept = not isinstance(self._contrasts, CustomContrasts)
 
-    @classmethod
-    def relevelled(cls, ref: Hashable) -> Self:
+    def set_levels(
+        self,
+        levels: Sequence[Hashable] | None = None,
+        labels: Sequence[Hashable] | None = None,
+        *,
+        ordered: bool = False,
+    ) -> None:
+        """R's factor(g, levels, labels, ordered=...). An ordered one has polynomial contrasts."""
+        if levels is not None:
+            if self._labels is not None:
+                raise ValueError("give levels and labels in one call")
+            self._order = tuple(dict.fromkeys(_plain_list("levels", levels)))
+        if labels is not None:
+            self._labels = tuple(_plain_list("labels", labels))
+        if ordered:
+            from formulaic.transforms.contrasts import PolyContrasts
+
+            self.set_contrasts(PolyContrasts)
+
+    def set_baseline(self, ref: Hashable) -> None:
         """R's relevel(g, ref=...)."""
-        factor = cls(deliberate=True)
-        factor._first = ref
-        return factor
+        (self._first,) = _plain_list("ref", [ref])
 
     def learn(self, name: str) -> Learner[None]:
         """Fix the levels: those that occur, in their declared order or else sorted."""
         self.name = name
         seen: _Seen = yield Survey(self._see, self._merge)
-        if self._order is not None and (stray := seen.labels.difference(self._order)):
-            raise DataError(f"the levels given in {name} leave out {listing(sorted_labels(stray))}")
-        order = self._order or seen.order
-        levels = (
-            [label for label in order if label in seen.labels]
-            if order
-            else sorted_labels(seen.labels)
-        )
-        if all(isinstance(level, int | float) and level % 1 == 0 for level in levels):
-            levels = [int(level) if isinstance(level, float) else level for level in levels]
+        order = self._declared_order(seen) or sorted_labels(seen.labels)
+        if self._order is not None:
+            order = _as_in_data(self._order, seen.labels)
+            if stray := seen.labels.difference(order):
+                raise DataError(
+                    f"the levels given in {name} leave out {listing(sorted_labels(stray))}"
+                )
+        values = [label for label in order if label in seen.labels]
+        if all(isinstance(value, int | float) and value % 1 == 0 for value in values):
+            values = [int(value) if isinstance(value, float) else value for value in values]
+        shown = self._shown(values if self._order is None else order, values)
+        levels = list(dict.fromkeys(shown.values()))
         if self._first is not None:
-            if self._first not in levels:
-                raise FormulaError(f"{name} has no level {self._first!r}; it has {listing(levels)}")
-            levels.sort(key=lambda level: level != self._first)
+            first = self._baseline(levels)
+            levels.sort(key=lambda level: level != first)
         self.levels = tuple(levels)
+        places = {level: position for position, level in enumerate(levels)}
+        self.positions = {value: places[level] for value, level in shown.items()}
         if self._limited:
-            if not self._deliberate and not seen.declared:
+            if not self._deliberate and not seen.declared and not seen.lost:
                 _check_not_numbers(name, levels, seen.rows)
             check_levels(name, len(levels), seen.rows)
+
+    @property
+    def values(self) -> tuple[Hashable, ...]:
+        """For each level, a value of the data that has it."""
+        by_position = {position: value for value, position in self.positions.items()}
+        return tuple(by_position[position] for position in range(len(self.levels)))
+
+    def _declared_order(self, seen: _Seen) -> Sequence[Hashable] | None:
+        order = common_order(seen.orders) if seen.orders else None
+        if order is not None and seen.labels.issubset(order):
+            return order
+        chosen = self._order is not None or self._first is not None
+        if self._limited and not chosen and (seen.lost or seen.orders) and len(seen.labels) > 1:
+            warn(
+                f"{self.name} was saved as a factor, but the files do not keep one order of its "
+                "levels, so they are sorted; state the order with C(..., levels=[...]), or save "
+                "the levels as text"
+            )
+        return None
+
+    def _shown(
+        self, order: Sequence[Hashable], values: Sequence[Hashable]
+    ) -> dict[Hashable, Hashable]:
+        """The level of each value that occurs. The labels given are for those of `order`."""
+        if self._labels is None:
+            return {value: value for value in values}
+        if len(self._labels) != len(order):
+            raise DataError(
+                f"{self.name} has {len(self._labels)} labels for the {len(order)} levels "
+                f"{listing(order)}"
+            )
+        labels = dict(zip(order, self._labels, strict=True))
+        return {value: labels[value] for value in values}
+
+    def _baseline(self, levels: Sequence[Hashable]) -> Hashable:
+        (first,) = _as_in_data([self._first], set(levels))
+        if first in levels:
+            return first
+        # Among levels that are text, R counts.
+        texts = all(isinstance(level, str) for level in levels)
+        if texts and isinstance(first, int) and 1 <= first <= len(levels):
+            return levels[first - 1]
+        raise FormulaError(f"{self.name} has no level {first!r}; it has {listing(levels)}")
 
     def _see(self, column: Column) -> _Seen:
         codes, labels = self._coded(column)
@@ -92,14 +160,15 @@ class Factor:
         used[codes] = True
         positions = np.flatnonzero(used)
         self._check_count(len(positions), labels)
-        order = tuple(labels) if column.declared else None
-        return _Seen({labels[i] for i in positions.tolist()}, order, column.declared, len(codes))
+        orders = (tuple(labels),) if column.declared else ()
+        present = {labels[i] for i in positions.tolist()}
+        return _Seen(present, orders, column.order_lost, column.declared, len(codes))
 
     def _merge(self, a: _Seen, b: _Seen) -> _Seen:
         a.labels.update(b.labels)
         self._check_count(len(a.labels), ())
-        order = a.order if a.order == b.order else None
-        return _Seen(a.labels, order, a.declared and b.declared, a.rows + b.rows)
+        orders = tuple(dict.fromkeys(a.orders + b.orders))
+        return _Seen(a.labels, orders, a.lost or b.lost, a.declared and b.declared, a.rows + b.rows)
 
     def _check_count(self, count: int, labels: Sequence[Hashable]) -> None:
         if self._limited:
@@ -116,6 +185,8 @@ class Factor:
         values = column.values
         if column.labels is not None:
             return values, column.labels
+        if column.exact is not None:
+            return exact.coded(column.exact)
         if values.dtype.kind in "iu" and len(values):
             least, greatest = int(values.min()), int(values.max())
             if greatest - least < min(len(values), 2**15) and greatest < 2**62:
@@ -130,25 +201,33 @@ class Factor:
             distinct = distinct.astype(str).astype(np.float64)
         return codes, distinct.tolist()
 
-    @cached_property
-    def _positions(self) -> dict[Hashable, int]:
-        return {level: position for position, level in enumerate(self.levels)}
-
     def codes(self, column: Column) -> NDArray[Any]:
         """The position in `levels` of each value, none of which is missing."""
         codes, labels = self._coded(column)
-        if tuple(labels) == self.levels:
+        if _has_long_floats(column):
+            self._check_not_rounded(labels)
+        if self._labels is None and tuple(labels) == self.levels:
             return codes
         kind = np.min_scalar_type(-len(self.levels) - 1)
-        places = np.array([self._positions.get(label, -1) for label in labels], dtype=kind)
+        places = np.array([self.positions.get(label, -1) for label in labels], dtype=kind)
         recoded: NDArray[Any] = places.take(codes)
         if len(recoded) and recoded.min() < 0:
             unseen = (repr(labels[code]) for code in np.unique(codes[recoded < 0]))
             raise DataError(
                 f"{self.name} has the level {listing(unseen)}, which the model has not seen; "
-                f"its levels are {listing(map(repr, self.levels))}"
+                f"its levels are {listing(map(repr, self.positions))}"
             )
         return recoded
+
+    def _check_not_rounded(self, floats: Sequence[Any]) -> None:
+        """A float cannot say which of several long integers it was."""
+        given = set(floats)
+        for level in self.positions:
+            if isinstance(level, int) and float(level) in given and float(level) != level:
+                raise DataError(
+                    f"{self.name} was given the float {float(level)!r}, which has too few digits "
+                    f"to tell levels such as {level} apart; give integers"
+                )
 
     def suffixes(self, reduced: bool) -> list[str]:
         """What follows the factor's name in the names of its columns."""
@@ -188,6 +267,28 @@ class Factor:
                     f"{listing(map(repr, self.levels))}: {error}"
                 ) from error
         return self._codings[reduced]
+
+
+def _has_long_floats(column: Column) -> bool:
+    """Whether it has numbers past 2^53 that came without all their digits, as 1e+18 does."""
+    if column.values.dtype.kind != "f" or not exact.has_long(column.values):
+        return False
+    return column.exact is None or any("e" in str(n) for n in column.exact.unique().to_pylist())
+
+
+def _plain_list(option: str, given: Any) -> list[Hashable]:
+    values = [given] if isinstance(given, str) else given
+    if isinstance(values, list | np.ndarray):
+        plain = [value.item() if isinstance(value, np.generic) else value for value in values]
+        if all(isinstance(value, str | int | float) for value in plain):
+            return plain
+    raise ValueError(f"{option} must be numbers or text; contrasts go in C()")
+
+
+def _as_in_data(typed: Sequence[Hashable], present: set[Hashable]) -> list[Hashable]:
+    """R's levels are all text, so "6" names the number 6, and 6 the text."""
+    by_text = {as_text(value): value for value in present}
+    return [value if value in present else by_text.get(as_text(value), value) for value in typed]
 
 
 def sorted_labels(labels: set[Any]) -> list[Any]:

@@ -1,10 +1,11 @@
 """The functions that a formula may call on the values of one row.
 
 Only these run, so a term gives the same value for a row in any block of rows, or among new ones.
+None can be told where to write: NumPy's functions that take `out` are wrapped here, and its ufuncs
+get exactly their inputs.
 """
 
-import ast
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -26,13 +27,20 @@ def logarithm(values: NDArray[Any], base: float | None = None) -> NDArray[Any]:
     return result
 
 
-def is_among(values: NDArray[Any], choices: Iterable[object]) -> NDArray[np.bool_]:
-    return np.isin(
-        values, np.array(list(choices), dtype=object if values.dtype == object else None)
-    )
+def box_cox(values: NDArray[Any], power: float) -> NDArray[Any]:
+    logs: NDArray[Any] = np.log(values)
+    return np.expm1(power * logs) / power if power else logs
 
 
-def is_not_among(values: NDArray[Any], choices: Iterable[object]) -> NDArray[np.bool_]:
+def is_among(values: NDArray[Any], choices: Any) -> NDArray[np.bool_]:
+    listed = list(choices) if isinstance(choices, list | dict | np.ndarray) else [choices]
+    if values.dtype != object:
+        return np.isin(values, np.array(listed, dtype=np.result_type(values, np.float32)))
+    wanted = set(listed)
+    return np.fromiter((value in wanted for value in values), dtype=bool, count=len(values))
+
+
+def is_not_among(values: NDArray[Any], choices: object) -> NDArray[np.bool_]:
     return ~is_among(values, choices)
 
 
@@ -46,38 +54,64 @@ def clip(
     return values.clip(-np.inf if lower is None else lower, np.inf if upper is None else upper)
 
 
-def as_type(values: NDArray[Any], kind: type = float) -> NDArray[Any]:
+def rounded(values: NDArray[Any], digits: int = 0) -> NDArray[Any]:
+    return np.round(values, digits)
+
+
+def choose(test: NDArray[Any], yes: Any, no: Any) -> NDArray[Any]:
+    return np.where(test, yes, no)
+
+
+def as_type(values: NDArray[Any], kind: Any = float) -> NDArray[Any]:
+    if np.dtype(kind).itemsize > 8:
+        raise ValueError("the type must be float, int, bool or str")
     return values.astype(kind)
 
 
-def vector(*values: object) -> list[object]:
-    return list(values)
+def as_integer(values: NDArray[Any]) -> NDArray[Any]:
+    if values.dtype == object:
+        return np.array([int(v if isinstance(v, int) else float(v)) for v in values], dtype=object)
+    return np.asarray(np.trunc(values.astype(float)))
 
 
-OPERATORS: dict[type[ast.AST], Function] = {
-    ast.Add: np.add,
-    ast.Sub: np.subtract,
-    ast.Mult: np.multiply,
-    ast.Div: np.divide,
-    ast.FloorDiv: np.floor_divide,
-    ast.Mod: np.mod,
-    ast.Pow: np.float_power,
-    ast.USub: np.negative,
-    ast.UAdd: np.positive,
-    ast.BitAnd: np.logical_and,
-    ast.And: np.logical_and,
-    ast.BitOr: np.logical_or,
-    ast.Or: np.logical_or,
-    ast.Invert: np.logical_not,
-    ast.Not: np.logical_not,
-    ast.Eq: np.equal,
-    ast.NotEq: np.not_equal,
-    ast.Lt: np.less,
-    ast.LtE: np.less_equal,
-    ast.Gt: np.greater,
-    ast.GtE: np.greater_equal,
-    ast.In: is_among,
-    ast.NotIn: is_not_among,
+def as_logical(values: NDArray[Any]) -> NDArray[Any]:
+    return values.astype(bool)
+
+
+def as_character(values: NDArray[Any]) -> NDArray[Any]:
+    return np.array([as_text(value) for value in values.tolist()], dtype=object)
+
+
+def as_text(value: object) -> str:
+    """A value as R prints it: 6, not 6.0."""
+    if isinstance(value, bool):
+        return str(value).upper()
+    return repr(float(value)).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+PREFIXES: dict[str, Function] = {
+    "-": np.negative,
+    "+": np.positive,
+    **dict.fromkeys(("!", "~", "not"), np.logical_not),
+}
+OPERATORS: dict[str, Function] = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "/": np.divide,
+    "**": np.float_power,
+    **dict.fromkeys(("//", "%/%"), np.floor_divide),
+    **dict.fromkeys(("%", "%%"), np.mod),
+    **dict.fromkeys(("&", "and"), np.logical_and),
+    **dict.fromkeys(("|", "or"), np.logical_or),
+    "==": np.equal,
+    "!=": np.not_equal,
+    "<": np.less,
+    "<=": np.less_equal,
+    ">": np.greater,
+    ">=": np.greater_equal,
+    **dict.fromkeys(("in", "%in%"), is_among),
+    "not in": is_not_among,
 }
 
 METHODS: dict[str, Function] = {
@@ -87,38 +121,53 @@ METHODS: dict[str, Function] = {
     "clip": clip,
     "isin": is_among,
     "pow": np.float_power,
-    "round": np.round,
+    "round": rounded,
 }
 
 _ROW_WISE: dict[str, Function] = {
     "I": identity,
+    "as.character": as_character,
+    "as.double": as_type,
+    "as.integer": as_integer,
+    "as.logical": as_logical,
     "as.numeric": as_type,
+    "between": between,
+    "box_cox": box_cox,
     "ceiling": np.ceil,
     "exp10": exp10,
-    "ifelse": np.where,
+    "ifelse": choose,
     "log": logarithm,
     "np.isin": is_among,
     "pmax": np.maximum,
     "pmin": np.minimum,
+    "xor": np.logical_xor,
 }
-_NUMPY_ROW_WISE = {"around", "clip", "digitize", "interp", "round", "sinc", "where"}
+_NUMPY_ROW_WISE: dict[str, Function] = {
+    "around": rounded,
+    "clip": clip,
+    "digitize": np.digitize,
+    "interp": np.interp,
+    "round": rounded,
+    "sinc": np.sinc,
+    "where": choose,
+}
+# NumPy's and R's words for the options of the functions here.
+OPTION_NAMES = {
+    "a_max": "upper",
+    "a_min": "lower",
+    "decimals": "digits",
+    "from": "start",
+    "max": "upper",
+    "min": "lower",
+}
 
 # Their later arguments are tables to look values up in, which must not be columns.
-LOOK_UPS = {is_among, is_not_among, np.digitize, np.interp}
-COMPARISONS = {OPERATORS[kind] for kind in (ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE)}
-TAKE_TEXT = {as_type, is_among, is_not_among, np.where, *COMPARISONS}
-
-_CONSTANTS = {
-    "TRUE": True,
-    "FALSE": False,
-    "pi": np.pi,
-    "np.pi": np.pi,
-    "np.e": np.e,
-    "np.inf": np.inf,
-}
-_TYPES = {"float": float, "int": int, "str": str, "bool": bool}
-_BUILDERS: dict[str, Function] = {"c": vector, "np.array": np.array, "np.linspace": np.linspace}
-_CONTRASTS = {"Treatment", "Sum", "Helmert", "Poly", "Diff"}
+LOOK_UPS: set[Function] = {is_among, is_not_among, np.digitize, np.interp}
+ORDERINGS: set[Function] = {np.less, np.less_equal, np.greater, np.greater_equal, between}
+COMPARISONS: set[Function] = {np.equal, np.not_equal, is_among, is_not_among, *ORDERINGS}
+TAKE_TEXT: set[Function] = {as_character, as_integer, as_type, choose, *COMPARISONS}
+# These get the integers that float64 would round as they are.
+EXACT: set[Function] = {np.add, np.subtract, np.negative, np.mod, np.floor_divide, *TAKE_TEXT}
 
 
 def row_wise(name: str) -> Function | None:
@@ -129,19 +178,4 @@ def row_wise(name: str) -> Function | None:
     function: Function | None = vars(np).get(bare)
     if isinstance(function, np.ufunc):
         return function if function.signature is None and function.nout == 1 else None
-    return function if bare in _NUMPY_ROW_WISE else None
-
-
-def constant(name: str) -> object | None:
-    """What a name that is not a column stands for: a number, a type, or a maker of options."""
-    for known in (_CONSTANTS, _TYPES, _BUILDERS):
-        if name in known:
-            return known[name]
-    from formulaic.transforms import TRANSFORMS
-
-    if name in _CONTRASTS:
-        contrasts: object = TRANSFORMS[name]
-        return contrasts
-    family, _, member = name.partition(".")
-    public = family == "contr" and not member.startswith("_")
-    return vars(TRANSFORMS["contr"]).get(member) if public else None
+    return _NUMPY_ROW_WISE.get(bare)

@@ -1,6 +1,6 @@
 """From the text of a formula to its terms.
 
-formulaic supplies the tokens and the grammar. It sees a placeholder for each name and call, so no
+formulaic supplies the grammar. It sees a placeholder for each name and call, so no
 column name can confuse it. The terms are multiplied out here, where their number can be limited.
 """
 
@@ -11,7 +11,9 @@ from functools import lru_cache
 from typing import Any, TypeAlias
 
 from hatmatrix.data.formulas.expressions import mentioned_names, normal
-from hatmatrix.data.limits import MOST_TERMS
+from hatmatrix.data.formulas.syntax import brief, quoted
+from hatmatrix.data.formulas.tokens import Token, tidied, tokenize
+from hatmatrix.data.limits import MOST_FORMULA_LENGTH, MOST_TERMS
 from hatmatrix.errors import FormulaError
 
 # A column's name, or the code of a call, and whether it is code.
@@ -31,6 +33,18 @@ class Formula:
     text: str
     responses: tuple[Atom, ...]
     right: tuple[_Step, ...]
+    # Places in the text.
+    tilde: int
+    dots: tuple[int, ...]
+
+    def with_dot_less(self, names: Sequence[str]) -> str:
+        """The text, with these columns taken out of the dot."""
+        text, less = self.text, " - ".join([".", *map(quoted, names)])
+        for dot in reversed(self.dots if names else ()):
+            before, after = text[:dot], text[dot + 1 :]
+            alone = not before[self.tilde + 1 :].strip() and after.lstrip()[:1] in ("", "+", "-")
+            text = before + (less if alone else f"({less})") + after
+        return text
 
     def regressor_atoms(self) -> list[Atom]:
         return [value for kind, value in self.right if kind == "atom"]
@@ -49,19 +63,27 @@ class Formula:
 @lru_cache(maxsize=64)
 def parse(text: str) -> Formula:
     from formulaic.errors import FormulaicError
-    from formulaic.parser.algos.tokenize import tokenize
 
+    if len(text) > MOST_FORMULA_LENGTH:
+        raise FormulaError(
+            f"the formula is longer than the limit of {MOST_FORMULA_LENGTH:,} characters"
+        )
+    spelt, text = tidied(normal(text)), brief(text)
+    tokens = tokenize(spelt)
+    tildes = [place for place, token in enumerate(tokens) if token[:2] == ("operator", "~")]
+    if len(tildes) != 1 or tildes[0] in (0, len(tokens) - 1):
+        raise FormulaError(f"{text!r} is not a formula of the form 'response ~ terms'")
+    left, (tilde, *right) = tokens[: tildes[0]], tokens[tildes[0] :]
+    dots = tuple(token.start for token in right if token.kind == "dot")
     try:
-        tokens = [(token.kind.value, token.token) for token in tokenize(normal(text))]
-        left, right = _sides(text, tokens)
         responses = _responses(text, _postfix(left, intercept=False))
-        return Formula(" ".join(text.split()), responses, _postfix(right, intercept=True))
+        return Formula(spelt, responses, _postfix(right, intercept=True), tilde.start, dots)
     except FormulaicError as error:
         # The rest of formulaic's message quotes placeholders.
         reason = re.sub(r"`?_\d+_`?", "a term", str(error).partition("\n")[0])
         raise FormulaError(
-            f"cannot read the formula {text!r}: {reason} (A column name with spaces or symbols "
-            "goes in backticks: `my column`.)"
+            f"cannot read the formula {text!r}: {brief(reason)} (A column name with spaces or "
+            "symbols goes in backticks: `my column`.)"
         ) from None
 
 
@@ -70,34 +92,18 @@ def _names(atoms: Iterable[Atom]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def _sides(text: str, tokens: list[tuple[str, str]]) -> list[list[tuple[str, str]]]:
-    sides: list[list[tuple[str, str]]] = [[]]
-    for kind, token in tokens:
-        if kind != "operator":
-            sides[-1].append((kind, token))
-            continue
-        if "|" in token:
-            raise FormulaError(f"'|' has no meaning in {text!r}; enter groups as factors: + C(g)")
-        for position, operators in enumerate(token.split("~")):
-            sides += [[]] * bool(position)
-            sides[-1] += [(kind, operators)] * bool(operators)
-    if len(sides) != 2 or not all(sides):
-        raise FormulaError(f"{text!r} is not a formula of the form 'response ~ terms'")
-    return sides
-
-
-def _postfix(tokens: list[tuple[str, str]], *, intercept: bool) -> tuple[_Step, ...]:
+def _postfix(tokens: list[Token], *, intercept: bool) -> tuple[_Step, ...]:
     from formulaic.parser import DefaultFormulaParser
 
     leaves: dict[str, _Step] = {}
     words = []
-    for kind, token in tokens:
-        if kind in ("name", "python") or token == ".":
+    for kind, token, _ in tokens:
+        if kind in ("name", "code", "dot"):
             words.append(f"_{len(leaves)}_")
-            dot = kind == "value"
-            leaves[words[-1]] = ("dot", None) if dot else ("atom", (token, kind == "python"))
+            dot = kind == "dot"
+            leaves[words[-1]] = ("dot", None) if dot else ("atom", (token, kind == "code"))
         else:
-            words.append("%in%" if token == "in" else token)
+            words.append(token)
     steps: list[_Step] = []
     pending = [DefaultFormulaParser(include_intercept=intercept).get_ast(" ".join(words))]
     while pending:
@@ -150,8 +156,8 @@ def _as_terms(operand: _Terms | str) -> _Terms:
     if operand == "1":
         return {_INTERCEPT: ()}
     raise FormulaError(
-        f"{operand} cannot be a term; write arithmetic inside I(), as in I(2 * x), and a column "
-        "of that name in backticks"
+        f"{brief(operand)} cannot be a term; write arithmetic inside I(), as in I(2 * x), and a "
+        "column of that name in backticks"
     )
 
 
@@ -181,11 +187,13 @@ def _extend(terms: _Terms, more: _Terms) -> _Terms:
 
 def _product(left: _Terms, right: _Terms) -> _Terms:
     products: _Terms = {}
+    # Many pairs may give the same term, so their number is limited too.
+    hopeless = len(left) * len(right) > 20 * MOST_TERMS
     for left_key, left_atoms in left.items():
         for right_key, right_atoms in right.items():
             if (key := left_key | right_key) not in products:
                 products[key] = left_atoms + tuple(a for a in right_atoms if a not in left_key)
-        if len(products) > MOST_TERMS:
+        if hopeless or len(products) > MOST_TERMS:
             raise FormulaError(
                 f"the formula multiplies out to more than {MOST_TERMS:,} terms, which is the "
                 "limit; cross fewer variables"
@@ -194,18 +202,19 @@ def _product(left: _Terms, right: _Terms) -> _Terms:
 
 
 def _power(base: _Terms, exponent: _Terms | str) -> _Terms:
-    if not (isinstance(exponent, str) and exponent.isdecimal() and int(exponent) > 0):
+    if not (isinstance(exponent, str) and exponent.isdecimal() and float(exponent) > 0):
         raise FormulaError(
             "the power of a sum of terms must be a positive whole number; for the power of a "
             "variable write I(x**0.5)"
         )
-    if len(base) == 1 and int(exponent) > 1:
+    if len(base) == 1 and float(exponent) > 1:
+        exponent = brief(exponent)
         name = ":".join(text for atoms in base.values() for text, _ in atoms)
         raise FormulaError(
             f"outside I(), a power crosses terms, so {name}**{exponent} would be plain {name}; "
             f"write I({name}**{exponent})"
         )
     result = base
-    for _ in range(min(int(exponent), len(base)) - 1):
+    for _ in range(int(min(float(exponent), len(base))) - 1):
         result = _product(result, base)
     return result

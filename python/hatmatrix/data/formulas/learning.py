@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from hatmatrix.data.formulas.nodes import Columns, Learned, checked, variables, walk
+from hatmatrix.data.formulas.factors import Factor
+from hatmatrix.data.formulas.nodes import Columns, Crossed, Learned, Node, checked, variables, walk
 from hatmatrix.data.formulas.surveys import Learner, Survey
 from hatmatrix.data.formulas.terms import Part
 from hatmatrix.data.rows.passes import Pass, Rows
@@ -54,18 +55,28 @@ def learn(parts: Iterable[Part], rows: Rows) -> None:
 
 
 def _tasks(part: Part) -> Iterable[_Task]:
-    learned = [node for node in walk(part.node) if isinstance(node, Learned)]
-    for node in learned:
-        depth = sum(isinstance(inner, Learned) for inner in walk(node.argument))
-        yield _Task(node.text, node.transform.learn(), node.operand, variables(node), depth)
+    for node in walk(part.node):
+        if isinstance(node, Learned):
+            learner, depth = node.transform.learn(), _depth(node.argument)
+            yield _Task(node.text, learner, node.operand, variables(node), depth)
+        elif isinstance(node, Crossed):
+            for argument, factor in zip(node.arguments, node.factors, strict=True):
+                yield _factor_task(argument.text, argument, factor)
     if part.factor is not None:
-        labels = partial(_labels, part)
-        yield _Task(part.name, part.factor.learn(part.name), labels, part.variables, len(learned))
+        yield _factor_task(part.name, part.node, part.factor)
 
 
-def _labels(part: Part, columns: Columns) -> Column:
-    column = part.node.evaluate(columns)
-    checked(part.node, column.values, columns)
+def _factor_task(name: str, node: Node, factor: Factor) -> _Task:
+    return _Task(name, factor.learn(name), partial(_labels, node), variables(node), _depth(node))
+
+
+def _depth(node: Node) -> int:
+    return sum(isinstance(inner, Learned | Crossed) for inner in walk(node))
+
+
+def _labels(node: Node, columns: Columns) -> Column:
+    column = node.evaluate(columns)
+    checked(node, column.values, columns)
     return column
 
 

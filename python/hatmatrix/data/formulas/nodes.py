@@ -1,15 +1,30 @@
 """The tree of a term such as log(x + 1), and its values on a batch of complete rows."""
 
-from collections.abc import Iterator, Mapping
+import itertools
+import math
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hatmatrix.arrays import Floats
-from hatmatrix.data.formulas.functions import COMPARISONS, TAKE_TEXT, Function
+from hatmatrix.data.formulas.factors import Factor
+from hatmatrix.data.formulas.functions import (
+    COMPARISONS,
+    EXACT,
+    ORDERINGS,
+    TAKE_TEXT,
+    Function,
+    as_integer,
+    as_text,
+)
+from hatmatrix.data.formulas.intervals import Cut
+from hatmatrix.data.formulas.syntax import brief, quoted
 from hatmatrix.data.formulas.transforms import Scale, Transform
+from hatmatrix.data.limits import check_levels
+from hatmatrix.data.sources import exact
 from hatmatrix.data.sources.columns import is_logical, to_column
 from hatmatrix.data.sources.protocol import Column
 from hatmatrix.errors import DataError, FormulaError, listing
@@ -43,29 +58,84 @@ class Call:
             for position, argument in enumerate(self.arguments)
             if isinstance(argument, Node)
         }
+        arguments = list(self.arguments)
+        columns = [column for _, column in given.values()]
+        if self.function in COMPARISONS:
+            self._check_comparable(columns)
+        if self.function in ORDERINGS and all(map(_has_ordered_text, columns)):
+            return self._apply(self._ranks(given), columns[0].values.shape)
         (position, (_, only)), *others = given.items()
         if not others and only.labels is not None and self.function in TAKE_TEXT:
             # A function of one factor need only be worked out for its labels.
-            by_label = self._apply({position: _labels(only)})
+            arguments[position] = _labels(only)
+            by_label = self._apply(arguments, (len(only.labels),))
             return Column(by_label.values[only.values], by_label.labels)
-        return self._apply({place: self._operand(*value) for place, value in given.items()})
+        for place, (name, column) in given.items():
+            arguments[place] = self._operand(name, column)
+        return self._apply(arguments, only.values.shape)
 
     def _operand(self, name: str, column: Column) -> NDArray[Any]:
+        values = column.values
         if column.labels is not None and self.function in TAKE_TEXT:
-            return _labels(column).take(column.values)
-        return floats(name, column, within=self.text)
+            return _labels(column).take(values)
+        if column.labels is None and self.function in EXACT and _are_long_integers(values):
+            return values.astype(object)
+        if column.exact is not None and self.function in EXACT and exact.has_long(values):
+            codes, labels = exact.coded(column.exact)
+            numbers = [label if isinstance(label, int) else float(str(label)) for label in labels]
+            return np.array(numbers, dtype=object).take(codes)
+        # As in pandas, a float32 0.1 equals 0.1.
+        if not (values.dtype == np.float32 and self.function in COMPARISONS):
+            values = floats(name, column, within=self.text)
+        # These may be the user's own values.
+        values = values.view()
+        values.flags.writeable = False
+        return values
 
-    def _apply(self, given: Mapping[int, NDArray[Any]]) -> Column:
-        arguments = [given.get(place, value) for place, value in enumerate(self.arguments)]
-        text = any(isinstance(value, str) for value in arguments)
-        if text and self.function in COMPARISONS and any(v.dtype != object for v in given.values()):
-            raise FormulaError(f"{self.text} compares numbers with text")
+    def _check_comparable(self, columns: Sequence[Column]) -> None:
+        """Text never equals a number, so such a condition would be false without a word."""
+        is_text = set()
+        for column in columns:
+            if column.labels != ():
+                kinds = {isinstance(label, str) for label in column.labels or (0,)}
+                if len(kinds) > 1:
+                    return
+                is_text |= kinds
+        for argument in self.arguments if is_text else ():
+            if not isinstance(argument, Node):
+                listed = argument if isinstance(argument, list | dict | np.ndarray) else [argument]
+                is_text |= {isinstance(value, str) for value in listed}
+        if len(is_text) > 1:
+            raise FormulaError(f"{brief(self.text)} compares numbers with text")
+
+    def _ranks(self, given: Mapping[int, tuple[str, Column]]) -> list[object]:
+        """The arguments as places in a declared order, in which "low" comes before "high"."""
+        order = next(iter(given.values()))[1].labels or ()
+        ranks: list[object] = []
+        for place, argument in enumerate(self.arguments):
+            if place in given and given[place][1].labels == order:
+                ranks.append(given[place][1].values)
+            elif argument in order:
+                ranks.append(order.index(argument))
+            else:
+                raise FormulaError(f"{self.text} can compare only the levels {listing(order)}")
+        return ranks
+
+    def _gives_numbers(self, objects: NDArray[Any]) -> bool:
+        if not objects.size:
+            return self.function is as_integer
+        return set(map(type, objects.flat)) <= {int, float}
+
+    def _apply(self, arguments: Sequence[object], shape: tuple[int, ...]) -> Column:
         try:
             with np.errstate(all="ignore"):
                 result = np.asarray(self.function(*arguments, **self.options))
-        except (TypeError, ValueError, OverflowError) as error:
-            raise FormulaError(f"cannot compute {self.text}: {error}") from error
-        if result.shape != next(iter(given.values())).shape:
+            if result.dtype == object and self._gives_numbers(result):
+                exact = np.array(result.tolist())
+                result = exact.astype(float) if exact.dtype == object else exact
+        except (TypeError, ValueError, ArithmeticError) as error:
+            raise FormulaError(f"cannot compute {brief(self.text)}: {brief(str(error))}") from error
+        if result.shape != shape:
             raise FormulaError(f"{self.text} does not give one value for each row")
         if not len(result) and result.dtype.kind in "OUS":
             return Column(np.empty(0, np.intp), ())
@@ -80,30 +150,78 @@ class Learned:
     transform: Transform
     argument: "Node"
 
+    @property
+    def levels(self) -> tuple[Hashable, ...] | None:
+        return self.transform.levels if isinstance(self.transform, Cut) else None
+
     def operand(self, columns: Columns) -> Floats:
         values = floats(self.argument.text, self.argument.evaluate(columns), within=self.text)
         return checked(self.argument, values, columns)
 
     def evaluate(self, columns: Columns) -> Column:
         values = self.operand(columns)
-        if not len(values):
-            fields = self.transform.fields
-            return Column(values if fields is None else np.empty((0, len(fields))))
-        return Column(self.transform.apply(self.text, values))
+        if len(values):
+            values = self.transform.apply(self.text, values)
+        elif self.levels is not None:
+            values = values.astype(np.intp)
+        elif self.transform.fields is not None:
+            values = np.empty((0, len(self.transform.fields)))
+        return Column(values, self.levels, declared=self.levels is not None)
 
 
-Node: TypeAlias = Name | Call | Learned
+@dataclass(slots=True)
+class Crossed:
+    """R's interaction(a, b): one factor with a level for each combination, a varying fastest."""
+
+    text: str
+    arguments: tuple["Node", ...]
+    factors: tuple[Factor, ...]
+    separator: str
+
+    @classmethod
+    def of(
+        cls,
+        text: str,
+        arguments: tuple["Node", ...],
+        factors: tuple[Factor, ...],
+        *,
+        sep: str = ".",
+        drop: bool = True,
+    ) -> Self:
+        """Combinations that do not occur are dropped, whatever `drop` says."""
+        return cls(text, arguments, factors, str(sep))
+
+    def evaluate(self, columns: Columns) -> Column:
+        given = [argument.evaluate(columns) for argument in self.arguments]
+        if not len(given[0].values):
+            return Column(np.empty(0, np.intp), ())
+        shape = [len(factor.levels) for factor in self.factors]
+        check_levels(self.text, math.prod(shape))
+        slowest_first = itertools.product(*(map(as_text, f.levels) for f in self.factors[::-1]))
+        labels = tuple(self.separator.join(levels[::-1]) for levels in slowest_first)
+        if len(set(labels)) < len(labels):
+            raise DataError(f"{self.text} gives two combinations one name; choose another sep=")
+        codes = [factor.codes(column) for factor, column in zip(self.factors, given, strict=True)]
+        return Column(np.ravel_multi_index(codes, shape, order="F"), labels, declared=True)
+
+
+Node: TypeAlias = Name | Call | Learned | Crossed
 
 
 def walk(node: Node) -> Iterator[Node]:
     """The node and all below it, innermost first."""
     if isinstance(node, Learned):
         yield from walk(node.argument)
-    elif isinstance(node, Call):
+    elif isinstance(node, Call | Crossed):
         for argument in node.arguments:
             if isinstance(argument, Node):
                 yield from walk(argument)
     yield node
+
+
+def code(node: Node) -> str:
+    """The node as it is written inside a call."""
+    return quoted(node.text) if isinstance(node, Name) else node.text
 
 
 def variables(node: Node) -> tuple[str, ...]:
@@ -171,6 +289,16 @@ def multiplied(factors: Iterator[Powers]) -> Powers:
         for base, power in factor.items():
             product[base] = product.get(base, 0) + power
     return product
+
+
+def _are_long_integers(values: NDArray[Any]) -> bool:
+    if values.dtype.kind not in "iu" or values.itemsize < 8:
+        return False
+    return bool(values.max(initial=0) >= 2**53 or values.min(initial=0) <= -(2**53))
+
+
+def _has_ordered_text(column: Column) -> bool:
+    return column.declared and any(isinstance(label, str) for label in (column.labels or ())[:1])
 
 
 def _labels(column: Column) -> NDArray[Any]:

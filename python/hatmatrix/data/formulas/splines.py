@@ -27,6 +27,7 @@ class _Spline:
             raise ValueError("give df or knots, not both")
         check_choice("extrapolation", extrapolation, ("raise", "extend", "clip", "zero"))
         self._given = np.sort(np.array([] if knots is None else knots, dtype=float).ravel())
+        check_size("the number of knots", len(self._given), 0)
         self._inner = len(self._given) if inner is None else inner
         self._bounds = [None if bound is None else float(bound) for bound in bounds]
         self._extrapolation = extrapolation

@@ -78,9 +78,17 @@ def read(code: str) -> Syntax:
 
 def quoted(name: str) -> str:
     """A column's name as a formula must spell it."""
-    if _PLAIN_NAME.fullmatch(name):
+    if _PLAIN_NAME.fullmatch(name) and name != "not":
         return name
     return "`" + name.replace("\\", "\\\\").replace("`", "\\`") + "`"
+
+
+def as_term(code: str) -> str:
+    """Code as one term of a formula: a call stands alone, and anything else goes in braces."""
+    called = _PLAIN_NAME.match(code)
+    if called and code.startswith("(", called.end()) and closing(code, called.end()) == len(code):
+        return code
+    return f"{{{code}}}"
 
 
 def unquoted(ticked: str) -> str:
@@ -200,7 +208,9 @@ class _Parser:
         return self._joined("comparisons", text, tuple(symbols), operands, _COMPARE)
 
     def _operand(self) -> Syntax:
-        if (binding := _PREFIX.get(symbol := self._next())) is not None:
+        binding = _PREFIX.get(symbol := self._next())
+        # In log(not), it is a column.
+        if binding is not None and self._tokens[-2][1] not in (")", ","):
             self._tokens.pop()
             operand = self._expression(binding)
             text = symbol + " " * (symbol == "not") + operand.within(binding)

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from hatmatrix.data.formulas import nodes
 from hatmatrix.data.formulas.factors import Factor
 from hatmatrix.data.formulas.nodes import Columns, Learned, Node, Powers
+from hatmatrix.data.formulas.syntax import quoted
 from hatmatrix.data.limits import check_expansion
-from hatmatrix.data.sources.protocol import Column
+from hatmatrix.data.sources.protocol import Column, argument_key
 from hatmatrix.errors import DataError
 
 
@@ -25,6 +26,13 @@ class Part:
     name: str
     node: Node
     factor: Factor | None = None
+    # What a formula says for it, unless it is a plain column.
+    code: str | None = None
+
+    @property
+    def written(self) -> str:
+        """As a formula must spell it."""
+        return self.code or quoted(self.name)
 
     @property
     def categorical(self) -> bool:
@@ -132,6 +140,19 @@ class Term:
         except FloatingPointError:
             raise DataError(f"{self.name} overflows; rescale its variables") from None
         return product
+
+
+def offset_terms(offsets: Iterable[Part]) -> list[str]:
+    """The offsets as terms of a formula, but for one given as an array."""
+    written: list[str] = []
+    for part in offsets:
+        if argument_key("offset") not in part.variables:
+            code = nodes.code(part.node)
+            # A term that is repeated counts once.
+            while f"offset({code})" in written:
+                code = f"I({code})"
+            written.append(f"offset({code})")
+    return written
 
 
 def margins(terms: Sequence[Term]) -> list[tuple[int, ...]]:
