@@ -25,7 +25,8 @@ def test_clusters_match_sandwich_and_set_the_df():
     fit = hm.ols(FORMULA, CARS, weights="carb", cluster="gear")
     assert_allclose(fit.cov, R["cluster"], rtol=1e-9)
     table = fit.table()
-    assert_allclose(table.p, 2 * stats.t.sf(abs(table.statistic), 2))
+    assert_allclose(table.p, 2 * stats.t.sf(abs(table.statistic), table.df))
+    assert (table.df <= 2).all()
     assert "outnumber the clusters" in fit.overall_test.note
     assert np.isnan(fit.overall_test.p)
 

@@ -1,6 +1,7 @@
 """Least squares from a triangle."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from hatmatrix.algebra.block import RowSource
 from hatmatrix.algebra.rank import echelon
 from hatmatrix.algebra.refinement import Refined, refine, refined_covariance
 from hatmatrix.algebra.triangle import Triangle
-from hatmatrix.arrays import Booleans, Floats
+from hatmatrix.arrays import Booleans, Floats, Integers
 
 # A fit is refined if its likely relative error is above this, which keeps 12 digits.
 TOLERANCE = 5e-13
@@ -32,8 +33,8 @@ class Solution:
         In shifted coordinates, `root @ root.T` is inv(X'WX). Aliased rows are zero.
     unscaled_cov : P x P or None
         inv(X'WX) in the user's units, refined; None where `root` is good enough.
-    null : P x (P - rank)
-        In shifted coordinates. Column k has 1 at the k-th aliased coefficient.
+    relations : rank x (P - rank)
+        In shifted coordinates, each aliased column in terms of the kept ones.
     residual_norm : m
         The roots of the weighted residual sums of squares, which stay in range where those do not.
     exact : m
@@ -46,9 +47,22 @@ class Solution:
     shifted_coef: Floats
     root: Floats
     unscaled_cov: Floats | None
-    null: Floats
+    relations: Floats
     residual_norm: Floats
     exact: Booleans
+
+    @cached_property
+    def null(self) -> Floats:
+        """P x (P - rank), so large for wide data. Column k has 1 at the k-th aliased place."""
+        return null_space(self.relations, np.flatnonzero(~self.kept))
+
+
+def null_space(relations: Floats, aliased: Integers) -> Floats:
+    """A direction that the data do not see for each column of the relations."""
+    null = np.zeros((len(relations) + len(aliased), len(aliased)))
+    null[np.delete(np.arange(len(null)), aliased)] -= relations
+    null[aliased, np.arange(len(aliased))] = 1
+    return null
 
 
 def solve(triangle: Triangle, rows: RowSource | None, *, threads: int = 1) -> Solution:
@@ -57,16 +71,14 @@ def solve(triangle: Triangle, rows: RowSource | None, *, threads: int = 1) -> So
     kept = np.zeros(count, bool)
     kept[form.kept] = True
     aliased = count - form.rank
-    root, null = form.inverse, np.zeros((count, aliased))
+    root, relations = form.inverse, form.relations[:, :aliased]
     shifted = np.zeros((count, triangle.responses))
     shifted[kept] = form.relations[:, aliased:]
     if aliased:
         root = np.zeros((count, form.rank))
         root[kept] = form.inverse
-        relations = form.relations[:, :aliased]
         real = np.abs(relations) > np.outer(form.row_norms, form.limits[:aliased])
-        null[kept] = np.where(real, -relations, 0)
-        null[~kept, np.arange(aliased)] = 1
+        relations = np.where(real, relations, 0)
     coef = shifted.copy()
     if triangle.intercept:
         shifted[0] += triangle.shift[count:]
@@ -79,4 +91,4 @@ def solve(triangle: Triangle, rows: RowSource | None, *, threads: int = 1) -> So
         cov = refined_covariance(triangle, rows, root) if small else None
     exact = fit.residual_norm <= form.limits[aliased:]
     norm = fit.residual_norm * (triangle.n > form.rank)
-    return Solution(kept, form.rank, fit.coef, fit.shifted_coef, root, cov, null, norm, exact)
+    return Solution(kept, form.rank, fit.coef, fit.shifted_coef, root, cov, relations, norm, exact)

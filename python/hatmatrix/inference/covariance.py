@@ -15,9 +15,11 @@ import numpy as np
 from hatmatrix.algebra.block import Block, RowSource
 from hatmatrix.algebra.rows import group_sums, multiply, squared_norms
 from hatmatrix.algebra.triangle import Triangle, merge, r_factor, triangulate
-from hatmatrix.arrays import Floats, Integers
+from hatmatrix.arrays import Booleans, Floats
 from hatmatrix.errors import DataError, check_choice
+from hatmatrix.inference.clusters import Members, Sums, condensed, merge_members, merge_sums, total
 from hatmatrix.inference.estimates import Estimates, row_norms
+from hatmatrix.inference.influence import INFLUENTIAL, Influence
 
 Covariance: TypeAlias = Literal["classical", "HC0", "HC1", "HC2", "HC3"]
 CLUSTER = "cluster"
@@ -28,7 +30,8 @@ _ROUNDING = 1e-9
 
 # For a block: each row's multiplier m, and its weight in X'WX (None for all ones).
 Scores: TypeAlias = Callable[[Block], tuple[Floats, Floats | None]]
-_Sums: TypeAlias = list[tuple[Integers, Floats]]
+# The power of 1 - leverage that divides each squared residual.
+_POWERS = {"HC2": 1, "HC3": 2}
 
 
 def check_covariance(covariance: object, *, clustered: bool) -> None:
@@ -52,87 +55,131 @@ class Sandwich:
 
     def by_row(self, rows: RowSource, kind: str, n: int) -> Estimates:
         """HC0 to HC3."""
-        meat, unknown = rows.reduce(partial(self._row_meat, kind), self._merge_row_meats)
+        power, df = _POWERS.get(kind, 0), n - self.basis.root.shape[1]
+        meat, heavy = rows.reduce(partial(self._row_meat, power), self._merge_row_meats)
         root = meat.r.copy()
         if self.intercept and len(root):
             root[0] += root[0, 0] * (meat.shift - self.basis.coordinates.shift)
-        correction = n / (n - self.basis.root.shape[1]) if kind == "HC1" else 1
-        blind = None
-        if len(unknown):
-            blind = self.basis.root @ unknown.T
-            rounding = _ROUNDING * np.outer(row_norms(self.basis.root), row_norms(unknown))
-            blind[np.abs(blind) < rounding] = 0
-        return replace(self._estimates(root, correction), blind=blind)
+        correction = n / df if kind == "HC1" and df else 1
+        full = np.einsum("ij,ij->i", heavy, heavy) > FULL_LEVERAGE
+        estimates = self._estimates(root, correction, heavy[full])
+        if full.all():
+            return estimates
+        starts, others = np.arange(np.count_nonzero(~full)), n - len(heavy)
+        influence = Influence(self.basis.root, heavy[~full], starts, others, power, correction, df)
+        return replace(estimates, influence=influence)
 
-    def by_cluster(self, rows: RowSource, clusters: int, correction: float) -> Estimates:
-        """From the codes in `Block.extras`, times G / (G - 1) and the correction."""
+    def by_cluster(self, rows: RowSource, clusters: int, n: int | None = None) -> Estimates:
+        """From the codes in `Block.extras`, times G / (G - 1). Given `n`, it is CR1."""
         if clusters < 2:
             raise DataError("cluster= has one value in the rows used; it needs at least two")
-        parts = rows.reduce(self._cluster_sums, partial(_merge_sums, clusters))
-        root = r_factor(_total(clusters, parts), self.threads)
-        estimates = self._estimates(root, correction * clusters / (clusters - 1))
-        return estimates if math.isinf(estimates.df) else replace(estimates, df=clusters - 1)
+        sums = total(clusters, rows.reduce(self._cluster_sums, partial(merge_sums, clusters)))
+        leverage = sums[:, -1]
+        heavy = leverage > INFLUENTIAL
+        units = self._units(rows, heavy) if heavy.any() else []
+        own = [
+            _own_directions(unit)
+            for unit, size in zip(units, leverage[heavy], strict=True)
+            if size > FULL_LEVERAGE
+        ]
+        unknown = np.concatenate([np.zeros((0, self.basis.root.shape[1])), *own])
 
-    def _estimates(self, meat_root: Floats, correction: float) -> Estimates:
+        parameters = self.basis.root.shape[1]
+        if sum(len(directions) > 0 for directions in own) == clusters:
+            # Effects nested in the clusters take nothing from the other scores. They count as one.
+            parameters -= len(unknown) - 1
+        correction = clusters / (clusters - 1) * (1 if n is None else (n - 1) / (n - parameters))
+        estimates = self._estimates(r_factor(sums[:, :-1], self.threads), correction, unknown)
+        if not math.isinf(estimates.df):
+            estimates = replace(estimates, df=clusters - 1)
+        if not units:
+            return estimates
+        starts, others = np.cumsum([0, *map(len, units[:-1])]), clusters - len(units)
+        influence = Influence(
+            self.basis.root, np.concatenate(units), starts, others, 0, correction, clusters - 1
+        )
+        return replace(estimates, influence=influence)
+
+    def _estimates(self, meat_root: Floats, correction: float, unknown: Floats) -> Estimates:
+        """`unknown` has the directions in X B that one unit decides, and no residual shows."""
         bread = self.basis.root
         root = bread @ (meat_root @ bread).T * (self.scale * math.sqrt(correction))
-        return replace(
-            self.basis, root=root, refined_cov=None, noise=bread * (self.scale * _ROUNDING)
-        )
+        blind = None
+        if len(unknown):
+            blind = bread @ unknown.T
+            blind[np.abs(blind) < _ROUNDING * row_norms(bread)[:, np.newaxis]] = 0
+        noise = bread * (self.scale * _ROUNDING)
+        return replace(self.basis, root=root, refined_cov=None, noise=noise, blind=blind)
 
-    def _row_meat(self, kind: str, block: Block) -> tuple[Triangle, Floats]:
-        """The meat, and x B for the rows of leverage 1, whose residuals say nothing."""
-        multiplier, weights = self.scores(block)
+    def _leverage(self, block: Block, weights: Floats | None) -> Floats:
         bread, shift = self.basis.root, self.basis.coordinates.shift
         leverage = squared_norms(
             block, bread, shift, intercept=self.intercept, threads=self.threads
         )
-        if weights is not None:
-            leverage *= weights
+        return leverage if weights is None else leverage * weights
+
+    def _orthonormal(self, block: Block, weights: Floats | None) -> Floats:
+        """The weighted rows of X B."""
+        bread, shift = self.basis.root, self.basis.coordinates.shift
+        rows = multiply(block, bread, shift, intercept=self.intercept, threads=self.threads)
+        return rows if weights is None else rows * np.sqrt(weights)[:, np.newaxis]
+
+    def _row_meat(self, power: int, block: Block) -> tuple[Triangle, Floats]:
+        """The meat, and the influential rows of X B."""
+        multiplier, weights = self.scores(block)
+        leverage = self._leverage(block, weights)
+        chosen = np.flatnonzero(leverage > INFLUENTIAL)
+        heavy = self._orthonormal(block.take(chosen), None if weights is None else weights[chosen])
         full = leverage > FULL_LEVERAGE
         squares = (multiplier / self.scale) ** 2
         squares[full] = leverage[full] = 0
-        if power := {"HC2": 1, "HC3": 2}.get(kind):
+        if power:
             squares /= (1 - leverage) ** power
         scored = Block(block.x, (), squares)
         if not squares.all():
             scored = scored.take(squares > 0)
-        unknown = np.zeros((0, bread.shape[1]))
-        if full.any():
-            unknown = multiply(block.take(full), bread, shift, intercept=self.intercept, threads=1)
-        return triangulate(scored, intercept=self.intercept, threads=self.threads), unknown
+        return triangulate(scored, intercept=self.intercept, threads=self.threads), heavy
 
     def _merge_row_meats(
         self, a: tuple[Triangle, Floats], b: tuple[Triangle, Floats]
     ) -> tuple[Triangle, Floats]:
         return merge(a[0], b[0], threads=self.threads), np.concatenate([a[1], b[1]])
 
-    def _cluster_sums(self, block: Block) -> _Sums:
+    def _cluster_sums(self, block: Block) -> Sums:
+        """Each cluster's score, and then its leverage."""
         codes = block.extras[CLUSTER]
         seen = np.bincount(codes) > 0
-        present = np.flatnonzero(seen)
+        present, places = np.flatnonzero(seen), (np.cumsum(seen) - 1)[codes]
+        multiplier, weights = self.scores(block)
         sums = group_sums(
             block,
-            self.scores(block)[0] / self.scale,
-            (np.cumsum(seen) - 1)[codes],
+            multiplier / self.scale,
+            places,
             len(present),
             self.basis.coordinates.shift,
             intercept=self.intercept,
             threads=self.threads,
         )
-        return [(present, sums)]
+        leverage = np.bincount(places, self._leverage(block, weights))
+        return [(present, np.column_stack([sums, leverage]))]
+
+    def _units(self, rows: RowSource, chosen: Booleans) -> list[Floats]:
+        """For each chosen cluster, a few rows with the cross-products of its rows of X B."""
+        codes, x, weights = condensed(rows.reduce(partial(self._members, chosen), merge_members))
+        return np.split(self._orthonormal(Block((x,)), weights), np.flatnonzero(np.diff(codes)) + 1)
+
+    def _members(self, chosen: Booleans, block: Block) -> list[Members]:
+        wanted = chosen[block.extras[CLUSTER]]
+        if not wanted.any():
+            return []
+        block = block if wanted.all() else block.take(wanted)
+        weights = self.scores(block)[1]
+        # A logit's weight can underflow, and a cluster needs some weight to be condensed.
+        weights = np.ones(len(block)) if weights is None else np.maximum(weights, 1e-300)
+        return [Members(block.extras[CLUSTER], block.x_matrix(), weights)]
 
 
-def _total(clusters: int, parts: _Sums) -> Floats:
-    total = np.zeros((clusters, parts[0][1].shape[1]))
-    for present, sums in parts:
-        total[present] += sums
-    return total
-
-
-def _merge_sums(clusters: int, a: _Sums, b: _Sums) -> _Sums:
-    """Parts are added up only once they outgrow the total, so the cost stays linear in the rows."""
-    parts = a + b
-    if sum(len(present) for present, _ in parts) < 2 * clusters:
-        return parts
-    return [(np.arange(clusters), _total(clusters, parts))]
+def _own_directions(unit: Floats) -> Floats:
+    """The directions in which a cluster has a leverage of 1, as rows."""
+    _, values, directions = np.linalg.svd(unit, full_matrices=False)
+    return np.asarray(directions[values**2 > FULL_LEVERAGE])

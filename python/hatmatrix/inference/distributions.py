@@ -19,7 +19,7 @@ def t_p_value(statistic: ArrayLike, df: ArrayLike) -> Floats:
     return np.asarray(2 * stdtr(np.asarray(df, float), -np.abs(np.asarray(statistic, float))))
 
 
-def t_critical(alpha: float, df: ArrayLike) -> Floats:
+def t_critical(alpha: float | Floats, df: ArrayLike) -> Floats:
     """The value that |T| exceeds with probability alpha."""
     from scipy.special import stdtrit
 

@@ -8,9 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from hatmatrix.algebra.solve import null_space
 from hatmatrix.arrays import Booleans, Floats, Integers
 from hatmatrix.inference.hypothesis import spell
 
@@ -22,17 +24,27 @@ _TOLERANCE = 1e-8
 class Coordinates:
     """The shifted coefficients, and the directions in them that the data do not see.
 
-    Each array has a row for every coefficient. Without an intercept `shift` and `spread` are zero.
+    Without an intercept `shift` and `spread` are zero.
     """
 
     shift: Floats
     spread: Floats  # the typical size of x - shift, and 0 for the intercept
-    null: Floats
-    aliased: Integers  # the coefficient that is held at zero for each column of `null`
+    # Each aliased column in terms of the kept ones. For wide data the null space is far larger.
+    links: Floats
+    aliased: Integers  # the coefficients that are held at zero, in order
 
     @classmethod
     def plain(cls, count: int) -> Coordinates:
         return cls(np.zeros(count), np.zeros(count), np.zeros((count, 0)), np.zeros(0, np.intp))
+
+    @cached_property
+    def kept(self) -> Integers:
+        return np.delete(np.arange(len(self.shift)), self.aliased)
+
+    @property
+    def null(self) -> Floats:
+        """A column for each aliased coefficient."""
+        return null_space(self.links, self.aliased)
 
     def shifted_forms(self, forms: Floats) -> Floats:
         return forms - forms[:, :1] * self.shift
@@ -43,28 +55,64 @@ class Coordinates:
         result[:1] -= self.shift @ directions
         return result
 
+    def _sizes(self, forms: Floats, shifted: Floats) -> Floats:
+        # A form with an intercept is a row of data, which is known only as well as its columns.
+        return np.abs(shifted) + np.abs(forms[:, :1]) * (self.spread + 1e-6 * np.abs(self.shift))
+
     def overlap(self, forms: Floats, directions: Floats) -> Floats:
         """Each form times each direction in the shifted coefficients, with rounding made zero."""
         shifted = self.shifted_forms(forms)
-        # A form with an intercept is a row of data, which is known only as well as its columns.
-        size = np.abs(shifted) + np.abs(forms[:, :1]) * (self.spread + 1e-6 * np.abs(self.shift))
-        product = shifted @ directions
-        return np.where(np.abs(product) > _TOLERANCE * (size @ np.abs(directions)), product, 0.0)
+        return _beyond_rounding(
+            shifted @ directions, self._sizes(forms, shifted) @ np.abs(directions)
+        )
+
+    def unseen(self, forms: Floats) -> Floats:
+        """The `overlap` with the null space, which is not formed."""
+        shifted = self.shifted_forms(forms)
+        sizes = self._sizes(forms, shifted)
+        return _beyond_rounding(
+            shifted[:, self.aliased] - shifted[:, self.kept] @ self.links,
+            sizes[:, self.aliased] + sizes[:, self.kept] @ np.abs(self.links),
+        )
 
     def estimable(self, forms: Floats) -> Booleans:
-        return np.asarray(~self.overlap(forms, self.null).any(axis=1))
+        return np.asarray(~self.unseen(forms).any(axis=1))
+
+    def unit_forms(self, positions: Integers) -> Floats:
+        """The forms that pick these coefficients."""
+        forms = np.zeros((len(positions), len(self.shift)))
+        forms[np.arange(len(positions)), positions] = 1
+        return forms
+
+    @cached_property
+    def user_links(self) -> Floats:
+        """`links` among the user's columns, which differ from the shifted ones by the intercept."""
+        links = self.links.copy()
+        if self.shift.any() and self.kept[0] == 0:
+            links[0] = -self.unseen(self.unit_forms(self.kept[:1]))[0]
+        return links
+
+    @cached_property
+    def determined(self) -> Booleans:
+        """Whether each coefficient, taken as a form, is `estimable`."""
+        determined = np.zeros(len(self.shift), bool)
+        determined[self.kept] = ~self.user_links.any(axis=1) if len(self.aliased) else True
+        return determined
 
     def dependence(self) -> Floats:
         """The null space in the user's coefficients: X times each column is zero."""
-        null = self.null.copy()
-        null[:1] = self.overlap(np.eye(1, len(null)), self.null)
-        return null
+        return null_space(self.user_links, self.aliased)
 
     def relations(self, names: Sequence[str], most: int = 8) -> list[str]:
         """Aliased columns in terms of the others, such as ``b = Intercept - a``."""
-        texts = []
-        for column, position in zip(self.dependence().T[:most], self.aliased, strict=False):
-            column[position] = 0
-            texts.append(f"{names[position]} = {spell(-column, names)}")
+        kept = [names[position] for position in self.kept]
+        texts = [
+            f"{names[position]} = {spell(column, kept)}"
+            for column, position in zip(self.user_links.T[:most], self.aliased, strict=False)
+        ]
         rest = len(self.aliased) - most
         return texts + [f"and {rest} more"] * (rest > 0)
+
+
+def _beyond_rounding(sums: Floats, sizes: Floats) -> Floats:
+    return np.where(np.abs(sums) > _TOLERANCE * sizes, sums, 0.0)

@@ -17,6 +17,7 @@ from hatmatrix.errors import DataError, NotEstimableError, check_count, check_fr
 from hatmatrix.inference.distributions import f_critical
 from hatmatrix.inference.estimability import Coordinates
 from hatmatrix.inference.hypothesis import Equations, Hypothesis
+from hatmatrix.inference.influence import Influence
 from hatmatrix.inference.results import HypothesisTest, wald_test
 from hatmatrix.inference.simultaneous import Adjustment, Family, interval_table, rule_for
 from hatmatrix.labels import index_of
@@ -25,6 +26,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _ROUNDING = 1e-13
+UNKNOWN_VARIANCE = (
+    "rest on one row or one cluster, or on rows that are fitted exactly, so the residuals say "
+    "nothing of their variance"
+)
 
 
 def row_norms(matrix: Floats) -> Floats:
@@ -53,6 +58,7 @@ class Estimates:
     blind: Floats | None = None  # directions of shifted_coef whose variance is not known
     unbounded: bool = False  # whether there is no finite estimate along those directions either
     noise: Floats | None = None  # like `root`, for the standard errors that are mere rounding
+    influence: Influence | None = None  # where a robust variance may have fewer df than `df`
 
     @classmethod
     def plain(cls, names: Sequence[str], coef: Floats, root: Floats, df: float) -> Estimates:
@@ -101,47 +107,67 @@ class Estimates:
             roots[self._is_blind(forms)] = np.nan
         return roots
 
+    def df_of(self, forms: Floats, se: Floats) -> Floats | None:
+        """The df of each form, given its se; or None where all have `df`."""
+        if self.influence is None:
+            return None
+        df = np.where(np.isnan(se), np.nan, self.df)
+        if (tested := se > 0).any():
+            df[tested] = self.influence.df_of_each(self._on_basis(forms[tested]))
+        return df
+
+    def _on_basis(self, forms: Floats) -> Floats:
+        assert self.influence is not None
+        return self.coordinates.shifted_forms(forms) @ self.influence.bread
+
+    def _joint_df(self, forms: Floats) -> float:
+        if self.influence is None or not len(forms):
+            return self.df
+        return self.influence.df_of_all(self._on_basis(forms))
+
     @cached_property
     def _coefficient_roots(self) -> Floats:
+        determined = self.coordinates.determined
         if self.root_is_whole_story:
             roots = self.coordinates.unshifted(self.root)
         else:
-            roots = self.roots(np.eye(len(self.coef)))
-        roots[self.coordinates.aliased] = np.nan
+            roots = np.empty_like(self.root)
+            roots[determined] = self.roots(self.coordinates.unit_forms(np.flatnonzero(determined)))
+        roots[~determined] = np.nan
         return roots
 
-    def _without_aliased(self, values: Floats) -> Floats:
-        shown = values.copy()
+    @cached_property
+    def _coefficient_df(self) -> Floats | None:
+        if self.influence is None:
+            return None
+        df, determined = (
+            np.full(len(self.coef), np.nan),
+            np.flatnonzero(self.coordinates.determined),
+        )
+        df[determined] = self.df_of(self.coordinates.unit_forms(determined), self.se()[determined])
+        return df
+
+    def shown_coef(self) -> Floats:
+        shown = np.where(self.unbounded_coefficients(), np.nan, self.coef)
         shown[self.coordinates.aliased] = np.nan
         return shown
 
-    def shown_coef(self) -> Floats:
-        return self._without_aliased(np.where(self.unbounded_coefficients(), np.nan, self.coef))
-
     def se(self) -> Floats:
+        """NaN for a coefficient that is not estimable, or whose variance is not known."""
         if self.refined_cov is None:
-            return self._without_aliased(row_norms(self._coefficient_roots))
-        return self._without_aliased(np.sqrt(np.diag(self.refined_cov)))
+            se = row_norms(self._coefficient_roots)
+        else:
+            se = np.sqrt(np.diag(self.refined_cov))
+        return np.where(self.coordinates.determined, se, np.nan)
 
     def cov(self) -> Floats:
         if self.refined_cov is None:
             cov = self._coefficient_roots @ self._coefficient_roots.T
         else:
-            cov = self.refined_cov
-        return self._without_aliased(self._without_aliased(cov).T)
-
-    def _table(
-        self,
-        labels: Sequence[str],
-        estimate: Floats,
-        se: Floats,
-        family: Family,
-        adjust: Adjustment | None,
-        level: float,
-        seed: int,
-    ) -> pd.DataFrame:
-        rule = rule_for(family, adjust, level, seed)
-        return interval_table(index_of(labels), estimate, se, self.df, rule)
+            cov = self.refined_cov.copy()
+        unknown = ~self.coordinates.determined
+        cov[unknown] = cov[:, unknown] = np.nan
+        return cov
 
     def table(
         self, *, level: float = 0.95, adjust: Adjustment | None = None, seed: int = 0
@@ -149,7 +175,8 @@ class Estimates:
         """One row for each coefficient."""
         se = self.se()
         family = Family(int((se > 0).sum()), self.test_df, lambda: self._coefficient_roots[se > 0])
-        return self._table(self.names, self.shown_coef(), se, family, adjust, level, seed)
+        rule, index = rule_for(family, adjust, level, seed), index_of(self.names)
+        return interval_table(index, self.shown_coef(), se, self.df, rule, self._coefficient_df)
 
     def _estimable(self, equations: Equations, values: ArrayLike | None = None) -> Hypothesis:
         hypothesis = Hypothesis.read(equations, self.names, values)
@@ -193,7 +220,8 @@ class Estimates:
         roots, known = self.roots(gradients), self.coordinates.estimable(gradients)
         estimate, se = np.where(known, [estimate, row_norms(roots)], np.nan)
         family = Family(int((se > 0).sum()), self.test_df, lambda: roots[se > 0])
-        return self._table(labels, estimate, se, family, adjust, level, seed)
+        rule, own_df = rule_for(family, adjust, level, seed), self.df_of(gradients, se)
+        return interval_table(index_of(labels), estimate, se, self.df, rule, own_df)
 
     def _covariance_triangle(self, forms: Floats) -> Floats | None:
         """U with U'U the covariance of the forms, or None where that is singular or unknown."""
@@ -221,22 +249,25 @@ class Estimates:
 
     def wald(self, hypothesis: Hypothesis, title: str) -> HypothesisTest:
         """The test of equations that are known to be independent."""
-        note, distance = self.untestable, math.nan
+        note, distance, df = self.untestable, math.nan, self.df
         if self.unbounded and self._is_blind(hypothesis.matrix).any():
             note = "There is no Wald test, since an estimate is not finite; use hm.compare."
+        if not note and np.isnan(self.roots(hypothesis.matrix)).any():
+            note = f"There is no test: the estimates {UNKNOWN_VARIANCE}."
         if not note:
             triangle = self._covariance_triangle(hypothesis.matrix)
             if triangle is None:
                 note = (
                     f"There is no test: the covariance of these {len(hypothesis)} estimates is "
-                    "singular or unknown, as when they outnumber the clusters or components."
+                    "singular, as when they outnumber the clusters or components."
                 )
             else:
                 from scipy.linalg import solve_triangular
 
                 gaps = self.values(hypothesis.matrix) - hypothesis.values
                 distance = float(np.sum(solve_triangular(triangle, gaps, trans="T") ** 2))
-        return wald_test(title, distance, len(hypothesis), self.df, note)
+                df = self._joint_df(hypothesis.matrix)
+        return wald_test(title, distance, len(hypothesis), df, note)
 
     def ellipse(self, forms: Equations, *, level: float = 0.95, points: int = 200) -> pd.DataFrame:
         """Points round the joint confidence region of two forms, one column for each."""
@@ -251,8 +282,9 @@ class Estimates:
         if self.untestable or triangle is None:
             reason = self.untestable or "Their covariance is singular or unknown."
             raise DataError(f"{' and '.join(asked.labels)} have no joint region. {reason}")
-        radius = math.sqrt(2 * f_critical(1 - check_fraction("level", level), 2, self.df))
+        alpha = 1 - check_fraction("level", level)
+        radius = math.sqrt(2 * f_critical(alpha, 2, self._joint_df(asked.matrix)))
         angles = np.linspace(0, 2 * math.pi, check_count("points", points, 3))
         centre = self.values(asked.matrix) - asked.values
         outline = centre + radius * np.column_stack([np.cos(angles), np.sin(angles)]) @ triangle
-        return pd.DataFrame(outline, columns=pd.Index(asked.labels))
+        return pd.DataFrame(outline, columns=index_of(asked.labels))

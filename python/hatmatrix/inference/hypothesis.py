@@ -10,8 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hatmatrix.arrays import Floats
+from hatmatrix.data.formulas.naming import Names
 from hatmatrix.errors import DataError, listing
 from hatmatrix.inference.parser import parse
+from hatmatrix.labels import as_given, shared_index
 from hatmatrix.report import number
 
 Equations: TypeAlias = "str | Sequence[str] | ArrayLike | Hypothesis"
@@ -30,6 +32,11 @@ def spell(weights: Floats, names: Sequence[str], most: int = 12) -> str:
         text += names[position] if size == "1" else f"{size}*{names[position]}"
     text = f"-{text[3:]}" if text.startswith(" -") else text[3:] or "0"
     return text + f" + ... ({len(used) - most} more)" * (len(used) > most)
+
+
+def _by_position(columns: list[object], names: Sequence[str]) -> bool:
+    """Whether a table's columns are pandas' default numbers, and none is a coefficient's label."""
+    return columns == list(range(len(columns))) and set(columns).isdisjoint(as_given(names))
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,14 +69,19 @@ class Hypothesis:
         import pandas as pd
 
         labels = None
+        if isinstance(given, pd.DataFrame):
+            shared_index({"the matrix": given, "values": values})
         if isinstance(given, pd.Series | dict):
             given = pd.DataFrame([dict(given)])
-        if isinstance(given, pd.DataFrame) and not isinstance(given.columns, pd.RangeIndex):
-            if unknown := [name for name in given.columns if name not in names]:
+        if isinstance(given, pd.DataFrame) and not _by_position(list(given.columns), names):
+            places = list(map(Names(names).find, given.columns))
+            if unknown := [c for c, at in zip(given.columns, places, strict=True) if at is None]:
                 raise DataError(f"{listing(unknown)}: not among the coefficients {listing(names)}")
+            if len(set(places)) < len(places):
+                raise DataError(f"the columns {listing(given.columns)} name a coefficient twice")
             if not isinstance(given.index, pd.RangeIndex):
                 labels = tuple(map(str, given.index))
-            given = given.reindex(columns=list(names), fill_value=0)
+            given = given.set_axis(places, axis=1).reindex(columns=range(len(names)), fill_value=0)
         try:
             matrix = np.array(given, float, ndmin=2)
             right = np.array(0 if values is None else values, float).ravel()

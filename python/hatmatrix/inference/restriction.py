@@ -34,16 +34,20 @@ def restrict(unit: Estimates, equations: Equations, values: ArrayLike | None = N
         [
             unit.values(added.matrix) - added.values,
             coordinates.shifted_forms(added.matrix) @ unit.root,
-            coordinates.overlap(added.matrix, coordinates.null),
+            coordinates.unseen(added.matrix),
         ]
     )
-    move = np.column_stack([np.zeros(len(unit.coef)), unit.root, coordinates.null])
+    # An aliased coefficient is its own v until an equation is spent on it, and only then has a row.
+    moving = coordinates.kept
+    move = np.column_stack([np.zeros(len(moving)), unit.root[moving], -coordinates.links])
     free = np.ones(len(coordinates.aliased), bool)
     binding = np.ones(len(added), bool)
     for position in range(len(added)):
         if (involved := np.flatnonzero(system[position, 1 + rank :])).size:
             column = 1 + rank + involved[0]
             pivot = system[position] / system[position, column]
+            moving = np.append(moving, coordinates.aliased[involved[0]])
+            move = np.vstack([move, np.eye(1, move.shape[1], column)])
             system, move = _substitute(system, pivot, column), _substitute(move, pivot, column)
             free[involved[0]] = binding[position] = False
 
@@ -52,17 +56,17 @@ def restrict(unit: Estimates, equations: Equations, values: ArrayLike | None = N
     gaps = system[binding, 0]
     step = -solve_triangular(triangle[:count], gaps, trans="T") if count else gaps
     turned = move[:, 1 : 1 + rank] @ rotation
-    change, root = move[:, 0] + turned[:, :count] @ step, turned[:, count:]
-    root[row_norms(root) < 1e-13 * row_norms(turned)] = 0
+    change, root = np.zeros(len(unit.coef)), np.zeros((len(unit.coef), rank - count))
+    change[moving], root[moving] = move[:, 0] + turned[:, :count] @ step, turned[:, count:]
+    root[moving[row_norms(turned[:, count:]) < 1e-13 * row_norms(turned)]] = 0
 
     every = added if unit.restrictions is None else unit.restrictions + added
     coef = unit.coef + coordinates.unshifted(change)
     for row, value in zip(every.matrix, every.values, strict=True):
         if (used := np.flatnonzero(row)).size == 1:  # show x = 0 as 0, and not as 1e-17
             coef[used] = value / row[used]
-    remaining = replace(
-        coordinates, null=move[:, 1 + rank :][:, free], aliased=coordinates.aliased[free]
-    )
+    links = -move[np.argsort(moving), 1 + rank :][:, free]
+    remaining = replace(coordinates, links=links, aliased=coordinates.aliased[free])
     estimates = Estimates(
         unit.names, coef, unit.shifted_coef + change, root, unit.df, remaining, every
     )

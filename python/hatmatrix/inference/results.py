@@ -33,6 +33,12 @@ class HypothesisTest(Reportable):
     p: float
     note: str = ""
 
+    @property
+    def label(self) -> str:
+        """The statistic with its degrees of freedom, such as ``F(2, 8)``."""
+        df = self.df if isinstance(self.df, tuple) else () if self.df is None else (self.df,)
+        return f"{self.symbol}({', '.join(f'{round(value, 1):.12g}' for value in df)})"
+
     def _report(self) -> Report:
         facts = {self.symbol: self.statistic, "df": self.df, "p": self.p}
         known = {label: value for label, value in facts.items() if value is not None}

@@ -97,26 +97,54 @@ def rule_for(family: Family, adjust: Adjustment | None, level: float, seed: int 
 COLUMNS = ("estimate", "se", "statistic", "df", "p", "lower", "upper")
 
 
+def critical_values(rule: Rule, df: float, own_df: Floats | None) -> Floats | float:
+    """For rows with df of their own: where each has the tail that the rule leaves on `df`."""
+    if own_df is None:
+        return rule.critical
+    distinct, places = np.unique(own_df, return_inverse=True)
+    tail = float(distributions.t_p_value(rule.critical, df))
+    return distributions.t_critical(tail, distinct)[places]
+
+
+def describe_rule(table: pd.DataFrame, rule: Rule, critical: Floats | float) -> pd.DataFrame:
+    """The table, with the largest multiplier and the error of the level in its `attrs`."""
+    largest = np.fmax.reduce(np.ravel(critical), initial=rule.critical)
+    table.attrs.update(critical=float(largest), error=rule.error)
+    return table
+
+
 def interval_table(
-    index: pd.Index, estimate: Floats, se: Floats, df: float, rule: Rule
+    index: pd.Index,
+    estimate: Floats,
+    se: Floats,
+    df: float,
+    rule: Rule,
+    own_df: Floats | None = None,
 ) -> pd.DataFrame:
-    """The one table of estimates. Rows whose se is zero or NaN get no test."""
+    """The one table of estimates. Rows whose se is zero or NaN get no test.
+
+    The rule is made for `df`. Rows that have their `own_df` enter it by their tail probabilities.
+    """
     import pandas as pd
 
     tested = (se > 0) & ~np.isnan(estimate) & ~np.isnan(rule.critical)
     statistic, p = np.full((2, len(estimate)), np.nan)
     statistic[tested] = estimate[tested] / se[tested]
-    p[tested] = rule.p_values(np.abs(statistic[tested]))
-    margin = rule.critical * se
+    sizes = np.abs(statistic[tested])
+    if own_df is not None:
+        tails = distributions.t_p_value(sizes, own_df[tested])
+        sizes = np.where(tails > 1e-300, np.abs(distributions.t_critical(tails, df)), sizes)
+    p[tested] = rule.p_values(sizes)
+    critical = critical_values(rule, df, own_df)
+    margin = critical * se
     columns = [
         estimate,
         se,
         statistic,
-        np.full(len(se), df),
+        np.full(len(se), df) if own_df is None else own_df,
         p,
         estimate - margin,
         estimate + margin,
     ]
     table = pd.DataFrame(np.array(columns).T, index=index, columns=index_of(COLUMNS), copy=False)
-    table.attrs.update(critical=rule.critical, error=rule.error)
-    return table
+    return describe_rule(table, rule, critical)

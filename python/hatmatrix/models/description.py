@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hatmatrix.data import Design, Schema
+from hatmatrix.data import Design, Schema, Term
 from hatmatrix.errors import listing
-from hatmatrix.inference.estimates import Estimates
+from hatmatrix.inference.estimates import UNKNOWN_VARIANCE
 from hatmatrix.report import Part
 
 if TYPE_CHECKING:
@@ -40,22 +40,60 @@ def design_note(design: Design) -> str:
     return f"{variables_note(design.schema)} {dropped * (count > 0)}".strip()
 
 
-def aliasing_note(estimates: Estimates) -> str:
-    if not len(estimates.coordinates.aliased):
+def _is_nested(term: Term, schema: Schema) -> bool:
+    """Whether it crosses factors without a margin, as a:b does in a/b."""
+    present = {frozenset(other.factors) for other in schema.terms}
+    factors = [part for part in term.factors if part.categorical]
+    return len(factors) > 1 and any(frozenset(term.factors) - {f} not in present for f in factors)
+
+
+def _aliased_by_nesting(fit: Fit) -> bool:
+    """Whether every aliased column is of a nested term, and tied only to that and its margins."""
+    schema, coordinates = fit.design.schema, fit.basis.coordinates
+    first = int(schema.intercept)
+    explained = np.zeros(len(coordinates.aliased), bool)
+    for term in schema.terms:
+        if len(term.factors) < 2 or not _is_nested(term, schema):
+            continue
+        own = np.isin(coordinates.aliased - first, term.columns)
+        within = [t for t in schema.terms if set(t.factors) <= set(term.factors)]
+        columns = [-1, *(column for t in within for column in t.columns)]
+        outside = ~np.isin(coordinates.kept - first, columns)
+        explained |= own & ~coordinates.links[outside].any(axis=0)
+    return bool(explained.all())
+
+
+def aliasing_warning(fit: Fit) -> str:
+    """What is to be said of aliased columns, unless a nested formula asked for them."""
+    if not fit.aliased or _aliased_by_nesting(fit):
         return ""
-    relations = "; ".join(estimates.coordinates.relations(estimates.names))
+    relations = "; ".join(fit.basis.coordinates.relations(fit.basis.names))
     return (
-        f"Some columns depend on earlier ones: {relations}. "
-        "They get NaN coefficients, and the others in these relations include their effects."
+        f"Some columns depend on earlier ones: {relations}. They get NaN coefficients. The others "
+        "in these relations include their effects, and so get no standard error or test."
     )
+
+
+def aliasing_note(fit: Fit) -> str:
+    if not fit.aliased:
+        return ""
+    note = aliasing_warning(fit) or (
+        "Nested factors have fewer cells than columns, so some columns get NaN coefficients. Those "
+        "marked as confounded depend on which were left out, and get no standard error or test."
+    )
+    if fit.basis.coordinates.determined.sum() == len(fit.basis.coordinates.kept):
+        return note
+    return f"{note} `estimate`, hm.anova and hm.means give what the data do determine."
 
 
 def coefficient_parts(fit: Fit) -> list[Part]:
     """The table of coefficients, and all that must be said about it."""
     estimates = fit.estimates
-    table = estimates.table().drop(columns="df")
+    table = estimates.table()
+    if estimates.influence is None:
+        table = table.drop(columns="df")
     if fit.aliased:
-        marks = np.where(estimates.coordinates.dependence().any(axis=1), "confounded", "")
+        marks = np.where(estimates.coordinates.determined, "", "confounded")
         marks[estimates.coordinates.aliased] = "aliased"
         table["note"] = marks.tolist()
     restrictions = estimates.restrictions
@@ -63,7 +101,7 @@ def coefficient_parts(fit: Fit) -> list[Part]:
         table,
         f"Restricted by {restrictions}." if restrictions else "",
         _covariance_note(fit),
-        aliasing_note(estimates),
+        aliasing_note(fit),
         estimates.untestable,
     ]
 
@@ -78,10 +116,10 @@ def _covariance_note(fit: Fit) -> str:
     note = f"Standard errors are {fit.covariance}."
     if fit.clusters:
         note = f"Standard errors are clustered, in {fit.clusters:,} clusters."
-    unknown = np.isnan(fit.estimates.se()) & ~np.isnan(fit.estimates.shown_coef())
-    if unknown.any() and not fit.estimates.untestable:
-        note += (
-            " Those shown as NaN rest on rows or clusters that are fitted exactly, whose residuals "
-            "say nothing of their variance."
-        )
+    estimates = fit.estimates
+    if estimates.influence is not None:
+        note += f" Each has the df of the {'clusters' if fit.clusters else 'rows'} that carry it."
+    shown = estimates.coordinates.determined & ~np.isnan(estimates.shown_coef())
+    if np.isnan(estimates.se()[shown]).any() and not estimates.untestable:
+        note += f" Estimates whose se is NaN {UNKNOWN_VARIANCE}."
     return note

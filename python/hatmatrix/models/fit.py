@@ -21,8 +21,14 @@ from hatmatrix.inference.estimates import Estimates
 from hatmatrix.inference.hypothesis import Equations, Hypothesis
 from hatmatrix.inference.prediction import Predictor
 from hatmatrix.inference.results import HypothesisTest
-from hatmatrix.inference.simultaneous import Adjustment, Family, rule_for
-from hatmatrix.labels import index_of
+from hatmatrix.inference.simultaneous import (
+    Adjustment,
+    Family,
+    critical_values,
+    describe_rule,
+    rule_for,
+)
+from hatmatrix.labels import as_given, index_of
 from hatmatrix.models.new_rows import NewRows
 from hatmatrix.report import Reportable
 
@@ -47,7 +53,7 @@ def basis_of(
         solution.shifted_coef[:, response],
         solution.root,
         df,
-        Coordinates(triangle.shift[:count], spread, solution.null, aliased),
+        Coordinates(triangle.shift[:count], spread, solution.relations, aliased),
         refined_cov=solution.unscaled_cov,
     )
 
@@ -125,9 +131,9 @@ class Fit(Reportable):
         return self.design.schema.formula
 
     @property
-    def terms(self) -> tuple[str, ...]:
+    def terms(self) -> tuple[Any, ...]:
         """The names of the terms, without the intercept."""
-        return tuple(term.name for term in self.design.schema.terms)
+        return as_given(term.name for term in self.design.schema.terms)
 
     @property
     def coef(self) -> pd.Series[float]:
@@ -136,7 +142,7 @@ class Fit(Reportable):
 
     @property
     def se(self) -> pd.Series[float]:
-        """The standard errors of the coefficients."""
+        """The standard errors, with NaN for coefficients that are not estimable."""
         return self._by_coefficient(self.estimates.se(), "se")
 
     @property
@@ -148,9 +154,9 @@ class Fit(Reportable):
         return pd.DataFrame(self.estimates.cov(), index=names, columns=names, copy=False)
 
     @property
-    def aliased(self) -> tuple[str, ...]:
+    def aliased(self) -> tuple[Any, ...]:
         """The columns that depend on earlier ones."""
-        return tuple(self.basis.names[position] for position in self.basis.coordinates.aliased)
+        return as_given(self.basis.names[at] for at in self.basis.coordinates.aliased)
 
     @property
     def dropped(self) -> pd.Index[Any]:
@@ -215,7 +221,7 @@ class Fit(Reportable):
             The confidence level.
         adjust : {None, "bonferroni", "holm", "scheffe", "max-t", "max-modulus"}
             Makes the intervals and p-values hold for all the forms at once. The table's `attrs`
-            hold the multiplier ``"critical"`` and the ``"error"`` of the level under "max-t".
+            hold the largest multiplier, ``"critical"``, and the ``"error"`` of "max-t"'s level.
         seed : int
             For the integration behind "max-t".
 
@@ -277,8 +283,16 @@ class Prediction:
         import pandas as pd
 
         estimates, se = self._fit.estimates, self._rows.each(self._predictor.se)
-        se = se if noise is None else np.hypot(se, noise)
         se[np.isnan(self.values)] = np.nan
+        own_df = None
+        if estimates.influence is not None:
+            own_df = estimates.df_of(self._rows.each(self._predictor.forms), se)
+        if noise is not None:
+            of_mean, mean_df, se = se, own_df, np.hypot(se, noise)
+            if own_df is not None:
+                share = (of_mean / se) ** 2
+                combined = 1 / (share**2 / own_df + (1 - share) ** 2 / self._fit.df_resid)
+                own_df = np.minimum(combined, estimates.df)
         known = se > 0
         count = int(np.count_nonzero(known))
 
@@ -286,12 +300,16 @@ class Prediction:
             roots = estimates.roots(self._rows.each(self._predictor.forms)[known])
             return roots if noise is None else np.hstack([roots, np.diag(noise[known])])
 
-        # Scheffé's band for the mean covers every row at once, given or not.
-        family = Family(count, estimates.test_df, root, self._fit.rank if noise is None else count)
-        rule = rule_for(family, adjust, level, seed)
-        margin = rule.critical * se
+        # Scheffé's band for the mean covers every row at once, given or not. That for new
+        # observations has a dimension for each, and is never let fall inside the mean's.
+        rank = self._fit.rank if noise is None else max(count, self._fit.rank)
+        rule = rule_for(Family(count, estimates.test_df, root, rank), adjust, level, seed)
+        critical = critical_values(rule, estimates.df, own_df)
+        margin = critical * se
+        if noise is not None and own_df is not None:
+            # A mean that has few df can have the wider interval of the two.
+            margin = np.maximum(margin, critical_values(rule, estimates.df, mean_df) * of_mean)
         columns = {"estimate": self.values, "se": se}
         columns |= {"lower": self.values - margin, "upper": self.values + margin}
         table = pd.DataFrame(columns, index=self._rows.index, copy=False)
-        table.attrs.update(critical=rule.critical, error=rule.error)
-        return table
+        return describe_rule(table, rule, critical)

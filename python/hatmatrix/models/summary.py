@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from hatmatrix.errors import DataError, check_choice
 from hatmatrix.inference.simultaneous import COLUMNS
 from hatmatrix.models.fit import Fit
+from hatmatrix.printing import inert
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -65,4 +66,4 @@ def side_by_side(
     }
     rows = [(name, quantity) for name in names for quantity in quantities]
     rows += [("(model)", statistic) for statistic in statistics]
-    return pd.DataFrame(columns, pd.MultiIndex.from_tuples(rows), dtype=float)
+    return inert(pd.DataFrame(columns, pd.MultiIndex.from_tuples(rows), dtype=float))

@@ -23,6 +23,7 @@ from hatmatrix.inference.results import HypothesisTest, f_test
 from hatmatrix.inference.simultaneous import Adjustment
 from hatmatrix.models.description import closing_parts, coefficient_parts, model_title
 from hatmatrix.models.fit import Fit, Prediction
+from hatmatrix.models.new_rows import row_labels
 from hatmatrix.report import Facts, Report
 
 if TYPE_CHECKING:
@@ -236,12 +237,14 @@ class LinearFit(Fit):
 
     def weights_of(self, new: Any, weights: Any, count: int) -> Floats:
         """Of `count` new rows, from the `weights=` of a prediction."""
+        row_labels(self.design, new, {"weights": weights})
         if weights is None and self.design.weighted:
             if new is None:
                 return self.design.weights()
             warn("the fit is weighted, and the new rows are taken to have weight 1; pass weights=")
         try:
             given = new[weights] if isinstance(weights, str) else weights
+            given = np.ravel(given) if np.shape(given) == (count, 1) else given
             values = np.broadcast_to(np.asarray(1 if given is None else given, float), count)
         except (LookupError, TypeError, ValueError):
             raise DataError(
@@ -273,7 +276,7 @@ class LinearFit(Fit):
         r2 = "R2" if schema.intercept else "uncentred R2"
         size = {"n": self.n, "residual df": self.df_resid, "sigma": self.sigma}
         quality = {r2: self.r2, "adjusted": self.adj_r2, "AIC": self.aic, "BIC": self.bic}
-        test = {f"F{overall.df}": overall.statistic, "p": overall.p}
+        test = {overall.label: overall.statistic, "p": overall.p}
         table, *cautions = coefficient_parts(self)
         facts = Facts(size | ({} if overall.note else test) | quality)
         method = "Weighted least squares" if self.design.weighted else "Least squares"
@@ -287,7 +290,7 @@ def _robust(design: Design, basis: Estimates, covariance: str, sigma: float) -> 
     )
     if covariance == CLUSTER:
         clusters = len(design.extra_levels(CLUSTER))
-        return sandwich.by_cluster(design, clusters, (design.n - 1) / basis.df)
+        return sandwich.by_cluster(design, clusters, design.n)
     return sandwich.by_row(design, covariance, design.n)
 
 

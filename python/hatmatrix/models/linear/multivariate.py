@@ -13,12 +13,15 @@ from numpy.typing import ArrayLike
 from hatmatrix.algebra.triangle import r_factor
 from hatmatrix.arrays import Floats
 from hatmatrix.data import Design, PerRow
+from hatmatrix.data.formulas.naming import Names
 from hatmatrix.errors import DataError, listing
 from hatmatrix.inference.hypothesis import Equations
 from hatmatrix.inference.results import HypothesisTest, f_test
 from hatmatrix.inference.simultaneous import Adjustment
+from hatmatrix.labels import as_given, index_of
 from hatmatrix.models.description import aliasing_note, closing_parts, model_title
 from hatmatrix.models.linear.fit import LinearFit
+from hatmatrix.printing import inert
 from hatmatrix.report import Facts, Report, Reportable, number
 
 if TYPE_CHECKING:
@@ -33,7 +36,7 @@ def _series(name: str) -> Any:
     def gather(self: MultivariateFit) -> pd.Series[float]:
         import pandas as pd
 
-        return pd.Series([getattr(fit, name) for fit in self.fits], self.responses, name=name)
+        return pd.Series([getattr(fit, name) for fit in self.fits], self._index, name=name)
 
     return property(gather, doc="A value for each response.")
 
@@ -43,7 +46,7 @@ def _frame(name: str) -> Any:
         import pandas as pd
 
         columns = [getattr(fit, name) for fit in self.fits]
-        return pd.DataFrame(np.column_stack(columns), columns[0].index, pd.Index(self.responses))
+        return pd.DataFrame(np.column_stack(columns), columns[0].index, self._index)
 
     return property(gather, doc="A column for each response.")
 
@@ -72,14 +75,19 @@ class MultivariateFit(Reportable):
     fitted, residuals = _frame("fitted"), _frame("residuals")
 
     @property
-    def responses(self) -> list[str]:
+    def responses(self) -> list[Any]:
         """The names of the responses."""
-        return list(self.design.schema.responses)
+        return list(as_given(self.design.schema.responses))
 
-    def __getitem__(self, response: str) -> LinearFit:
-        if response not in self.responses:
+    @property
+    def _index(self) -> pd.Index[Any]:
+        return index_of(self.design.schema.responses)
+
+    def __getitem__(self, response: object) -> LinearFit:
+        position = Names(self.design.schema.responses).find(response)
+        if position is None:
             raise DataError(f"{response!r} is not one of the responses {listing(self.responses)}")
-        return self.fits[self.responses.index(response)]
+        return self.fits[position]
 
     @property
     def _residual_root(self) -> Floats:
@@ -95,13 +103,14 @@ class MultivariateFit(Reportable):
         """The estimated covariance of the responses' errors."""
         import pandas as pd
 
-        root, names = self._residual_root, pd.Index(self.responses)
+        root, names = self._residual_root, self._index
         return pd.DataFrame(root.T @ root / (self.df_resid or math.nan), names, names)
 
     def _stacked(self, table: Callable[[LinearFit], pd.DataFrame]) -> pd.DataFrame:
         import pandas as pd
 
-        return pd.concat(map(table, self.fits), keys=self.responses, names=["response", None])
+        tables = map(table, self.fits)
+        return inert(pd.concat(tables, keys=self.responses, names=["response", None]))
 
     def table(
         self, *, level: float = 0.95, adjust: Adjustment | None = None, seed: int = 0
@@ -179,4 +188,4 @@ class MultivariateFit(Reportable):
         parts = [self.coef, pd.concat([self.sigma, self.r2, self.adj_r2], axis=1)]
         facts = Facts({"n": self.n, "residual df": self.df_resid})
         title = model_title("Least squares", self.design.schema)
-        return Report(title, [*parts, facts, aliasing_note(first.basis), *closing_parts(first)])
+        return Report(title, [*parts, facts, aliasing_note(first), *closing_parts(first)])

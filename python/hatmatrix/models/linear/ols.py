@@ -7,7 +7,7 @@ from hatmatrix.algebra.solve import solve
 from hatmatrix.data import Data, Design, Missing, PerRow, Regressors, prepare
 from hatmatrix.errors import listing, warn
 from hatmatrix.inference.covariance import CLUSTER, Covariance, check_covariance
-from hatmatrix.models.description import aliasing_note
+from hatmatrix.models.description import aliasing_warning
 from hatmatrix.models.fit import basis_of
 from hatmatrix.models.linear.fit import LinearFit
 from hatmatrix.models.linear.multivariate import MultivariateFit
@@ -43,7 +43,8 @@ def ols(
     covariance : {"classical", "HC0", "HC1", "HC2", "HC3"}
         The HC kinds allow unequal error variances. Every test and interval uses the choice.
     cluster : str or array, optional
-        Groups within which errors may be correlated. Tests then have one df fewer than groups.
+        Groups within which errors may be correlated. Tests then have at most one df fewer than
+        groups, and fewer where some groups weigh more than others.
     missing : {"warn", "drop", "raise"}
         What to do about incomplete rows.
     threads : int, optional
@@ -110,7 +111,7 @@ def _fit_each(design: Design, covariance: str, notes: tuple[str, ...]) -> list[L
 
 def _announce(fits: Sequence[LinearFit]) -> None:
     """One warning, however much there is to say."""
-    notes = [aliasing_note(fits[0].basis)]
+    notes = [aliasing_warning(fits[0])]
     if untestable := [fit for fit in fits if fit.basis.untestable]:
         names = listing(fit.design.schema.responses[0] for fit in untestable)
         notes.append(f"For {names}: " * (len(fits) > 1) + untestable[0].basis.untestable)

@@ -16,7 +16,7 @@ from hatmatrix.data import Data, Design, Missing, PerRow, Regressors
 from hatmatrix.errors import DataError, check_flag, check_fraction, check_size, warn
 from hatmatrix.inference.covariance import CLUSTER, Covariance, check_covariance
 from hatmatrix.inference.estimates import Estimates
-from hatmatrix.models.description import aliasing_note
+from hatmatrix.models.description import aliasing_warning
 from hatmatrix.models.fit import basis_of
 from hatmatrix.models.logit.fit import LogitFit
 from hatmatrix.models.logit.newton import Likelihood
@@ -130,7 +130,7 @@ def fit_logit(
     with design.unchanged():
         problem, start, root = _begin(design, firth, sampling)
         fit = LogitFit.of(problem, start, covariance, tuple(notes), root)
-    if not quiet and (caution := f"{aliasing_note(fit.basis)} {fit.separation_note()}".strip()):
+    if not quiet and (caution := f"{aliasing_warning(fit)} {fit.separation_note()}".strip()):
         warn(caution)
     return fit
 

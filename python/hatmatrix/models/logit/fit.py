@@ -326,7 +326,7 @@ class LogitFit(Fit):
         facts = {"n": self.n, "residual df": self.df_resid, "deviance": self.deviance}
         facts["null deviance"] = self.null_deviance
         if not overall.note:
-            facts |= {f"chi2({overall.df})": overall.statistic, "p": overall.p}
+            facts |= {overall.label: overall.statistic, "p": overall.p}
         remarks = [
             f"The coefficients are log odds of {self.event_label}.",
             f"The intercept is lowered by {problem.sampling:.4g} for the case-control sampling, "
@@ -348,5 +348,5 @@ def _robust(problem: Problem, basis: Estimates, covariance: str) -> Estimates:
         basis = replace(basis, df=design.n - basis.root.shape[1])
     sandwich = Sandwich(basis, by_block, intercept, threads)
     if covariance == CLUSTER:
-        return sandwich.by_cluster(design, len(design.extra_levels(CLUSTER)), 1)
+        return sandwich.by_cluster(design, len(design.extra_levels(CLUSTER)))
     return sandwich.by_row(design, covariance, design.n)
