@@ -192,3 +192,8 @@ def test_huge_counts_are_refused_by_name():
     for repeat in (hm.inclusion, hm.permutation_test):
         with pytest.raises(hm.DataError, match=r"repeats=.*limit"):
             repeat(hm.best_subsets("y ~ x", D), repeats=10**30)
+
+
+@pytest.mark.parametrize("search", [hm.best_subsets, hm.stepwise])
+def test_the_model_in_a_report_can_be_typed_again(search):
+    assert ": `x-z`" in str(search("y ~ .", {"y": D["y"], "x-z": D["x"]}))

@@ -124,7 +124,7 @@ class SearchValidation(Reportable):
         return self._errors.copy()
 
     def _report(self) -> Report:
-        chosen = f"Size {self.size} is chosen: {sum_of(self.fit.terms)}"
+        chosen = f"Size {self.size} is chosen: {sum_of(self.fit.design.schema)}"
         return Report(f"The search under {self._method} cross-validation", [self._errors, chosen])
 
 

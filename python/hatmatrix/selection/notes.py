@@ -2,16 +2,20 @@
 
 import math
 import operator
-from collections.abc import Iterable
 
 import numpy as np
 
-from hatmatrix.data import Design
+from hatmatrix.data import Design, Schema
 from hatmatrix.errors import listing
 
 
-def sum_of(terms: Iterable[object]) -> str:
-    return " + ".join(map(str, terms)) or "no terms"
+def sum_of(schema: Schema) -> str:
+    """A model's terms, spelled so that those of a formula can be typed into another."""
+    if schema.formula is None:
+        names = [term.name for term in schema.terms]
+    else:
+        names = [":".join(part.written for part in term.factors) for term in schema.terms]
+    return " + ".join(names) or "no terms"
 
 
 def selection_note(how: str) -> str:

@@ -66,7 +66,7 @@ class Stepwise(Reportable):
 
     def _report(self) -> Report:
         steps = self._steps if len(self._steps) else "No term entered or left."
-        chosen = f"Selected: {sum_of(self.fit.terms)}"
+        chosen = f"Selected: {sum_of(self.fit.design.schema)}"
         return Report(self._title, [steps, chosen, *self._notes])
 
 

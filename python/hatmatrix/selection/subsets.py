@@ -295,7 +295,7 @@ class BestSubsets(Reportable):
         parts.append(f"Each change is from {origin}. {self._proof_note()}")
         criterion = self.default_criterion(None)
         for best in self._ranking(criterion)[:1]:
-            terms = sum_of(self._names(best.terms))
+            terms = sum_of(self.design.schema.select(best.terms))
             parts.append(f"Best by {describe(criterion)}: {terms}")
         if self.measures.crowded:
             parts.append(self._crowding_note(criterion))
