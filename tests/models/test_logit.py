@@ -264,19 +264,20 @@ def test_small_separated_samples_have_profiles(firth):
             assert table.statistic["x"] == pytest.approx(rise, abs=1e-6)
 
 
-def test_a_group_without_trials_is_refused_or_left_out():
+def test_a_group_without_trials_is_left_out():
     data = {"x": [0, 1, 2, 3], "yes": [1, 3, 0, 4], "no": [4, 2, 0, 1], "n": [5, 5, 0, 5]}
     assert hm.logit("yes ~ x", data, trials="n").n == 3
-    with pytest.raises(hm.DataError, match="neither events nor failures"):
-        hm.logit("yes + no ~ x", data)
+    fit = hm.logit("yes + no ~ x", data)
+    assert (fit.n, fit.df_resid) == (3, 1)
+    assert_allclose(fit.table(), hm.logit("yes ~ x", data, trials="n").table())
 
 
 def test_overdispersion_is_found_among_small_counts():
     # Pleuropneumonia in herds of zebu: Lesnoff et al. (2004), as lme4's cbpp.
     columns = {
         "incidence": (
-            "2 3 4 0 3 1 1 8 2 0 2 2 0 2 0 5 0 0 1 3 0 0 1 8 1 3 0 12 2 0 0 0 1 1 0 2 0 5 3 1 2 1 0 "
-            "0 1 2 0 0 11 0 0 0 1 1 1 0 "
+            "2 3 4 0 3 1 1 8 2 0 2 2 0 2 0 5 0 0 1 3 0 0 1 8 1 3 0 12 2 0 0 0 1 1 0 2 0 5 3 1 2 1 "
+            "0 0 1 2 0 0 11 0 0 0 1 1 1 0 "
         ),
         "size": (
             "14 12 9 5 22 18 21 22 16 16 20 10 10 9 6 18 25 24 4 17 17 18 20 16 10 9 5 34 9 6 8 6 "

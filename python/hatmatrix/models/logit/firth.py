@@ -27,14 +27,14 @@ T = TypeVar("T")
 _LEVERAGE = "leverage"
 # The penalised likelihood is concave where no row's log odds have a variance above 2.
 _LOOSE_ROW = 1.0
-# How many rows are given leverage from each peak, and how many lose it.
+# How many rows each kind of move tries from a peak.
 _MOST_MOVES = 4
 # Moves are made from so many peaks, if they are within this of the best in log-likelihood.
 _MOST_PEAKS = 6
 _NEAR = 3.0
 _SAME_HEIGHT = 1e-5
-# The squared length of the last step, in standard errors.
-_FOR_START = 1e-2
+# The squared length of the last step, in standard errors. Even a start needs a small one, since the
+# steps are short while a far row is still on its way out.
 _FOR_HEIGHT = 1e-8
 _FOR_ESTIMATES = 1e-18
 
@@ -126,7 +126,10 @@ class Firth:
         holding, free = loose[leverage[loose] > 0.3], loose[leverage[loose] <= 0.3]
         for row in holding[np.argsort(-leverage[holding])][:_MOST_MOVES]:
             yield np.where(spread == spread[row], 0, leverage)
-        for row in free[np.argsort((cost - gain)[free])][:_MOST_MOVES]:
+        # The farthest rows promise the most, and the nearest are the likeliest to deliver.
+        free = free[spread[free] > 4 * _LOOSE_ROW]
+        ranked = [free[np.argsort(key[free])][:_MOST_MOVES] for key in (cost - gain, -leverage)]
+        for row in np.union1d(*ranked):
             yield np.where(np.arange(len(leverage)) == row, 1, leverage)
 
     def _climb_from(self, leverage: Floats, coef: Floats) -> Peak:
@@ -136,7 +139,7 @@ class Firth:
 
     def _fit_with(self, leverage: Floats, coef: Floats) -> Floats:
         rows = _Augmented(self.design.with_extra(_LEVERAGE, leverage))
-        return self.likelihood.maximise(rows, coef, self.space, _FOR_START).coef
+        return self.likelihood.maximise(rows, coef, self.space, _FOR_HEIGHT).coef
 
     def _climb(self, coef: Floats, tolerance: float) -> Peak:
         """To the nearest peak. Scoring alone can crawl, so BFGS learns the penalty's curvature."""
@@ -160,7 +163,9 @@ class Firth:
                 break
             root = newton.updated(root, step, change) if step @ change > 0 else 1.5 * root
         else:
-            raise newton.no_convergence()
+            # Far from the data the slope is lost in rounding, but the height still serves.
+            if tolerance == _FOR_ESTIMATES:
+                raise newton.no_convergence()
         return Peak(coef, newton.inverse_root(sums.r, self.space), augmented.loss, 0 * coef, True)
 
     def _sums(self, coef: Floats) -> tuple[Sums, Sums]:

@@ -29,8 +29,8 @@ from hatmatrix.models.logit.profile import profile_table
 from hatmatrix.models.logit.response import shares
 from hatmatrix.models.logit.separation import find_separation, limits, unseen_parts
 from hatmatrix.models.new_rows import NewRows
+from hatmatrix.printing import printable
 from hatmatrix.report import Facts, Report
-from hatmatrix.report.cells import printable
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -1,6 +1,7 @@
 """The forms that a binomial response comes in, all turned into a share of events and a weight."""
 
 import copy
+import operator
 from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
@@ -42,6 +43,13 @@ def prepare_logit(
                 "grouped data take the counts of events and of failures as two responses, or the "
                 f"events with trials=, and no event=; the responses are {listing(schema.responses)}"
             )
+        if trials is None and design.reduce(_has_empty_rows, operator.or_):
+            # A weight of zero leaves a row out, as it does for trials=.
+            kept = design.for_all_rows(design.collect(_weights_unless_empty))
+            if weights is None:  # so that incomplete rows are still counted as such
+                kept = kept + 1 - design.for_all_rows(np.ones(design.n))
+            design = prepare(x, y, weights=kept, labels=True, **options | {"missing": "drop"})
+            schema = design.schema
         change = _from_two_counts if trials is None else _from_trials
         return design.map(partial(change, name), schema=schema.response(0))
     levels = levels or (0, 1)
@@ -82,15 +90,18 @@ def _from_trials(name: str, block: Block) -> Block:
     return replace(block, y=(shares(block) / block.row_weights(),))
 
 
+def _weights_unless_empty(block: Block) -> Floats:
+    return np.asarray(block.row_weights() * block.y_matrix().any(axis=1))
+
+
+def _has_empty_rows(block: Block) -> bool:
+    return not _weights_unless_empty(block).all()
+
+
 def _from_two_counts(name: str, block: Block) -> Block:
     events, failures = block.y_matrix().T
     trials = events + failures
     _check_counts(name, events, trials)
-    if not trials.all():
-        raise DataError(
-            f"{name} has rows with neither events nor failures; remove them, or use trials=, "
-            "which leaves them out"
-        )
     share, extras = events / trials, {**block.extras, _TRIALS: trials}
     return replace(block, y=(share,), weights=trials * block.row_weights(), extras=extras)
 
