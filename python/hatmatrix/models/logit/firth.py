@@ -27,8 +27,10 @@ T = TypeVar("T")
 _LEVERAGE = "leverage"
 # The penalised likelihood is concave where no row's log odds have a variance above 2.
 _LOOSE_ROW = 1.0
+_FAR_ROW = 100.0
 # How many rows each kind of move tries from a peak.
 _MOST_MOVES = 4
+_FEW_COLUMNS = 8
 # Moves are made from so many peaks, if they are within this of the best in log-likelihood.
 _MOST_PEAKS = 6
 _NEAR = 3.0
@@ -121,6 +123,11 @@ class Firth:
         if first:
             yield np.zeros_like(leverage)
             yield self._states(0 * peak.coef)[2]
+        # A column's far rows hold its slope near zero together, and let go of it together.
+        if len(peak.coef) <= _FEW_COLUMNS and (not first or spread.max() > _FAR_ROW):
+            for column in np.eye(len(peak.coef))[self.likelihood.intercept :]:
+                for change in (-1, 9):
+                    yield self._states(self._with_slopes(peak.coef, 1 + change * column))[2]
         # Rows with the same regressors would make the same move.
         loose = loose[np.unique(spread[loose], return_index=True)[1]]
         holding, free = loose[leverage[loose] > 0.3], loose[leverage[loose] <= 0.3]
@@ -131,6 +138,12 @@ class Firth:
         ranked = [free[np.argsort(key[free])][:_MOST_MOVES] for key in (cost - gain, -leverage)]
         for row in np.union1d(*ranked):
             yield np.where(np.arange(len(leverage)) == row, 1, leverage)
+
+    def _with_slopes(self, coef: Floats, factors: Floats) -> Floats:
+        """Each slope times its factor, with the same log odds where the regressors are zero."""
+        changed = coef * factors
+        changed[0] += self.likelihood.shift[: len(coef)] @ (changed - coef)
+        return changed
 
     def _climb_from(self, leverage: Floats, coef: Floats) -> Peak:
         coef = self._fit_with(leverage, coef)
