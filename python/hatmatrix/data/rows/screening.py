@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from hatmatrix.algebra.rows import fingerprint
 from hatmatrix.arrays import Booleans, Integers
-from hatmatrix.data.sources.portions import take as take
 from hatmatrix.data.sources.protocol import Batch, Column, shown
 from hatmatrix.errors import DataError, listing, warn
 

@@ -9,7 +9,7 @@ import functools
 import math
 import sys
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate
 from operator import itemgetter
@@ -53,6 +53,12 @@ class DaskFrameSource(Source):
         inputs = (step for step in self._frame.expr.walk() if not step.dependencies())
         return any(type(step).__name__ != "ReadParquetFSSpec" for step in inputs)
 
+    def _saved_factors(self) -> set[str]:
+        """The columns that were factors in a Parquet file, and have been given no levels since."""
+        reads = [s for s in self._frame.expr.walk() if type(s).__name__.startswith("ReadParquet")]
+        saved = {name for read in reads for name in _unknown_factors(read._meta)}
+        return saved & _unknown_factors(self._frame._meta)
+
     def _select(self, names: Sequence[str]) -> Any:
         selected = self._frame[[self._labels[name] for name in names]]
         if len(selected.columns) > len(names):
@@ -77,7 +83,7 @@ class DaskFrameSource(Source):
     def reduce(
         self, names: Sequence[str], summarise: Summarise[T], merge: Merge[T], progress: bool | None
     ) -> T:
-        to_batch = functools.partial(_frame_batch, self.head(names))
+        to_batch = functools.partial(_frame_batch, self.head(names), self._saved_factors())
         pieces = self._select(names).to_delayed()
         starts: Sequence[int | None] = [None] * len(pieces)
         labels: list[dict[str, RowLabels]] = [{} for _ in pieces]
@@ -98,8 +104,21 @@ class DaskFrameSource(Source):
         return located
 
 
+def _unknown_factors(meta: Any) -> set[str]:
+    from dask.dataframe.utils import UNKNOWN_CATEGORIES
+
+    kinds = (meta if meta.ndim == 2 else meta.to_frame()).dtypes.items()
+    return {
+        str(n) for n, kind in kinds if UNKNOWN_CATEGORIES in list(getattr(kind, "categories", ()))
+    }
+
+
 def _frame_batch(
-    head: Batch, start: int | None, beside: Mapping[str, RowLabels], partition: Any
+    head: Batch,
+    saved: Collection[str],
+    start: int | None,
+    beside: Mapping[str, RowLabels],
+    partition: Any,
 ) -> Batch:
     if not len(partition):
         return replace(head, start=start)
@@ -111,8 +130,9 @@ def _frame_batch(
     for (name, expected), (_, series) in zip(head.columns.items(), partition.items(), strict=True):
         column = to_column(name, series)
         if expected.declared and column.labels is None:
-            # Parquet keeps the categories of text only, so a factor coded 1, 2, 3 comes as numbers.
             column = to_column(name, series.astype("category"))
+        if name in saved and not all(isinstance(label, str) for label in column.labels or ()):
+            # Parquet keeps the categories of text only; Dask sorts those of a factor coded 1, 2, 3.
             column = replace(column, declared=False, order_lost=True)
         if (column.labels is None) != (expected.labels is None) and series.notna().any():
             raise DataError(
