@@ -55,7 +55,7 @@ def clip(
 
 
 def rounded(values: NDArray[Any], digits: int = 0) -> NDArray[Any]:
-    return np.round(values, digits)
+    return np.asarray(np.round(values, digits))
 
 
 def choose(test: NDArray[Any], yes: Any, no: Any) -> NDArray[Any]:

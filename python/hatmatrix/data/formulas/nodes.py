@@ -59,11 +59,11 @@ class Call:
             if isinstance(argument, Node)
         }
         arguments = list(self.arguments)
-        columns = [column for _, column in given.values()]
+        operands = [column for _, column in given.values()]
         if self.function in COMPARISONS:
-            self._check_comparable(columns)
-        if self.function in ORDERINGS and all(map(_has_ordered_text, columns)):
-            return self._apply(self._ranks(given), columns[0].values.shape)
+            self._check_comparable(operands)
+        if self.function in ORDERINGS and all(map(_has_ordered_text, operands)):
+            return self._apply(self._ranks(given), operands[0].values.shape)
         (position, (_, only)), *others = given.items()
         if not others and only.labels is not None and self.function in TAKE_TEXT:
             # A function of one factor need only be worked out for its labels.
