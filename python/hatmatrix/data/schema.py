@@ -81,6 +81,8 @@ class Schema(ABC):
     offsets: tuple[Part, ...] = ()
     # The terms that a search was asked to try, but that hold a factor of one level.
     skipped: tuple[str, ...] = ()
+    # For a model of X and y: the unit of each named column of X, None for plain numbers.
+    x_units: dict[str, str | None] | None = None
     # The left side of the formula, where `response_parts` do not spell it.
     _left: str | None = None
 
@@ -130,8 +132,8 @@ class Schema(ABC):
         """For a design whose response is changed, perhaps by this transformation."""
         renamed = self.select(range(len(self.terms)))
         renamed.responses = (name,)
-        if box_cox is not None:
-            renamed._left = box_cox.box_cox_code(_operand(self.response_parts[0]))
+        response = _operand(self.response_parts[0])
+        renamed._left = name if box_cox is None else box_cox.box_cox_code(response)
         return renamed
 
     def locate(self, name: str) -> tuple[str, int | None]:
@@ -221,7 +223,7 @@ class Schema(ABC):
 
     def _units(self) -> dict[str, str | None]:
         """The unit of each variable that is known to have held dates, durations or numbers."""
-        return {name: kind.unit for name, kind in self.variables.items() if kind.unit}
+        return self.x_units or {}
 
     def _encoded(self, batch: Batch, offset: object) -> Encoded:
         if any(OFFSET in part.variables for part in self.offsets) != (offset is not None):
