@@ -13,6 +13,7 @@ from hatmatrix.algebra.solve import TOLERANCE, solve
 from hatmatrix.algebra.triangle import Triangle, check_range, r_factor
 from hatmatrix.arrays import Floats, Integers
 from hatmatrix.errors import DataError, check_choice
+from hatmatrix.labels import shared_index
 from hatmatrix.threads import thread_count
 
 __all__ = ["LeastSquares", "lstsq", "qr"]
@@ -47,6 +48,7 @@ def lstsq(a: ArrayLike, b: ArrayLike, /, *, threads: int | None = None) -> Least
     >>> x.round(4), round(rss, 4), rank
     (array([0.8333, 1.5   ]), 0.1667, 2)
     """
+    shared_index({"A": a, "b": b})
     a, b = _checked("A", a, (2,)), _checked("b", b, (1, 2))
     if len(a) != len(b):
         raise DataError(f"A has {len(a):,} rows, but b has {len(b):,}")

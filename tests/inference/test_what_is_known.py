@@ -38,6 +38,15 @@ def test_df_are_bell_and_mccaffreys():
     assert df == pytest.approx(np.trace(form) ** 2 / np.trace(form @ form))
 
 
+def test_df_do_not_depend_on_the_blocks(monkeypatch):
+    whole = hm.ols("y ~ x", PANEL, cluster="g").table()
+    monkeypatch.setattr("hatmatrix.data.design.BLOCK_VALUES", 100)
+    monkeypatch.setattr("hatmatrix.inference.clusters._VALUES_HELD", 10)
+    assert_allclose(
+        hm.ols("y ~ x", PANEL.sample(frac=1, random_state=0), cluster="g").table(), whole
+    )
+
+
 def test_the_mean_of_equal_clusters_has_one_df_fewer():
     assert hm.ols("y ~ 1", PANEL, cluster="g").table().df.item() == pytest.approx(39)
 

@@ -13,7 +13,7 @@ from hatmatrix.arrays import Floats
 from hatmatrix.data.formulas.naming import Names
 from hatmatrix.errors import DataError, listing
 from hatmatrix.inference.parser import parse
-from hatmatrix.labels import as_given, shared_index
+from hatmatrix.labels import as_given, names_among, shared_index
 from hatmatrix.report import number
 
 Equations: TypeAlias = "str | Sequence[str] | ArrayLike | Hypothesis"
@@ -74,7 +74,7 @@ class Hypothesis:
         if isinstance(given, pd.Series | dict):
             given = pd.DataFrame([dict(given)])
         if isinstance(given, pd.DataFrame) and not _by_position(list(given.columns), names):
-            places = list(map(Names(names).find, given.columns))
+            places = list(map(Names(names).find, names_among(given.columns, names)))
             if unknown := [c for c, at in zip(given.columns, places, strict=True) if at is None]:
                 raise DataError(f"{listing(unknown)}: not among the coefficients {listing(names)}")
             if len(set(places)) < len(places):
