@@ -48,10 +48,11 @@ def prepare_logit(
             kept = design.for_all_rows(design.collect(_weights_unless_empty))
             if weights is None:  # so that incomplete rows are still counted as such
                 kept = kept + 1 - design.for_all_rows(np.ones(design.n))
-            design = prepare(x, y, weights=kept, labels=True, **options | {"missing": "drop"})
+            options["missing"] = "drop"
+            design = prepare(x, y, weights=kept, labels=True, **options)
             schema = design.schema
         change = _from_two_counts if trials is None else _from_trials
-        return design.map(partial(change, name), schema=schema.response(0))
+        return design.map(partial(change, name), schema=schema.response(0, keep_formula=True))
     levels = levels or (0, 1)
     if len(levels) != 2:
         raise DataError(f"logit needs a response with two levels, but {name} has {listing(levels)}")

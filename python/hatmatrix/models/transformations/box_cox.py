@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Floats
 from hatmatrix.data import Data, Design, Missing, PerRow, Regressors, prepare
+from hatmatrix.data.formulas.powers import ShiftedPower
 from hatmatrix.errors import DataError, check_choice, check_fraction, check_number, warn
 from hatmatrix.inference.results import HypothesisTest
 from hatmatrix.models.description import design_note, model_title
@@ -184,7 +185,9 @@ class BoxCox(Reportable):
         """Least squares on ``((y / scale)**power - 1) / power``, taking the power as known."""
         name = shifted_name(self.design.schema.responses[0], self.shift)
         name += f" / {self.scale:.6g}" * (self.scale != 1)
-        schema = self.design.schema.with_response_name(f"box_cox({name}, {self.power:.4g})")
+        schema = self.design.schema.with_response_name(
+            f"box_cox({name}, {self.power:.4g})", ShiftedPower(self.shift, self.scale, self.power)
+        )
         change = partial(_transformed, self.shift, self.scale, self.power)
         note = "Standard errors take the power as known." * (self.power == self._estimate)
         return fit_design(self.design.map(change, schema=schema), notes=[note] if note else [])
@@ -210,6 +213,8 @@ class BoxCox(Reportable):
         `weights`.
         """
         check_choice("kind", kind, ("median", "mean"))
+        if kind == "median" and weights is not None:
+            raise DataError("weights= needs kind='mean'; the median does not depend on them")
         centres = self.fit.predict(new)
         if kind == "median":
             values = self.inverse(centres)

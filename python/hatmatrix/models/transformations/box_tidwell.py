@@ -22,6 +22,7 @@ from hatmatrix.algebra.solve import solve
 from hatmatrix.algebra.triangle import Triangle
 from hatmatrix.arrays import Floats
 from hatmatrix.data import Data, Design, Missing, PerRow, Regressors, Schema, prepare
+from hatmatrix.data.formulas.powers import ShiftedPower
 from hatmatrix.errors import DataError, check_number, listing
 from hatmatrix.inference.distributions import t_p_value
 from hatmatrix.inference.estimates import Estimates
@@ -233,12 +234,6 @@ def _chosen(schema: Schema, transform: str | Iterable[str]) -> list[int]:
     return positions
 
 
-def _power(shift: float, scale: float, power: float, x: Floats) -> Floats:
-    with np.errstate(all="ignore"):
-        base = np.where(x + shift > 0, (x + shift) / scale, np.nan)
-        return np.asarray(base**power if power else np.log(base))
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class BoxTidwell(Reportable):
     """What `box_tidwell` found.
@@ -357,5 +352,5 @@ def _final_fit(
         # So near 0, the power would be lost beside 1, and the logarithm is as good.
         used = float(power) * (abs(power * regressor.logs.reach) > 1e-8)
         name = f"{base}^{used:.4g}" if used else f"log({base})"
-        design = design.transformed(position, name, partial(_power, regressor.shift, scale, used))
+        design = design.transformed(position, name, ShiftedPower(regressor.shift, scale, used))
     return fit_design(design, notes=["Standard errors take the powers as known."])
