@@ -25,7 +25,7 @@ from hatmatrix.data.sources.dask_pairing import RUN_ONCE, in_memory, unpaired
 from hatmatrix.data.sources.portions import joined
 from hatmatrix.data.sources.protocol import Batch, Column, shown
 from hatmatrix.errors import DataError, listing
-from hatmatrix.labels import RowLabels, names_among, shared_index
+from hatmatrix.labels import RowLabels, as_given, names_among, shared_index
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -344,13 +344,15 @@ class Design:
         import pandas as pd
 
         among = [*self._rows.source.names, *self.schema.variables, *self.schema.responses]
-        inner = names_among(names, among)
+        # A column labelled 0 may be asked for as 0, "0" or "x0".
+        spelled = dict(zip(map(str, as_given(among)), among, strict=True))
+        inner = [spelled.get(name, name) for name in names_among(names, among)]
         places = dict(zip(names, map(self.schema.locate, inner), strict=True))
         known = {*self._rows.source.names, *self._rows.screen.names}
         if absent := [name for name, (key, _) in places.items() if key not in known]:
             raise DataError(
                 f"the data have no column {listing(map(repr, absent))}; they have "
-                f"{listing(map(shown, self._rows.source.names), 12)}"
+                f"{listing(map(shown, self._rows.source.names or self.schema.variables), 12)}"
             )
         index = self.index
         keys = list(dict.fromkeys(key for key, _ in places.values()))
