@@ -105,7 +105,7 @@ class Groups:
 
     @property
     def df(self) -> int:
-        return round(self.copies.sum()) - self.fit.rank
+        return round(float(self.copies.sum())) - self.fit.rank
 
     @property
     def replicated(self) -> bool:
