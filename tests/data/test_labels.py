@@ -83,6 +83,14 @@ def test_a_series_is_matched_by_its_name():
         fit.predict(D.z)
 
 
+def test_a_number_is_not_taken_for_a_date_in_x():
+    x = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=6)})
+    fit = hm.ols(x, D.y)
+    assert_allclose(fit.predict(x), fit.fitted)
+    with pytest.raises(hm.DataError, match="date"):
+        fit.predict({"day": [3.0]})
+
+
 def test_numbered_columns_out_of_order_are_refused_by_a_fit_to_arrays():
     fit, numbered = hm.ols(SPECTRA.to_numpy(), RESPONSE), pd.DataFrame(SPECTRA.to_numpy())
     assert_allclose(fit.predict(numbered), fit.fitted)

@@ -4,6 +4,7 @@ import datetime
 import pickle
 from decimal import Decimal
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -212,3 +213,13 @@ def test_a_pickle_holds_nothing_that_the_model_did_not_use(make, tmp_path):
     pickled = pickle.dumps(fit)
     assert SECRET.encode() not in pickled
     assert_allclose(pickle.loads(pickled).residuals, fit.residuals)
+
+
+def test_codes_stay_apart_in_an_interaction(tmp_path):
+    (tmp_path / "a.csv").write_text("y,g,h\n1,1.1,a\n3,1.1,a\n2,1.10,a\n5,1.10,a\n")
+    assert_allclose(means(tmp_path / "a.csv", "interaction(g, h)"), [2, 3.5])
+
+
+def test_dask_takes_decimals_without_a_whole_part(tmp_path):
+    table = pa.table({"y": [1, 2, 3, 5], "v": [Decimal(f"0.{k}0") for k in (1, 2, 3, 4)]})
+    assert_allclose(hm.ols("y ~ v", dd.read_parquet(saved(table, tmp_path))).coef, [-0.5, 13])

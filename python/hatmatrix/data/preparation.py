@@ -13,7 +13,7 @@ from hatmatrix.data.formulas.expressions import normal, spellings
 from hatmatrix.data.formulas.factors import Factor
 from hatmatrix.data.formulas.grammar import parse
 from hatmatrix.data.formulas.learning import learn
-from hatmatrix.data.formulas.nodes import Columns, Name, numbers
+from hatmatrix.data.formulas.nodes import Columns, Crossed, Name, numbers, variables
 from hatmatrix.data.formulas.terms import Part, Term, code_terms, without_constants
 from hatmatrix.data.matrices import MatrixSchema
 from hatmatrix.data.rows.passes import HeldRows, Rows, Settings, StreamedRows
@@ -161,9 +161,7 @@ def _from_formula(
     for part in bound.parts:
         settle_regressor(part, head)
     extras, logical = request.settle(bound.responses, head)
-    labelled = [p for p in (*parts, *extras) if p.factor and isinstance(p.node, Name)]
-    numeric = {name for p in parts if not any(p is q for q in labelled) for name in p.variables}
-    source.expect_labels({p.node.text for p in labelled} - numeric - {request.keys.get("weights")})
+    source.expect_labels(_only_labels([*parts, *extras]) - {request.keys.get("weights")})
     learn([p for p in (*parts, *extras) if p.factor or not isinstance(p.node, Name)], rows)
 
     constant = bound.intercept and (intercept is None or bool(intercept))
@@ -200,6 +198,18 @@ def _with_labels(terms: tuple[Term, ...], names: Sequence[str]) -> tuple[Term, .
     return tuple(labelled)
 
 
+def _only_labels(parts: Sequence[Part]) -> set[str]:
+    """The columns that serve as factors, and never as numbers."""
+    labels, computed = set(), set[str]()
+    for part in parts:
+        for node in part.node.arguments if isinstance(part.node, Crossed) else [part.node]:
+            if part.factor and isinstance(node, Name):
+                labels.add(node.text)
+            else:
+                computed.update(variables(node))
+    return labels - computed
+
+
 def _from_arrays(x: Regressors, y: Data, intercept: bool, request: _Request) -> Design:
     arrays = open_arrays(x, y, request.beside, request.named.values(), request.threads)
     if request.named:
@@ -213,7 +223,10 @@ def _from_arrays(x: Regressors, y: Data, intercept: bool, request: _Request) -> 
     schema.offsets = tuple(request.offsets())
     limits.check_memory("X", schema.width, getattr(arrays.source, "rows", None))
     rows = request.rows(arrays.source, [*schema.x_keys, *schema.other_keys()], arrays.titles)
-    extras, logical = request.settle(arrays.responses, rows.head().columns)
+    head = rows.head().columns
+    if arrays.separate:
+        schema.x_units = {name: head[name].unit for name in arrays.names or ()}
+    extras, logical = request.settle(arrays.responses, head)
     if extras or request.labels:
         learn([*extras, *arrays.responses], rows)
     return request.design(rows, schema, extras, logical)

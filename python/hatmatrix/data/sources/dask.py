@@ -70,10 +70,10 @@ class DaskFrameSource(Source):
         from dask.dataframe.utils import UNKNOWN_CATEGORIES, meta_nonempty
 
         # An empty object column says nothing of its type, so ask for Dask's made-up rows.
-        example = meta_nonempty(self._select(names)._meta)
+        example = self._select(names)._meta
         columns = {}
         for name, (_, series) in zip(names, example.items(), strict=True):
-            column = to_column(name, series)
+            column = to_column(name, meta_nonempty(series) if series.dtype == object else series)
             known = UNKNOWN_CATEGORIES not in (column.labels or ())
             if column.labels and not ((column.declared and known) or is_logical(column.labels)):
                 column = Column(column.values, (), column.declared)
