@@ -59,7 +59,7 @@ def rounded(values: NDArray[Any], digits: int = 0) -> NDArray[Any]:
 
 
 def choose(test: NDArray[Any], yes: Any, no: Any) -> NDArray[Any]:
-    return np.where(test, yes, no)
+    return np.asarray(np.where(test, yes, no))
 
 
 def as_type(values: NDArray[Any], kind: Any = float) -> NDArray[Any]:
