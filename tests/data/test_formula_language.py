@@ -186,3 +186,10 @@ def test_the_memory_of_a_container_is_obeyed(monkeypatch):
     monkeypatch.setattr(limits, "memory_limit", lambda: 1e8)
     with pytest.raises(DataError, match=r"may use 0\.1 GB"):
         prepare(np.broadcast_to(1.0, (2000, 2000)), np.ones(2000))
+
+
+def test_transformed_and_grouped_fits_read_back():
+    for fit in (hm.box_cox("y ~ x", D).fit, hm.box_tidwell("y ~ x", D, transform="x").fit):
+        assert_allclose(hm.ols(fit.formula, D).coef, fit.coef, rtol=1e-10)
+    grouped = hm.logit("y + k ~ x", D)
+    assert_allclose(hm.logit(grouped.formula, D).coef, grouped.coef)
