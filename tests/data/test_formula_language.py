@@ -138,17 +138,19 @@ def test_comparisons_agree_with_pandas():
     assert_array_equal(values("v > 0.1", data), data.v > 0.1)
 
 
-def test_new_rows_must_keep_dates_durations_and_numbers_apart():
+@pytest.mark.parametrize("by_formula", [True, False])
+def test_new_rows_must_keep_dates_durations_and_numbers_apart(by_formula):
     spans = pd.to_timedelta(D.x, unit="D")
     kinds = [D.x, spans, pd.Timestamp("2020-01-01") + spans]
     for fitted in kinds:
-        fit = hm.ols("y ~ x", D.assign(x=fitted))
+        data = D.assign(x=fitted)
+        fit = hm.ols("y ~ x", data) if by_formula else hm.ols(data[["x"]], data.y)
         for new in kinds:
             if new is fitted:
-                assert_allclose(fit.predict({"x": new}), fit.fitted)
+                assert_allclose(fit.predict(new.to_frame()), fit.fitted)
             else:
                 with pytest.raises(DataError, match=r"x held .* in the fit"):
-                    fit.predict({"x": new})
+                    fit.predict(new.to_frame())
 
 
 @pytest.mark.parametrize(

@@ -210,8 +210,16 @@ class Schema(ABC):
 
     def _check_units(self, columns: Columns) -> None:
         """Dates and durations become days, but a plain number does not say what it counts."""
+        if not self.x_units and len(columns) < self.width and self.formula is None:
+            return  # a matrix of numbers, in the fit and now
         for name, unit in self._units().items():
             column = columns.get(name)
+            if column is None and unit is not None and name in self.variables:
+                # The new rows came as one matrix of numbers.
+                raise DataError(
+                    f"{name} held {_KINDS[unit]} in the fit, so the new rows must be a table with "
+                    f"{_KINDS[unit]} in that column"
+                )
             if column is None or column.unit == unit:
                 continue
             if column.labels is None and not np.isnan(column.values).all():
@@ -223,7 +231,7 @@ class Schema(ABC):
 
     def _units(self) -> dict[str, str | None]:
         """The unit of each variable that is known to have held dates, durations or numbers."""
-        return self.x_units or {}
+        return dict.fromkeys(self.variables) if self.x_units is None else self.x_units
 
     def _encoded(self, batch: Batch, offset: object) -> Encoded:
         if any(OFFSET in part.variables for part in self.offsets) != (offset is not None):
