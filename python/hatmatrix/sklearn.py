@@ -131,8 +131,14 @@ class LinearRegression(MultiOutputMixin, _Linear):  # type: ignore[misc]
         coef = np.column_stack([fit.basis.coef for fit in fits])
         self.rank_ = result.rank - int(self.fit_intercept)
         if result.aliased:
-            null, first = fits[0].basis.coordinates.dependence(), int(self.fit_intercept)
-            coef -= null @ lstsq(null[first:], coef[first:], threads=self.threads).x
+            # Any b with relations @ b = coef[kept] gives the same fit. Take the shortest slopes.
+            coordinates, first = fits[0].basis.coordinates, int(self.fit_intercept)
+            relations = coordinates.unit_forms(coordinates.kept)
+            relations[:, coordinates.aliased] = coordinates.user_links
+            if result.rank > first:
+                targets = coef[coordinates.kept][first:]
+                coef[first:] = lstsq(relations[first:, first:], targets, threads=self.threads).x
+                coef[:first] -= relations[:first, first:] @ coef[first:]
         return self._keep(coef, y)
 
 

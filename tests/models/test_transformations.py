@@ -21,6 +21,7 @@ def test_box_cox_matches_car_and_mass(name):
     found, expected = hm.box_cox(FORMULAS[name], hm.datasets.load(name)), R["box_cox"][name]
     assert found.power == pytest.approx(expected["power"], abs=1e-5)
     assert_allclose([found.test(power).statistic for power in (0, 1)], expected["tests"], 1e-6)
+    assert_allclose([found.test(end).statistic for end in found.interval], 3.841459, 1e-6)
     assert_allclose(
         np.diff(found.profile(np.arange(-2, 2.1, 0.5))), np.diff(expected["profile"]), 1e-7
     )

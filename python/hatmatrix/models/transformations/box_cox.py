@@ -69,7 +69,7 @@ def box_cox(
     --------
     >>> found = hm.box_cox("Volume ~ Girth + Height", hm.datasets.load("trees"))
     >>> np.round([found.power, *found.interval], 3).tolist()
-    [0.307, 0.101, 0.508]
+    [0.307, 0.118, 0.492]
     """
     shift, level = check_number("shift", shift), check_fraction("level", level)
     design = prepare(

@@ -119,16 +119,23 @@ class Profile:
             power, powers = float(powers[best]), powers[max(best - 1, 0) : best + 2]
         return power
 
-    def p_value(self, ratio: float) -> float:
-        """Of a likelihood ratio, by the F that it would give if the power were a coefficient.
+    @property
+    def _is_crowded(self) -> bool:
+        """Whether the parameters use up too many of the rows for chi-square to hold its level."""
+        return self.n - self.df > self.n / 5
 
-        Chi-square would ignore the degrees of freedom that the regressors use up.
-        """
+    def p_value(self, ratio: float) -> float:
+        """Of a likelihood ratio: by chi-square, or by the F of a coefficient with that ratio."""
+        if not self._is_crowded:
+            return float(f_p_value(ratio, 1, math.inf))
         return float(f_p_value(self.df * math.expm1(min(ratio / self.n, 600)), 1, self.df))
 
     def cutoff(self, level: float) -> float:
         """The least log-likelihood that `p_value` accepts."""
-        drop = self.n / 2 * math.log1p(f_critical(1 - level, 1, self.df) / self.df)
+        if self._is_crowded:
+            drop = self.n / 2 * math.log1p(f_critical(1 - level, 1, self.df) / self.df)
+        else:
+            drop = f_critical(1 - level, 1, math.inf) / 2
         return self.at(self.peaks[0]) - drop
 
     def interval(self, level: float) -> tuple[float, float]:
