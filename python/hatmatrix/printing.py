@@ -73,7 +73,7 @@ def _inert_index(index: pd.Index[Any]) -> pd.Index[Any]:
         return _inert_values(index)
     for place, level in enumerate(index.levels):
         if (safe := _inert_values(level)) is not level:
-            index = cast("pd.MultiIndex", index).set_levels([safe], level=[place])
+            index = index.set_levels([safe], level=[place])  # type: ignore[list-item]
     return index
 
 

@@ -56,12 +56,23 @@ class _Differences:
             return self.spread[later] - self.spread[earlier]
         return self.estimates.roots(self._forms(later, earlier))
 
+    def _batches(self, count: int) -> list[Integers]:
+        return np.array_split(np.arange(count), 1 + count * self.forms.shape[1] // _VALUES_AT_ONCE)
+
+    def own_df(self, later: Integers, earlier: Integers, se: Floats) -> Floats | None:
+        """The df of each difference, where a robust covariance gives each its own."""
+        if self.estimates.influence is None:
+            return None
+        parts = [
+            self.estimates.df_of(self._forms(later[at], earlier[at]), se[at])
+            for at in self._batches(len(later))
+        ]
+        return np.concatenate([part for part in parts if part is not None])
+
     def measure(self, later: Integers, earlier: Integers) -> Floats:
         """The estimates, and their standard errors."""
         parts = []
-        for at in np.array_split(
-            np.arange(len(later)), 1 + len(later) * self.forms.shape[1] // _VALUES_AT_ONCE
-        ):
+        for at in self._batches(len(later)):
             se = row_norms(self.roots(later[at], earlier[at]))
             if self.plain:
                 parts.append(np.array([self.values[later[at]] - self.values[earlier[at]], se]))
@@ -104,6 +115,7 @@ def _compare(
     later, earlier = _pairs(names, adjust, control)
     differences = _Differences(marginal.errors.estimates, forms)
     estimate, se = differences.measure(later, earlier)
+    own_df = differences.own_df(later, earlier, se)
     tested = later[se > 0], earlier[se > 0]
     # One pair for each later mean spans them all, which is all that Scheffé's rank needs.
     kept = np.unique(tested[0], return_index=True)[1] if adjust == "scheffe" else slice(None)
@@ -121,7 +133,7 @@ def _compare(
         else:
             family = Family(len(tested[0]), estimates.test_df, roots)
             rule = rule_for(family, "max-t" if adjust == "dunnett" else adjust, level, seed)
-        return interval_table(labels, estimate, se, estimates.df, rule)
+        return interval_table(labels, estimate, se, estimates.df, rule, own_df)
 
     return marginal.errors.by_df(lambda: forms[later] - forms[earlier], table)
 
