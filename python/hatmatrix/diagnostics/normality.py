@@ -119,7 +119,7 @@ def _like_a_sample(fit: LinearFit) -> tuple[Floats, str]:
     variances = 1 - fit.design.collect(rows.leverage)
     free = variances > 0
     if variances[free].mean() < 1 - _MOST_SPENT:
-        return blus(fit).to_numpy(np.float64), "BLUS residuals"
+        return np.asarray(blus(fit), np.float64), "BLUS residuals"
     if free.all() and 3 * variances.var() / variances.mean() ** 2 < _MOST_KURTOSIS * standard_error:
         return errors, ""
     return errors[free] / np.sqrt(variances[free]), "studentized residuals"
