@@ -195,3 +195,21 @@ def test_transformed_and_grouped_fits_read_back():
         assert_allclose(hm.ols(fit.formula, D).coef, fit.coef, rtol=1e-10)
     grouped = hm.logit("y + k ~ x", D)
     assert_allclose(hm.logit(grouped.formula, D).coef, grouped.coef)
+
+
+def test_in_between_terms_adds_no_margin():
+    fit = hm.ols("mpg ~ wt %in% factor(am)", hm.datasets.load("mtcars"))
+    assert fit.rss == pytest.approx(269.76, abs=0.005)  # R's lm
+
+
+@pytest.mark.parametrize("left", ["1/y", "y^2", "y - z", "-y", "y >= 3", "(y - 1) / k"])
+def test_arithmetic_left_of_the_tilde(left):
+    fit = hm.ols(f"{left} ~ x", D)
+    y = D.eval(left.replace("^", "**")).astype(float)
+    assert fit.coef.tolist() == pytest.approx(np.polyfit(D.x, y, 1)[::-1])
+    assert hm.ols(fit.formula, D).coef.equals(fit.coef)
+
+
+def test_two_cluster_columns_are_refused_as_that():
+    with pytest.raises(hm.DataError, match="two names"):
+        hm.ols("y ~ x", D, cluster=["g", "k"])

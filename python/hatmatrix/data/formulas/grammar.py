@@ -174,9 +174,13 @@ def _combine(operator: str, left: _Terms, right: _Terms) -> _Terms:
         products = _product(left, right)
         return _extend(_extend(left, right), products)
     if operator == "in":
-        left, right = right, left
-    parents = tuple(dict.fromkeys(atom for atoms in left.values() for atom in atoms))
-    return _extend(left, _product({frozenset(parents): parents}, right))
+        return _product(left, _as_one_term(right))
+    return _extend(left, _product(_as_one_term(left), right))
+
+
+def _as_one_term(terms: _Terms) -> _Terms:
+    atoms = tuple(dict.fromkeys(atom for term in terms.values() for atom in term))
+    return {frozenset(atoms): atoms}
 
 
 def _extend(terms: _Terms, more: _Terms) -> _Terms:

@@ -51,9 +51,19 @@ def tokenize(text: str) -> list[Token]:
                 tokens[first:] = [Token("code", f"I{text[start:place]}", start)]
         if max(signs, len(opened)) > MOST_NESTING:
             _fail(text, f"it nests brackets or signs more than {MOST_NESTING} deep, the limit")
+    tokens = _with_computed_response(text, tokens)
     for token in tokens:
         _check(text, token)
     return tokens
+
+
+def _with_computed_response(text: str, tokens: list[Token]) -> list[Token]:
+    """1/y ~ x is I(1/y) ~ x, as in R. Not so with a plus, which lists several responses."""
+    tilde = next((at for at, token in enumerate(tokens) if token[:2] == ("operator", "~")), 0)
+    signs = {token.text for token in tokens[:tilde] if token.kind in ("operator", "condition")}
+    if "+" in signs or not signs & {"-", "*", "/", "^", "**", "<", ">", "==", "!"}:
+        return tokens
+    return [Token("code", f"I({text[: tokens[tilde].start].strip()})", 0), *tokens[tilde:]]
 
 
 def _token(text: str, match: re.Match[str]) -> tuple[Token, int]:
