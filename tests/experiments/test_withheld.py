@@ -32,24 +32,28 @@ def test_an_error_that_rests_on_one_cluster():
         row = hm.anova(fit, type=kind).loc["arm"]
         assert np.isnan(row["p"])
         assert "cluster" in row["note"]
-    tables = [
-        (hm.means(fit, "arm"), [True, False, False]),
-        (hm.letters(fit, "arm"), [True, False, False]),
-        (hm.pairwise(fit, "arm"), [True, True, False]),
-        (hm.contrasts(fit, "arm", {"ab": [1, -1, 0], "bc": [0, 1, -1]}), [True, False]),
-        (hm.effects(fit, "arm"), [True, True, True]),
-    ]
+    with pytest.warns(hm.HatmatrixWarning, match="one row or cluster") as caught:
+        tables = [
+            (hm.means(fit, "arm"), [True, False, False]),
+            (hm.letters(fit, "arm"), [True, False, False]),
+            (hm.pairwise(fit, "arm"), [True, True, False]),
+            (hm.contrasts(fit, "arm", {"ab": [1, -1, 0], "bc": [0, 1, -1]}), [True, False]),
+            (hm.effects(fit, "arm"), [True, True, True]),
+        ]
+    assert len(caught) == len(tables)
     for table, withheld in tables:
         assert table["estimate"].notna().all()
         assert table["lower"].isna().tolist() == withheld
         assert "cluster" in table.attrs["note"]
-    assert hm.letters(fit, "arm").loc["a", "letters"] == ""
+    assert tables[1][0].loc["a", "letters"] == ""
 
 
 @pytest.mark.parametrize("adjust", ["tukey", "scheffe", "holm", "max-t"])
 def test_no_pair_of_clusters_is_compared(adjust):
     fit = quietly("y ~ C(site)", TRIAL, cluster="site")
-    assert hm.pairwise(fit, "site", adjust=adjust)[["se", "p", "lower"]].isna().all(axis=None)
+    with pytest.warns(hm.HatmatrixWarning, match="cluster"):
+        table = hm.pairwise(fit, "site", adjust=adjust)
+    assert table[["se", "p", "lower"]].isna().all(axis=None)
 
 
 @pytest.mark.parametrize("options", [{"cluster": "site"}, {"covariance": "HC3"}])
@@ -85,3 +89,23 @@ def test_logit_tables_name_their_event():
     fit = hm.logit("y ~ arm", TRIAL.assign(y=np.where(TRIAL.y > 0, "case", "control")))
     for table in (hm.anova(fit), hm.means(fit, "arm"), hm.pairwise(fit, "arm"), hm.dfbetas(fit)):
         assert "y = control" in table.columns.name
+
+
+@pytest.mark.parametrize("adjust", ["tukey", "scheffe", "holm", "max-t"])
+def test_a_pair_has_the_df_of_the_clusters_that_carry_it(adjust):
+    fit = hm.ols("y ~ arm", TRIAL.assign(arm=np.where(SITE < 2, "a", "b")), cluster="site")
+    pair = hm.pairwise(fit, "arm", adjust=adjust)[["df", "p"]].iloc[0]
+    assert pair["df"] < 3
+    np.testing.assert_allclose(pair, fit.table()[["df", "p"]].iloc[1], rtol=1e-5)
+
+
+def test_marginal_effects_say_why_they_have_no_error():
+    fit = hm.logit("event ~ arm", TRIAL.assign(event=TRIAL.y > 0), cluster="site")
+    with pytest.warns(hm.HatmatrixWarning, match="no standard error.*one cluster"):
+        assert hm.marginal_effects(fit)["se"].isna().all()
+
+
+def test_goodness_of_fit_names_separation():
+    with warnings.catch_warnings(action="ignore", category=hm.HatmatrixWarning):
+        fit = hm.logit("event ~ y", TRIAL.assign(event=TRIAL.y > 0))
+    assert "Complete separation" in hm.goodness_of_fit(fit).note

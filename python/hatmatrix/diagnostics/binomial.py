@@ -10,7 +10,8 @@ import numpy as np
 
 from hatmatrix.arrays import Floats
 from hatmatrix.data import Schema
-from hatmatrix.errors import DataError, check_choice, check_count
+from hatmatrix.errors import DataError, check_choice, check_count, listing, warn
+from hatmatrix.inference.estimates import UNKNOWN_VARIANCE
 from hatmatrix.inference.results import HypothesisTest, chi_square_test
 from hatmatrix.models.fit import check_fit
 from hatmatrix.models.logit import LogitFit
@@ -64,7 +65,8 @@ def _hosmer_lemeshow(fit: LogitFit, weights: Floats, risks: Floats, groups: int)
     used, title = spread > 1e-6, "Hosmer-Lemeshow test of fit"
     df = int(used.sum()) - 2
     if df < 1 or len(np.unique(risks.round(9))) <= fit.rank:
-        return chi_square_test(title, math.nan, max(df, 0), "There are too few distinct risks.")
+        note = fit.separation_note() or "There are too few distinct risks."
+        return chi_square_test(title, math.nan, max(df, 0), note)
     return chi_square_test(title, np.sum((observed - expected)[used] ** 2 / spread[used]), df)
 
 
@@ -130,7 +132,13 @@ def marginal_effects(fit: LogitFit, /, *, level: float = 0.95) -> pd.DataFrame:
             labels, effects, gradients = _of_plain_terms(fit, eta, weights)
         else:
             labels, effects, gradients = _of_any_terms(fit, eta, weights)
-    return fit.naming_event(estimates.delta_method(labels, effects, gradients, level=level))
+    table = estimates.delta_method(labels, effects, gradients, level=level)
+    if len(unknown := table.index[table["estimate"].notna() & table["se"].isna()]):
+        warn(
+            f"The effects of {listing(unknown)} have no standard error. They average over every "
+            f"row's probability, and so depend on estimates that {UNKNOWN_VARIANCE}."
+        )
+    return fit.naming_event(table)
 
 
 _Effects = tuple[list[str], Floats, Floats]

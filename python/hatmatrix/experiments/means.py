@@ -13,7 +13,7 @@ from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Floats, Integers
 from hatmatrix.data import Part
 from hatmatrix.diagnostics.rows import naming_event
-from hatmatrix.errors import DataError, listing
+from hatmatrix.errors import DataError, listing, warn
 from hatmatrix.experiments.error_terms import Errors
 from hatmatrix.experiments.factors import Factors, Grid, level_text
 from hatmatrix.inference.simultaneous import Adjustment
@@ -43,6 +43,8 @@ def _finished(fit: Fit, table: pd.DataFrame) -> pd.DataFrame:
         else:
             unknown = "Rows without an interval rest on one row or cluster, or on an exact fit."
         reasons.append(fit.estimates.untestable or unknown)
+        if not fit.estimates.untestable and fit.covariance != "classical":
+            warn(unknown)
     table = naming_event(fit, inert(table))
     if reasons:
         table.attrs["note"] = " ".join(reasons)
