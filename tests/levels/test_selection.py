@@ -10,7 +10,7 @@ from tests.support.levels import assert_level, skewed_regressors, uneven_groups
 
 def rejects(seed, case):
     random, n = np.random.default_rng(seed), 30
-    x = skewed_regressors(random, n, 17 if case == "crowded" else 5)
+    x = skewed_regressors(random, n, 23 if case == "crowded" else 5)
     errors = random.exponential(size=n) - 1
     if case == "weights":
         weights = random.lognormal(sigma=1.5, size=n)

@@ -9,7 +9,7 @@ import hatmatrix as hm
 from hatmatrix.selection.chance import chance_gain
 from hatmatrix.sklearn import BestSubset
 
-CRITERIA = ["aic", "aicc", "bic", "cp", "adj_r2", "mdl", 2.5]
+CRITERIA = ["aic", "aicc", "bic", "cp", "adj_r2", "mdl"]
 
 
 def samples(n, p, real=0, count=10, slope=2):
@@ -49,7 +49,7 @@ def test_logit_stepwise_does_not_chase_separation():
 def test_thresholds_that_are_given_stand_short_of_interpolation():
     x, y = next(samples(40, 100))
     assert len(hm.stepwise(x, y, enter=1).fit.terms) <= 2
-    x, y = next(samples(40, 22))
+    x, y = next(samples(40, 32))
     assert hm.stepwise(x, y, enter=1, direction="forward").steps.statistic.min() < 4
 
 
@@ -80,8 +80,22 @@ def test_many_real_terms_are_still_found():
     assert nearly_all_right([hm.stepwise(x, y, criterion="aic").fit for x, y in data], 18)
 
 
+@pytest.mark.parametrize("seed", [7, 12, 14])
+@pytest.mark.parametrize(("p", "criterion"), [(21, "aic"), (32, 2)])
+def test_plain_aic_with_ample_df_or_as_a_number(seed, p, criterion):
+    random = np.random.default_rng(seed)
+    x = random.normal(size=(40, p))
+    y = x[:, :10].sum(axis=1) + random.normal(size=40)
+    path = hm.stepwise(x, y, criterion=criterion, start="all")
+    assert path.fit.aic <= hm.ols(x, y).aic
+    assert len(path.fit.terms) >= 10
+    found = hm.best_subsets(x, y)
+    assert found.best(criterion).aic == pytest.approx(found.table().aic.min())
+    assert "interpolate" not in f"{path}{found.best(criterion)}"
+
+
 def test_included_columns_are_not_candidates():
-    x, y = next(samples(40, 28))
+    x, y = next(samples(40, 32))
     found = hm.best_subsets(x, y, include=[f"x{j}" for j in range(24)])
     assert found.best("aic").aic == pytest.approx(found.table().aic.min())
     assert "interpolate" not in str(found)
@@ -91,3 +105,10 @@ def test_the_bar_is_that_of_the_f_test():
     f = stats.f.isf(0.1 / 9 / 4960, 3, 26)
     assert chance_gain(3, 26, np.log(4960)) == pytest.approx(np.log1p(3 * f / 26))
     assert np.isfinite(chance_gain([500, 998], [499, 1], 5000)).all()
+
+
+def test_clear_effects_pass_the_bar():
+    assert nearly_all_right([hm.stepwise(x, y).fit for x, y in samples(60, 100, 8)], 8)
+    assert nearly_all_right(
+        [hm.best_subsets(x, y).best() for x, y in samples(23, 18, 18, slope=5)], 18
+    )

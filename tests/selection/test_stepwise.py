@@ -116,3 +116,11 @@ def test_logit_chooses_alike_from_rows_and_from_counts(criterion):
 def test_options_of_the_other_model_are_refused(options):
     with pytest.raises(hm.DataError, match="logit"):
         hm.stepwise("y ~ .", CEMENT, **options)
+
+
+def test_separation_points_to_a_refit_that_works():
+    data = {"x": np.arange(20.0), "y": np.arange(20) > 9}
+    with pytest.warns(hm.HatmatrixWarning, match=r"refit .* hm.logit\(..., firth=True"):
+        fit = hm.stepwise("y ~ x", data, model="logit").fit
+    assert "refit" in str(fit)
+    assert np.isfinite(hm.logit(fit.formula, data, firth=True).coef).all()

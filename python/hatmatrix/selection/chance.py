@@ -21,15 +21,16 @@ LEAST_LOG = -600.0
 
 
 def is_crowded(candidates: float, rows: float) -> bool:
-    """Whether the candidate columns are over half of the rows that included terms leave."""
-    return 2 * candidates > rows
+    """Whether the candidate columns take over three quarters of the rows left by `include`."""
+    return 4 * candidates > 3 * rows
 
 
 def crowding_note(criterion: str, columns: int, rows: str) -> str:
     return (
         f"With {columns:,} candidate columns for {rows}, selection by {criterion} breaks down: it "
         "favours models that nearly interpolate. So a larger model is not chosen unless it gains "
-        "more than the best of that many columns of noise would."
+        "more than the best of that many columns of noise would. A number, such as criterion=2 "
+        "for AIC, has no such bar."
     )
 
 

@@ -85,11 +85,15 @@ class Measures:
     def crowded(self) -> bool:
         """Whether there are so many candidates for the rows that criteria break down."""
         # A resample keeps to the rule of the whole, unless it comes near to interpolation itself.
-        rows = min((self.whole or self.triangle.n) - self.included_size, self._rows_left * 4 / 3)
+        rows = min((self.whole or self.triangle.n) - self.included_size, self._rows_left * 1.1)
         # The count of columns spares most problems the work of finding their rank.
         return is_crowded(sum(self.structure.candidate_widths), rows) and is_crowded(
             self.size_of_all() - self.included_size, rows
         )
+
+    def barred(self, criterion: Criterion) -> bool:
+        """Whether a model must also beat noise. A penalty given as a number stands as it is."""
+        return isinstance(criterion, str) and self.crowded
 
     def logarithmic(self, criterion: Criterion) -> bool:
         """Whether `penalties` are added to log RSS, and not to RSS."""
@@ -98,7 +102,7 @@ class Measures:
     def penalties(self, criterion: Criterion, sizes: Floats) -> Floats:
         """What ranks models: the criterion's own, or what noise would gain if that is more."""
         own = self._own_penalties(criterion, sizes)
-        if not self.crowded:
+        if not self.barred(criterion):
             return own
         if criterion == "cp":
             # Its variance rests on few df here. AIC is the same rule without that variance.

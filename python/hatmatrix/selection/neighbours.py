@@ -10,6 +10,8 @@ import numpy as np
 from hatmatrix.algebra.rank import Echelon, echelon
 from hatmatrix.arrays import Floats
 from hatmatrix.data import Design
+from hatmatrix.errors import warn
+from hatmatrix.models.description import aliasing_warning
 from hatmatrix.models.fit import Fit
 from hatmatrix.models.linear import fit_design
 from hatmatrix.models.logit import fit_logit, least_deviance
@@ -202,4 +204,11 @@ class LogitNeighbours:
         return bool(gain > chdtri(large.rank - small.rank, tail))
 
     def fit(self, held: Sequence[int], notes: Sequence[str]) -> Fit:
-        return fit_logit(self._design.select(held), notes=notes)
+        design = self._design.select(held)
+        fit, advice = fit_logit(design, notes=notes, quiet=True), ""
+        if fit.separated_rows:
+            advice = "To use Firth's method, refit the selected terms by hm.logit(..., firth=True)."
+            fit = fit_logit(design, notes=[*notes, advice], quiet=True)
+        if caution := f"{aliasing_warning(fit)} {fit.separation_note()} {advice}".strip():
+            warn(caution)
+        return fit

@@ -154,7 +154,7 @@ def stepwise(
         walk = Walk(neighbours, structure, direction, criterion, *thresholds)
         steps = walk.run(held, progress)
         notes = [binary_note(design) if model == "ols" else ""]
-        if neighbours.crowded:
+        if neighbours.crowded and isinstance(criterion, str):
             origin = walk.model(held)
             reached = steps[-1].after if steps else origin
             # The user's own thresholds stand, unless they too lead towards interpolation.

@@ -62,7 +62,7 @@ def best_subsets(
         Terms that every model holds.
     criterion : {"aic", "aicc", "bic", "cp", "adj_r2", "mdl"} or float, optional
         Seek only the best models by this, which is far quicker than every size. A number is the
-        penalty k of ``n log RSS + k size``. If the candidate columns are over half the rows, a
+        penalty k of ``n log RSS + k size``. If the candidate columns are over 3/4 of the rows, a
         larger model must also gain more than the best of that many columns of noise would.
     hierarchy : bool
         Whether an interaction needs its margins, and a power the lower powers. Even if not, a term
@@ -219,7 +219,7 @@ class BestSubsets(Reportable):
         notes = [selection_note(f"{how}, from {len(self.terms):,} terms")]
         if not (subset.proven if size is not None else self.proven):
             notes.append("The search ran out of time, so a better model may exist.")
-        if size is None and self.measures.crowded:
+        if size is None and self.measures.barred(self.default_criterion(criterion)):
             notes.append(self._crowding_note(self.default_criterion(criterion)))
         if self._binary_note:
             notes.append(self._binary_note)
@@ -297,7 +297,7 @@ class BestSubsets(Reportable):
         for best in self._ranking(criterion)[:1]:
             terms = sum_of(self.design.schema.select(best.terms))
             parts.append(f"Best by {describe(criterion)}: {terms}")
-        if self.measures.crowded:
+        if self.measures.barred(criterion):
             parts.append(self._crowding_note(criterion))
         parts += [Facts({"n": self.n, "terms": len(self.terms)}), design_note(self.design)]
         parts += [skipped_note(self.design), self._binary_note]
