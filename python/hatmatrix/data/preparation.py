@@ -63,8 +63,8 @@ def prepare(
         if value is not None:
             check_flag(option, value)
     given = {"weights": weights, "offset": offset, **(extras or {})}
-    for option, value in given.items():
-        if isinstance(value, list | tuple) and len(value) == 2 and isinstance(value[0], str):
+    for option, values in given.items():
+        if isinstance(values, list | tuple) and len(values) == 2 and isinstance(values[0], str):
             raise DataError(f"{option}= takes one column or a value for each row, not two names")
     request = _Request(
         {option: value for option, value in given.items() if value is not None},
