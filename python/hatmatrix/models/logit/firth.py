@@ -164,12 +164,11 @@ class Firth:
             if count % newton.MOST_APPROACHES == 0:
                 root = scoring
             step, loss = root @ (gradient @ root), augmented.loss
-            for _ in range(newton.MOST_HALVINGS):
+            for halvings in range(newton.MOST_HALVINGS):
                 sums, augmented = self._sums(coef + step)
                 if augmented.loss <= loss + 1e-12 * abs(loss) - step @ gradient / 10:
                     break
-                radius = self.likelihood.radius(coef, self.space)
-                step = step * min(0.5, radius / (newton.length_within(step, self.space) or 1))
+                step = step / 2 if halvings else self._shortened(step, coef)
             coef, change = coef + step, gradient - augmented.gradient
             # What is left of the slope is rounding, if so short a step gains nothing.
             if augmented.loss >= loss and step @ gradient < 1e-15:
@@ -180,6 +179,10 @@ class Firth:
             if tolerance == _FOR_ESTIMATES:
                 raise newton.no_convergence()
         return Peak(coef, newton.inverse_root(sums.r, self.space), augmented.loss, 0 * coef, True)
+
+    def _shortened(self, step: Floats, coef: Floats) -> Floats:
+        radius = self.likelihood.radius(coef, self.space)
+        return step * min(0.5, radius / (newton.length_within(step, self.space) or 1))
 
     def _sums(self, coef: Floats) -> tuple[Sums, Sums]:
         """The plain sums; and those of the rows with their additions, with the penalised loss."""

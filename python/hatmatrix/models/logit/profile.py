@@ -31,16 +31,20 @@ class _Profile:
     def __init__(self, problem: Problem, basis: Estimates, peaks: Sequence[Peak], form: Floats):
         self._problem, self._basis, self._form, self._loss = problem, basis, form, peaks[0].loss
         self._known = [peak.coef for peak in peaks]
+        self._followed = slice(1)
 
     def _best(self, value: float, *, search: bool) -> Peak:
         start = self._problem.restricted_start(self._basis, self._form, value)
-        return self._problem.peaks(start, known=self._known, search=search)[0]
+        # Between searches, only the peak that was found last is followed.
+        known = self._known if search else self._known[self._followed]
+        return self._problem.peaks(start, known=known, search=search)[0]
 
     def ratio(self, value: float, *, search: bool = True) -> float:
         return max(2 * (self._best(value, search=search).loss - self._loss), 0)
 
     def end(self, critical: float, inside: float, step: float) -> float:
         """Where the root of the ratio passes `critical`, going by `step` from a point within it."""
+        self._followed = slice(1)
         for _ in range(_MOST_SEARCHES):
             inside = self._crossing(critical, inside, step)
             if not self._problem.firth or math.isinf(inside):
@@ -50,6 +54,7 @@ class _Profile:
             if 2 * (best.loss - self._loss) > critical**2 - 1e-4:
                 break
             self._known.append(best.coef)
+            self._followed = slice(-1, None)
         return inside
 
     def _crossing(self, critical: float, inside: float, step: float) -> float:
