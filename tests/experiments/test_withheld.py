@@ -109,3 +109,12 @@ def test_goodness_of_fit_names_separation():
     with warnings.catch_warnings(action="ignore", category=hm.HatmatrixWarning):
         fit = hm.logit("event ~ y", TRIAL.assign(event=TRIAL.y > 0))
     assert "Complete separation" in hm.goodness_of_fit(fit).note
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_logit_withholds_a_lone_cluster_wherever_its_steps_end(seed):
+    random, site = np.random.default_rng(seed), np.arange(400) // 10
+    data = {"site": site, "lone": 1.0 * (site == 0), "x": random.normal(size=400)}
+    data["event"] = np.r_[0, 1, random.integers(2, size=398)]
+    fit = hm.logit("event ~ x + lone", pd.DataFrame(data), cluster="site")
+    assert fit.table()["se"].isna().tolist() == [False, False, True]

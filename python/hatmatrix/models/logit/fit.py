@@ -23,7 +23,7 @@ from hatmatrix.labels import as_given
 from hatmatrix.models.description import closing_parts, coefficient_parts, model_title
 from hatmatrix.models.fit import Fit, Prediction
 from hatmatrix.models.logit.groups import overdispersion_note
-from hatmatrix.models.logit.newton import Peak, probability, variance
+from hatmatrix.models.logit.newton import Peak, inverse_root, probability, variance
 from hatmatrix.models.logit.problem import Problem
 from hatmatrix.models.logit.profile import profile_table
 from hatmatrix.models.logit.response import shares
@@ -342,6 +342,9 @@ class LogitFit(Fit):
 def _robust(problem: Problem, basis: Estimates, covariance: str) -> Estimates:
     design = problem.design
     intercept, threads = design.schema.intercept, design.threads
+    # The root dates from before Newton's last step, which is enough to hide a leverage of 1.
+    information = problem.likelihood(basis).sums(design, basis.shifted_coef).r
+    basis = replace(basis, root=inverse_root(information, basis.root))
     by_block = partial(scores, Predictor(basis, intercept, threads))
     # Whatever their trials, the rows or clusters are all that the variance is estimated from.
     if covariance == CLUSTER or not problem.counts.single_trials:
