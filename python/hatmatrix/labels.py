@@ -92,6 +92,15 @@ def shared_index(inputs: Mapping[str, Any]) -> pd.Index[Any] | None:
     return shared
 
 
+def check_numbered(inputs: Mapping[str, Any]) -> None:
+    """Files and tables without labels number their rows from 0, so those must come in order."""
+    index = shared_index(inputs)
+    if index is None or index.dtype.kind not in "iu" or not len(index):
+        return
+    if index.is_unique and (index.min(), index.max()) == (0, len(index) - 1):
+        shared_index({"the data": RowLabels(index.sort_values()), **inputs})
+
+
 class RowLabels:
     """An index as an input of `shared_index`. A bare Index is values, as in groups=data.index."""
 

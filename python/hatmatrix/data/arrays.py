@@ -18,7 +18,7 @@ from hatmatrix.data.sources.protocol import Column, Source, argument_key, shown
 from hatmatrix.data.sources.saved import data_names, restored
 from hatmatrix.data.sources.tables import Table, as_table, pandas_matrix
 from hatmatrix.errors import DataError
-from hatmatrix.labels import name_for, shared_index
+from hatmatrix.labels import check_numbered, name_for, shared_index
 
 
 class Arrays(NamedTuple):
@@ -62,6 +62,8 @@ def open_arrays(
         y = in_memory("y", y)
         index = shared_index({"X": x, "y": y})
     table, width, names, separate = _regressors(x, reserved, threads)
+    if table.numbered:
+        check_numbered({"y": y})
     table.index = index if index is not None else table.index
     responses = []
     for name, column in _responses(y).items():

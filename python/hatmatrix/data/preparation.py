@@ -26,7 +26,7 @@ from hatmatrix.data.sources.protocol import Source, argument_key, shown
 from hatmatrix.data.sources.saved import data_names
 from hatmatrix.data.sources.tables import Table
 from hatmatrix.errors import DataError, FormulaError, check_choice, check_flag, listing
-from hatmatrix.labels import RowLabels, as_given, name_for, shared_index
+from hatmatrix.labels import RowLabels, as_given, check_numbered, name_for, shared_index
 from hatmatrix.threads import thread_count
 
 # A formula, or an array or table X.
@@ -111,12 +111,9 @@ class _Request:
     ) -> Rows:
         beside = {key: in_memory(key, values) for key, values in self.beside.items()}
         labelled = {shown(key): values for key, values in beside.items()}
-        index = shared_index({"the data": RowLabels(source.row_labels()), **labelled})
-        if index is not None and not isinstance(source, Table) and not source.concurrent:
-            # The rows of a file are numbered from 0, so those numbers must come in their order.
-            numbered = index.dtype.kind in "iu" and index.is_unique and len(index)
-            if numbered and (index.min(), index.max()) == (0, len(index) - 1):
-                shared_index({"the data": RowLabels(index.sort_values()), **labelled})
+        shared_index({"the data": RowLabels(source.row_labels()), **labelled})
+        if source.numbered if isinstance(source, Table) else not source.concurrent:
+            check_numbered(labelled)
         arguments = {key: per_row_column(shown(key), values) for key, values in beside.items()}
         screen = Screen(
             list(dict.fromkeys([*names, *self.keys.values()])), self.keys.get("weights"), titles

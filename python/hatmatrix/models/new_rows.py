@@ -10,6 +10,8 @@ import numpy as np
 from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Booleans, Floats
 from hatmatrix.data import Design
+from hatmatrix.data.formulas.nodes import floats
+from hatmatrix.data.schema import read_by_name
 from hatmatrix.data.sources.columns import instance_of
 from hatmatrix.data.sources.dask_pairing import RUN_ONCE, is_dask_frame, shuffles
 from hatmatrix.data.sources.opening import open_data
@@ -50,6 +52,14 @@ class NewRows:
     def index(self) -> pd.Index[Any] | None:
         labels = row_labels(self._design, self._new, {})
         return None if labels is None else inert(labels)
+
+
+def numeric_column(new: Any, name: str) -> Floats:
+    """A column of new rows, wherever they are kept."""
+    if isinstance(new, Mapping) or instance_of(new, "pandas", "Series"):
+        return np.asarray(new[name], float)
+    source = open_data(new, mentioned=[name], threads=1)
+    return floats(name, read_by_name(source, [name]).columns[name])
 
 
 def _check_order(new: object) -> None:

@@ -209,7 +209,7 @@ class Factor:
         if self._labels is None and tuple(labels) == self.levels:
             return codes
         kind = np.min_scalar_type(-len(self.levels) - 1)
-        places = np.array([self.positions.get(label, -1) for label in labels], dtype=kind)
+        places = np.array([self._position(label) for label in labels], dtype=kind)
         recoded: NDArray[Any] = places.take(codes)
         if len(recoded) and recoded.min() < 0:
             unseen = (repr(labels[code]) for code in np.unique(codes[recoded < 0]))
@@ -218,6 +218,19 @@ class Factor:
                 f"its levels are {listing(map(repr, self.positions))}"
             )
         return recoded
+
+    def _position(self, label: Hashable) -> int:
+        """Or -1. A CSV file's cells lose the spaces around them, and its codes their zeros."""
+        if label in self.positions or not isinstance(label, str):
+            return self.positions.get(label, -1)
+        text = label.strip()
+        code = int(text) if re.fullmatch(r"[0-9]{1,18}", text) else text
+        found = [
+            position
+            for value, position in self.positions.items()
+            if (value.strip() == text if isinstance(value, str) else value == code)
+        ]
+        return found[0] if len(found) == 1 else -1
 
     def _check_not_rounded(self, floats: Sequence[Any]) -> None:
         """A float cannot say which of several long integers it was."""

@@ -2,7 +2,9 @@
 
 import itertools
 import math
+import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
@@ -26,7 +28,7 @@ from hatmatrix.data.formulas.transforms import Scale, Transform
 from hatmatrix.data.limits import check_levels
 from hatmatrix.data.sources import exact
 from hatmatrix.data.sources.columns import is_logical, to_column
-from hatmatrix.data.sources.protocol import Column
+from hatmatrix.data.sources.protocol import DATE_UNIT, Column
 from hatmatrix.errors import DataError, FormulaError, listing
 
 Columns: TypeAlias = Mapping[str, Column]
@@ -61,7 +63,9 @@ class Call:
         arguments = list(self.arguments)
         operands = [column for _, column in given.values()]
         if self.function in COMPARISONS:
-            self._check_comparable(operands)
+            if any(column.unit == DATE_UNIT for column in operands):
+                arguments = [self._as_days(a) if isinstance(a, str) else a for a in arguments]
+            self._check_comparable(operands, arguments)
         if self.function in ORDERINGS and all(map(_has_ordered_text, operands)):
             return self._apply(self._ranks(given), operands[0].values.shape)
         (position, (_, only)), *others = given.items()
@@ -92,7 +96,13 @@ class Call:
         values.flags.writeable = False
         return values
 
-    def _check_comparable(self, columns: Sequence[Column]) -> None:
+    def _as_days(self, text: str) -> float:
+        if re.fullmatch(r"\d{4}-\d\d-\d\d([ T][\d:.]+)?", text):
+            with suppress(ValueError):
+                return float(to_column(self.text, np.array([text], "datetime64[us]")).values[0])
+        raise FormulaError(f"{brief(self.text)} compares dates with text; write '2024-01-31'")
+
+    def _check_comparable(self, columns: Sequence[Column], arguments: Sequence[object]) -> None:
         """Text never equals a number, so such a condition would be false without a word."""
         is_text = set()
         for column in columns:
@@ -101,7 +111,7 @@ class Call:
                 if len(kinds) > 1:
                     return
                 is_text |= kinds
-        for argument in self.arguments if is_text else ():
+        for argument in arguments if is_text else ():
             if not isinstance(argument, Node):
                 listed = argument if isinstance(argument, list | dict | np.ndarray) else [argument]
                 is_text |= {isinstance(value, str) for value in listed}

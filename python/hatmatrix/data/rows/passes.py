@@ -27,7 +27,10 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _CHANGED = "the data have changed since the model was fitted; fit it again, or fit it to a copy"
-_UNSTEADY = f"the data have changed from one pass over them to the next; {RUN_ONCE}"
+_UNSTEADY = (
+    "the data have changed from one pass over them to the next. If they were edited, fit the "
+    f"model again; if a query gives other rows each time, {RUN_ONCE}"
+)
 _REORDERED = (
     "this needs the rows in a fixed order, but they come in another each time, as after a join; "
     + RUN_ONCE

@@ -48,11 +48,6 @@ class DaskFrameSource(Source):
         self.fixed_order = not shuffles(frame)
         self._beside = dict(beside or {})
 
-    def holds_values(self) -> bool:
-        # Even the graph of a CSV file has its first rows.
-        inputs = (step for step in self._frame.expr.walk() if not step.dependencies())
-        return any(type(step).__name__ != "ReadParquetFSSpec" for step in inputs)
-
     def _saved_factors(self) -> set[str]:
         """The columns that were factors in a Parquet file, and have been given no levels since."""
         reads = [s for s in self._frame.expr.walk() if type(s).__name__.startswith("ReadParquet")]

@@ -2,12 +2,18 @@
 
 import re
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import PurePath
 from urllib.parse import unquote
 
 import pyarrow as pa
 
 _MISSING = "__HIVE_DEFAULT_PARTITION__"
+_KINDS = {
+    r"-?[0-9]{1,18}": pa.int64(),
+    r"-?[0-9]{1,15}(\.[0-9]+)?(e[-+][0-9]+)?": pa.float64(),
+    r"[0-9]{4}-[0-9]{2}-[0-9]{2}([ T][0-9:.]+)?": pa.timestamp("ns"),
+}
 
 
 def partition_keys(
@@ -33,10 +39,12 @@ def _keys(path: str) -> dict[str, str | None]:
 
 
 def _typed(cells: list[str | None]) -> pa.Array:
-    """Whole numbers if all are such and stay distinct as such, and otherwise text."""
+    """Numbers or dates if all are such and stay distinct as such, and otherwise text."""
     text = pa.array(cells, pa.string())
-    if all(re.fullmatch(r"-?[0-9]{1,18}", cell) for cell in cells if cell is not None):
-        numbers = text.cast(pa.int64())
-        if len(numbers.unique()) == len(text.unique()):
-            return numbers
+    for pattern, kind in _KINDS.items():
+        if all(re.fullmatch(pattern, cell) for cell in cells if cell is not None):
+            with suppress(pa.ArrowInvalid):
+                values = text.cast(kind)
+                if len(values.unique()) == len(text.unique()):
+                    return values
     return text

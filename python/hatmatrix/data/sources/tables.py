@@ -36,9 +36,12 @@ class Table(Source):
         fetch: Callable[[list[int]], Sequence[Any]] | None,
         index: "pd.Index[Any] | None" = None,
         threads: int = 1,
+        *,
+        numbered: bool = False,
     ) -> None:
         self.names, self.rows, self._fetch, self.index = names, rows, fetch, index
         self._threads = threads
+        self.numbered = numbered  # whether its rows count from 0, as those of a file do
         self.columns: dict[str, Column] = {}
         # The arrays behind columns, where they are not copies and so the user can still edit them.
         self.shared: dict[str, NDArray[Any]] = {}
@@ -97,11 +100,21 @@ def as_table(data: Any, threads: int = 1) -> Table | None:
     if instance_of(data, "polars", "DataFrame"):
         frame = data.clone()
         return Table(
-            frame.columns, len(frame), lambda at: [*map(frame.to_series, at)], None, threads
+            frame.columns,
+            len(frame),
+            lambda at: [*map(frame.to_series, at)],
+            None,
+            threads,
+            numbered=True,
         )
     if instance_of(data, "pyarrow", "Table", "RecordBatch"):
         return Table(
-            data.schema.names, len(data), lambda at: [*map(data.column, at)], None, threads
+            data.schema.names,
+            len(data),
+            lambda at: [*map(data.column, at)],
+            None,
+            threads,
+            numbered=True,
         )
     return _from_mapping(data) if isinstance(data, Mapping) else None
 

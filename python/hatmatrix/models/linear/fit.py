@@ -23,7 +23,7 @@ from hatmatrix.inference.results import HypothesisTest, f_test
 from hatmatrix.inference.simultaneous import Adjustment
 from hatmatrix.models.description import closing_parts, coefficient_parts, model_title
 from hatmatrix.models.fit import Fit, Prediction
-from hatmatrix.models.new_rows import row_labels
+from hatmatrix.models.new_rows import numeric_column, row_labels
 from hatmatrix.report import Facts, Report
 
 if TYPE_CHECKING:
@@ -243,10 +243,10 @@ class LinearFit(Fit):
                 return self.design.weights()
             warn("the fit is weighted, and the new rows are taken to have weight 1; pass weights=")
         try:
-            given = new[weights] if isinstance(weights, str) else weights
+            given = numeric_column(new, weights) if isinstance(weights, str) else weights
             given = np.ravel(given) if np.shape(given) == (count, 1) else given
             values = np.broadcast_to(np.asarray(1 if given is None else given, float), count)
-        except (LookupError, TypeError, ValueError):
+        except (DataError, LookupError, TypeError, ValueError):
             raise DataError(
                 f"weights= must be a number, a numeric column of the new table or {count:,} values"
             ) from None
