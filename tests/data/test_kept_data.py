@@ -6,6 +6,8 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow.dataset as ds
 import pytest
 from numpy.testing import assert_allclose
 
@@ -68,3 +70,31 @@ def test_an_edit_to_a_column_that_is_read_later_is_noticed(kind, read_before):
     groups[:] = np.sort(groups)
     with pytest.raises(hm.DataError, match="have changed"):
         hm.cross_validate(found, groups="g")
+
+
+@pytest.mark.parametrize(
+    "read", [str, ds.dataset, lambda path: dd.read_parquet(path).assign(t="SECRET")]
+)
+def test_a_pickle_holds_no_levels_of_unused_columns(read, tmp_path):
+    frame = pl.from_pandas(DATA.dropna()).cast({"name": pl.Enum(["SECRET"])})
+    frame = frame.with_columns(listed=pl.concat_list("name"), nested=pl.struct("name"))
+    frame.write_parquet(path := str(tmp_path / "data.parquet"))
+    assert_no_secret(stored := pickle.dumps(fit := hm.ols("y ~ x", read(path))))
+    assert_allclose(pickle.loads(stored).residuals, fit.residuals)
+
+
+@pytest.mark.parametrize("read", [pl.scan_parquet, dd.read_parquet])
+def test_an_overwritten_file_is_noticed(read, tmp_path):
+    DATA.dropna().to_parquet(path := tmp_path / "data.parquet")
+    fit = hm.ols("y ~ x", read(path))
+    DATA.dropna()[:20].to_parquet(path)
+    with pytest.raises(hm.DataError, match="have changed"):
+        _ = fit.residuals
+
+
+def test_a_pickle_keeps_the_order_of_an_enum_that_was_used(tmp_path):
+    frame = pl.from_pandas(DATA.dropna()).cast({"g": pl.String}).cast({"g": pl.Enum(["b", "a"])})
+    frame.write_parquet(path := tmp_path / "data.parquet")
+    fit = pickle.loads(pickle.dumps(hm.ols("y ~ g", path)))
+    assert list(fit.coef.index) == ["Intercept", "g[T.a]"]
+    assert_allclose(fit.residuals, hm.ols("y ~ g", frame).residuals)

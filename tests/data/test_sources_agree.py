@@ -46,3 +46,10 @@ def test_levels_match_as_they_were_written(levels, tmp_path):
 def test_dates_compare_with_text():
     data = DATA.assign(t=pd.date_range("2024-01-01", periods=6))
     assert_allclose(hm.ols("y ~ I(t > '2024-01-04')", data).coef, [2.75, 2.75])
+
+
+def test_the_user_hears_that_dask_makes_factors_of_folder_keys(tmp_path):
+    DATA.to_parquet(tmp_path, partition_cols=["z"])
+    with pytest.warns(UserWarning, match="folder key z"):
+        hm.ols("y ~ z", dd.read_parquet(tmp_path))
+    assert hm.ols("y ~ C(z)", dd.read_parquet(tmp_path)).df_resid == 4

@@ -160,6 +160,7 @@ def _from_formula(
     head = rows.head().columns
     for part in bound.parts:
         settle_regressor(part, head)
+    source.review_factors([p.name for p in bound.parts if p.factor and p.name == p.node.text])
     extras, logical = request.settle(bound.responses, head)
     source.expect_labels(_only_labels([*parts, *extras]) - {request.keys.get("weights")})
     learn([p for p in (*parts, *extras) if p.factor or not isinstance(p.node, Name)], rows)

@@ -252,7 +252,8 @@ class StreamedRows(Rows):
 
     def __reduce__(self) -> tuple[Any, ...]:
         if not self.source.holds_values():
-            return object.__new__, (StreamedRows,), vars(self)
+            source = self.source.for_pickle(self.screen.names)
+            return object.__new__, (StreamedRows,), {**vars(self), "source": source}
         names, any_order = self.screen.names, not self._order_matters
         used = self.run(Pass(names, lambda b: [b], operator.add, None, None, any_order=any_order))
         assert self.census is not None

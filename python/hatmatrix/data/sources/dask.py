@@ -22,7 +22,7 @@ from dask.callbacks import Callback
 from hatmatrix.data.sources.columns import instance_of, is_logical, to_column
 from hatmatrix.data.sources.dask_pairing import shuffles, unpaired
 from hatmatrix.data.sources.protocol import Batch, Column, Merge, Source, Summarise, shown
-from hatmatrix.errors import DataError
+from hatmatrix.errors import DataError, warn
 from hatmatrix.labels import RowLabels, name_for, shared_index
 from hatmatrix.progress import Progress
 
@@ -48,11 +48,24 @@ class DaskFrameSource(Source):
         self.fixed_order = not shuffles(frame)
         self._beside = dict(beside or {})
 
+    def _reads(self) -> list[Any]:
+        return [s for s in self._frame.expr.walk() if type(s).__name__.startswith("ReadParquet")]
+
     def _saved_factors(self) -> set[str]:
         """The columns that were factors in a Parquet file, and have been given no levels since."""
-        reads = [s for s in self._frame.expr.walk() if type(s).__name__.startswith("ReadParquet")]
-        saved = {name for read in reads for name in _unknown_factors(read._meta)}
+        saved = {name for read in self._reads() for name in _unknown_factors(read._meta)}
         return saved & _unknown_factors(self._frame._meta)
+
+    def review_factors(self, names: Collection[str]) -> None:
+        for read in self._reads():
+            for name in set(names).intersection(read._meta.columns):
+                # Only the keys of folders are read with known categories.
+                levels = getattr(read._meta[name].dtype, "categories", None)
+                if levels is not None and levels.dtype.kind in "iu":
+                    warn(
+                        f"Dask reads the folder key {name} as a factor; write C({name}) if it is "
+                        "one, or make it a number with astype(int)"
+                    )
 
     def _select(self, names: Sequence[str]) -> Any:
         selected = self._frame[[self._labels[name] for name in names]]

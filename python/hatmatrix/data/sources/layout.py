@@ -4,6 +4,7 @@ Each file is read in its own types and none is cast to another's, so no digit is
 agree on the kind of each column: numbers, text, truth values, dates or durations.
 """
 
+import copy
 from collections.abc import Collection, Mapping, Sequence
 
 import pyarrow as pa
@@ -38,6 +39,15 @@ class Layout:
     def schema(self, path: str) -> pa.Schema:
         return self._schemas[self._places[path]]
 
+    def with_notes_of(self, names: Collection[str]) -> "Layout":
+        """A copy that has no metadata of the other columns."""
+        layout, kept = copy.copy(self), set(names)
+        layout._schemas = [
+            pa.schema(f if f.name in kept else saved.without_notes(f) for f in schema)
+            for schema in self._schemas
+        ]
+        return layout
+
     def head(self, names: Sequence[str]) -> Batch:
         """No rows, but the kinds of the columns, on which all the files must agree."""
         fields: dict[str, tuple[str, pa.Field]] = {}
@@ -67,6 +77,18 @@ class Layout:
             for name, array in zip(table.schema.names, table.columns, strict=True)
         }
         return Batch(columns, table.num_rows)
+
+
+class SourceWithLayout(streams.StreamedSource):
+    _layout: Layout
+
+    def head(self, names: Sequence[str]) -> Batch:
+        return self._layout.head(names)
+
+    def for_pickle(self, used: Collection[str]) -> "SourceWithLayout":
+        source = copy.copy(self)
+        source._layout = self._layout.with_notes_of(used)
+        return source
 
 
 def with_keys(schema: pa.Schema, keys: Collection[pa.Field]) -> pa.Schema:

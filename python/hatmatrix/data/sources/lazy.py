@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from hatmatrix.data.sources import paths, saved, streams
 from hatmatrix.data.sources.columns import polars_to_arrow, to_column
-from hatmatrix.data.sources.layout import Layout, with_keys
+from hatmatrix.data.sources.layout import Layout, SourceWithLayout, with_keys
 from hatmatrix.data.sources.protocol import Batch
 from hatmatrix.errors import DataError
 
@@ -38,7 +38,7 @@ def _regroup(tables: Iterable[pa.Table], rows: int) -> Generator[pa.Table, None,
         yield pa.concat_tables(waiting)
 
 
-class DatasetSource(streams.StreamedSource):
+class DatasetSource(SourceWithLayout):
     """A `pyarrow.dataset.Dataset`, with whatever filter and partitioning it carries.
 
     Arrow would cast every file to the types of the first, so each is scanned on its own.
@@ -90,9 +90,6 @@ class DatasetSource(streams.StreamedSource):
                 fields.append(own.field(field.name) if as_saved else field)
             schemas[place] = pa.schema(fields)
         return schemas
-
-    def head(self, names: Sequence[str]) -> Batch:
-        return self._layout.head(names)
 
     def _read(self, names: Sequence[str]) -> Generator[Batch, None, None]:
         names = names or self.names[:1]  # a table of no columns loses its rows when it is cut
@@ -174,7 +171,16 @@ class LazyFrameSource(streams.StreamedSource):
     def _read(self, names: Sequence[str]) -> Generator[Batch, None, None]:
         names = names or self.names[:1]  # a frame of no columns has no rows
         rows = streams.batch_rows(len(names))
-        frames = self._select(names).collect_batches(chunk_size=rows)
-        tables = (pa.table({s.name: polars_to_arrow(s) for s in frame}) for frame in frames)
-        for table in _regroup(tables, rows):
+        for table in _regroup(self._tables(names, rows), rows):
             yield Batch({name: to_column(name, table[name]) for name in names}, table.num_rows)
+
+    def _tables(self, names: Sequence[str], rows: int) -> Iterable[pa.Table]:
+        import polars as pl
+
+        try:
+            for frame in self._select(names).collect_batches(chunk_size=rows):
+                yield pa.table({series.name: polars_to_arrow(series) for series in frame})
+        except pl.exceptions.PolarsError as error:
+            raise DataError(
+                f"the query failed; if its files have changed, scan them and fit again: {error}"
+            ) from error

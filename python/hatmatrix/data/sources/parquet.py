@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hatmatrix.data.sources import paths, saved, streams
-from hatmatrix.data.sources.layout import Layout, with_keys
+from hatmatrix.data.sources.layout import Layout, SourceWithLayout, with_keys
 from hatmatrix.data.sources.partitions import partition_keys
 from hatmatrix.data.sources.pipeline import read_ahead
 from hatmatrix.data.sources.protocol import Batch
@@ -16,7 +16,7 @@ from hatmatrix.data.sources.protocol import Batch
 BUFFER_BYTES = 4096
 
 
-class ParquetSource(streams.StreamedSource):
+class ParquetSource(SourceWithLayout):
     """Files with the same columns, one after another. Only the columns asked for are decoded."""
 
     def __init__(self, files: Sequence[str], mentioned: Sequence[str], threads: int) -> None:
@@ -37,9 +37,6 @@ class ParquetSource(streams.StreamedSource):
         with pq.ParquetFile(path) as file:
             self.rows = (self.rows or 0) + file.metadata.num_rows
             return saved.described(file.schema_arrow, file.metadata)
-
-    def head(self, names: Sequence[str]) -> Batch:
-        return self._layout.head(names)
 
     def _read(self, names: Sequence[str]) -> Generator[Batch, None, None]:
         several = self.rows is None or self.rows > streams.batch_rows(len(names))

@@ -106,11 +106,19 @@ class Source(ABC):
         """Whether a pickle of the source could carry data, and not just the paths of files."""
         return True
 
+    def for_pickle(self, used: Collection[str]) -> "Source":
+        """The same source, without what it knows of the values of other columns."""
+        return self
+
     def expect_labels(self, names: Collection[str], *, text: bool = False) -> None:
         """Hear that these columns serve only as labels, which with `text` are known to be text.
 
         It matters where cells have no type: as labels, 1.1 and 1.10 differ.
         """
+        return
+
+    def review_factors(self, names: Collection[str]) -> None:
+        """Hear that these columns became factors by their type alone."""
         return
 
     def located(self) -> "Source":

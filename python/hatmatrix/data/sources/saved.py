@@ -110,6 +110,22 @@ def _without_dictionary(parquet: "pq.FileMetaData", names: Collection[str]) -> s
     }
 
 
+def without_notes(field: "pa.Field") -> "pa.Field":
+    """With no metadata but the mark of a factor: Polars lists the levels of an Enum there."""
+    import pyarrow as pa
+
+    kind = field.type
+    if pa.types.is_struct(kind):
+        kind = pa.struct(map(without_notes, kind))
+    elif pa.types.is_large_list(kind):
+        kind = pa.large_list(without_notes(kind.value_field))
+    elif pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
+        kind = pa.list_(without_notes(kind.value_field), getattr(kind, "list_size", -1))
+    field = as_factor(field, order_kept=False) if _enum_levels(field) else field
+    mark = {key: note for key, note in (field.metadata or {}).items() if key == _FACTOR}
+    return pa.field(field.name, kind, field.nullable, mark or None)
+
+
 def as_factor(field: "pa.Field", *, order_kept: bool) -> "pa.Field":
     return field.with_metadata({**(field.metadata or {}), _FACTOR: _KEPT if order_kept else _LOST})
 
