@@ -88,7 +88,7 @@ def test_an_overwritten_file_is_noticed(read, tmp_path):
     DATA.dropna().to_parquet(path := tmp_path / "data.parquet")
     fit = hm.ols("y ~ x", read(path))
     DATA.dropna()[:20].to_parquet(path)
-    with pytest.raises(hm.DataError, match="have changed"):
+    with pytest.raises((hm.DataError, pl.exceptions.ComputeError), match="have changed"):
         _ = fit.residuals
 
 

@@ -181,6 +181,5 @@ class LazyFrameSource(streams.StreamedSource):
             for frame in self._select(names).collect_batches(chunk_size=rows):
                 yield pa.table({series.name: polars_to_arrow(series) for series in frame})
         except pl.exceptions.PolarsError as error:
-            raise DataError(
-                f"the query failed; if its files have changed, scan them and fit again: {error}"
-            ) from error
+            error.add_note("If the query's files have changed, scan them and fit again.")
+            raise
