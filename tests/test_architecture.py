@@ -23,7 +23,9 @@ LAYERS = [
         "_native",
     },
     {"algebra", "report"},
-    {"data", "inference", "linalg", "datasets"},
+    {"sources"},
+    {"formulas"},
+    {"design", "inference", "linalg", "datasets"},
     {"models"},
     {"selection", "diagnostics", "experiments"},
     {"plot", "sklearn", "cli"},
@@ -31,10 +33,10 @@ LAYERS = [
 ]
 HEIGHT = {name: height for height, layer in enumerate(LAYERS) for name in layer}
 ONLY_IN = {
-    "formulaic": "data",
-    "narwhals": "data",
-    "pyarrow": "data",
-    "dask": "data",
+    "formulaic": "formulas",
+    "narwhals": "sources",
+    "pyarrow": "sources",
+    "dask": "sources",
     "matplotlib": "plot",
     "sklearn": "sklearn",
 }

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hatmatrix as hm
-from hatmatrix.data import design
+from hatmatrix.design import design
 from tests.support import analyses
 from tests.support.analyses import ALL, INVARIANT, example
 

@@ -49,9 +49,9 @@ def least_loss(x, y, firth, last=()):
 def test_logit_and_its_restriction(seed, firth):
     x, y = awkward(seed)
     fit = hm.logit(x, y, firth=firth)
-    assert loss(fit.basis.coef, x, y, firth)[0] <= least_loss(x, y, firth) + 1e-6
+    assert loss(fit.unit_estimates.coef, x, y, firth)[0] <= least_loss(x, y, firth) + 1e-6
     held = fit.restrict(np.eye(fit.rank)[-1:], [0.5])
-    assert loss(held.basis.coef, x, y, firth)[0] <= least_loss(x, y, firth, [0.5]) + 1e-6
+    assert loss(held.unit_estimates.coef, x, y, firth)[0] <= least_loss(x, y, firth, [0.5]) + 1e-6
 
 
 @pytest.mark.parametrize("firth", [False, True])
@@ -61,9 +61,9 @@ def test_a_profile_interval_ends_at_the_critical_ratio(seed, firth):
     fit = hm.logit(x, y, firth=firth)
     ends = fit.profile()[["lower", "upper"]].iloc[-1]
     assert fit.separated_rows or np.isfinite(ends).all()
-    best = loss(fit.basis.coef, x, y, firth)[0]
+    best = loss(fit.unit_estimates.coef, x, y, firth)[0]
     for end in ends[np.isfinite(ends)]:
-        held = fit.restrict(np.eye(fit.rank)[-1:], [end]).basis.coef
+        held = fit.restrict(np.eye(fit.rank)[-1:], [end]).unit_estimates.coef
         there = min(loss(held, x, y, firth)[0], least_loss(x, y, firth, [end]))
         assert 2 * (there - best) == pytest.approx(CRITICAL, abs=1e-3)
 

@@ -2,7 +2,6 @@
 from hatmatrix import datasets as datasets
 from hatmatrix import linalg as linalg
 from hatmatrix import plot as plot
-from hatmatrix.data import csv_file as csv_file
 from hatmatrix.diagnostics.binomial import goodness_of_fit as goodness_of_fit
 from hatmatrix.diagnostics.binomial import marginal_effects as marginal_effects
 from hatmatrix.diagnostics.blus import blus as blus
@@ -48,12 +47,12 @@ from hatmatrix.models.biased.pls import pls as pls
 from hatmatrix.models.biased.ridge import RidgeFit as RidgeFit
 from hatmatrix.models.biased.ridge import ridge as ridge
 from hatmatrix.models.comparison import compare as compare
+from hatmatrix.models.likelihood import LogitFit as LogitFit
+from hatmatrix.models.likelihood import logit as logit
 from hatmatrix.models.linear import LinearFit as LinearFit
 from hatmatrix.models.linear import MultivariateFit as MultivariateFit
 from hatmatrix.models.linear import ols as ols
-from hatmatrix.models.logit import LogitFit as LogitFit
-from hatmatrix.models.logit import logit as logit
-from hatmatrix.models.summary import side_by_side as side_by_side
+from hatmatrix.models.side_by_side import side_by_side as side_by_side
 from hatmatrix.models.transformations.box_cox import BoxCox as BoxCox
 from hatmatrix.models.transformations.box_cox import box_cox as box_cox
 from hatmatrix.models.transformations.box_tidwell import BoxTidwell as BoxTidwell
@@ -66,5 +65,6 @@ from hatmatrix.selection.stepwise import Stepwise as Stepwise
 from hatmatrix.selection.stepwise import stepwise as stepwise
 from hatmatrix.selection.subsets import BestSubsets as BestSubsets
 from hatmatrix.selection.subsets import best_subsets as best_subsets
+from hatmatrix.sources.csv.options import csv_file as csv_file
 
 __version__: str

@@ -128,11 +128,11 @@ class LinearRegression(MultiOutputMixin, _Linear):  # type: ignore[misc]
         with _without_warnings_about_tests():
             result = ols(X, y, weights=weights, **self._options)
         fits = [result] if isinstance(result, LinearFit) else result.fits
-        coef = np.column_stack([fit.basis.coef for fit in fits])
+        coef = np.column_stack([fit.unit_estimates.coef for fit in fits])
         self.rank_ = result.rank - int(self.fit_intercept)
         if result.aliased:
             # Any b with relations @ b = coef[kept] gives the same fit. Take the shortest slopes.
-            coordinates, first = fits[0].basis.coordinates, int(self.fit_intercept)
+            coordinates, first = fits[0].unit_estimates.coordinates, int(self.fit_intercept)
             relations = coordinates.unit_forms(coordinates.kept)
             relations[:, coordinates.aliased] = coordinates.user_links
             if result.rank > first:
@@ -176,7 +176,7 @@ class BestSubset(SelectorMixin, _Linear):  # type: ignore[misc]
         self.support_, self.proven_ = np.isin(found.terms, fit.terms), found.proven
         used = np.append([True] * int(self.fit_intercept), self.support_).astype(bool)
         coef = np.zeros((len(used), 1))
-        coef[used, 0] = fit.basis.coef
+        coef[used, 0] = fit.unit_estimates.coef
         return self._keep(coef, y)
 
     def _included(self) -> list[str]:

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special
 
 import hatmatrix as hm
-from hatmatrix.models.logit import estimation
+from hatmatrix.models.likelihood import estimation
 from tests.support.reference import r_answers
 
 pytestmark = pytest.mark.kernel

@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 
-from hatmatrix.data.sources.opening import open_data
+from hatmatrix.sources.opening import open_data
 
 
 def cells_of(batch):

@@ -12,11 +12,11 @@ import hatmatrix as hm
 from hatmatrix import datasets
 from hatmatrix.cli.arguments import UsageError
 from hatmatrix.cli.output import Answer
-from hatmatrix.data import CsvFile, csv_file
 from hatmatrix.errors import DataError
 from hatmatrix.models.description import design_note, model_title
 from hatmatrix.report import Report
 from hatmatrix.report.text import as_text
+from hatmatrix.sources.csv.options import CsvFile, csv_file
 
 SHARED = ("weights", "offset", "missing", "threads", "progress")
 READER = tuple(field.name for field in fields(CsvFile) if field.name != "paths")

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from hatmatrix.arrays import Floats
-from hatmatrix.data import Schema
 from hatmatrix.errors import DataError, check_choice, check_count, listing, warn
+from hatmatrix.formulas.schema import Schema
 from hatmatrix.inference.estimates import UNKNOWN_VARIANCE
 from hatmatrix.inference.results import HypothesisTest, chi_square_test
 from hatmatrix.models.fit import check_fit
-from hatmatrix.models.logit import LogitFit
-from hatmatrix.models.logit.groups import Groups
-from hatmatrix.models.logit.newton import probability, variance
-from hatmatrix.models.logit.response import shares
+from hatmatrix.models.likelihood import LogitFit
+from hatmatrix.models.likelihood.groups import Groups
+from hatmatrix.models.likelihood.newton import probability, variance
+from hatmatrix.models.likelihood.response import shares
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -145,15 +145,15 @@ _Effects = tuple[list[str], Floats, Floats]
 
 
 def _of_plain_terms(fit: LogitFit, eta: Floats, weights: Floats) -> _Effects:
-    first, coef = int(fit.design.schema.intercept), fit.basis.coef
+    first, coef = int(fit.design.schema.intercept), fit.unit_estimates.coef
     slope = weights * variance(eta)
     bend = fit.design.column_sums(slope * (1 - 2 * probability(eta)))
     gradients = slope.sum() * np.eye(len(coef)) + np.outer(coef, bend)
-    return list(fit.basis.names[first:]), slope.sum() * coef[first:], gradients[first:]
+    return list(fit.unit_estimates.names[first:]), slope.sum() * coef[first:], gradients[first:]
 
 
 def _of_any_terms(fit: LogitFit, eta: Floats, weights: Floats) -> _Effects:
-    schema, coef = fit.design.schema, fit.basis.coef
+    schema, coef = fit.design.schema, fit.unit_estimates.coef
     table = fit.design.variables(list(dict.fromkeys(v for t in schema.terms for v in t.variables)))
     labels, results, step = [], [], max(_VALUES_AT_ONCE // schema.width, 1)
     for label, name, start, end in _changes(fit, table):

@@ -11,7 +11,7 @@ import numpy as np
 from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.triangle import r_factor
 from hatmatrix.arrays import Floats, Integers
-from hatmatrix.diagnostics.rows import Rows
+from hatmatrix.diagnostics.rows import WeightedRows
 from hatmatrix.errors import DataError
 from hatmatrix.models.fit import check_fit
 from hatmatrix.models.linear import LinearFit
@@ -46,7 +46,7 @@ def _extended(base: _Base, more: _Base) -> _Base:
     return np.append(base[0], more[0][taken]), np.vstack([base[1], more[1][taken]])
 
 
-def _first_independent(rows: Rows, rank: int, block: Block) -> _Base:
+def _first_independent(rows: WeightedRows, rank: int, block: Block) -> _Base:
     block = block.take(block.extras[_POSITION] >= 0) if block.extras[_POSITION].min() < 0 else block
     base: _Base = np.zeros(0, np.intp), np.zeros((0, rank))
     start, step = 0, rank
@@ -75,7 +75,7 @@ def blus(fit: LinearFit, /, *, base: Iterable[Hashable] | None = None) -> pd.Ser
     import pandas as pd
 
     check_fit(fit, LinearFit, "blus")
-    design, rows, index = fit.design, Rows.of(fit), fit.design.index
+    design, rows, index = fit.design, WeightedRows.of(fit), fit.design.index
     positions = np.arange(fit.n)
     if base is not None:
         positions[~design.rows_labelled(base)] = -1
@@ -86,7 +86,7 @@ def blus(fit: LinearFit, /, *, base: Iterable[Hashable] | None = None) -> pd.Ser
             raise DataError(f"base= must be the labels of {fit.rank} linearly independent rows")
         errors = design.collect(rows.errors)
         left, values, right = np.linalg.svd(q)
-        step = fit.basis.root @ (right.T @ (errors[chosen] @ left / (1 + values)))
+        step = fit.unit_estimates.root @ (right.T @ (errors[chosen] @ left / (1 + values)))
         errors -= design.collect(partial(rows.times, step[:, np.newaxis]))[:, 0]
     residuals = pd.Series(np.delete(errors, chosen), index.delete(chosen), name="blus")
     residuals.attrs["base"] = index[chosen].tolist()

@@ -11,9 +11,9 @@ import numpy as np
 from hatmatrix.algebra.solve import solve
 from hatmatrix.algebra.triangle import Triangle, r_factor
 from hatmatrix.arrays import Floats
-from hatmatrix.data import Schema
-from hatmatrix.diagnostics.rows import Rows
+from hatmatrix.diagnostics.rows import WeightedRows
 from hatmatrix.errors import DataError, check_flag, check_size
+from hatmatrix.formulas.schema import Schema
 from hatmatrix.inference.estimates import row_norms
 from hatmatrix.inference.hypothesis import Equations, Hypothesis
 from hatmatrix.labels import index_of
@@ -186,7 +186,7 @@ def collinearity(fit: Fit, /, *, centre: bool = True, scale: bool = True) -> Col
     check_fit(fit, Fit, "collinearity")
     check_flag("centre", centre)
     check_flag("scale", scale)
-    design, schema, rows = fit.design, fit.design.schema, Rows.of(fit)
+    design, schema, rows = fit.design, fit.design.schema, WeightedRows.of(fit)
     if not schema.width:
         raise DataError("collinearity needs a model with at least one regressor")
     triangle = (design.map(rows.weighted_block) if rows.is_logit else design).triangle()

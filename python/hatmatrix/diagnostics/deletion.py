@@ -12,7 +12,7 @@ import numpy as np
 
 from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Booleans, Floats, added
-from hatmatrix.diagnostics.rows import Rows, naming_event
+from hatmatrix.diagnostics.rows import WeightedRows, naming_event
 from hatmatrix.errors import NotEstimableError, check_flag, listing, warn
 from hatmatrix.inference.covariance import FULL_LEVERAGE
 from hatmatrix.inference.distributions import t_p_value
@@ -20,8 +20,8 @@ from hatmatrix.inference.estimates import row_norms
 from hatmatrix.inference.results import HypothesisTest, f_test
 from hatmatrix.labels import index_of
 from hatmatrix.models.fit import Fit, check_fit
+from hatmatrix.models.likelihood import LogitFit
 from hatmatrix.models.linear import LinearFit
-from hatmatrix.models.logit import LogitFit
 from hatmatrix.report import Facts, Report, Reportable
 
 if TYPE_CHECKING:
@@ -38,12 +38,12 @@ class _Deletions(NamedTuple):
     errors: Floats
 
 
-def _leverage_and_errors(rows: Rows, block: Block) -> Floats:
+def _leverage_and_errors(rows: WeightedRows, block: Block) -> Floats:
     return np.array([rows.leverage(block), rows.errors(block)]).T
 
 
 def _deletions(fit: Fit) -> _Deletions:
-    leverage, errors = fit.design.collect(partial(_leverage_and_errors, Rows.of(fit))).T
+    leverage, errors = fit.design.collect(partial(_leverage_and_errors, WeightedRows.of(fit))).T
     slack = 1 - leverage
     slack[slack == 0] = np.nan
     return _Deletions(leverage, slack, errors)
@@ -52,7 +52,7 @@ def _deletions(fit: Fit) -> _Deletions:
 def _sigma(fit: Fit) -> float:
     if not isinstance(fit, LinearFit):
         return 1.0
-    return math.nan if fit.basis.untestable else fit.sigma
+    return math.nan if fit.unit_estimates.untestable else fit.sigma
 
 
 def _variance_ratios(fit: LinearFit, studentized: Floats) -> Floats:
@@ -143,8 +143,8 @@ def dfbetas(fit: Fit, /, *, scale: bool = True) -> pd.DataFrame:
 
     check_fit(fit, Fit, "dfbetas")
     check_flag("scale", scale)
-    basis = fit.basis
-    roots = basis.coordinates.unshifted(basis.root)
+    unit_estimates = fit.unit_estimates
+    roots = unit_estimates.coordinates.unshifted(unit_estimates.root)
     with fit.design.unchanged(), np.errstate(divide="ignore", invalid="ignore"):
         _, slack, errors = _deletions(fit)
         deleted = errors / slack
@@ -153,10 +153,12 @@ def dfbetas(fit: Fit, /, *, scale: bool = True) -> pd.DataFrame:
             deleted /= _sigma(fit)
             if isinstance(fit, LinearFit):
                 deleted /= np.sqrt(_variance_ratios(fit, deleted * np.sqrt(slack)))
-        changes = fit.design.collect(partial(Rows.of(fit).times, basis.root @ roots.T))
+        changes = fit.design.collect(
+            partial(WeightedRows.of(fit).times, unit_estimates.root @ roots.T)
+        )
         changes *= deleted[:, np.newaxis]
-    changes[:, np.isnan(basis.shown_coef())] = np.nan
-    table = pd.DataFrame(changes, fit.design.index, index_of(basis.names), copy=False)
+    changes[:, np.isnan(unit_estimates.shown_coef())] = np.nan
+    table = pd.DataFrame(changes, fit.design.index, index_of(unit_estimates.names), copy=False)
     return naming_event(fit, table)
 
 
@@ -184,7 +186,7 @@ def outlier_test(fit: Fit, /) -> OutlierTest:
     external = influence(fit)["external"]
     df = fit.df_resid - 1 if isinstance(fit, LinearFit) else math.inf
     if not (count := int(external.count())):
-        note = fit.basis.untestable or "Too few degrees of freedom are left to test a row."
+        note = fit.unit_estimates.untestable or "Too few degrees of freedom are left to test a row."
         return OutlierTest("Test for an outlier", "t", math.nan, df, math.nan, note)
     place = int(np.nanargmax(np.abs(external.to_numpy())))
     statistic, row = float(external.iloc[place]), external.index[place : place + 1].tolist()[0]
@@ -198,20 +200,22 @@ class _Without(NamedTuple):
     norm: float  # of the residuals that are left
 
 
-def _of_chosen(rows: Rows, block: Block) -> Floats:
+def _of_chosen(rows: WeightedRows, block: Block) -> Floats:
     chosen = block.take(block.extras[_CHOSEN])
     columns = np.column_stack([rows.q(chosen), rows.errors(chosen)])
     return columns.T @ columns
 
 
 def _without(fit: LinearFit, chosen: Booleans) -> _Without:
-    rows = Rows.of(fit)
+    rows = WeightedRows.of(fit)
     products = fit.design.with_extra(_CHOSEN, chosen).reduce(partial(_of_chosen, rows), added)
     shares, directions = np.linalg.eigh(products[:-1, :-1])
     if shares.max(initial=0) > FULL_LEVERAGE:
         raise NotEstimableError("without these rows some coefficient is not determined at all")
     step = directions @ (products[:-1, -1] @ directions / (1 - shares))
-    moved = fit.design.collect(partial(rows.times, (fit.basis.root @ step)[:, np.newaxis]))[:, 0]
+    moved = fit.design.collect(
+        partial(rows.times, (fit.unit_estimates.root @ step)[:, np.newaxis])
+    )[:, 0]
     left = (fit.design.collect(rows.errors) + moved)[~chosen]
     return _Without(step, float(row_norms(left[np.newaxis])[0]))
 
@@ -254,8 +258,10 @@ def without_rows(fit: LinearFit, rows: Iterable[Hashable], /) -> Deletion:
     left = norm / math.sqrt(df) if df > 0 else math.nan
     with np.errstate(divide="ignore"):
         statistic = (np.square(sigma / np.float64(left)) * fit.df_resid - df) / count
-    change = fit.coef * 0 + fit.basis.coordinates.unshifted(fit.basis.root @ step)
-    note = fit.basis.untestable or "No degree of freedom is left without the rows." * (df <= 0)
+    change = fit.coef * 0 + fit.unit_estimates.coordinates.unshifted(fit.unit_estimates.root @ step)
+    note = fit.unit_estimates.untestable or "No degree of freedom is left without the rows." * (
+        df <= 0
+    )
     if fit.covariance != "classical":
         statistic, note = math.nan, "The F test cannot honour a robust covariance."
     test = f_test("Test that the rows follow the model", statistic, count, df, note)

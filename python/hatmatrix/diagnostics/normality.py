@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from hatmatrix.arrays import Floats
 from hatmatrix.diagnostics.blus import blus
-from hatmatrix.diagnostics.rows import Rows
+from hatmatrix.diagnostics.rows import WeightedRows
 from hatmatrix.errors import DataError, check_choice
 from hatmatrix.inference.results import HypothesisTest
 from hatmatrix.models.fit import Fit, check_fit
@@ -111,10 +111,13 @@ _TESTS = {
 
 def _like_a_sample(fit: LinearFit) -> tuple[Floats, str]:
     """The plainest residuals that behave as a normal sample if the errors do, and what they are."""
-    rows = Rows.of(fit)
+    rows = WeightedRows.of(fit)
     errors, standard_error = fit.design.collect(rows.errors), math.sqrt(24 / fit.n)
     # The excess is largest if `rank` rows have leverage 1, so large fits need no leverages.
-    if fit.basis.untestable or 3 * fit.rank / fit.df_resid < _MOST_KURTOSIS * standard_error:
+    if (
+        fit.unit_estimates.untestable
+        or 3 * fit.rank / fit.df_resid < _MOST_KURTOSIS * standard_error
+    ):
         return errors, ""
     variances = 1 - fit.design.collect(rows.leverage)
     free = variances > 0
@@ -143,7 +146,7 @@ def normality(
     note = kind = ""
     if np.ndim(fit) == 0 or isinstance(fit, Fit):  # type: ignore[arg-type]
         linear = check_fit(fit, LinearFit, "normality")
-        (values, kind), note = _like_a_sample(linear), linear.basis.untestable
+        (values, kind), note = _like_a_sample(linear), linear.unit_estimates.untestable
     else:
         values = np.asarray(fit)
         if values.ndim != 1 or values.dtype.kind not in "iuf" or not np.isfinite(values).all():

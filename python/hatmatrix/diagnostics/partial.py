@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hatmatrix.data.formulas.naming import Names
-from hatmatrix.diagnostics.rows import Rows
+from hatmatrix.diagnostics.rows import WeightedRows
 from hatmatrix.errors import DataError
+from hatmatrix.formulas.naming import Names
 from hatmatrix.inference.estimates import row_norms
 from hatmatrix.labels import names_among
 from hatmatrix.models.fit import check_fit
@@ -29,24 +29,24 @@ def added_variable(fit: LinearFit, name: str, /) -> pd.DataFrame:
     import pandas as pd
 
     check_fit(fit, LinearFit, "added_variable")
-    design, basis = fit.design, fit.basis
-    if basis.restrictions is not None:
+    design, unit_estimates = fit.design, fit.unit_estimates
+    if unit_estimates.restrictions is not None:
         raise DataError("an added-variable plot needs a fit without restrictions")
-    position = Names(basis.names).find(names_among([name], basis.names)[0])
+    position = Names(unit_estimates.names).find(names_among([name], unit_estimates.names)[0])
     if position is None:
         column = design.variables([str(name)]).iloc[:, 0]
         if not pd.api.types.is_numeric_dtype(column) or column.isna().any():
             raise DataError(f"{name} must be a coefficient, or a numeric column with no gaps")
         left = fit_design(design.with_responses(column.to_numpy(float)), quiet=True).residual_values
         return pd.DataFrame({"x": left, "y": fit.residual_values}, design.index)
-    form = np.eye(1, len(basis.names), position)
-    basis.testable(form)
-    root = basis.roots(form)
+    form = np.eye(1, len(unit_estimates.names), position)
+    unit_estimates.testable(form)
+    root = unit_estimates.roots(form)
     unit = root / row_norms(root) / row_norms(root)
-    left = design.collect(partial(Rows.of(fit).times, basis.root @ unit.T))[:, 0]
+    left = design.collect(partial(WeightedRows.of(fit).times, unit_estimates.root @ unit.T))[:, 0]
     left /= np.sqrt(design.weights())
     return pd.DataFrame(
-        {"x": left, "y": fit.residual_values + basis.values(form) * left}, design.index
+        {"x": left, "y": fit.residual_values + unit_estimates.values(form) * left}, design.index
     )
 
 
@@ -55,17 +55,17 @@ def partial_residuals(fit: LinearFit, term: str, /) -> pd.DataFrame:
     import pandas as pd
 
     check_fit(fit, LinearFit, "partial_residuals")
-    design, schema, basis = fit.design, fit.design.schema, fit.basis
+    design, schema, unit_estimates = fit.design, fit.design.schema, fit.unit_estimates
     chosen = schema.terms[schema.term_positions([term], "term")[0]]
     if len(chosen.variables) != 1:
         raise DataError(f"partial residuals need a term of one variable, not {chosen.name}")
     # Every term of that variable alone belongs to its effect, as x and I(x**2) do.
     related = [at for at, other in enumerate(schema.terms) if other.variables == chosen.variables]
     columns = [schema.intercept + column for column in schema.columns_of(related)]
-    coef = np.zeros((len(basis.coef), 1))
-    coef[columns, 0] = basis.shifted_coef[columns]
+    coef = np.zeros((len(unit_estimates.coef), 1))
+    coef[columns, 0] = unit_estimates.shifted_coef[columns]
     weights = design.weights()
-    component = design.collect(partial(Rows.of(fit).times, coef))[:, 0] / np.sqrt(weights)
+    component = design.collect(partial(WeightedRows.of(fit).times, coef))[:, 0] / np.sqrt(weights)
     component -= np.average(component, weights=weights)
     x = design.variables(chosen.variables).iloc[:, 0].array
     table = {"x": x, "component": component, "y": component + fit.residual_values}

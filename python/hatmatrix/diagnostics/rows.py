@@ -15,9 +15,9 @@ from hatmatrix.arrays import Floats
 from hatmatrix.inference.covariance import FULL_LEVERAGE
 from hatmatrix.inference.prediction import Predictor
 from hatmatrix.models.fit import Fit
+from hatmatrix.models.likelihood import LogitFit
+from hatmatrix.models.likelihood.fit import scores
 from hatmatrix.models.linear.fit import block_residuals
-from hatmatrix.models.logit import LogitFit
-from hatmatrix.models.logit.fit import scores
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,7 +29,7 @@ def naming_event(fit: Fit, table: "pd.DataFrame") -> "pd.DataFrame":
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class WeightedRows:
     """It holds no data, so it is cheap to send to the blocks. For logit, w is w p (1 - p)."""
 
     predictor: Predictor
@@ -37,7 +37,7 @@ class Rows:
 
     @classmethod
     def of(cls, fit: Fit) -> Self:
-        return cls(replace(fit.predictor, estimates=fit.basis), isinstance(fit, LogitFit))
+        return cls(replace(fit.predictor, estimates=fit.unit_estimates), isinstance(fit, LogitFit))
 
     def weights(self, block: Block) -> Floats | None:
         return scores(self.predictor, block)[1] if self.is_logit else block.weights
@@ -49,8 +49,8 @@ class Rows:
 
     def times(self, right: Floats, block: Block) -> Floats:
         """sqrt(w) X times columns of shifted coefficients."""
-        basis, intercept = self.predictor.estimates, self.predictor.intercept
-        shift, threads = basis.coordinates.shift, self.predictor.threads
+        unit_estimates, intercept = self.predictor.estimates, self.predictor.intercept
+        shift, threads = unit_estimates.coordinates.shift, self.predictor.threads
         return self._weighted(
             block, multiply(block, right, shift, intercept=intercept, threads=threads)
         )
@@ -70,9 +70,11 @@ class Rows:
         return self._weighted(block, residuals)
 
     def leverage(self, block: Block) -> Floats:
-        basis, intercept = self.predictor.estimates, self.predictor.intercept
-        shift, threads = basis.coordinates.shift, self.predictor.threads
-        leverage = squared_norms(block, basis.root, shift, intercept=intercept, threads=threads)
+        unit_estimates, intercept = self.predictor.estimates, self.predictor.intercept
+        shift, threads = unit_estimates.coordinates.shift, self.predictor.threads
+        leverage = squared_norms(
+            block, unit_estimates.root, shift, intercept=intercept, threads=threads
+        )
         if (weights := self.weights(block)) is not None:
             leverage *= weights
         leverage[leverage > FULL_LEVERAGE] = 1

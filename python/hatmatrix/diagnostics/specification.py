@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hatmatrix.arrays import Integers
-from hatmatrix.data.formulas.naming import Names
 from hatmatrix.errors import DataError, check_number, check_size, listing
+from hatmatrix.formulas.naming import Names
 from hatmatrix.inference.estimates import Estimates
 from hatmatrix.inference.hypothesis import Equations, Hypothesis
 from hatmatrix.inference.restriction import restrict
@@ -47,7 +47,7 @@ def lack_of_fit(fit: LinearFit, /) -> HypothesisTest:
     q, df = count - fit.rank, fit.n - count
     if not df:
         raise DataError("lack_of_fit needs replicates, but no two rows share their regressors")
-    if note := fit.basis.untestable or "The model fits the mean of every group." * (not q):
+    if note := fit.unit_estimates.untestable or "The model fits the mean of every group." * (not q):
         return f_test(title, math.nan, q, df, note)
     weights, errors = design.weights(), fit.residual_values / fit.residual_norm
     totals = np.bincount(groups, weights)
@@ -64,18 +64,22 @@ def _assumed(
     fit: LinearFit, coef: Mapping[str, float] | None, sigma: float | None
 ) -> tuple[Estimates, float]:
     """The truth to reckon with: the fit, but for the values given."""
-    basis, values = fit.basis, fit.basis.coef.copy()
+    unit_estimates, values = fit.unit_estimates, fit.unit_estimates.coef.copy()
     if coef is not None:
-        given, known = dict(coef), Names(basis.names)
-        for name, value in zip(names_among(given, basis.names), given.values(), strict=True):
+        given, known = dict(coef), Names(unit_estimates.names)
+        for name, value in zip(
+            names_among(given, unit_estimates.names), given.values(), strict=True
+        ):
             if (position := known.find(name)) is None:
-                raise DataError(f"coef= names {name}, not among {listing(basis.names)}")
+                raise DataError(f"coef= names {name}, not among {listing(unit_estimates.names)}")
             values[position] = check_number(f"coef[{name!r}]", value)
-    shifted = basis.shifted_coef + (values - basis.coef)
-    shifted[:1] += basis.coordinates.shift @ (values - basis.coef)
-    if not (check_size("sigma", sigma) if sigma is not None else not basis.untestable):
+    shifted = unit_estimates.shifted_coef + (values - unit_estimates.coef)
+    shifted[:1] += unit_estimates.coordinates.shift @ (values - unit_estimates.coef)
+    if not (check_size("sigma", sigma) if sigma is not None else not unit_estimates.untestable):
         raise DataError("sigma= must be positive, and is needed if the fit has no residual error")
-    return replace(basis, coef=values, shifted_coef=shifted), fit.sigma if sigma is None else sigma
+    return replace(
+        unit_estimates, coef=values, shifted_coef=shifted
+    ), fit.sigma if sigma is None else sigma
 
 
 def noncentrality(

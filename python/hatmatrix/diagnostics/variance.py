@@ -11,7 +11,7 @@ from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.rank import echelon
 from hatmatrix.arrays import Floats
 from hatmatrix.diagnostics.calibration import calibrated, has_rows_to_spare
-from hatmatrix.diagnostics.rows import Rows
+from hatmatrix.diagnostics.rows import WeightedRows
 from hatmatrix.errors import check_choice, check_flag
 from hatmatrix.inference.distributions import chi_square_p_value
 from hatmatrix.inference.results import HypothesisTest, chi_square_test
@@ -21,7 +21,7 @@ from hatmatrix.models.linear import LinearFit
 _MOST_FOR_EXACT = 200
 
 
-def _squares(rows: Rows, scale: float, on_fitted: bool, block: Block) -> Block:
+def _squares(rows: WeightedRows, scale: float, on_fitted: bool, block: Block) -> Block:
     x = (rows.predictor.fitted(block),) if on_fitted else block.x
     return Block(x, (np.square(rows.errors(block) / scale),))
 
@@ -58,9 +58,11 @@ def breusch_pagan(
     check_choice("against", against, ("regressors", "fitted"))
     check_flag("studentize", studentize)
     title = "Breusch-Pagan test of constant variance"
-    if fit.basis.untestable:
-        return chi_square_test(title, math.nan, math.nan, fit.basis.untestable)
-    change = partial(_squares, Rows.of(fit), fit.residual_norm / fit.n**0.5, against == "fitted")
+    if fit.unit_estimates.untestable:
+        return chi_square_test(title, math.nan, math.nan, fit.unit_estimates.untestable)
+    change = partial(
+        _squares, WeightedRows.of(fit), fit.residual_norm / fit.n**0.5, against == "fitted"
+    )
     form = echelon(fit.design.map(change).triangle_with_intercept())
     explained, left = float(np.square(form.r[1 : form.rank, -1]).sum()), form.residual_norm[0] ** 2
     if form.rank == 1 or explained + left < 1e-20 * fit.n:
@@ -75,7 +77,7 @@ def breusch_pagan(
     x = x - x.mean(axis=0)
     x /= np.maximum(np.abs(x).max(axis=0), 1e-300)
     span = np.linalg.svd(x, full_matrices=False).U[:, : form.rank - 1]
-    q = fit.design.collect(Rows.of(fit).q)
+    q = fit.design.collect(WeightedRows.of(fit).q)
     return calibrated(test, partial(_null_p_values, q, span, studentize), fit.n)
 
 
@@ -104,7 +106,7 @@ class _Differences(NamedTuple):
         )
 
 
-def _differences(rows: Rows, norm: float, block: Block) -> _Differences:
+def _differences(rows: WeightedRows, norm: float, block: Block) -> _Differences:
     return _Differences.of(np.column_stack([rows.q(block), rows.errors(block) / norm]))
 
 
@@ -150,9 +152,11 @@ def durbin_watson(
     check_fit(fit, LinearFit, "durbin_watson")
     check_choice("alternative", alternative, ("positive", "negative", "two-sided"))
     title = f"Durbin-Watson test against {alternative} autocorrelation"
-    if note := fit.basis.untestable or "One residual df fixes the statistic." * (fit.df_resid < 2):
+    if note := fit.unit_estimates.untestable or "One residual df fixes the statistic." * (
+        fit.df_resid < 2
+    ):
         return HypothesisTest(title, "d", math.nan, None, math.nan, note)
-    rows = Rows.of(fit)
+    rows = WeightedRows.of(fit)
     sums = fit.design.reduce(
         partial(_differences, rows, fit.residual_norm), _Differences.then, ordered=True
     )

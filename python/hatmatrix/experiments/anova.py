@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from hatmatrix.data import Term
-from hatmatrix.diagnostics.rows import Rows, naming_event
+from hatmatrix.diagnostics.rows import WeightedRows, naming_event
 from hatmatrix.errors import DataError, check_choice
 from hatmatrix.experiments.factors import Factors, level_count
 from hatmatrix.experiments.strata import RESIDUAL, Strata
 from hatmatrix.experiments.sums_of_squares import Contribution, type_1, type_2, type_3
+from hatmatrix.formulas.terms import Term
 from hatmatrix.inference.distributions import chi_square_p_value, f_p_value
 from hatmatrix.inference.hypothesis import Hypothesis, spell
 from hatmatrix.labels import index_of
 from hatmatrix.models.fit import Fit, check_fit
+from hatmatrix.models.likelihood import LogitFit, least_deviance
 from hatmatrix.models.linear import LinearFit
-from hatmatrix.models.logit import LogitFit, least_deviance
 from hatmatrix.printing import inert
 
 if TYPE_CHECKING:
@@ -67,13 +67,13 @@ def anova(
 
     check_fit(fit, Fit, "anova")
     check_choice("type", type, (1, 2, 3))
-    if fit.basis.restrictions is not None:
+    if fit.unit_estimates.restrictions is not None:
         raise DataError("anova needs a fit without restrictions; use its test method or hm.compare")
     factors = Factors(fit)
     if strata := Strata.of(factors, random):
         columns = _with_random_terms(strata)
     else:
-        design, rows = fit.design, Rows.of(fit)
+        design, rows = fit.design, WeightedRows.of(fit)
         if rows.is_logit and fit.covariance != "classical":
             design = design.map(rows.weighted_block)
         terms = list((type_1, type_2, type_3)[type - 1](factors, design.triangle()))
@@ -84,7 +84,7 @@ def anova(
         if fit.covariance != "classical":
             columns |= _wald_tests(fit, terms)
     notes = [_note(*pair) for pair in zip(factors.schema.terms, columns["df"], strict=False)]
-    notes.append("no error to test against" if fit.basis.untestable else "")
+    notes.append("no error to test against" if fit.unit_estimates.untestable else "")
     reasons = columns.pop("note", [""] * len(notes))
     columns["note"] = ["; ".join(filter(None, pair)) for pair in zip(notes, reasons, strict=True)]
     index = index_of([*(term.name for term in factors.schema.terms), RESIDUAL])
@@ -118,7 +118,7 @@ def _of_variance(fit: LinearFit, terms: Sequence[Contribution]) -> _Columns:
     df = np.array([*(term.df for term in terms), fit.df_resid])
     ms = ss / np.where(df > 0, df, np.nan)
     effect = np.append(ss[:-1], np.nan)
-    error = math.nan if fit.basis.untestable else ms[-1]
+    error = math.nan if fit.unit_estimates.untestable else ms[-1]
     statistic = np.append(ms[:-1] / error, np.nan)
     total = float(np.square(fit.design.triangle().centred[:, -1]).sum()) or math.nan
     p = f_p_value(statistic, np.maximum(df, 1), fit.estimates.test_df)

@@ -30,9 +30,11 @@ def nonadditivity(fit: LinearFit, /) -> HypothesisTest:
     """Tukey's test, on one degree of freedom, that the squared fitted values add nothing."""
     check_fit(fit, LinearFit, "nonadditivity").check_classical("nonadditivity")
     design, title, df = fit.design, "Tukey's test of additivity", fit.df_resid - 1
-    if fit.basis.restrictions is not None:
+    if fit.unit_estimates.restrictions is not None:
         raise DataError("nonadditivity needs a fit without restrictions")
-    if note := fit.basis.untestable or "No degree of freedom is left for error." * (df == 0):
+    if note := fit.unit_estimates.untestable or "No degree of freedom is left for error." * (
+        df == 0
+    ):
         return f_test(title, math.nan, 1, max(df, 0), note)
     fitted = design.collect(_net_response) - fit.residual_values
     # Centring keeps digits, and changes nothing if there is an intercept.

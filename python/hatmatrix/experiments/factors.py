@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from hatmatrix.arrays import Floats, Integers
-from hatmatrix.data import Part, Term
-from hatmatrix.data.formulas.naming import Names
 from hatmatrix.errors import DataError, listing
+from hatmatrix.formulas.naming import Names
+from hatmatrix.formulas.terms import Part, Term
 from hatmatrix.models.fit import Fit
 from hatmatrix.printing import inert
 

@@ -11,11 +11,11 @@ import numpy as np
 
 from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Floats, Integers
-from hatmatrix.data import Part
 from hatmatrix.diagnostics.rows import naming_event
 from hatmatrix.errors import DataError, listing, warn
 from hatmatrix.experiments.error_terms import Errors
 from hatmatrix.experiments.factors import Factors, Grid, level_text
+from hatmatrix.formulas.terms import Part
 from hatmatrix.inference.simultaneous import Adjustment
 from hatmatrix.labels import names_among
 from hatmatrix.models.fit import Fit, check_fit

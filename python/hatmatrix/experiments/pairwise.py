@@ -18,7 +18,7 @@ from hatmatrix.inference.maximum_t import check_family_size
 from hatmatrix.inference.simultaneous import (
     ADJUSTMENTS,
     Adjustment,
-    Family,
+    JointEstimates,
     interval_table,
     rule_for,
 )
@@ -131,7 +131,7 @@ def _compare(
         if adjust == "tukey":
             rule = tukey_rule(len(np.union1d(*tested)), estimates.test_df, level)
         else:
-            family = Family(len(tested[0]), estimates.test_df, roots)
+            family = JointEstimates(len(tested[0]), estimates.test_df, roots)
             rule = rule_for(family, "max-t" if adjust == "dunnett" else adjust, level, seed)
         return interval_table(labels, estimate, se, estimates.df, rule, own_df)
 

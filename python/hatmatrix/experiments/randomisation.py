@@ -7,14 +7,15 @@ from functools import partial
 import numpy as np
 
 from hatmatrix.arrays import Floats, Integers
-from hatmatrix.data import Part, PerRow
-from hatmatrix.diagnostics.rows import Rows
+from hatmatrix.design import PerRow
+from hatmatrix.diagnostics.rows import WeightedRows
 from hatmatrix.errors import DataError, check_count, listing
 from hatmatrix.experiments.checks import check_unclustered
 from hatmatrix.experiments.factors import Factors, level_count
 from hatmatrix.experiments.means import Names
 from hatmatrix.experiments.shuffles import RowsAndColumns, Shuffles, WithinBlocks
 from hatmatrix.experiments.sums_of_squares import Sequential, reduced_model
+from hatmatrix.formulas.terms import Part
 from hatmatrix.inference.results import HypothesisTest, count_as_extreme, simulated_p_value
 from hatmatrix.models.fit import check_fit
 from hatmatrix.models.linear import LinearFit
@@ -104,7 +105,7 @@ def randomisation_test(
     term = next((at for at, t in enumerate(terms) if set(t.factors) == set(own)), None)
     if term is None:
         raise DataError(f"{factor} must be a term of the fit, whose terms are {listing(fit.terms)}")
-    if design.weighted or fit.basis.restrictions is not None:
+    if design.weighted or fit.unit_estimates.restrictions is not None:
         unwanted = "weights" if design.weighted else "restrictions"
         raise DataError(f"randomisation_test needs a fit without {unwanted}")
     if unit is None and within is None:
@@ -115,10 +116,10 @@ def randomisation_test(
     steps = Sequential(design.triangle(), schema, order, design.threads)
     tested, title = steps.rows[term], f"Randomisation test of {terms[term].name}"
     df = tested.stop - tested.start, fit.df_resid
-    if note := fit.basis.untestable or "The term is aliased." * (not df[0]):
+    if note := fit.unit_estimates.untestable or "The term is aliased." * (not df[0]):
         return HypothesisTest(title, "F", math.nan, df, math.nan, note)
 
-    q = design.collect(partial(Rows.of(fit).times, steps.root()))
+    q = design.collect(partial(WeightedRows.of(fit).times, steps.root()))
     effects = steps.form.r[tested.start : steps.form.rank, -1]
     errors = (fit.residual_values + q[:, tested.start :] @ effects) / fit.residual_norm
 

@@ -51,8 +51,10 @@ class Strata:
             _refuse(f"{numeric[0]} is numeric (write C({numeric[0]}) for a factor)")
         if fit.design.weighted:
             _refuse("the fit has weights")
-        if fit.basis.restrictions or not schema.intercept:
-            lack = "without restrictions" if fit.basis.restrictions else "with an intercept"
+        if fit.unit_estimates.restrictions or not schema.intercept:
+            lack = (
+                "without restrictions" if fit.unit_estimates.restrictions else "with an intercept"
+            )
             raise DataError(f"random= needs a fit {lack}")
         chosen = [set(factors.named(name, "random=")) for name in names]
         closures = [factors.closure(term.factors) for term in terms]
@@ -103,7 +105,7 @@ class Strata:
         used = np.abs(weights) > 1e-10 * np.abs(weights).max()
         parts, df = weights[used] * self.error_ms[used], self.error_df[used]
         total = float(parts.sum())
-        if not total > 0 or (used[-1] and self.fit.basis.untestable):
+        if not total > 0 or (used[-1] and self.fit.unit_estimates.untestable):
             return math.nan, math.nan
         return total, float(df[0] if len(df) == 1 else 1 / np.sum((parts / total) ** 2 / df))
 
@@ -135,10 +137,14 @@ class Strata:
         unknown = np.isnan(variances)
         blind = np.where(np.abs(root) > 1e-10, root, 0)[:, unknown] if unknown.any() else None
         root = root * np.sqrt(np.where(unknown, 0, variances))
-        return replace(self.fit.basis, root=root, refined_cov=None, blind=blind, untestable="")
+        return replace(
+            self.fit.unit_estimates, root=root, refined_cov=None, blind=blind, untestable=""
+        )
 
     def df_of(self, forms: Floats) -> Floats:
-        squares = np.square(self.fit.basis.coordinates.shifted_forms(forms) @ self.steps.root())
+        squares = np.square(
+            self.fit.unit_estimates.coordinates.shifted_forms(forms) @ self.steps.root()
+        )
         shares = squares @ self._by_direction / np.maximum(squares.sum(axis=1), 1e-300)[:, None]
         mixtures, places = np.unique(shares.round(9), axis=0, return_inverse=True)
         return np.array([self.estimate(mixture)[1] for mixture in mixtures])[places.ravel()]

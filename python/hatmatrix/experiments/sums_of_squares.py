@@ -10,9 +10,9 @@ from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.rank import Echelon, echelon
 from hatmatrix.algebra.triangle import Triangle, r_factor, triangulate
 from hatmatrix.arrays import Floats, Integers
-from hatmatrix.data import Schema
 from hatmatrix.errors import DataError, NotEstimableError, listing
 from hatmatrix.experiments.factors import Factors
+from hatmatrix.formulas.schema import Schema
 
 
 class Contribution(NamedTuple):
@@ -94,7 +94,7 @@ def type_2(factors: Factors, triangle: Triangle) -> Iterator[Contribution]:
 
 
 def type_3(factors: Factors, triangle: Triangle) -> Iterator[Contribution]:
-    basis = factors.fit.basis
+    unit_estimates = factors.fit.unit_estimates
     if not (factors.all or factors.fit.aliased or any(factors.margins)):
         yield from type_2(factors, triangle)  # which is then the same, and quicker
         return
@@ -102,7 +102,7 @@ def type_3(factors: Factors, triangle: Triangle) -> Iterator[Contribution]:
         reduced_model(factors, place)
         forms = factors.effect_forms(place)[1]
         forms = forms[echelon(triangulate(Block((forms.T,)), intercept=False)).kept]
-        if not basis.coordinates.estimable(forms).all():
+        if not unit_estimates.coordinates.estimable(forms).all():
             empty = factors.empty_cells()
             cause = f"there is no row with {listing(empty)}" if empty else "terms are confounded"
             raise NotEstimableError(
@@ -111,7 +111,9 @@ def type_3(factors: Factors, triangle: Triangle) -> Iterator[Contribution]:
             )
         ss = 0.0
         if len(forms):
-            spread = r_factor((basis.coordinates.shifted_forms(forms) @ basis.root).T)
-            values = basis.coordinates.shifted_forms(forms) @ basis.shifted_coef
+            spread = r_factor(
+                (unit_estimates.coordinates.shifted_forms(forms) @ unit_estimates.root).T
+            )
+            values = unit_estimates.coordinates.shifted_forms(forms) @ unit_estimates.shifted_coef
             ss = float(np.square(np.linalg.solve(spread.T, values)).sum())
         yield Contribution(len(forms), ss, forms.copy, None)

@@ -45,9 +45,9 @@ def check_covariance(covariance: object, *, clustered: bool) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Sandwich:
-    """`basis` has the root B. `scale` is the error's typical size, which keeps squares in range."""
+    """`unit_estimates` has the root B. `scale`, the error's size, keeps squares in range."""
 
-    basis: Estimates
+    unit_estimates: Estimates
     scores: Scores
     intercept: bool
     threads: int
@@ -55,18 +55,20 @@ class Sandwich:
 
     def by_row(self, rows: RowSource, kind: str, n: int) -> Estimates:
         """HC0 to HC3."""
-        power, df = _POWERS.get(kind, 0), n - self.basis.root.shape[1]
+        power, df = _POWERS.get(kind, 0), n - self.unit_estimates.root.shape[1]
         meat, heavy = rows.reduce(partial(self._row_meat, power), self._merge_row_meats)
         root = meat.r.copy()
         if self.intercept and len(root):
-            root[0] += root[0, 0] * (meat.shift - self.basis.coordinates.shift)
+            root[0] += root[0, 0] * (meat.shift - self.unit_estimates.coordinates.shift)
         correction = n / df if kind == "HC1" and df else 1
         full = np.einsum("ij,ij->i", heavy, heavy) > FULL_LEVERAGE
         estimates = self._estimates(root, correction, heavy[full])
         if full.all():
             return estimates
         starts, others = np.arange(np.count_nonzero(~full)), n - len(heavy)
-        influence = Influence(self.basis.root, heavy[~full], starts, others, power, correction, df)
+        influence = Influence(
+            self.unit_estimates.root, heavy[~full], starts, others, power, correction, df
+        )
         return replace(estimates, influence=influence)
 
     def by_cluster(self, rows: RowSource, clusters: int, n: int | None = None) -> Estimates:
@@ -82,9 +84,9 @@ class Sandwich:
             for unit, size in zip(units, leverage[heavy], strict=True)
             if size > FULL_LEVERAGE
         ]
-        unknown = np.concatenate([np.zeros((0, self.basis.root.shape[1])), *own])
+        unknown = np.concatenate([np.zeros((0, self.unit_estimates.root.shape[1])), *own])
 
-        parameters = self.basis.root.shape[1]
+        parameters = self.unit_estimates.root.shape[1]
         if sum(len(directions) > 0 for directions in own) == clusters:
             # Effects nested in the clusters take nothing from the other scores. They count as one.
             parameters -= len(unknown) - 1
@@ -96,23 +98,29 @@ class Sandwich:
             return estimates
         starts, others = np.cumsum([0, *map(len, units[:-1])]), clusters - len(units)
         influence = Influence(
-            self.basis.root, np.concatenate(units), starts, others, 0, correction, clusters - 1
+            self.unit_estimates.root,
+            np.concatenate(units),
+            starts,
+            others,
+            0,
+            correction,
+            clusters - 1,
         )
         return replace(estimates, influence=influence)
 
     def _estimates(self, meat_root: Floats, correction: float, unknown: Floats) -> Estimates:
         """`unknown` has the directions in X B that one unit decides, and no residual shows."""
-        bread = self.basis.root
+        bread = self.unit_estimates.root
         root = bread @ (meat_root @ bread).T * (self.scale * math.sqrt(correction))
         blind = None
         if len(unknown):
             blind = bread @ unknown.T
             blind[np.abs(blind) < _ROUNDING * row_norms(bread)[:, np.newaxis]] = 0
         noise = bread * (self.scale * _ROUNDING)
-        return replace(self.basis, root=root, refined_cov=None, noise=noise, blind=blind)
+        return replace(self.unit_estimates, root=root, refined_cov=None, noise=noise, blind=blind)
 
     def _leverage(self, block: Block, weights: Floats | None) -> Floats:
-        bread, shift = self.basis.root, self.basis.coordinates.shift
+        bread, shift = self.unit_estimates.root, self.unit_estimates.coordinates.shift
         leverage = squared_norms(
             block, bread, shift, intercept=self.intercept, threads=self.threads
         )
@@ -120,7 +128,7 @@ class Sandwich:
 
     def _orthonormal(self, block: Block, weights: Floats | None) -> Floats:
         """The weighted rows of X B."""
-        bread, shift = self.basis.root, self.basis.coordinates.shift
+        bread, shift = self.unit_estimates.root, self.unit_estimates.coordinates.shift
         rows = multiply(block, bread, shift, intercept=self.intercept, threads=self.threads)
         return rows if weights is None else rows * np.sqrt(weights)[:, np.newaxis]
 
@@ -156,7 +164,7 @@ class Sandwich:
             multiplier / self.scale,
             places,
             len(present),
-            self.basis.coordinates.shift,
+            self.unit_estimates.coordinates.shift,
             intercept=self.intercept,
             threads=self.threads,
         )

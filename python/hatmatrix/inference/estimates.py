@@ -19,7 +19,7 @@ from hatmatrix.inference.estimability import Coordinates
 from hatmatrix.inference.hypothesis import Equations, Hypothesis
 from hatmatrix.inference.influence import Influence
 from hatmatrix.inference.results import HypothesisTest, wald_test
-from hatmatrix.inference.simultaneous import Adjustment, Family, interval_table, rule_for
+from hatmatrix.inference.simultaneous import Adjustment, JointEstimates, interval_table, rule_for
 from hatmatrix.labels import index_of
 
 if TYPE_CHECKING:
@@ -174,7 +174,9 @@ class Estimates:
     ) -> pd.DataFrame:
         """One row for each coefficient."""
         se = self.se()
-        family = Family(int((se > 0).sum()), self.test_df, lambda: self._coefficient_roots[se > 0])
+        family = JointEstimates(
+            int((se > 0).sum()), self.test_df, lambda: self._coefficient_roots[se > 0]
+        )
         rule, index = rule_for(family, adjust, level, seed), index_of(self.names)
         return interval_table(index, self.shown_coef(), se, self.df, rule, self._coefficient_df)
 
@@ -219,7 +221,7 @@ class Estimates:
         """The table of some functions of the coefficients, from their values and gradients."""
         roots, known = self.roots(gradients), self.coordinates.estimable(gradients)
         estimate, se = np.where(known, [estimate, row_norms(roots)], np.nan)
-        family = Family(int((se > 0).sum()), self.test_df, lambda: roots[se > 0])
+        family = JointEstimates(int((se > 0).sum()), self.test_df, lambda: roots[se > 0])
         rule, own_df = rule_for(family, adjust, level, seed), self.df_of(gradients, se)
         return interval_table(index_of(labels), estimate, se, self.df, rule, own_df)
 

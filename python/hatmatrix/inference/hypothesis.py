@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hatmatrix.arrays import Floats
-from hatmatrix.data.formulas.naming import Names
 from hatmatrix.errors import DataError, listing
+from hatmatrix.formulas.naming import Names
 from hatmatrix.inference.parser import parse
 from hatmatrix.labels import as_given, names_among, shared_index
 from hatmatrix.report import number

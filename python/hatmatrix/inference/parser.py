@@ -19,8 +19,8 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from hatmatrix.arrays import Floats
-from hatmatrix.data.formulas.naming import Names
 from hatmatrix.errors import FormulaError, listing
+from hatmatrix.formulas.naming import Names
 
 _NUMBER = re.compile(r"([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _WORD = re.compile(r"[^\s=,;+*/-]+")

@@ -23,7 +23,7 @@ ADJUSTMENTS = (None, *get_args(Adjustment))
 
 
 @dataclass(frozen=True)
-class Family:
+class JointEstimates:
     """The estimates that one confidence level is to cover.
 
     `root` gives a matrix with a row for each, whose cross-products are their covariance. It is a
@@ -60,7 +60,9 @@ def _holm(p: Floats) -> Floats:
     return np.minimum(adjusted, 1)
 
 
-def rule_for(family: Family, adjust: Adjustment | None, level: float, seed: int = 0) -> Rule:
+def rule_for(
+    family: JointEstimates, adjust: Adjustment | None, level: float, seed: int = 0
+) -> Rule:
     check_choice("adjust", adjust, ADJUSTMENTS)
     alpha = 1 - check_fraction("level", level)
     count, df = family.count, family.df

@@ -13,8 +13,8 @@ from hatmatrix.errors import DataError, check_choice, listing
 from hatmatrix.inference.hypothesis import Hypothesis
 from hatmatrix.inference.results import HypothesisTest, chi_square_test, f_test
 from hatmatrix.models.fit import Fit
+from hatmatrix.models.likelihood import LogitFit
 from hatmatrix.models.linear import LinearFit
-from hatmatrix.models.logit import LogitFit
 
 _TOLERANCE = 1e-8
 
@@ -68,8 +68,8 @@ def compare(
         return _robust_test(small, large, hypothesis, test, title)
     note = " ".join(dict.fromkeys([*small.notes, *large.notes]))
     if isinstance(small, LinearFit) and isinstance(large, LinearFit) and test != "LR":
-        if large.basis.untestable:
-            return f_test(title, math.nan, q, large.df_resid, large.basis.untestable)
+        if large.unit_estimates.untestable:
+            return f_test(title, math.nan, q, large.df_resid, large.unit_estimates.untestable)
         ratio = small.residual_norm / large.residual_norm
         statistic = max(ratio * ratio - 1, 0) * large.df_resid / q
         return f_test(title, statistic, q, large.df_resid, note)
@@ -79,8 +79,8 @@ def compare(
 
 
 def _label(fit: Fit) -> str:
-    restrictions = fit.basis.restrictions
-    model = fit.formula or f"[{listing(fit.basis.names)}]"
+    restrictions = fit.unit_estimates.restrictions
+    model = fit.formula or f"[{listing(fit.unit_estimates.names)}]"
     return f"{model} with {restrictions}" if restrictions else model
 
 
@@ -95,7 +95,7 @@ def _robust_test(
             "the larger; fit both with the same"
         )
     if hypothesis is not None:
-        hypothesis = hypothesis.independent(large.basis.restrictions)
+        hypothesis = hypothesis.independent(large.unit_estimates.restrictions)
     if hypothesis is None or len(hypothesis) != large.rank - small.rank:
         raise DataError(
             "with a robust covariance the smaller model must be the larger with columns left out "
@@ -106,23 +106,26 @@ def _robust_test(
 
 def _hypothesis_by_name(small: Fit, large: Fit) -> Hypothesis | None:
     """What turns `large` into `small`, if names and triangles show it without a pass over rows."""
-    names, intercept = large.basis.names, large.design.schema.intercept
+    names, intercept = large.unit_estimates.names, large.design.schema.intercept
     places = {name: position for position, name in enumerate(names)}
-    if small.design.schema.intercept != intercept or not places.keys() >= set(small.basis.names):
+    if small.design.schema.intercept != intercept or not places.keys() >= set(
+        small.unit_estimates.names
+    ):
         return None
-    shared = [places[name] for name in small.basis.names]
+    shared = [places[name] for name in small.unit_estimates.names]
     cut = large.design.triangle().select(position - intercept for position in shared[intercept:])
     if not _same_moments(cut, small.design.triangle()):
         return None
-    extra = sorted(set(range(len(names))) - {*shared, *large.basis.coordinates.aliased})
+    extra = sorted(set(range(len(names))) - {*shared, *large.unit_estimates.coordinates.aliased})
     hypothesis = Hypothesis.zeros(extra, names)
-    if own := small.basis.restrictions:
+    if own := small.unit_estimates.restrictions:
         matrix = np.zeros((len(own), len(names)))
         matrix[:, shared] = own.matrix
         hypothesis += replace(own, matrix=matrix)
     try:
-        implied = not large.basis.restrictions or not large.basis.restrictions.independent(
-            hypothesis
+        implied = (
+            not large.unit_estimates.restrictions
+            or not large.unit_estimates.restrictions.independent(hypothesis)
         )
     except DataError:
         implied = False
@@ -155,13 +158,13 @@ def _check_nested(small: Fit, large: Fit) -> None:
     fitted = large.design.collect(large.predictor.fitted)
     weights = np.sqrt(outcomes[0][:, -1])
     size = (np.abs(fitted * weights).max() or 1.0) * math.sqrt(small.n)
-    step = small.basis.root @ np.random.default_rng(0).normal(0, size, small.rank)
-    point = replace(small.basis, shifted_coef=small.basis.shifted_coef + step)
+    step = small.unit_estimates.root @ np.random.default_rng(0).normal(0, size, small.rank)
+    point = replace(small.unit_estimates, shifted_coef=small.unit_estimates.shifted_coef + step)
     gap = small.design.collect(replace(small.predictor, estimates=point).fitted) - fitted
     triangle = large.design.with_responses(gap / size).triangle()
     target = triangle.r[:, -1].copy()
     target[0] += triangle.r[0, 0] * triangle.shift[-1]
-    reach = np.linalg.qr(triangle.r[:, :-1] @ large.basis.root).Q
+    reach = np.linalg.qr(triangle.r[:, :-1] @ large.unit_estimates.root).Q
     if np.linalg.norm(target - reach @ (reach.T @ target)) > _TOLERANCE * math.hypot(1, *target):
         raise DataError(
             f"the models are not nested: {_label(large)} does not contain {_label(small)}. "

@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hatmatrix.data import Design, Schema, Term
+from hatmatrix.design import Design
 from hatmatrix.errors import listing
+from hatmatrix.formulas.schema import Schema
+from hatmatrix.formulas.terms import Term
 from hatmatrix.inference.estimates import UNKNOWN_VARIANCE
-from hatmatrix.report import Part
+from hatmatrix.report import Section
 
 if TYPE_CHECKING:
     from hatmatrix.models.fit import Fit
@@ -49,7 +51,7 @@ def _is_nested(term: Term, schema: Schema) -> bool:
 
 def _aliased_by_nesting(fit: Fit) -> bool:
     """Whether every aliased column is of a nested term, and tied only to that and its margins."""
-    schema, coordinates = fit.design.schema, fit.basis.coordinates
+    schema, coordinates = fit.design.schema, fit.unit_estimates.coordinates
     first = int(schema.intercept)
     explained = np.zeros(len(coordinates.aliased), bool)
     for term in schema.terms:
@@ -67,7 +69,7 @@ def aliasing_warning(fit: Fit) -> str:
     """What is to be said of aliased columns, unless a nested formula asked for them."""
     if not fit.aliased or _aliased_by_nesting(fit):
         return ""
-    relations = "; ".join(fit.basis.coordinates.relations(fit.basis.names))
+    relations = "; ".join(fit.unit_estimates.coordinates.relations(fit.unit_estimates.names))
     return (
         f"Some columns depend on earlier ones: {relations}. They get NaN coefficients. The others "
         "in these relations include their effects, and so get no standard error or test."
@@ -81,12 +83,12 @@ def aliasing_note(fit: Fit) -> str:
         "Nested factors have fewer cells than columns, so some columns get NaN coefficients. Those "
         "marked as confounded depend on which were left out, and get no standard error or test."
     )
-    if fit.basis.coordinates.determined.sum() == len(fit.basis.coordinates.kept):
+    if fit.unit_estimates.coordinates.determined.sum() == len(fit.unit_estimates.coordinates.kept):
         return note
     return f"{note} `estimate`, hm.anova and hm.means give what the data do determine."
 
 
-def coefficient_parts(fit: Fit) -> list[Part]:
+def coefficient_parts(fit: Fit) -> list[Section]:
     """The table of coefficients, and all that must be said about it."""
     estimates = fit.estimates
     table = estimates.table()
@@ -106,7 +108,7 @@ def coefficient_parts(fit: Fit) -> list[Part]:
     ]
 
 
-def closing_parts(fit: Fit) -> list[Part]:
+def closing_parts(fit: Fit) -> list[Section]:
     return [design_note(fit.design), *fit.notes]
 
 

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from hatmatrix.algebra.solve import Solution
 from hatmatrix.algebra.triangle import Triangle
 from hatmatrix.arrays import Floats
-from hatmatrix.data import Design
+from hatmatrix.design import Design
 from hatmatrix.errors import DataError
 from hatmatrix.inference.covariance import CLUSTER
 from hatmatrix.inference.estimability import Coordinates
@@ -23,7 +23,7 @@ from hatmatrix.inference.prediction import Predictor
 from hatmatrix.inference.results import HypothesisTest
 from hatmatrix.inference.simultaneous import (
     Adjustment,
-    Family,
+    JointEstimates,
     critical_values,
     describe_rule,
     rule_for,
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 AnyFit = TypeVar("AnyFit", bound="Fit")
 
 
-def basis_of(
+def unit_estimates_of(
     solution: Solution, triangle: Triangle, names: tuple[str, ...], df: float, response: int = 0
 ) -> Estimates:
     """A solution as estimates whose error variance is 1."""
@@ -73,8 +73,8 @@ class Fit(Reportable):
     """The part of a fitted model that does not depend on the law of the response."""
 
     design: Design
-    # For an error variance of 1: basis.root @ basis.root.T is inv(X'WX), under any restrictions.
-    basis: Estimates
+    # For an error variance of 1: its root @ root.T is inv(X'WX), under any restrictions.
+    unit_estimates: Estimates
     # With the covariance that was asked for.
     estimates: Estimates
     # "classical", "HC0" to "HC3", or "cluster".
@@ -108,7 +108,7 @@ class Fit(Reportable):
     @property
     def rank(self) -> int:
         """The number of free coefficients, the intercept among them."""
-        return int(self.basis.root.shape[1])
+        return int(self.unit_estimates.root.shape[1])
 
     @property
     def df_resid(self) -> int:
@@ -150,13 +150,15 @@ class Fit(Reportable):
         """The covariance of the coefficients."""
         import pandas as pd
 
-        names = index_of(self.basis.names)
+        names = index_of(self.unit_estimates.names)
         return pd.DataFrame(self.estimates.cov(), index=names, columns=names, copy=False)
 
     @property
     def aliased(self) -> tuple[Any, ...]:
         """The columns that depend on earlier ones."""
-        return as_given(self.basis.names[at] for at in self.basis.coordinates.aliased)
+        return as_given(
+            self.unit_estimates.names[at] for at in self.unit_estimates.coordinates.aliased
+        )
 
     @property
     def dropped(self) -> pd.Index[Any]:
@@ -255,7 +257,7 @@ class Fit(Reportable):
     def _by_coefficient(self, values: Floats, name: str) -> pd.Series[float]:
         import pandas as pd
 
-        return pd.Series(values, index=index_of(self.basis.names), name=name, copy=False)
+        return pd.Series(values, index=index_of(self.unit_estimates.names), name=name, copy=False)
 
     def _by_row(self, values: Floats, name: str) -> pd.Series[float]:
         import pandas as pd
@@ -303,7 +305,7 @@ class Prediction:
         # Scheffé's band for the mean covers every row at once, given or not. That for new
         # observations has a dimension for each, and is never let fall inside the mean's.
         rank = self._fit.rank if noise is None else max(count, self._fit.rank)
-        rule = rule_for(Family(count, estimates.test_df, root, rank), adjust, level, seed)
+        rule = rule_for(JointEstimates(count, estimates.test_df, root, rank), adjust, level, seed)
         critical = critical_values(rule, estimates.df, own_df)
         margin = critical * se
         if noise is not None and own_df is not None:

@@ -15,7 +15,7 @@ import numpy as np
 from hatmatrix.algebra.block import Block, width
 from hatmatrix.algebra.triangle import Triangle, merge, triangulate
 from hatmatrix.arrays import Floats, Integers
-from hatmatrix.data import Design
+from hatmatrix.design import Design
 from hatmatrix.errors import DataError, check_count
 from hatmatrix.progress import Progress
 

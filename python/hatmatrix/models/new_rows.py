@@ -9,15 +9,15 @@ import numpy as np
 
 from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Booleans, Floats
-from hatmatrix.data import Design
-from hatmatrix.data.formulas.nodes import floats
-from hatmatrix.data.schema import read_by_name
-from hatmatrix.data.sources.columns import instance_of
-from hatmatrix.data.sources.dask_pairing import RUN_ONCE, is_dask_frame, shuffles
-from hatmatrix.data.sources.opening import open_data
+from hatmatrix.design import Design
 from hatmatrix.errors import DataError
+from hatmatrix.formulas.nodes import floats
+from hatmatrix.formulas.schema import read_by_name
 from hatmatrix.labels import RowLabels, shared_index
 from hatmatrix.printing import inert
+from hatmatrix.sources.columns import instance_of
+from hatmatrix.sources.dask_pairing import RUN_ONCE, is_dask_frame, shuffles
+from hatmatrix.sources.opening import open_data
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,7 +8,7 @@ from hatmatrix.errors import DataError
 from hatmatrix.experiments.means import Names
 from hatmatrix.experiments.means import means as adjusted_means
 from hatmatrix.models.fit import Fit
-from hatmatrix.models.logit import LogitFit
+from hatmatrix.models.likelihood import LogitFit
 from hatmatrix.plot.canvas import GUIDE, HIGHLIGHT, axes, name_ticks, plain
 
 

@@ -42,7 +42,7 @@ def cell(value: object, label: object = "") -> str:
 
 
 @dataclass(frozen=True)
-class Column:
+class CellColumn:
     heading: str
     cells: list[str]
     numeric: bool
@@ -62,22 +62,22 @@ def _numbers(values: Sequence[float]) -> list[str]:
     ]
 
 
-def _column(label: object, values: Sequence[object], *, is_index: bool) -> Column:
+def _column(label: object, values: Sequence[object], *, is_index: bool) -> CellColumn:
     floats = [value for value in values if isinstance(value, float)]
     if len(floats) == len(values) and label != "p" and not is_index:
         cells = _numbers(floats)
     else:
         cells = [cell(value, label) for value in values]
     textual = is_index or any(isinstance(value, str | tuple | list) for value in values)
-    return Column(cell(label), cells, numeric=not textual)
+    return CellColumn(cell(label), cells, numeric=not textual)
 
 
 @dataclass(frozen=True)
 class Grid:
     """A table as strings. A long or wide one keeps its ends, and `caption` says so."""
 
-    index: list[Column]
-    columns: list[Column]
+    index: list[CellColumn]
+    columns: list[CellColumn]
     caption: str
 
     @classmethod

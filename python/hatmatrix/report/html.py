@@ -4,7 +4,7 @@ from html import escape
 
 from hatmatrix.printing import printable
 from hatmatrix.report.cells import Grid, cell
-from hatmatrix.report.parts import Facts, Part, Report
+from hatmatrix.report.parts import Facts, Report, Section
 
 
 def as_html(report: Report) -> str:
@@ -19,7 +19,7 @@ def _element(tag: str, text: str, align: str = "") -> str:
     return f"<{tag}{style}>{escape(printable(text))}</{tag}>"
 
 
-def _part(part: Part) -> str:
+def _part(part: Section) -> str:
     if isinstance(part, str):
         return _element("p", part) if part else ""
     if isinstance(part, Facts):

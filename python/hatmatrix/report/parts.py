@@ -18,10 +18,10 @@ class Facts:
 
 
 # A string is a paragraph. A table's index is shown unless it is a bare row count.
-Part: TypeAlias = "str | Facts | pd.DataFrame"
+Section: TypeAlias = "str | Facts | pd.DataFrame"
 
 
 @dataclass(frozen=True)
 class Report:
     title: str
-    parts: Sequence[Part]
+    parts: Sequence[Section]

@@ -4,8 +4,8 @@ import textwrap
 from itertools import zip_longest
 
 from hatmatrix.printing import printable
-from hatmatrix.report.cells import Column, Grid, cell
-from hatmatrix.report.parts import Facts, Part, Report
+from hatmatrix.report.cells import CellColumn, Grid, cell
+from hatmatrix.report.parts import Facts, Report, Section
 
 WIDTH = 100
 SPACE = "  "
@@ -17,7 +17,7 @@ def as_text(report: Report) -> str:
     return "\n\n".join(filter(None, map(_part, [report.title, *report.parts])))
 
 
-def _part(part: Part) -> str:
+def _part(part: Section) -> str:
     if isinstance(part, str):
         return "\n".join(_wrap(printable(part), WIDTH))
     if isinstance(part, Facts):
@@ -40,7 +40,7 @@ def _facts(facts: Facts) -> str:
     return "\n".join(lines)
 
 
-def _width(column: Column) -> int:
+def _width(column: CellColumn) -> int:
     return max(map(len, [column.heading, *column.cells]))
 
 
@@ -50,7 +50,7 @@ def _table(grid: Grid) -> str:
     room = WIDTH + len(SPACE) - sum(width + len(SPACE) for _, width in index)
     least = [min(_width(c), LEAST_TEXT_WIDTH) for c in grid.columns]
     spare = room - sum(width + len(SPACE) for width in least)
-    panels: list[list[tuple[Column, int]]] = [[]]
+    panels: list[list[tuple[CellColumn, int]]] = [[]]
     left = room
     for column, width in zip(grid.columns, least, strict=True):
         if width + len(SPACE) > left:
@@ -64,7 +64,7 @@ def _table(grid: Grid) -> str:
     return f"{text}\n{grid.caption}".rstrip()
 
 
-def _panel(columns: list[tuple[Column, int]]) -> str:
+def _panel(columns: list[tuple[CellColumn, int]]) -> str:
     lines = []
     for row in zip(*([column.heading, *column.cells] for column, _ in columns), strict=True):
         wrapped = [_wrap(text, width) for text, (_, width) in zip(row, columns, strict=True)]

@@ -12,7 +12,7 @@ import numpy as np
 from hatmatrix.algebra.solve import solve
 from hatmatrix.algebra.triangle import Triangle
 from hatmatrix.arrays import Floats
-from hatmatrix.data import Design, PerRow
+from hatmatrix.design import Design, PerRow
 from hatmatrix.diagnostics.deletion import deleted_squares
 from hatmatrix.errors import DataError, check_choice, warn
 from hatmatrix.models import folds as folding

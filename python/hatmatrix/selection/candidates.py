@@ -6,8 +6,9 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Self
 
-from hatmatrix.data import Design, Schema
+from hatmatrix.design import Design
 from hatmatrix.errors import DataError, check_flag, listing
+from hatmatrix.formulas.schema import Schema
 
 
 @dataclass(frozen=True)

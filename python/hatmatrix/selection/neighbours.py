@@ -9,13 +9,13 @@ import numpy as np
 
 from hatmatrix.algebra.rank import Echelon, echelon
 from hatmatrix.arrays import Floats
-from hatmatrix.data import Design
+from hatmatrix.design import Design
 from hatmatrix.errors import warn
 from hatmatrix.models.description import aliasing_warning
 from hatmatrix.models.fit import Fit
+from hatmatrix.models.likelihood import fit_logit, least_deviance
+from hatmatrix.models.likelihood.response import tally
 from hatmatrix.models.linear import fit_design
-from hatmatrix.models.logit import fit_logit, least_deviance
-from hatmatrix.models.logit.response import tally
 from hatmatrix.selection.candidates import Structure
 from hatmatrix.selection.chance import LEAST_LOG, chance_gain, is_crowded, log_level
 from hatmatrix.selection.criteria import Criterion, Measures

@@ -5,8 +5,9 @@ import operator
 
 import numpy as np
 
-from hatmatrix.data import Design, Schema
+from hatmatrix.design import Design
 from hatmatrix.errors import listing
+from hatmatrix.formulas.schema import Schema
 
 
 def sum_of(schema: Schema) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.solve import solve
 from hatmatrix.algebra.triangle import Triangle
-from hatmatrix.data import Design
+from hatmatrix.design import Design
 from hatmatrix.errors import DataError, check_choice, check_count, check_fraction
 from hatmatrix.inference.results import HypothesisTest, simulated_p_value
 from hatmatrix.labels import index_of
@@ -169,8 +169,10 @@ def permutation_test(
 
     with design.unchanged():
         base = fit_design(design.select(included), quiet=True)
-        if base.basis.untestable:
-            return HypothesisTest(title, "gain", math.nan, None, math.nan, base.basis.untestable)
+        if base.unit_estimates.untestable:
+            return HypothesisTest(
+                title, "gain", math.nan, None, math.nan, base.unit_estimates.untestable
+            )
         triangles = chain([design.triangle()], _permuted(design, base, repeats, seed))
         problems = (Measures(triangle, search.structure) for triangle in triangles)
         gains = np.array([gain(*e) for e in _best_of_each(search, problems, repeats + 1, progress)])

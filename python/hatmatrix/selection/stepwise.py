@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
 
-from hatmatrix.data import Data, Missing, PerRow, Regressors, Schema, prepare
+from hatmatrix.design import Data, Missing, PerRow, Regressors, prepare
 from hatmatrix.errors import DataError, check_choice, check_fraction, check_size
+from hatmatrix.formulas.schema import Schema
 from hatmatrix.labels import as_given
 from hatmatrix.models.description import model_title
-from hatmatrix.models.logit import LogitFit, prepare_logit
+from hatmatrix.models.likelihood import LogitFit, prepare_logit
 from hatmatrix.printing import inert
 from hatmatrix.report import Report, Reportable
 from hatmatrix.selection.candidates import Structure

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hatmatrix.arrays import Floats, Integers
-from hatmatrix.data import Data, Design, Missing, PerRow, Regressors, prepare
+from hatmatrix.design import Data, Design, Missing, PerRow, Regressors, prepare
 from hatmatrix.errors import DataError, check_count, check_size, listing, warn
 from hatmatrix.labels import as_given
 from hatmatrix.models.description import design_note, model_title
 from hatmatrix.models.linear import LinearFit, fit_design
 from hatmatrix.printing import inert
-from hatmatrix.report import Facts, Part, Report, Reportable
+from hatmatrix.report import Facts, Report, Reportable, Section
 from hatmatrix.selection.candidates import Structure
 from hatmatrix.selection.chance import crowding_note
 from hatmatrix.selection.criteria import Criterion, Measures, check_criterion, describe
@@ -291,7 +291,7 @@ class BestSubsets(Reportable):
         shown += [searched] if searched in ("aic", "aicc", "cp", "mdl") else ["cp", "bic"]
         table = table[shown + ["rss_bound"] * (not self.proven)].dropna(axis=1, how="all")
         origin = "the best of the size before" if searched is None else "the best model"
-        parts: list[Part] = [table.assign(change=self._changes())]
+        parts: list[Section] = [table.assign(change=self._changes())]
         parts.append(f"Each change is from {origin}. {self._proof_note()}")
         criterion = self.default_criterion(None)
         for best in self._ranking(criterion)[:1]:

@@ -12,14 +12,14 @@ from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.rows import multiply
 from hatmatrix.algebra.solve import solve
 from hatmatrix.arrays import Booleans, Floats
-from hatmatrix.data import Design
+from hatmatrix.design import Design
 from hatmatrix.labels import index_of
 from hatmatrix.models.biased.sample import Convention, Sample, Scaling, is_wide
 from hatmatrix.models.biased.validation import share
 from hatmatrix.models.description import design_note, model_title
-from hatmatrix.models.fit import basis_of
+from hatmatrix.models.fit import unit_estimates_of
 from hatmatrix.models.new_rows import NewRows
-from hatmatrix.report import Facts, Part, Report, Reportable
+from hatmatrix.report import Facts, Report, Reportable, Section
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -109,7 +109,9 @@ class BiasedFit(Reportable):
             return None
         triangle, names = self.design.triangle(), self.design.schema.names
         solution = solve(triangle, None, threads=self.design.threads)
-        coordinates = basis_of(solution, triangle, names, triangle.n - solution.rank).coordinates
+        coordinates = unit_estimates_of(
+            solution, triangle, names, triangle.n - solution.rank
+        ).coordinates
         estimable = coordinates.estimable(np.eye(len(names)))
         return np.where(estimable[:, np.newaxis], solution.coef, np.nan)
 
@@ -172,7 +174,7 @@ class BiasedFit(Reportable):
             tables[0] if len(tables) == 1 else pd.concat(tables, keys=responses, names=["response"])
         )
 
-    def _lay_out(self, method: str, facts: dict[str, object], *parts: Part) -> Report:
+    def _lay_out(self, method: str, facts: dict[str, object], *parts: Section) -> Report:
         quality = {"R2": self.r2} if len(self.squares) == 1 else {}
         summary = Facts({"n": self.n, **facts, **quality})
         closing = [*self.notes, design_note(self.design)]

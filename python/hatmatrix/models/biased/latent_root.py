@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hatmatrix.arrays import Floats
-from hatmatrix.data import Data, Missing, PerRow, Regressors, prepare
+from hatmatrix.design import Data, Missing, PerRow, Regressors, prepare
 from hatmatrix.errors import DataError, check_size
 from hatmatrix.models.biased.fit import BiasedFit
 from hatmatrix.models.biased.sample import Convention, Sample

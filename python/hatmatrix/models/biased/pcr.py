@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hatmatrix.arrays import Floats
-from hatmatrix.data import Data, Missing, PerRow, Regressors, prepare
+from hatmatrix.design import Data, Missing, PerRow, Regressors, prepare
 from hatmatrix.errors import DataError, check_choice, check_fraction, check_size, warn
 from hatmatrix.inference.distributions import t_p_value
 from hatmatrix.inference.hypothesis import Equations

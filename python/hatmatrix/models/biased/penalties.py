@@ -10,7 +10,7 @@ import numpy as np
 from hatmatrix._native import ridge as native
 from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Floats, added
-from hatmatrix.data import Design
+from hatmatrix.design import Design
 from hatmatrix.errors import DataError
 from hatmatrix.models.biased.fit import standardised_times
 from hatmatrix.models.biased.sample import EPSILON

@@ -12,7 +12,7 @@ import numpy as np
 from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.rows import product
 from hatmatrix.arrays import Floats
-from hatmatrix.data import Data, Missing, PerRow, Regressors, prepare
+from hatmatrix.design import Data, Missing, PerRow, Regressors, prepare
 from hatmatrix.errors import DataError, check_choice, check_count, check_fraction, warn
 from hatmatrix.inference.distributions import t_critical
 from hatmatrix.labels import index_of

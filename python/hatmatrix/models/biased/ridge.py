@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hatmatrix.arrays import Floats
-from hatmatrix.data import Data, Design, Missing, PerRow, Regressors, prepare
+from hatmatrix.design import Data, Design, Missing, PerRow, Regressors, prepare
 from hatmatrix.errors import DataError, check_choice, check_size, warn
 from hatmatrix.inference.estimates import row_norms
 from hatmatrix.models.biased import penalties

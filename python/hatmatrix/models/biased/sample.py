@@ -14,7 +14,7 @@ from hatmatrix._native import pls as native
 from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.triangle import Triangle
 from hatmatrix.arrays import Booleans, Floats
-from hatmatrix.data import Design
+from hatmatrix.design import Design
 from hatmatrix.errors import DataError, check_flag
 
 EPSILON = float(np.finfo(np.float64).eps)

@@ -11,7 +11,7 @@ import numpy as np
 
 from hatmatrix.algebra.triangle import Triangle
 from hatmatrix.arrays import Floats
-from hatmatrix.data import Design
+from hatmatrix.design import Design
 from hatmatrix.errors import DataError
 from hatmatrix.models import folds as folding
 from hatmatrix.models.biased.sample import Convention, Sample, Scaling, in_place, is_wide

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.rows import residuals
 from hatmatrix.arrays import Floats
-from hatmatrix.data import Design, PerRow
+from hatmatrix.design import Design, PerRow
 from hatmatrix.errors import DataError, check_choice, warn
 from hatmatrix.inference.covariance import CLUSTER, Sandwich
 from hatmatrix.inference.estimates import Estimates
@@ -33,9 +33,11 @@ if TYPE_CHECKING:
 _ROUNDING = 1e-13
 
 
-def block_residuals(basis: Estimates, intercept: bool, threads: int, block: Block) -> Floats:
+def block_residuals(
+    unit_estimates: Estimates, intercept: bool, threads: int, block: Block
+) -> Floats:
     """y - offset - fit, without the weights."""
-    coef, shift = basis.shifted_coef[:, None], basis.coordinates.shift
+    coef, shift = unit_estimates.shifted_coef[:, None], unit_estimates.coordinates.shift
     return residuals(block, coef, shift, intercept=intercept, threads=threads)[:, 0]
 
 
@@ -57,14 +59,14 @@ class LinearFit(Fit):
     def of(
         cls,
         design: Design,
-        basis: Estimates,
+        unit_estimates: Estimates,
         covariance: str,
         notes: tuple[str, ...],
         residual_norm: float,
         exact: bool,
     ) -> LinearFit:
         """Give estimates for a unit variance the covariance that their residuals call for."""
-        df = design.n - basis.root.shape[1]
+        df = design.n - unit_estimates.root.shape[1]
         untestable = ""
         if df == 0:
             untestable = "There are as many coefficients as rows, so nothing can be tested."
@@ -72,15 +74,15 @@ class LinearFit(Fit):
             untestable = (
                 "The fit is exact, so its residuals are rounding and nothing can be tested."
             )
-        basis = replace(basis, df=df, untestable=untestable)
+        unit_estimates = replace(unit_estimates, df=df, untestable=untestable)
         sigma = residual_norm / math.sqrt(df) if df else math.nan
         if covariance == "classical" or untestable:
-            refined = basis.refined_cov if 1e-100 < sigma < 1e100 else None
+            refined = unit_estimates.refined_cov if 1e-100 < sigma < 1e100 else None
             cov = None if refined is None else refined * sigma**2
-            estimates = replace(basis, root=basis.root * sigma, refined_cov=cov)
+            estimates = replace(unit_estimates, root=unit_estimates.root * sigma, refined_cov=cov)
         else:
-            estimates = _robust(design, basis, covariance, sigma)
-        return cls(design, basis, estimates, covariance, notes, residual_norm, exact)
+            estimates = _robust(design, unit_estimates, covariance, sigma)
+        return cls(design, unit_estimates, estimates, covariance, notes, residual_norm, exact)
 
     @property
     def rss(self) -> float:
@@ -97,7 +99,7 @@ class LinearFit(Fit):
         """Roots of the explained and the total sum of squares."""
         triangle = self.design.triangle()
         centred = triangle.centred
-        explained = centred[:, :-1] @ self.basis.shifted_coef[triangle.intercept :]
+        explained = centred[:, :-1] @ self.unit_estimates.shifted_coef[triangle.intercept :]
         return math.hypot(*explained), math.hypot(*centred[:, -1])
 
     @property
@@ -109,7 +111,7 @@ class LinearFit(Fit):
         )
         if total <= 2 * np.finfo(float).eps * level:
             return math.nan
-        if self.basis.restrictions is None and explained < self.residual_norm:
+        if self.unit_estimates.restrictions is None and explained < self.residual_norm:
             return (explained / total) ** 2  # the subtraction would lose a small share's digits
         return 1 - (self.residual_norm / total) ** 2
 
@@ -123,7 +125,7 @@ class LinearFit(Fit):
     @property
     def loglik(self) -> float:
         """The normal log-likelihood; NaN for an exact fit, where it has no maximum."""
-        if self.basis.untestable:
+        if self.unit_estimates.untestable:
             return math.nan
         log_variance = 2 * math.log(self.residual_norm) - math.log(self.n)
         log_weight = self.design.triangle().log_weight
@@ -154,7 +156,7 @@ class LinearFit(Fit):
         """`residuals` as a read-only array."""
         design = self.design
         values = design.collect(
-            partial(block_residuals, self.basis, design.schema.intercept, design.threads)
+            partial(block_residuals, self.unit_estimates, design.schema.intercept, design.threads)
         )
         values.flags.writeable = False
         return values
@@ -266,10 +268,10 @@ class LinearFit(Fit):
         >>> round(fit.rss, 4), fit.df_resid
         (48.0618, 10)
         """
-        basis, distance = restrict(self.basis, equations, values)
+        unit_estimates, distance = restrict(self.unit_estimates, equations, values)
         exact = self.exact and distance <= _ROUNDING * self._norms[1]
         norm = math.hypot(self.residual_norm, distance)
-        return LinearFit.of(self.design, basis, self.covariance, self.notes, norm, exact)
+        return LinearFit.of(self.design, unit_estimates, self.covariance, self.notes, norm, exact)
 
     def _report(self) -> Report:
         schema, overall = self.design.schema, self.overall_test
@@ -283,10 +285,14 @@ class LinearFit(Fit):
         return Report(model_title(method, schema), [table, facts, *cautions, *closing_parts(self)])
 
 
-def _robust(design: Design, basis: Estimates, covariance: str, sigma: float) -> Estimates:
+def _robust(design: Design, unit_estimates: Estimates, covariance: str, sigma: float) -> Estimates:
     intercept, threads = design.schema.intercept, design.threads
     sandwich = Sandwich(
-        basis, partial(_scores, basis, intercept, threads), intercept, threads, sigma
+        unit_estimates,
+        partial(_scores, unit_estimates, intercept, threads),
+        intercept,
+        threads,
+        sigma,
     )
     if covariance == CLUSTER:
         clusters = len(design.extra_levels(CLUSTER))
@@ -295,7 +301,7 @@ def _robust(design: Design, basis: Estimates, covariance: str, sigma: float) -> 
 
 
 def _scores(
-    basis: Estimates, intercept: bool, threads: int, block: Block
+    unit_estimates: Estimates, intercept: bool, threads: int, block: Block
 ) -> tuple[Floats, Floats | None]:
-    errors = block_residuals(basis, intercept, threads, block)
+    errors = block_residuals(unit_estimates, intercept, threads, block)
     return errors if block.weights is None else errors * block.weights, block.weights

@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 
 from hatmatrix.algebra.triangle import r_factor
 from hatmatrix.arrays import Floats
-from hatmatrix.data import Design, PerRow
-from hatmatrix.data.formulas.naming import Names
+from hatmatrix.design import Design, PerRow
 from hatmatrix.errors import DataError, listing
+from hatmatrix.formulas.naming import Names
 from hatmatrix.inference.hypothesis import Equations
 from hatmatrix.inference.results import HypothesisTest, f_test
 from hatmatrix.inference.simultaneous import Adjustment
@@ -94,7 +94,7 @@ class MultivariateFit(Reportable):
         """A matrix with the weighted cross-products of the residuals."""
         triangle = self.design.triangle()
         count = triangle.parameters
-        coef = np.column_stack([fit.basis.shifted_coef for fit in self.fits])
+        coef = np.column_stack([fit.unit_estimates.shifted_coef for fit in self.fits])
         coef[:1] -= triangle.shift[count:]
         return triangle.r[:, count:] - triangle.r[:, :count] @ coef
 
@@ -157,7 +157,7 @@ class MultivariateFit(Reportable):
 
     def test(self, equations: Equations, values: ArrayLike | None = None) -> HypothesisTest:
         """Pillai's test that the equations hold for every response, by its F approximation."""
-        first = self.fits[0].basis
+        first = self.fits[0].unit_estimates
         if self.fits[0].covariance != "classical":
             raise DataError(
                 "a test across responses needs the classical covariance; test one response, as in "
@@ -168,11 +168,13 @@ class MultivariateFit(Reportable):
         least, errors = min(q, count), self._residual_root
         df = (least * max(q, count), least * (self.df_resid - count + least))
         sizes = np.abs(errors).max(axis=0, initial=1e-300)
-        untestable = any(fit.basis.untestable for fit in self.fits) or self.df_resid < count
+        untestable = (
+            any(fit.unit_estimates.untestable for fit in self.fits) or self.df_resid < count
+        )
         if untestable or np.linalg.matrix_rank(errors / sizes, rtol=1e-10) < count:
             note = "There is no test: the residuals of the responses are linearly dependent."
             return f_test(title, math.nan, *df, note)
-        gaps = np.column_stack([fit.basis.values(needed.matrix) for fit in self.fits])
+        gaps = np.column_stack([fit.unit_estimates.values(needed.matrix) for fit in self.fits])
         spread = r_factor(first.roots(needed.matrix).T)
         effects = np.linalg.solve(spread.T, gaps - needed.values[:, None])
         ratios = np.linalg.solve(r_factor(errors).T, effects.T)

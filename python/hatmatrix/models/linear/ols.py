@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from hatmatrix.algebra.solve import solve
-from hatmatrix.data import Data, Design, Missing, PerRow, Regressors, prepare
+from hatmatrix.design import Data, Design, Missing, PerRow, Regressors, prepare
 from hatmatrix.errors import listing, warn
 from hatmatrix.inference.covariance import CLUSTER, Covariance, check_covariance
 from hatmatrix.models.description import aliasing_warning
-from hatmatrix.models.fit import basis_of
+from hatmatrix.models.fit import unit_estimates_of
 from hatmatrix.models.linear.fit import LinearFit
 from hatmatrix.models.linear.multivariate import MultivariateFit
 
@@ -99,7 +99,7 @@ def _fit_each(design: Design, covariance: str, notes: tuple[str, ...]) -> list[L
         return [
             LinearFit.of(
                 design if triangle.responses == 1 else design.response(j),
-                basis_of(solution, triangle, design.schema.names, df, j),
+                unit_estimates_of(solution, triangle, design.schema.names, df, j),
                 covariance,
                 notes,
                 float(solution.residual_norm[j]),
@@ -112,8 +112,8 @@ def _fit_each(design: Design, covariance: str, notes: tuple[str, ...]) -> list[L
 def _announce(fits: Sequence[LinearFit]) -> None:
     """One warning, however much there is to say."""
     notes = [aliasing_warning(fits[0])]
-    if untestable := [fit for fit in fits if fit.basis.untestable]:
+    if untestable := [fit for fit in fits if fit.unit_estimates.untestable]:
         names = listing(fit.design.schema.responses[0] for fit in untestable)
-        notes.append(f"For {names}: " * (len(fits) > 1) + untestable[0].basis.untestable)
+        notes.append(f"For {names}: " * (len(fits) > 1) + untestable[0].unit_estimates.untestable)
     if any(notes):
         warn(" ".join(filter(None, notes)))

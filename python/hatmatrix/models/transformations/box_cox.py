@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 
 from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Floats
-from hatmatrix.data import Data, Design, Missing, PerRow, Regressors, prepare
-from hatmatrix.data.formulas.powers import ShiftedPower
+from hatmatrix.design import Data, Design, Missing, PerRow, Regressors, prepare
 from hatmatrix.errors import DataError, check_choice, check_fraction, check_number, warn
+from hatmatrix.formulas.powers import ShiftedPower
 from hatmatrix.inference.results import HypothesisTest
 from hatmatrix.models.description import design_note, model_title
 from hatmatrix.models.linear import LinearFit, fit_design
@@ -25,7 +25,7 @@ from hatmatrix.models.transformations.positive import (
 )
 from hatmatrix.models.transformations.response_profile import Profile, shifted_response
 from hatmatrix.models.transformations.smearing import quadrature
-from hatmatrix.report import Facts, Part, Report, Reportable
+from hatmatrix.report import Facts, Report, Reportable, Section
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -246,7 +246,7 @@ class BoxCox(Reportable):
         facts = {"power": self._estimate, f"{self.level:.0%} interval": self.interval}
         facts |= {} if self.convenient is None else {"convenient": float(self.convenient)}
         used = f"The fit uses the power {self.power:g}." * (self.power != self._estimate)
-        parts: list[Part] = [
+        parts: list[Section] = [
             Facts(facts | {"n": self.design.n}),
             table,
             used,

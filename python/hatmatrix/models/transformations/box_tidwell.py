@@ -21,9 +21,10 @@ from hatmatrix.algebra.rank import echelon
 from hatmatrix.algebra.solve import solve
 from hatmatrix.algebra.triangle import Triangle
 from hatmatrix.arrays import Floats
-from hatmatrix.data import Data, Design, Missing, PerRow, Regressors, Schema, prepare
-from hatmatrix.data.formulas.powers import ShiftedPower
+from hatmatrix.design import Data, Design, Missing, PerRow, Regressors, prepare
 from hatmatrix.errors import DataError, check_number, listing
+from hatmatrix.formulas.powers import ShiftedPower
+from hatmatrix.formulas.schema import Schema
 from hatmatrix.inference.distributions import t_p_value
 from hatmatrix.inference.estimates import Estimates
 from hatmatrix.models.description import design_note, model_title

@@ -9,7 +9,7 @@ import numpy as np
 
 from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Floats
-from hatmatrix.data import Design
+from hatmatrix.design import Design
 from hatmatrix.errors import DataError
 
 

@@ -18,7 +18,7 @@ import numpy as np
 from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.rank import echelon
 from hatmatrix.arrays import Floats
-from hatmatrix.data import Design
+from hatmatrix.design import Design
 from hatmatrix.errors import DataError
 from hatmatrix.inference.distributions import f_critical, f_p_value
 from hatmatrix.models.transformations.positive import Logs, spread_out

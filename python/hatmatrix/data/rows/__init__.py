@@ -1,1 +1,0 @@
-"""Which rows of a source a model uses, and passes over them."""

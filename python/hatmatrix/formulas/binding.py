@@ -1,0 +1,124 @@
+"""A formula meets its data: names become columns, and each part is a number or a factor."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from hatmatrix.errors import FormulaError
+from hatmatrix.formulas.expressions import Expression, normal, read_expression, unknown_column
+from hatmatrix.formulas.factors import Factor
+from hatmatrix.formulas.grammar import Atom, Formula
+from hatmatrix.formulas.nodes import Columns, Learned, Name, numbers
+from hatmatrix.formulas.syntax import as_term
+from hatmatrix.formulas.terms import Part, offset_terms
+from hatmatrix.sources.columns import is_logical
+from hatmatrix.sources.portions import take
+
+
+class BoundFormula:
+    """The parts of a formula. The dot leaves out responses, offsets and the `reserved` columns."""
+
+    def __init__(
+        self, formula: Formula, columns: Mapping[str, str], reserved: Collection[str]
+    ) -> None:
+        self._formula, self._columns = formula, columns
+        self._read: dict[Atom, Expression] = {}
+        self._parts: dict[Atom, Part] = {}
+        self.responses = [part for atom in formula.responses for part in self._responses(atom)]
+        taken = {name for part in self.responses for name in part.variables}
+        for expression in map(self._expression, formula.regressor_atoms()):
+            if expression.role == "offset" and isinstance(expression.nodes[0], Name):
+                taken.add(expression.nodes[0].text)
+        others = dict.fromkeys(columns.values()) if ("dot", None) in formula.right else ()
+        self._left_out = [name for name in others if name in reserved and name not in taken]
+        taken.update(reserved)
+        self.intercept, products = formula.expand([normal(n) for n in others if n not in taken])
+        self.offsets: list[Part] = []
+        terms: dict[frozenset[Part], tuple[Part, ...]] = {}
+        for atoms in products:
+            if len(atoms) == 1 and atoms[0][1] and self._expression(atoms[0]).role == "offset":
+                (node,) = self._expression(atoms[0]).nodes
+                self.offsets.append(Part(node.text, node))
+            else:
+                # Two spellings of one call are one part.
+                parts = tuple(dict.fromkeys(map(self._part, atoms)))
+                terms.setdefault(frozenset(parts), parts)
+        self.products = list(terms.values())
+        self.parts = list(self._parts.values())
+        names = {part.name for part in self.responses}
+        if both := [
+            parts[0].name for parts in self.products if len(parts) == 1 and parts[0].name in names
+        ]:
+            raise FormulaError(f"{both[0]} is on both sides of the formula; take it off the right")
+
+    def written(self, offsets: Sequence[Part]) -> str:
+        """The formula as typed, with what the options did to it: their offsets, and their columns
+        that the dot left out.
+        """
+        added = offset_terms([*self.offsets, *offsets])[len(self.offsets) :]
+        return " + ".join([self._formula.with_dot_less(self._left_out), *added])
+
+    def _expression(self, atom: Atom) -> Expression:
+        if atom not in self._read:
+            text, code = atom
+            if code:
+                self._read[atom] = read_expression(text, self._columns)
+            elif text in self._columns:
+                self._read[atom] = Expression(self._columns[text], (Name(self._columns[text]),))
+            else:
+                raise unknown_column(text, self._columns)
+        return self._read[atom]
+
+    def _responses(self, atom: Atom) -> list[Part]:
+        expression = self._expression(atom)
+        several = (isinstance(n, Learned) and n.transform.fields for n in expression.nodes)
+        if expression.role == "offset" or any(several):
+            raise FormulaError(f"{expression.name} cannot be a response")
+        if expression.role == "cbind":
+            return [
+                Part(node.text, node, code=None if isinstance(node, Name) else as_term(node.text))
+                for node in expression.nodes
+            ]
+        return [_as_part(atom, expression)]
+
+    def _part(self, atom: Atom) -> Part:
+        expression = self._expression(atom)
+        if expression.role is not None:
+            where = "a term of its own" if expression.role == "offset" else "left of '~'"
+            raise FormulaError(f"{expression.name} must be {where}")
+        key = (expression.name, atom[1])
+        if key not in self._parts:
+            self._parts[key] = _as_part(atom, expression)
+        return self._parts[key]
+
+
+def _as_part(atom: Atom, expression: Expression) -> Part:
+    code = as_term(expression.name) if atom[1] else None
+    return Part(expression.name, expression.nodes[0], expression.factor, code)
+
+
+def settle_regressor(part: Part, head: Columns) -> None:
+    """Make a part a factor if its values are labels."""
+    if part.factor is None and _labels(part, head) is not None:
+        part.factor = Factor()
+
+
+def settle_response(part: Part, head: Columns, *, labels: bool) -> bool:
+    """Let a response be a factor only if the model takes `labels`; say whether it is logical."""
+    found = _labels(part, head)
+    if part.factor is None and is_logical(found):
+        return True
+    if labels and part.factor is None and found is not None:
+        part.factor = Factor(deliberate=True)
+    elif not labels and part.factor is not None:
+        raise FormulaError(
+            f"the response of this model must be a number, not the factor {part.name}"
+        )
+    elif not labels and isinstance(part.node, Name):
+        numbers(part.name, head[part.node.text])
+    return False
+
+
+def _labels(part: Part, head: Columns) -> tuple[object, ...] | None:
+    if isinstance(part.node, Name):
+        return head[part.node.text].labels
+    no_rows = {name: take(head[name], slice(0), None) for name in part.variables}
+    return part.node.evaluate(no_rows).labels

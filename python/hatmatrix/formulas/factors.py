@@ -1,0 +1,328 @@
+"""Factors: their levels, found over all the blocks, and the columns that code them."""
+
+import re
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hatmatrix.arrays import Floats
+from hatmatrix.errors import DataError, FormulaError, listing, warn
+from hatmatrix.formulas.functions import as_text
+from hatmatrix.formulas.limits import check_levels
+from hatmatrix.formulas.surveys import Learner, Survey
+from hatmatrix.sources import exact
+from hatmatrix.sources.portions import common_order
+from hatmatrix.sources.protocol import DATE_UNIT, Column
+
+_NUMBER = re.compile(r"\s*[-+−$€£]?(\d[\d,' ]*\.?\d*|[.,]\d+|\d[\d.]*,\d+)([eE][-+]?\d+)?\s*%?\s*")
+# So few whole numbers, written as text and repeated, are labels such as those of blocks.
+_FEW_LEVELS = 12
+
+
+@dataclass(frozen=True)
+class _Seen:
+    labels: set[Hashable]
+    # The orders that the blocks declare, and whether one was saved in a form that loses it.
+    orders: tuple[tuple[Hashable, ...], ...]
+    lost: bool
+    declared: bool
+    rows: int
+
+
+class Factor:
+    """The levels of a factor and its contrasts. `Factor()` takes both from the data."""
+
+    def __init__(self, *, limited: bool = True, deliberate: bool = False) -> None:
+        self.name = ""
+        self.levels: tuple[Hashable, ...] = ()
+        self._limited, self._deliberate = limited, deliberate
+        self._order: tuple[Hashable, ...] | None = None
+        self._first: Hashable | None = None
+        self._contrasts: Any = None
+        self._labels: tuple[Hashable, ...] | None = None
+        # The position in `levels` of each value that the data hold; `labels` may rename these.
+        self.positions: dict[Hashable, int] = {}
+        self.spans_intercept = True
+
+    def set_contrasts(
+        self, contrasts: Any = None, *, levels: Sequence[Hashable] | None = None
+    ) -> None:
+        """C(g, contrasts, levels=...)."""
+        self.set_levels(levels)
+        if contrasts is not None:
+            from formulaic.transforms.contrasts import Contrasts, CustomContrasts
+
+            contrasts = contrasts() if callable(contrasts) else contrasts
+            known = isinstance(contrasts, Contrasts)
+            self._contrasts = contrasts if known else CustomContrasts(contrasts)
+            self.spans_intercept = not isinstance(self._contrasts, CustomContrasts)
+
+    def set_levels(
+        self,
+        levels: Sequence[Hashable] | None = None,
+        labels: Sequence[Hashable] | None = None,
+        *,
+        ordered: bool = False,
+    ) -> None:
+        """R's factor(g, levels, labels, ordered=...). An ordered one has polynomial contrasts."""
+        if levels is not None:
+            if self._labels is not None:
+                raise ValueError("give levels and labels in one call")
+            self._order = tuple(dict.fromkeys(_plain_list("levels", levels)))
+        if labels is not None:
+            self._labels = tuple(_plain_list("labels", labels))
+        if ordered:
+            from formulaic.transforms.contrasts import PolyContrasts
+
+            self.set_contrasts(PolyContrasts)
+
+    def set_baseline(self, ref: Hashable) -> None:
+        """R's relevel(g, ref=...)."""
+        (self._first,) = _plain_list("ref", [ref])
+
+    def learn(self, name: str) -> Learner[None]:
+        """Fix the levels: those that occur, in their declared order or else sorted."""
+        self.name = name
+        seen: _Seen = yield Survey(self._see, self._merge)
+        order = self._declared_order(seen) or sorted_labels(seen.labels)
+        if self._order is not None:
+            order = _as_in_data(self._order, seen.labels)
+            if stray := seen.labels.difference(order):
+                raise DataError(
+                    f"the levels given in {name} leave out {listing(sorted_labels(stray))}"
+                )
+        values = [label for label in order if label in seen.labels]
+        if all(isinstance(value, int | float) and value % 1 == 0 for value in values):
+            values = [int(value) if isinstance(value, float) else value for value in values]
+        shown = self._shown(values if self._order is None else order, values)
+        levels = list(dict.fromkeys(shown.values()))
+        if self._first is not None:
+            first = self._baseline(levels)
+            levels.sort(key=lambda level: level != first)
+        self.levels = tuple(levels)
+        places = {level: position for position, level in enumerate(levels)}
+        self.positions = {value: places[level] for value, level in shown.items()}
+        if self._limited:
+            if not self._deliberate and not seen.declared and not seen.lost:
+                _check_not_numbers(name, levels, seen.rows)
+            check_levels(name, len(levels), seen.rows)
+
+    @property
+    def values(self) -> tuple[Hashable, ...]:
+        """For each level, a value of the data that has it."""
+        by_position = {position: value for value, position in self.positions.items()}
+        return tuple(by_position[position] for position in range(len(self.levels)))
+
+    def _declared_order(self, seen: _Seen) -> Sequence[Hashable] | None:
+        order = common_order(seen.orders) if seen.orders else None
+        if order is not None and seen.labels.issubset(order):
+            return order
+        chosen = self._order is not None or self._first is not None
+        if self._limited and not chosen and (seen.lost or seen.orders) and len(seen.labels) > 1:
+            warn(
+                f"{self.name} was saved as a factor, but the files do not keep one order of its "
+                "levels, so they are sorted; state the order with C(..., levels=[...]), or save "
+                "the levels as text"
+            )
+        return None
+
+    def _shown(
+        self, order: Sequence[Hashable], values: Sequence[Hashable]
+    ) -> dict[Hashable, Hashable]:
+        """The level of each value that occurs. The labels given are for those of `order`."""
+        if self._labels is None:
+            return {value: value for value in values}
+        if len(self._labels) != len(order):
+            raise DataError(
+                f"{self.name} has {len(self._labels)} labels for the {len(order)} levels "
+                f"{listing(order)}"
+            )
+        labels = dict(zip(order, self._labels, strict=True))
+        return {value: labels[value] for value in values}
+
+    def _baseline(self, levels: Sequence[Hashable]) -> Hashable:
+        (first,) = _as_in_data([self._first], set(levels))
+        if first in levels:
+            return first
+        # Among levels that are text, R counts.
+        texts = all(isinstance(level, str) for level in levels)
+        if texts and isinstance(first, int) and 1 <= first <= len(levels):
+            return levels[first - 1]
+        raise FormulaError(f"{self.name} has no level {first!r}; it has {listing(levels)}")
+
+    def _see(self, column: Column) -> _Seen:
+        codes, labels = self._coded(column)
+        used = np.zeros(len(labels), dtype=bool)
+        used[codes] = True
+        positions = np.flatnonzero(used)
+        self._check_count(len(positions), labels)
+        orders = (tuple(labels),) if column.declared else ()
+        present = {labels[i] for i in positions.tolist()}
+        return _Seen(present, orders, column.order_lost, column.declared, len(codes))
+
+    def _merge(self, a: _Seen, b: _Seen) -> _Seen:
+        a.labels.update(b.labels)
+        self._check_count(len(a.labels), ())
+        orders = tuple(dict.fromkeys(a.orders + b.orders))
+        return _Seen(a.labels, orders, a.lost or b.lost, a.declared and b.declared, a.rows + b.rows)
+
+    def _check_count(self, count: int, labels: Sequence[Hashable]) -> None:
+        if self._limited:
+            try:
+                check_levels(self.name, count)
+            except DataError:
+                if not self._deliberate:
+                    _check_not_numbers(self.name, labels[:1000], 0)
+                raise
+
+    @staticmethod
+    def _coded(column: Column) -> tuple[NDArray[Any], Sequence[Hashable]]:
+        """Codes and labels, for numbers too."""
+        values = column.values
+        if column.labels is not None:
+            return values, column.labels
+        if column.exact is not None:
+            return exact.coded(column.exact)
+        if values.dtype.kind in "iu" and len(values):
+            least, greatest = int(values.min()), int(values.max())
+            if greatest - least < min(len(values), 2**15) and greatest < 2**62:
+                return np.subtract(values, least, dtype=np.intp), range(least, greatest + 1)
+        import pandas as pd
+
+        codes, distinct = pd.factorize(values)
+        if column.unit == DATE_UNIT:
+            times = np.round(distinct * 86_400_000).astype("datetime64[ms]")
+            return codes, np.datetime_as_string(times, unit="auto").tolist()
+        if distinct.dtype == np.float32:
+            distinct = distinct.astype(str).astype(np.float64)
+        return codes, distinct.tolist()
+
+    def codes(self, column: Column) -> NDArray[Any]:
+        """The position in `levels` of each value, none of which is missing."""
+        codes, labels = self._coded(column)
+        if _has_long_floats(column):
+            self._check_not_rounded(labels)
+        if self._labels is None and tuple(labels) == self.levels:
+            return codes
+        kind = np.min_scalar_type(-len(self.levels) - 1)
+        places = np.array([self._position(label) for label in labels], dtype=kind)
+        recoded: NDArray[Any] = places.take(codes)
+        if len(recoded) and recoded.min() < 0:
+            unseen = (repr(labels[code]) for code in np.unique(codes[recoded < 0]))
+            raise DataError(
+                f"{self.name} has the level {listing(unseen)}, which the model has not seen; "
+                f"its levels are {listing(map(repr, self.positions))}"
+            )
+        return recoded
+
+    def _position(self, label: Hashable) -> int:
+        """Or -1. A CSV file's cells lose the spaces around them, and its codes their zeros."""
+        if label in self.positions or not isinstance(label, str):
+            return self.positions.get(label, -1)
+        text = label.strip()
+        code = int(text) if re.fullmatch(r"[0-9]{1,18}", text) else text
+        found = [
+            position
+            for value, position in self.positions.items()
+            if (value.strip() == text if isinstance(value, str) else value == code)
+        ]
+        return found[0] if len(found) == 1 else -1
+
+    def _check_not_rounded(self, floats: Sequence[Any]) -> None:
+        """A float cannot say which of several long integers it was."""
+        given = set(floats)
+        for level in self.positions:
+            if isinstance(level, int) and float(level) in given and float(level) != level:
+                raise DataError(
+                    f"{self.name} was given the float {float(level)!r}, which has too few digits "
+                    f"to tell levels such as {level} apart; give integers"
+                )
+
+    def suffixes(self, reduced: bool) -> list[str]:
+        """What follows the factor's name in the names of its columns."""
+        if self._contrasts is None:
+            form, fields = (
+                ("[T.{field}]", self.levels[1:]) if reduced else ("[{field}]", self.levels)
+            )
+        else:
+            self._coding(reduced)
+            form = self._contrasts.get_factor_format(list(self.levels), reduced_rank=reduced)
+            fields = self._contrasts.get_coding_column_names(
+                list(self.levels), reduced_rank=reduced
+            )
+        return [form.format(name="", field=field) for field in fields]
+
+    def columns(self, codes: NDArray[Any], reduced: bool) -> NDArray[Any]:
+        """The coding, with a row for each of its columns. Indicators take one byte a value."""
+        if self._contrasts is not None:
+            return self._coding(reduced).take(codes, axis=1)
+        kind = np.min_scalar_type(len(self.levels))
+        shown = np.arange(reduced, len(self.levels), dtype=kind)
+        indicators: NDArray[np.bool_] = shown[:, np.newaxis] == codes.astype(kind)
+        return indicators.view(np.uint8)
+
+    @cached_property
+    def _codings(self) -> dict[bool, Floats]:
+        return {}
+
+    def _coding(self, reduced: bool) -> Floats:
+        if reduced not in self._codings:
+            try:
+                matrix = self._contrasts.get_coding_matrix(list(self.levels), reduced_rank=reduced)
+                self._codings[reduced] = np.ascontiguousarray(matrix.to_numpy(dtype=float).T)
+            except (ValueError, IndexError, TypeError) as error:
+                raise FormulaError(
+                    f"the contrasts of {self.name} do not suit its levels, "
+                    f"{listing(map(repr, self.levels))}: {error}"
+                ) from error
+        return self._codings[reduced]
+
+
+def _has_long_floats(column: Column) -> bool:
+    """Whether it has numbers past 2^53 that came without all their digits, as 1e+18 does."""
+    if column.values.dtype.kind != "f" or not exact.has_long(column.values):
+        return False
+    return column.exact is None or any("e" in str(n) for n in column.exact.unique().to_pylist())
+
+
+def _plain_list(option: str, given: Any) -> list[Hashable]:
+    values = [given] if isinstance(given, str) else given
+    if isinstance(values, list | np.ndarray):
+        plain = [value.item() if isinstance(value, np.generic) else value for value in values]
+        if all(isinstance(value, str | int | float) for value in plain):
+            return plain
+    raise ValueError(f"{option} must be numbers or text; contrasts go in C()")
+
+
+def _as_in_data(typed: Sequence[Hashable], present: set[Hashable]) -> list[Hashable]:
+    """R's levels are all text, so "6" names the number 6, and 6 the text."""
+    by_text = {as_text(value): value for value in present}
+    return [value if value in present else by_text.get(as_text(value), value) for value in typed]
+
+
+def sorted_labels(labels: set[Any]) -> list[Any]:
+    try:
+        return sorted(labels)
+    except TypeError:
+        return sorted(labels, key=repr)
+
+
+def _check_not_numbers(name: str, levels: Sequence[Hashable], rows: int) -> None:
+    texts = [level for level in levels if isinstance(level, str)]
+    words = [text for text in texts if not _NUMBER.fullmatch(text)]
+    if 2 * (len(texts) - len(words)) <= len(levels):
+        return
+    remedy = f"convert the column to numbers, or write C({name}) if it is a factor"
+    few, whole = len(levels) <= _FEW_LEVELS, all(text.isdecimal() for text in texts)
+    if len(levels) <= rows / 2 and (few or whole):
+        if few and whole:
+            return
+        warn(f"{name} holds numbers as text, and was taken as a factor; {remedy}")
+        return
+    others = f", along with {listing(map(repr, words), 3)}" if words else ""
+    example = next(text for text in texts if text not in words)
+    raise DataError(f"{name} holds numbers as text, such as {example!r}{others}; {remedy}")

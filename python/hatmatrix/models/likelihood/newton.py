@@ -1,0 +1,214 @@
+"""Newton's method for logit, with a line search. Each step is one native pass over the rows.
+
+It moves within the span of a given root, so aliased columns and restrictions need no code here.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from hatmatrix._native import logit as native
+from hatmatrix.algebra.block import Block, RowSource
+from hatmatrix.algebra.rank import echelon
+from hatmatrix.algebra.rows import multiply, product
+from hatmatrix.algebra.triangle import Triangle, check_range, r_factor
+from hatmatrix.arrays import Floats
+from hatmatrix.errors import DataError
+
+MOST_STEPS = 300
+MOST_HALVINGS = 60
+_MOST_STALLS = 3
+# About the root mean square of the change in the log odds: of any step, and of an unchecked one.
+_LONGEST_STEP = 20
+_SAFE_STEP = 0.01
+MOST_APPROACHES = 25
+# From this many columns on, NumPy would start threads.
+_WIDE = 48
+
+
+def probability(eta: Floats) -> Floats:
+    odds = np.exp(-np.abs(eta))
+    return np.asarray(np.where(eta > 0, 1, odds) / (1 + odds))
+
+
+def variance(eta: Floats) -> Floats:
+    odds = np.exp(-np.abs(eta))
+    return np.asarray(odds / (1 + odds) ** 2)
+
+
+class Sums(NamedTuple):
+    loss: float  # minus the log-likelihood
+    least_variance: float
+    gradient: Floats
+    r: Floats  # of the information, with a last column of zeros
+
+
+class Peak(NamedTuple):
+    """Where the steps ended: `coef` has had the last `step` if that was too small to check."""
+
+    coef: Floats
+    root: Floats
+    loss: float  # with Firth's penalty, if there is one
+    step: Floats
+    is_finite: bool  # True proves that the maximum exists; False leaves it open
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihood:
+    """Of coefficients in shifted coordinates. It holds no rows, and so is cheap to send to them."""
+
+    intercept: bool
+    shift: Floats
+    threads: int
+    weight: float  # of all the rows
+
+    def sums(self, rows: RowSource, coef: Floats, *, information: bool = True) -> Sums:
+        sums = rows.reduce(partial(self.block_sums, coef, information), merge_sums)
+        check_range(sums.r)
+        return sums
+
+    def block_sums(self, coef: Floats, information: bool, block: Block) -> Sums:
+        rows = (len(block), self.intercept, block.x, block.y, block.offset, block.weights)
+        return Sums(*native.evaluate(*rows, self.shift, coef, information, self.threads))
+
+    def times(self, block: Block, coef: Floats) -> Floats:
+        """The rows times `coef`, without the offset."""
+        right = coef[:, np.newaxis]
+        return multiply(block, right, self.shift, intercept=self.intercept, threads=self.threads)[
+            :, 0
+        ]
+
+    def maximise(
+        self,
+        rows: RowSource,
+        coef: Floats,
+        space: Floats,
+        tolerance: float,
+        root: Floats | None = None,
+    ) -> Peak:
+        """Until a step's squared length, in standard errors, is within `tolerance`.
+
+        Given a `root` that is roughly right, the first steps use that, and spare their passes the
+        factorisation.
+        """
+        coef = coef if root is None else self._approach(rows, coef, root, tolerance)
+        sums, gain, stalls = self.sums(rows, coef), math.inf, 0
+        for _ in range(MOST_STEPS):
+            inverse, last = inverse_triangle(sums.r, space), gain
+            root, effects = product(space, inverse), sums.gradient @ space @ inverse
+            length = math.hypot(*effects)
+            step, gain = root @ effects, length * length
+            change = math.hypot(*inverse @ effects) / math.sqrt(self.weight)
+            # Rounding puts a floor under the gain, which shows as a step that fails to shrink.
+            if gain <= tolerance or last <= gain <= 1e-12 * sums.loss or stalls == _MOST_STALLS:
+                finite = gain < sums.least_variance / 4
+                if change < _SAFE_STEP:
+                    return Peak(coef + step, root, sums.loss - gain / 2, step, finite)
+                return Peak(coef, root, sums.loss, step, finite)
+            if not change <= _LONGEST_STEP:
+                radius = self.radius(coef, space)
+                if not change * math.sqrt(self.weight) <= radius:
+                    step = _damped_step(sums, space, radius)
+            before = sums.loss
+            coef, sums = self._descend(rows, coef, sums, step)
+            stalls = stalls + 1 if sums.loss >= before * (1 - 1e-12) else 0
+        raise no_convergence()
+
+    def radius(self, coef: Floats, space: Floats) -> float:
+        """The longest step. Far rows can have any log odds, so it grows with those reached."""
+        return _LONGEST_STEP * math.sqrt(self.weight) + 4 * length_within(coef, space)
+
+    def _descend(
+        self, rows: RowSource, coef: Floats, sums: Sums, step: Floats
+    ) -> tuple[Floats, Sums]:
+        """The whole step if it does not raise the loss; or else, by bisection, about the best part.
+
+        Far from the maximum the loss is nearly straight between bends, one for each row. Stopping
+        on a bend lets the next step see that row, where mere halving would zigzag across it.
+        """
+        best, low, high, share = (coef, sums), 0.0, 1.0, 1.0
+        for _ in range(MOST_HALVINGS):
+            moved = self.sums(rows, trial := coef + share * step)
+            slope = moved.gradient @ step
+            if moved.loss <= sums.loss * (1 + 1e-12):
+                best = trial, moved
+                if share == 1 or abs(slope) <= sums.gradient @ step / 4:
+                    break
+            low, high = (share, high) if slope > 0 else (low, share)
+            share = (low + high) / 2
+        return best
+
+    def _approach(self, rows: RowSource, coef: Floats, root: Floats, tolerance: float) -> Floats:
+        """By BFGS, for as long as it does well."""
+        sums, last = self.sums(rows, coef, information=False), 0.0
+        for _ in range(MOST_APPROACHES):
+            effects = root.T @ sums.gradient
+            step, gain = root @ effects, float(effects @ effects)
+            if gain * gain <= tolerance * last:
+                return coef + step
+            moved = self.sums(rows, coef + step, information=False)
+            change = sums.gradient - moved.gradient
+            if not (moved.loss <= sums.loss * (1 + 1e-12) and step @ change > 0):
+                break
+            coef, sums, last, root = coef + step, moved, gain, updated(root, step, change)
+        return coef
+
+
+def updated(root: Floats, step: Floats, change: Floats) -> Floats:
+    """BFGS on a root of the inverse, after a step that lowered the gradient by `change`."""
+    curvature = float(step @ change)
+    kept = root - np.outer(step, change @ root / curvature)
+    return np.column_stack([kept, step / math.sqrt(curvature)])
+
+
+def length_within(coef: Floats, space: Floats) -> float:
+    """In the coordinates of the space. Its rows are scaled, so that units do not matter."""
+    unit = np.abs(space).max(axis=1)
+    free = unit > 0
+    return math.hypot(*np.linalg.lstsq(space[free] / unit[free, None], coef[free] / unit[free])[0])
+
+
+def _damped_step(sums: Sums, space: Floats, radius: float) -> Floats:
+    """Levenberg's step, no longer than `radius` in the coordinates of the space.
+
+    A vast step comes from a direction that has lost its information. Merely shortening it would
+    stop all the other directions too.
+    """
+    gradient = space.T @ sums.gradient
+    _, values, right = np.linalg.svd(sums.r[:, :-1] @ space, full_matrices=False)
+    damping = math.hypot(*gradient) / radius
+    return np.asarray(space @ (right.T @ (right @ gradient / (values**2 + damping))))
+
+
+def no_convergence() -> DataError:
+    return DataError("logit did not converge; look for extreme offsets, weights or regressors")
+
+
+def merge_sums(a: Sums, b: Sums) -> Sums:
+    r = r_factor(np.vstack([a.r, b.r])) if a.r.size else a.r
+    return Sums(
+        a.loss + b.loss, min(a.least_variance, b.least_variance), a.gradient + b.gradient, r
+    )
+
+
+def inverse_root(r: Floats, space: Floats) -> Floats:
+    """B within the span of `space`, with B B' the inverse of the information there."""
+    return product(space, inverse_triangle(r, space))
+
+
+def inverse_triangle(r: Floats, space: Floats) -> Floats:
+    """Of the information's triangle, in the coordinates of the space."""
+    if not space.shape[1]:
+        return np.zeros((0, 0))
+    reduced = r_factor(product(r[:, :-1], space))
+    if len(reduced) >= _WIDE:
+        form = echelon(Triangle(reduced, np.zeros(len(reduced)), False, 0, len(reduced)))
+        if form.rank == len(reduced):
+            return form.inverse
+    # A direction whose rows are all fitted to the last digit gets a vast variance, not an error.
+    floor = 1e-15 * np.abs(reduced).max(axis=0, initial=1e-50)
+    np.fill_diagonal(reduced, np.maximum(np.diag(reduced), floor))
+    return np.asarray(np.linalg.inv(reduced), float)

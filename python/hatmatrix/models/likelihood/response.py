@@ -1,0 +1,159 @@
+"""The forms that a binomial response comes in, all turned into a share of events and a weight."""
+
+import copy
+import operator
+from collections.abc import Hashable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hatmatrix.algebra.block import Block
+from hatmatrix.arrays import Floats, added
+from hatmatrix.design import Data, Design, PerRow, Regressors, prepare
+from hatmatrix.errors import DataError, listing
+
+# Each row's number of trials, where it is not the row's weight.
+_TRIALS = "trials"
+
+
+def prepare_logit(
+    x: Regressors,
+    y: Data,
+    *,
+    trials: PerRow | None = None,
+    event: Hashable | None = None,
+    weights: PerRow | None = None,
+    **options: Any,
+) -> Design:
+    """A design whose response is the share of events. Its last `response_levels` is the event."""
+    if trials is not None and weights is not None:
+        raise DataError(
+            "trials= cannot be combined with weights=; give events and failures as two responses, "
+            "as in 'yes + no ~ x'"
+        )
+    design = prepare(x, y, weights=weights if trials is None else trials, labels=True, **options)
+    schema, levels = design.schema, design.schema.response_levels
+    name = schema.responses[0]
+    if len(schema.responses) > 1 or trials is not None:
+        labelled = levels is not None or any(part.levels for part in schema.response_parts)
+        if labelled or event is not None or len(schema.responses) + (trials is not None) > 2:
+            raise DataError(
+                "grouped data take the counts of events and of failures as two responses, or the "
+                f"events with trials=, and no event=; the responses are {listing(schema.responses)}"
+            )
+        if trials is None and design.reduce(_has_empty_rows, operator.or_):
+            # A weight of zero leaves a row out, as it does for trials=.
+            kept = design.for_all_rows(design.collect(_weights_unless_empty))
+            if weights is None:  # so that incomplete rows are still counted as such
+                kept = kept + 1 - design.for_all_rows(np.ones(design.n))
+            options["missing"] = "drop"
+            design = prepare(x, y, weights=kept, labels=True, **options)
+            schema = design.schema
+        change = _from_two_counts if trials is None else _from_trials
+        return design.map(partial(change, name), schema=schema.response(0, keep_formula=True))
+    levels = levels or (0, 1)
+    if len(levels) != 2:
+        raise DataError(f"logit needs a response with two levels, but {name} has {listing(levels)}")
+    if event is None or event == levels[1]:
+        return design
+    if event != levels[0]:
+        raise DataError(f"event={event!r} is not a value of {name}, which has {listing(levels)}")
+    turned = copy.copy(schema)
+    turned.response_levels = levels[::-1]
+    return design.map(_complement, schema=turned)
+
+
+def shares(block: Block) -> Floats:
+    return block.y_matrix()[:, 0]
+
+
+def trials_of(block: Block) -> Floats:
+    return block.extras[_TRIALS] if _TRIALS in block.extras else block.row_weights()
+
+
+def _complement(block: Block) -> Block:
+    return replace(block, y=(1 - shares(block),))
+
+
+def _check_counts(name: str, events: Floats, trials: Floats) -> None:
+    bad = (events < 0) | (events > trials) | (events != events.round()) | (trials != trials.round())
+    if bad.any():
+        raise DataError(
+            f"{name} has {events[bad][0]:g} events in {trials[bad][0]:g} trials; both must be "
+            "whole, with no more events than trials (for shares, give the trials as weights=)"
+        )
+
+
+def _from_trials(name: str, block: Block) -> Block:
+    _check_counts(name, shares(block), block.row_weights())
+    return replace(block, y=(shares(block) / block.row_weights(),))
+
+
+def _weights_unless_empty(block: Block) -> Floats:
+    return np.asarray(block.row_weights() * block.y_matrix().any(axis=1))
+
+
+def _has_empty_rows(block: Block) -> bool:
+    return not _weights_unless_empty(block).all()
+
+
+def _from_two_counts(name: str, block: Block) -> Block:
+    events, failures = block.y_matrix().T
+    trials = events + failures
+    _check_counts(name, events, trials)
+    share, extras = events / trials, {**block.extras, _TRIALS: trials}
+    return replace(block, y=(share,), weights=trials * block.row_weights(), extras=extras)
+
+
+class Tally(NamedTuple):
+    """Sums over the rows."""
+
+    rows: float
+    events: float
+    weight: float
+    mixed: float  # rows with both events and failures
+    saturated_loss: float
+    log_orderings: float  # the binomial coefficients of the likelihood
+
+    @property
+    def trials(self) -> float:
+        """The total weight, but no less than one for each row."""
+        return max(self.weight, self.rows)
+
+    @property
+    def single_trials(self) -> bool:
+        return self.weight == self.rows and not self.mixed
+
+
+def tally(design: Design) -> Tally:
+    """It also checks the response."""
+    return Tally(*design.reduce(partial(_tally, design.schema.responses[0]), added).tolist())
+
+
+def _tally(name: str, block: Block) -> Floats:
+    y, weights = shares(block), block.weights
+    mixed = np.flatnonzero((y != 0) & (y != 1))
+    sums = np.zeros(len(Tally._fields))
+    if weights is None:
+        sums[:3] = len(y), y.sum(), len(y)
+    else:
+        sums[:3] = len(y), np.sum(weights * y), weights.sum()
+    if not len(mixed):
+        return sums
+    y = y[mixed]
+    bad = y if weights is None else y[(y < 0) | (y > 1)]
+    if weights is None or len(bad):
+        raise DataError(
+            f"{name} holds {bad[0]:g}, but logit takes 0 and 1, two labels (write C({name})), "
+            "counts with trials=, or shares with their trials as weights="
+        )
+    from scipy.special import gammaln
+
+    weights = weights[mixed]
+    trials = trials_of(block)[mixed]
+    orderings = gammaln(trials + 1) - gammaln(trials * y + 1) - gammaln(trials * (1 - y) + 1)
+    entropy = -y * np.log(y) - (1 - y) * np.log1p(-y)
+    sums[3:] = len(y), np.sum(weights * entropy), np.sum(weights / trials * orderings)
+    return sums

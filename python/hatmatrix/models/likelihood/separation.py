@@ -1,0 +1,113 @@
+"""Whether the likelihood rises for ever along some direction, and which estimates that takes away.
+
+The last Newton step d gives rows the multipliers w (y - p) - w p (1 - p) x'd, which sum the rows to
+zero. If no |x'd| reaches 1, each keeps its sign, and by Stiemke's theorem no direction separates.
+Otherwise the rows that still move are suspects. They are separated if some direction leaves every
+other row where it is, and moves each of them towards its own outcome.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from hatmatrix.algebra.block import Block
+from hatmatrix.algebra.solve import solve
+from hatmatrix.algebra.triangle import Triangle, merge, triangulate
+from hatmatrix.arrays import Booleans, Floats
+from hatmatrix.design import Design
+from hatmatrix.inference.estimates import Estimates
+from hatmatrix.models.likelihood.newton import Likelihood, Peak
+from hatmatrix.models.likelihood.response import shares
+
+_SUSPECT = "suspect"
+# Log odds beyond which a row is as good as certain; Newton's method takes separated rows past it.
+_CERTAIN = 12.0
+
+
+class Separation(NamedTuple):
+    rows: int  # how many are predicted perfectly
+    directions: Floats  # in shifted coordinates: those that the other rows do not see
+
+
+def _towards_outcome(likelihood: Likelihood, coef: Floats, block: Block) -> Floats:
+    """How far each row moves towards its outcome. One with both outcomes cannot."""
+    y = shares(block)
+    return np.asarray(likelihood.times(block, coef) * ((y == 1) * 1.0 - (y == 0)))
+
+
+def _others(intercept: bool, block: Block) -> Triangle:
+    others = block.take(~block.extras[_SUSPECT])
+    return triangulate(Block(others.x, others.y), intercept=intercept)
+
+
+def _unseen(design: Design, likelihood: Likelihood, suspects: Booleans, space: Floats) -> Floats:
+    """The directions within `space` that move none but the suspects."""
+    if suspects.all():
+        return space
+    triangle = design.with_extra(_SUSPECT, suspects).reduce(
+        partial(_others, likelihood.intercept), merge
+    )
+    null = solve(triangle, None).null
+    null[:1] += (likelihood.shift - triangle.shift[:-1]) @ null
+    if space.shape[1] == len(space) or not null.size:
+        return null
+    # Both are scaled by rows, so that the angles between them do not depend on units.
+    unit = np.abs(space).max(axis=1, keepdims=True)
+    unit = np.where(unit > 0, unit, np.abs(null).max(axis=1, keepdims=True, initial=1e-300))
+    within, null = np.linalg.qr(space / unit).Q, np.linalg.qr(null / unit).Q
+    _, sines, right = np.linalg.svd(null - within @ (within.T @ null), full_matrices=False)
+    shared = null @ right[sines < 1e-8].T
+    return np.asarray(np.where(np.abs(shared) > 1e-10, shared, 0) * unit)
+
+
+def find_separation(
+    design: Design, likelihood: Likelihood, peak: Peak, space: Floats
+) -> Separation | None:
+    """`space` is the one that was searched, scaled so that X times it is about orthonormal."""
+    if peak.is_finite:
+        return None
+
+    def moves(coef: Floats) -> Floats:
+        return design.collect(partial(_towards_outcome, likelihood, coef))
+
+    stepped = moves(peak.step)
+    if stepped.max() < 0.5:
+        return None
+    # Rows that ran ahead may have stopped moving, so first try all that are predicted perfectly.
+    for direction, suspects in (
+        (peak.coef, (stepped >= 0.5) | (moves(peak.coef) > _CERTAIN)),
+        (peak.step, stepped >= 0.5),
+    ):
+        while (unseen := _unseen(design, likelihood, suspects, space)).shape[1]:
+            inside = np.linalg.lstsq(space, np.column_stack([unseen, direction]))[0]
+            part = unseen @ np.linalg.lstsq(inside[:, :-1], inside[:, -1])[0]
+            cleared = suspects & (moves(part) < 0.01)
+            if not cleared.any():
+                return Separation(int(suspects.sum()), unseen)
+            suspects = suspects & ~cleared
+    return None
+
+
+def unseen_parts(unit_estimates: Estimates, forms: Floats) -> Floats:
+    """The rows' coordinates along the directions that have no finite estimate."""
+    assert unit_estimates.blind is not None
+    return unit_estimates.coordinates.overlap(forms, unit_estimates.blind)
+
+
+def limits(parts: Floats, separated: Floats) -> Floats:
+    """Infinite log odds for rows that every separating direction moves one way, and else NaN.
+
+    Those are the positive combinations of the `separated` rows, each signed by its outcome.
+    """
+    from scipy.optimize import nnls
+
+    unit = np.abs(separated).max(axis=0, initial=1e-300)
+    cone = np.unique(separated / unit, axis=0).T
+    distinct, places = np.unique(parts / unit, axis=0, return_inverse=True)
+
+    def inside(row: Floats) -> bool:
+        return bool(nnls(cone, row)[1] <= 1e-9 * np.linalg.norm(row))
+
+    found = [np.inf if inside(row) else -np.inf if inside(-row) else np.nan for row in distinct]
+    return np.array(found)[places.ravel()]
