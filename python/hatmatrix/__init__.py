@@ -21,7 +21,7 @@ def __getattr__(name: str) -> object:
         return importlib.import_module("importlib.metadata").version(__name__)
     if name not in _HOMES:
         raise AttributeError(f"module 'hatmatrix' has no attribute {name!r}")
-    home = importlib.import_module(_HOMES[name])
+    home = importlib.import_module(_HOMES[name], __name__)
     value = vars(home).get(name) or importlib.import_module(f"{home.__name__}.{name}")
     globals()[name] = value
     return value

@@ -20,6 +20,7 @@ GAP = "..."
 
 
 def number(value: float, digits: int = 6) -> str:
+    """The value to so many digits, or in full if it is only a little too long for them."""
     if math.isnan(value):
         return "NaN"
     if 10**digits <= abs(value) < 10 ** (digits + 3):
@@ -32,6 +33,7 @@ def p_value(value: float) -> str:
 
 
 def cell(value: object, label: object = "") -> str:
+    """Any value as text. A number under the label "p" is a p-value."""
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
     if isinstance(value, float | np.floating):
@@ -73,7 +75,7 @@ def _column(label: object, values: Sequence[object], *, is_index: bool) -> CellC
 
 
 @dataclass(frozen=True)
-class Grid:
+class CellTable:
     """A table as strings. A long or wide one keeps its ends, and `caption` says so."""
 
     index: list[CellColumn]
@@ -81,23 +83,24 @@ class Grid:
     caption: str
 
     @classmethod
-    def of(cls, table: pd.DataFrame) -> Grid:
+    def of(cls, table: pd.DataFrame) -> CellTable:
         import pandas as pd
 
         rows, width = table.shape
         half = MOST_ROWS // 4
         kept = np.r_[:half, rows - half : rows] if rows > MOST_ROWS else np.arange(rows)
-        shown = table.iloc[kept, :MOST_COLUMNS]
+        excerpt = table.iloc[kept, :MOST_COLUMNS]
         counted = isinstance(table.index, pd.RangeIndex) and table.index.name is None
         index = [
-            _column(name, shown.index.get_level_values(level).tolist(), is_index=True)
-            for level, name in enumerate([] if counted else shown.index.names)
+            _column(name, excerpt.index.get_level_values(level).tolist(), is_index=True)
+            for level, name in enumerate([] if counted else excerpt.index.names)
         ]
         columns = [
-            _column(label, values.tolist(), is_index=False) for label, values in shown.items()
+            _column(label, values.tolist(), is_index=False) for label, values in excerpt.items()
         ]
         if rows > MOST_ROWS:
             for column in index + columns:
                 column.cells.insert(half, GAP)
-        cut = shown.shape != table.shape
-        return cls(index, columns, f"Part of a table of {rows:,} rows and {width:,} columns." * cut)
+        if excerpt.shape == table.shape:
+            return cls(index, columns, "")
+        return cls(index, columns, f"Part of a table of {rows:,} rows and {width:,} columns.")

@@ -3,12 +3,12 @@
 from html import escape
 
 from hatmatrix.printing import printable
-from hatmatrix.report.cells import Grid, cell
+from hatmatrix.report.cells import CellTable, cell
 from hatmatrix.report.parts import Facts, Report, Section
 
 
 def as_html(report: Report) -> str:
-    body = "".join(map(_part, report.parts))
+    body = "".join(map(_section, report.parts))
     # The classes keep Jupyter from typesetting a name such as $x$ as mathematics.
     classes = "hatmatrix tex2jax_ignore mathjax_ignore"
     return f'<div class="{classes}"><p>{_element("strong", report.title)}</p>{body}</div>'
@@ -19,22 +19,22 @@ def _element(tag: str, text: str, align: str = "") -> str:
     return f"<{tag}{style}>{escape(printable(text))}</{tag}>"
 
 
-def _part(part: Section) -> str:
-    if isinstance(part, str):
-        return _element("p", part) if part else ""
-    if isinstance(part, Facts):
+def _section(section: Section) -> str:
+    if isinstance(section, str):
+        return _element("p", section) if section else ""
+    if isinstance(section, Facts):
         facts = (
             f"{_element('span', label)}&nbsp;{_element('strong', cell(value, label))}"
-            for label, value in part.values.items()
+            for label, value in section.values.items()
         )
         return f"<p>{' &emsp; '.join(facts)}</p>"
-    return _table(Grid.of(part))
+    return _table(CellTable.of(section))
 
 
-def _table(grid: Grid) -> str:
-    columns = grid.index + grid.columns
+def _table(table: CellTable) -> str:
+    columns = table.index + table.columns
     aligns = ["right" if column.numeric else "left" for column in columns]
-    tags = ["th"] * len(grid.index) + ["td"] * len(grid.columns)
+    tags = ["th"] * len(table.index) + ["td"] * len(table.columns)
     head = "".join(
         _element("th", c.heading, align) for c, align in zip(columns, aligns, strict=True)
     )
@@ -42,6 +42,4 @@ def _table(grid: Grid) -> str:
         f"<tr>{''.join(map(_element, tags, row, aligns))}</tr>"
         for row in zip(*(column.cells for column in columns), strict=True)
     )
-    return (
-        f"<table><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table>{_part(grid.caption)}"
-    )
+    return f"<table><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table>{_section(table.caption)}"
