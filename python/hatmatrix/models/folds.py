@@ -167,7 +167,7 @@ def _branches(
         yield from _branches(half, (merged, other.total), depth - 1)
 
 
-def cross_validate(
+def map_folds(
     triangles: Sequence[Triangle],
     evaluate: Callable[[Triangle, Triangle], T],
     *,
@@ -212,3 +212,6 @@ def centred_on(held_out: Triangle, means: Floats) -> Floats:
     centred = held_out.r[:, 1:].copy()
     centred[0] += held_out.r[0, 0] * (held_out.shift[1:] - means)
     return centred
+
+
+cross_validate = map_folds

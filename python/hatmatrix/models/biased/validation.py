@@ -79,7 +79,7 @@ class Resampling:
         """What `evaluate` gives for each fold."""
         if is_wide(self.design):
             return self._map_rows(evaluate)
-        return folding.cross_validate(
+        return folding.map_folds(
             self._triangles,
             partial(self._on_triangles, evaluate),
             threads=self.design.threads,
