@@ -14,6 +14,7 @@ from hatmatrix.errors import DataError, FormulaError, listing, warn
 from hatmatrix.formulas.functions import as_text
 from hatmatrix.formulas.limits import check_levels
 from hatmatrix.formulas.surveys import Learner, Survey
+from hatmatrix.formulas.unseen import UnseenError
 from hatmatrix.sources import exact
 from hatmatrix.sources.portions import common_order
 from hatmatrix.sources.protocol import DATE_UNIT, Column
@@ -213,9 +214,10 @@ class Factor:
         recoded: NDArray[Any] = places.take(codes)
         if len(recoded) and recoded.min() < 0:
             unseen = (repr(labels[code]) for code in np.unique(codes[recoded < 0]))
-            raise DataError(
+            raise UnseenError(
                 f"{self.name} has the level {listing(unseen)}, which the model has not seen; "
-                f"its levels are {listing(map(repr, self.positions))}"
+                f"its levels are {listing(map(repr, self.positions))}",
+                recoded < 0,
             )
         return recoded
 

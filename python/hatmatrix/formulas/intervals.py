@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hatmatrix.arrays import Floats
-from hatmatrix.errors import DataError
 from hatmatrix.formulas.surveys import Learner, moments
 from hatmatrix.formulas.transforms import check_size
+from hatmatrix.formulas.unseen import UnseenError
 
 
 class Cut:
@@ -76,8 +76,9 @@ class Cut:
             codes[values == self._breaks[0]] = 0
             codes[values == self._breaks[-1]] = self._count - 1
         if (outside := (codes < 0) | (codes >= self._count)).any():
-            raise DataError(
+            raise UnseenError(
                 f"{name} has no interval for {values[outside][0]:g}; widen its breaks (-Inf and "
-                "Inf will do), or give include.lowest=TRUE if that is one of them"
+                "Inf will do), or give include.lowest=TRUE if that is one of them",
+                outside,
             )
         return codes + (self.levels is None)

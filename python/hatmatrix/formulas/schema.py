@@ -21,6 +21,7 @@ from hatmatrix.formulas.naming import Names
 from hatmatrix.formulas.nodes import Columns, Name
 from hatmatrix.formulas.powers import ShiftedPower
 from hatmatrix.formulas.terms import Part, Term, margins, offset_terms
+from hatmatrix.formulas.unseen import UnseenError
 from hatmatrix.labels import names_among
 from hatmatrix.sources.columns import instance_of, to_column
 from hatmatrix.sources.opening import open_data
@@ -199,14 +200,17 @@ class Schema(ABC):
         """The columns of the source that `y` and `offset` read."""
         return [name for part in (*self.response_parts, *self.offsets) for name in part.variables]
 
-    def encode(self, new: object, *, offset: object = None) -> Encoded:
+    def encode(self, new: object, *, offset: object = None, unseen: str = "raise") -> Encoded:
         """The design columns of new rows, matched by name wherever there are names.
 
         `offset` is needed if, and only if, the model was given its offset as an array.
         """
-        batch = self._read(new)
+        batch = _picked(new, list(self.variables)) if isinstance(new, Batch) else self._read(new)
         self._check_units(batch.columns)
-        return self._encoded(batch, offset)
+        try:
+            return self._encoded(batch, offset, skip=unseen == "nan")
+        except UnseenError as error:
+            raise DataError(f"{error}. With unseen='nan', such rows get NaN") from None
 
     def _check_units(self, columns: Columns) -> None:
         """Dates and durations become days, but a plain number does not say what it counts."""
@@ -233,7 +237,7 @@ class Schema(ABC):
         """The unit of each variable that is known to have held dates, durations or numbers."""
         return dict.fromkeys(self.variables) if self.x_units is None else self.x_units
 
-    def _encoded(self, batch: Batch, offset: object) -> Encoded:
+    def _encoded(self, batch: Batch, offset: object, skip: bool = False) -> Encoded:
         if any(OFFSET in part.variables for part in self.offsets) != (offset is not None):
             raise DataError(
                 "the model's offset was an array, so new rows need theirs: pass offset=, or fit "
@@ -245,17 +249,22 @@ class Schema(ABC):
         if offset is not None:
             columns[OFFSET] = _new_offset(offset, batch.rows)
         screen = Screen(list(columns), titles=self._titles())
-        batch = Batch(columns, batch.rows, 0)
+        batch = Batch(columns, batch.rows, batch.start)
         keep = screen.census(batch, screen.digest(batch, 1)[1]).keep()
         if keep is None:
             keep = np.ones(batch.rows, dtype=bool)
         else:
             columns = {name: take(column, slice(None), keep) for name, column in columns.items()}
-        if not keep.any():
-            return Encoded(
-                (np.empty((0, self.width)),), np.empty(0) if self.offsets else None, keep
-            )
-        return Encoded(self.x(columns), self.offset(columns), keep)
+        while keep.any():
+            try:
+                return Encoded(self.x(columns), self.offset(columns), keep)
+            except UnseenError as error:
+                if not skip or error.rows is None:
+                    raise
+                known = ~error.rows
+            keep[keep.copy()] = known
+            columns = {name: take(column, slice(None), known) for name, column in columns.items()}
+        return Encoded((np.empty((0, self.width)),), np.empty(0) if self.offsets else None, keep)
 
     def forms(self, table: object) -> Floats:
         """Complete new rows as linear forms in the coefficients. Offsets play no part.
@@ -404,15 +413,24 @@ def distinct_names(names: Sequence[str], intercept: bool) -> tuple[str, ...]:
     return tuple(names)
 
 
-def read_by_name(source: Source, names: Sequence[str]) -> Batch:
-    """All the rows of these columns, as one batch."""
-    present = spellings(source.names)
+def _picked(batch: Batch, names: Sequence[str]) -> Batch:
+    keys = zip(names, _keys(list(batch.columns), names), strict=True)
+    return replace(batch, columns={name: batch.columns[key] for name, key in keys})
+
+
+def _keys(own: Sequence[str], names: Sequence[str]) -> list[str]:
+    present = spellings(own)
     if absent := [name for name in names if name not in present and normal(name) not in present]:
         raise DataError(
             f"the new rows have no column {listing(map(repr, absent))}, which the model needs; "
-            f"they have {listing(source.names, 12)}"
+            f"they have {listing(own, 12)}"
         )
-    keys = [present.get(name) or present[normal(name)] for name in names]
+    return [present.get(name) or present[normal(name)] for name in names]
+
+
+def read_by_name(source: Source, names: Sequence[str]) -> Batch:
+    """All the rows of these columns, as one batch."""
+    keys = _keys(source.names, names)
     batches = source.reduce(keys, lambda batch: [batch], operator.add, None)
     columns = {
         n: joined([b.columns[key] for b in batches]) for n, key in zip(names, keys, strict=True)

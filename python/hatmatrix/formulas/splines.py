@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from hatmatrix.arrays import Floats
-from hatmatrix.errors import DataError, check_choice
+from hatmatrix.errors import check_choice
 from hatmatrix.formulas.surveys import Learner, Survey, moments, quantiles
 from hatmatrix.formulas.transforms import Transform, check_size
+from hatmatrix.formulas.unseen import UnseenError
 
 
 class _Spline:
@@ -54,9 +55,10 @@ class _Spline:
             self._extrapolation == "raise"
             and (outside := (values < lower) | (values > upper)).any()
         ):
-            raise DataError(
+            raise UnseenError(
                 f"{name} is defined from {lower:g} to {upper:g}, not at {values[outside][0]:g}; "
-                "give it wider bounds, or extrapolation='extend' or 'clip'"
+                "give it wider bounds, or extrapolation='extend' or 'clip'",
+                outside,
             )
         columns = basis(values, extrapolation=self._extrapolation, _state=dict(self._state))
         return np.array([np.broadcast_to(c, values.shape) for c in columns.values()], dtype=float).T

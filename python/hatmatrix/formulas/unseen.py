@@ -1,0 +1,12 @@
+"""The error for values that a term cannot code, which says in which rows they are."""
+
+from hatmatrix.arrays import Booleans
+from hatmatrix.errors import DataError
+
+
+class UnseenError(DataError):
+    """A level that the model has not seen, or a value outside the range of a spline or cut()."""
+
+    def __init__(self, message: str, rows: Booleans | None = None) -> None:
+        super().__init__(message)
+        self.rows = rows

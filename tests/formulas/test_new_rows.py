@@ -1,0 +1,38 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+from hatmatrix.design.new_rows import NewRows
+from hatmatrix.design.preparation import prepare
+from hatmatrix.errors import DataError
+from hatmatrix.sources.columns import to_column
+from hatmatrix.sources.protocol import Batch
+
+D = pd.DataFrame({"y": np.arange(12.0) ** 2, "x": np.arange(12.0), "g": list("abc") * 4})
+NEW = pd.DataFrame({"x": [1, 99, 2, np.nan, 3], "g": list("abzac"), "w": 2.0}, index=list("vwxyz"))
+
+
+def matrix(rows):
+    return rows.collect(lambda block: block.x_matrix())
+
+
+@pytest.mark.parametrize("term", ["bs(x, df=4)", "cut(x, 3)", "interaction(g, cut(x, 2))"])
+def test_only_the_rows_with_unseen_values_are_nan(term):
+    schema = prepare(f"y ~ g + {term}", D).schema
+    found = matrix(NewRows(schema, NEW, unseen="nan"))
+    assert np.isnan(found[1:4]).all()
+    assert_array_equal(found[[0, 4]], matrix(NewRows(schema, NEW.iloc[[0, 4]])))
+    assert np.isnan(matrix(NewRows(schema, NEW.iloc[1:3], unseen="nan"))).all()
+    with pytest.raises(DataError, match="unseen='nan'"):
+        NewRows(schema, NEW)
+
+
+def test_a_batch_is_as_its_table():
+    schema = prepare("y ~ x * g", D).schema
+    batch = Batch({name: to_column(name, NEW[name]) for name in NEW}, len(NEW))
+    given, table = (NewRows(schema, new, weights="w", unseen="nan") for new in (batch, NEW))
+    assert_array_equal(matrix(given), matrix(table))
+    assert_array_equal(given.weights(), [2] * 5)
+    assert given.index is None
+    assert list(table.index) == list("vwxyz")
