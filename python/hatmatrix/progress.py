@@ -1,10 +1,7 @@
 """The progress bar of long work."""
 
 import sys
-from typing import TYPE_CHECKING, NoReturn, Self
-
-if TYPE_CHECKING:
-    from tqdm import tqdm
+from typing import Self
 
 QUIET_SECONDS = 1.0
 
@@ -24,7 +21,7 @@ class Progress:
     def __init__(
         self, title: str, *, show: bool | None, total: float | None = None, unit: str = " rows"
     ) -> None:
-        self._bar: tqdm[NoReturn] | None = None
+        self._bar = None
         if show or (show is None and _watched()):
             from tqdm import tqdm
 

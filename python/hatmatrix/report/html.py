@@ -42,4 +42,5 @@ def _table(table: CellTable) -> str:
         f"<tr>{''.join(map(_element, tags, row, aligns))}</tr>"
         for row in zip(*(column.cells for column in columns), strict=True)
     )
-    return f"<table><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table>{_section(table.caption)}"
+    caption = _section(table.caption)
+    return f"<table><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table>{caption}"

@@ -4,7 +4,7 @@ import textwrap
 from itertools import zip_longest
 
 from hatmatrix.printing import printable
-from hatmatrix.report.cells import CellColumn, Grid, cell
+from hatmatrix.report.cells import CellColumn, CellTable, cell
 from hatmatrix.report.parts import Facts, Report, Section
 
 WIDTH = 100
@@ -14,15 +14,15 @@ LEAST_TEXT_WIDTH = 24
 
 
 def as_text(report: Report) -> str:
-    return "\n\n".join(filter(None, map(_part, [report.title, *report.parts])))
+    return "\n\n".join(filter(None, map(_section, [report.title, *report.parts])))
 
 
-def _part(part: Section) -> str:
-    if isinstance(part, str):
-        return "\n".join(_wrap(printable(part), WIDTH))
-    if isinstance(part, Facts):
-        return _facts(part)
-    return _table(Grid.of(part))
+def _section(section: Section) -> str:
+    if isinstance(section, str):
+        return "\n".join(_wrap(printable(section), WIDTH))
+    if isinstance(section, Facts):
+        return _facts(section)
+    return _table(CellTable.of(section))
 
 
 def _wrap(text: str, width: int) -> list[str]:
@@ -44,15 +44,15 @@ def _width(column: CellColumn) -> int:
     return max(map(len, [column.heading, *column.cells]))
 
 
-def _table(grid: Grid) -> str:
+def _table(table: CellTable) -> str:
     """Long text wraps in its cell; columns that still do not fit continue in a panel below."""
-    index = [(c, min(_width(c), INDEX_WIDTH // len(grid.index))) for c in grid.index]
+    index = [(c, min(_width(c), INDEX_WIDTH // len(table.index))) for c in table.index]
     room = WIDTH + len(SPACE) - sum(width + len(SPACE) for _, width in index)
-    least = [min(_width(c), LEAST_TEXT_WIDTH) for c in grid.columns]
+    least = [min(_width(c), LEAST_TEXT_WIDTH) for c in table.columns]
     spare = room - sum(width + len(SPACE) for width in least)
     panels: list[list[tuple[CellColumn, int]]] = [[]]
     left = room
-    for column, width in zip(grid.columns, least, strict=True):
+    for column, width in zip(table.columns, least, strict=True):
         if width + len(SPACE) > left:
             panels.append([])
             left = room
@@ -61,7 +61,7 @@ def _table(grid: Grid) -> str:
         left -= width + extra + len(SPACE)
         panels[-1].append((column, width + extra))
     text = "\n\n".join(_panel(index + panel) for panel in panels)
-    return f"{text}\n{grid.caption}".rstrip()
+    return f"{text}\n{table.caption}".rstrip()
 
 
 def _panel(columns: list[tuple[CellColumn, int]]) -> str:
