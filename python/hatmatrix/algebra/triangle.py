@@ -1,6 +1,5 @@
 """The triangle of a QR factorisation: all that least squares needs to know of the rows."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -56,21 +55,32 @@ class Triangle:
         """For each column, the length below which a part of it may be mere rounding."""
         return native.rounding_levels(self.r, self.shift if self.intercept else None)
 
-    def select(self, x_columns: Iterable[int], *, threads: int = 1) -> "Triangle":
-        """The triangle of these columns of X (counted without the intercept), in this order."""
-        first = int(self.intercept)
-        chosen = (first + column for column in x_columns)
-        columns = [*range(first), *chosen, *range(self.parameters, len(self.shift))]
-        return replace(self, r=r_factor(self.r[:, columns], threads), shift=self.shift[columns])
+    def select(
+        self,
+        x_columns: Iterable[int] | None = None,
+        responses: Iterable[int] | None = None,
+        *,
+        threads: int = 1,
+    ) -> "Triangle":
+        """The triangle of these columns of X and of Y, in this order. None stands for all.
+
+        X is counted without the intercept, which is always kept.
+        """
+        first, count = int(self.intercept), self.parameters
+        x = range(first, count) if x_columns is None else [first + at for at in x_columns]
+        y = range(count, len(self.shift)) if responses is None else [count + at for at in responses]
+        columns = [*range(first), *x, *y]
+        if x_columns is None:
+            # X is triangular already, so only the corner below it needs work.
+            r = np.asfortranarray(self.r[: len(columns), columns])
+            if len(y) and len(r) > count:
+                r[count:, count:] = r_factor(self.r[count:, y], threads)
+        else:
+            r = r_factor(self.r[:, columns], threads)
+        return replace(self, r=r, shift=self.shift[columns], responses=len(y))
 
     def response(self, position: int) -> "Triangle":
-        """The triangle of one of several responses."""
-        count = self.parameters
-        column, r = self.r[:, count + position], self.r[: count + 1, : count + 1].copy("F")
-        r[:count, count] = column[:count]
-        r[count:, count] = math.hypot(*column[count:])
-        shift = np.append(self.shift[:count], self.shift[count + position])
-        return replace(self, r=r, shift=shift, responses=1)
+        return self.select(responses=[position])
 
 
 def triangulate(block: Block, *, intercept: bool, threads: int = 1) -> Triangle:

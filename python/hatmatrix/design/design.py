@@ -1,18 +1,17 @@
 """A design: the rows of a model, as blocks of numbers that can be passed over."""
 
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hatmatrix.algebra.block import Block, RowSource, stacked, width
 from hatmatrix.algebra.rows import group_sums
-from hatmatrix.algebra.triangle import Triangle, merge, r_factor, triangulate
+from hatmatrix.algebra.triangle import Triangle, merge, triangulate
 from hatmatrix.arrays import Booleans, Floats, Integers, added
 from hatmatrix.design.arrays import column_values, per_row_column
 from hatmatrix.design.cells import Layout
@@ -35,6 +34,7 @@ T = TypeVar("T")
 # A block that has to be built holds about this many values.
 BLOCK_VALUES = 2**21
 _RESPONSES = "responses"
+_Chosen = tuple[list[int] | None, list[int] | None]
 
 
 class Design:
@@ -49,7 +49,7 @@ class Design:
         self.threads = rows.threads
         self._triangle: Triangle | None = None
         # A design that has all the columns of this one, and their places in its triangle.
-        self._parent: tuple[Design, list[int]] | None = None
+        self._parent: tuple[Design, _Chosen] | None = None
         self._small_block: Block | None = None
         self._cell_rows: RowSource | None = None
 
@@ -109,12 +109,16 @@ class Design:
         assert self._rows.census is not None
         return self._rows.census
 
-    @contextmanager
-    def unchanged(self) -> Iterator[None]:
-        """Check once, not for each pass within, that large data in memory have not changed."""
-        self._rows.verify()
-        with self._rows.trusted():
-            yield
+    def __enter__(self) -> Self:
+        """Within the block, large data in memory are checked for edits at the first pass only."""
+        self._rows.open()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._rows.close()
+
+    def unchanged(self) -> Self:
+        return self
 
     def triangle(self) -> Triangle:
         if self._triangle is None:
@@ -135,9 +139,7 @@ class Design:
     def _from_parent(self) -> Triangle:
         assert self._parent is not None
         parent, columns = self._parent
-        whole = parent.triangle()
-        r = r_factor(whole.r[:, columns], self.threads)
-        return replace(whole, r=r, shift=whole.shift[columns], responses=len(self.schema.responses))
+        return parent.triangle().select(*columns, threads=self.threads)
 
     def _triangulate(self) -> Triangle:
         encoder, census = self._encoder, self._rows.census
@@ -232,20 +234,14 @@ class Design:
         """The same rows with only these terms, in this order."""
         positions = list(term_positions)
         schema, columns = self.schema.select(positions), self.schema.columns_of(positions)
-        first = int(schema.intercept)
-        responses = range(
-            first + self.schema.width, first + self.schema.width + len(schema.responses)
-        )
-        places = [*range(first), *(first + column for column in columns), *responses]
-        return self._part(schema, places, partial(_with_columns, columns))
+        return self._part(schema, (columns, None), partial(_with_columns, columns))
 
     def response(self, position: int) -> "Design":
         """The same rows and terms with one of several responses."""
-        parameters = self.schema.intercept + self.schema.width
-        places = [*range(parameters), parameters + position]
+        places = (None, [position])
         return self._part(self.schema.response(position), places, partial(_with_response, position))
 
-    def _part(self, schema: Schema, places: list[int], cut: Callable[[Block], Block]) -> "Design":
+    def _part(self, schema: Schema, places: _Chosen, cut: Callable[[Block], Block]) -> "Design":
         if self._encoder.changes:
             design = self.map(cut, schema=schema)
         else:

@@ -15,11 +15,11 @@ from hatmatrix.design.digests import RowDigest, array_digest, labels_digest
 from hatmatrix.errors import DataError
 from hatmatrix.printing import inert
 from hatmatrix.sources.dask_pairing import RUN_ONCE, unpaired
-from hatmatrix.sources.pipeline import map_ahead
 from hatmatrix.sources.portions import joined, only_used, take
 from hatmatrix.sources.protocol import Batch, Column, Source, fold, shown
 from hatmatrix.sources.screening import Census, Screen
 from hatmatrix.sources.tables import SMALL, Table
+from hatmatrix.threads import map_in_threads
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -92,6 +92,17 @@ class Rows(ABC):
         self.threads = settings.threads
         self.batch_threads = 1 if source.concurrent else settings.threads
         self._trusting = 0
+        # How many `with` blocks are open, and whether the data are known to be as they were.
+        self._open_blocks, self._checked = 0, False
+
+    def open(self) -> None:
+        """From now until the matching `close`, one check of data in memory serves every pass."""
+        self._open_blocks += 1
+
+    def close(self) -> None:
+        self._open_blocks -= 1
+        if not self._open_blocks:
+            self._checked = False
 
     @abstractmethod
     def run(self, work: Pass[T]) -> T: ...
@@ -147,7 +158,8 @@ class Rows(ABC):
             "_keep": keep,
             "_digest": None,
             "_seals": {},
-            "_fresh": False,
+            "_checked": False,
+            "_open_blocks": 0,
             "_trusting": 0,
         }
 
@@ -178,7 +190,7 @@ class HeldRows(Rows):
         others = source.shared.keys() - set(screen.names)
         self._seals = {name: array_digest(source.shared[name], self.threads) for name in others}
         # The pass that comes straight after this needs no check.
-        self._fresh = True
+        self._checked = True
         self.census = screen.census(batch, finite)
         self.census.announce(settings.missing)
         self._keep = self.census.keep()
@@ -190,12 +202,9 @@ class HeldRows(Rows):
     def verify(self) -> None:
         if self._digest is None or self._trusting:
             return
-        if self._fresh:
-            self._fresh = False
-            return
-        batch = self.source.read(self.screen.names)
-        if self.screen.digest(batch, self.threads)[0] != self._digest:
+        if not self._checked and self.screen.digest(self.head(), self.threads)[0] != self._digest:
             raise DataError(_CHANGED)
+        self._checked = self._open_blocks > 0
 
     def _verify_others(self, names: Sequence[str]) -> None:
         """Check the columns that are not in the model."""
@@ -218,7 +227,7 @@ class HeldRows(Rows):
             return work.summarise(batch)
         portions = work.portions(batch, self._keep, 0)
         threads = self.threads if work.side_by_side else 1
-        summaries = map_ahead(lambda some: (some.rows, work.summarise(some)), portions, threads)
+        summaries = map_in_threads(lambda b: (b.rows, work.summarise(b)), portions, threads)
         with closing(summaries):
             return fold(summaries, work.merge, self.census.used, self.settings.progress)
 

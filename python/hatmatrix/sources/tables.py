@@ -3,7 +3,6 @@
 import copy
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -14,6 +13,7 @@ from hatmatrix.labels import name_for, shared_index
 from hatmatrix.sources.columns import instance_of, to_column
 from hatmatrix.sources.dask_pairing import in_memory
 from hatmatrix.sources.protocol import Batch, Column, Merge, Source, Summarise
+from hatmatrix.threads import map_in_threads
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -65,12 +65,10 @@ class Table(Source):
             if repeated := [name for name in names if counts[name] > 1]:
                 raise DataError(f"the data have several columns named {listing(repeated)}")
         raw = self._fetch([positions[name] for name in names])
-        if self._threads > 1 and self.rows >= _THREADED_ROWS and sum(map(_is_text, raw)) > 1:
-            # Arrow finds the labels of text without holding the interpreter's lock.
-            with ThreadPoolExecutor(self._threads) as pool:
-                columns = list(pool.map(to_column, names, raw))
-        else:
-            columns = list(map(to_column, names, raw))
+        # Arrow finds the labels of text without holding the interpreter's lock.
+        much_text = self.rows >= _THREADED_ROWS and sum(map(_is_text, raw)) > 1
+        threads, named = self._threads if much_text else 1, zip(names, raw, strict=True)
+        columns = list(map_in_threads(lambda pair: to_column(*pair), named, threads))
         for name, column in zip(names, columns, strict=True):
             if column.values.shape != (self.rows,):
                 raise DataError(
