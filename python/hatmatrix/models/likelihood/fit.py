@@ -131,6 +131,31 @@ class LogitFit(Fit):
         """The table with the event as the name of its columns, which pandas prints above it."""
         return table.rename_axis(columns=printable(f"event: {self.event_label}"))
 
+    labelled = naming_event
+
+    @property
+    def predictor_label(self) -> str:
+        return f"log odds of {self.event_label}"
+
+    @property
+    def response_note(self) -> str:
+        return f"The event is {self.event_label}."
+
+    @property
+    def n_observations(self) -> float:
+        return self.n_trials
+
+    def check_unpenalised(self, purpose: str) -> None:
+        if self.problem.firth:
+            raise DataError(
+                f"{purpose} cannot compare fits with Firth's penalty; use the profile method"
+            )
+
+    def deviance_of(self, terms: list[int]) -> float:
+        from hatmatrix.models.likelihood.estimation import least_deviance
+
+        return least_deviance(self.design.select(terms))[1]
+
     @property
     def n_trials(self) -> float:
         """The number of trials, whether they came one to a row or as counts."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hatmatrix._native import logit as native
+from hatmatrix._native import newton as native
 from hatmatrix.algebra.block import Block, RowSource
 from hatmatrix.algebra.rank import echelon
 from hatmatrix.algebra.rows import multiply, product
@@ -72,7 +72,7 @@ class Likelihood:
 
     def block_sums(self, coef: Floats, information: bool, block: Block) -> Sums:
         rows = (len(block), self.intercept, block.x, block.y, block.offset, block.weights)
-        return Sums(*native.evaluate(*rows, self.shift, coef, information, self.threads))
+        return Sums(*native.evaluate("logit", *rows, self.shift, coef, information, self.threads))
 
     def times(self, block: Block, coef: Floats) -> Floats:
         """The rows times `coef`, without the offset."""

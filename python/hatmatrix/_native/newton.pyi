@@ -2,6 +2,7 @@ from hatmatrix.algebra.block import Pieces
 from hatmatrix.arrays import Floats
 
 def evaluate(
+    family: str,
     rows: int,
     intercept: bool,
     x: Pieces,
@@ -14,4 +15,4 @@ def evaluate(
     threads: int,
     /,
 ) -> tuple[float, float, Floats, Floats]:
-    """The loss, the least variance, the gradient, and R with a last column of zeros."""
+    """The loss, the least information of a row, the gradient, and R with a last column of zeros."""

@@ -1,30 +1,32 @@
-#include "core/logit.hpp"
+#include "core/newton.hpp"
 
 #include "bindings/table.hpp"
 
-namespace hatmatrix::bindings::logit_pass {
+namespace hatmatrix::bindings::newton_pass {
 
-py::tuple evaluate(Index count, bool intercept, const py::tuple& x, const py::tuple& y,
-                   const std::optional<Matrix>& offset, const std::optional<Matrix>& weights,
-                   const Matrix& shift, const Matrix& coef, bool information, int threads) {
+py::tuple evaluate(const std::string& name, Index count, bool intercept, const py::tuple& x,
+                   const py::tuple& y, const std::optional<Matrix>& offset,
+                   const std::optional<Matrix>& weights, const Matrix& shift, const Matrix& coef,
+                   bool information, int threads) {
   const HeldTable table(count, intercept, x, y, offset);
   const std::vector<double> shifts = table.shift_of_regressors(shift);
   const double* const row_weights = per_row(weights, count);
   require(table.responses == 1 && coef.size() == table.parameters(),
           "expected one response, and a coefficient for each column");
+  const families::Family family = families::named(name);
   const Index cols = information ? table.cols : 0;
   Matrix r = zeros(std::min(count, cols), cols);
-  const logit::Sums sums =
+  const newton::Sums sums =
       run(threads, [&, b = coef.data(), out = mutable_view(r)](Runner& runner) {
-        return logit::evaluate(table, shifts.data(), row_weights, b, out, runner);
+        return newton::evaluate(family, table, shifts.data(), row_weights, b, out, runner);
       });
   Matrix gradient(table.parameters());
   std::ranges::copy(sums.gradient, gradient.mutable_data());
-  return py::make_tuple(sums.loss, sums.least_variance, gradient, r);
+  return py::make_tuple(sums.loss, sums.least_information, gradient, r);
 }
 
 void bind(py::module_& module) { module.def("evaluate", evaluate); }
 
-const Topic topic("logit", bind);
+const Topic topic("newton", bind);
 
-}  // namespace hatmatrix::bindings::logit_pass
+}  // namespace hatmatrix::bindings::newton_pass
