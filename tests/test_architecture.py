@@ -33,12 +33,12 @@ LAYERS = [
 ]
 HEIGHT = {name: height for height, layer in enumerate(LAYERS) for name in layer}
 ONLY_IN = {
-    "formulaic": "formulas",
-    "narwhals": "sources",
-    "pyarrow": "sources",
-    "dask": "sources",
-    "matplotlib": "plot",
-    "sklearn": "sklearn",
+    "formulaic": {"formulas"},
+    "narwhals": {"sources"},
+    "pyarrow": {"sources", "cli"},
+    "dask": {"sources"},
+    "matplotlib": {"plot"},
+    "sklearn": {"sklearn"},
 }
 
 
@@ -61,8 +61,8 @@ def test_no_layer_imports_one_above_it():
     assert not upward
 
 
-def test_each_heavy_library_is_known_to_one_layer():
-    assert not {(home, p[0]) for home, p in imports() if ONLY_IN.get(p[0], home) != home}
+def test_each_heavy_library_is_known_only_where_it_belongs():
+    assert not {(home, p[0]) for home, p in imports() if home not in ONLY_IN.get(p[0], {home})}
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,17 @@ class NotEstimableError(_Message, ValueError):
     """The data do not determine the quantity asked for."""
 
 
+class NeedsRowsError(DataError, AttributeError):
+    """A model that was saved, or parted from its rows, was asked for something that needs them."""
+
+    @classmethod
+    def to_give(cls, what: str) -> "NeedsRowsError":
+        return cls(
+            f"{what} needs the rows that the model was fitted to, and a saved model holds none; "
+            "fit it again to its data"
+        )
+
+
 class HatmatrixWarning(_Message, UserWarning):
     """The result stands, but something about it should be known."""
 

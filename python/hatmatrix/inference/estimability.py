@@ -34,8 +34,9 @@ class Coordinates:
     aliased: Integers  # the coefficients that are held at zero, in order
 
     @classmethod
-    def plain(cls, count: int) -> Coordinates:
-        return cls(np.zeros(count), np.zeros(count), np.zeros((count, 0)), np.zeros(0, np.intp))
+    def about(cls, shift: Floats) -> Coordinates:
+        """Those of a model in which no column is aliased."""
+        return cls(shift, np.zeros(len(shift)), np.zeros((len(shift), 0)), np.zeros(0, np.intp))
 
     @cached_property
     def kept(self) -> Integers:

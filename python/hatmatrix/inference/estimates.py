@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hatmatrix.algebra.triangle import r_factor
+from hatmatrix.algebra.solve import Solution
+from hatmatrix.algebra.triangle import Triangle, r_factor
 from hatmatrix.arrays import Booleans, Floats
 from hatmatrix.errors import DataError, NotEstimableError, check_count, check_fraction, listing
 from hatmatrix.inference.distributions import f_critical
@@ -39,19 +40,31 @@ def row_norms(matrix: Floats) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class Estimates:
-    """Coefficients and what is known of their error.
+class Coefficients:
+    """Estimates without their error. With several responses the arrays have a column for each."""
+
+    names: tuple[str, ...]
+    coef: Floats  # in the user's units, and 0 where aliased
+    shifted_coef: Floats  # of the columns [1, x - shift]
+    coordinates: Coordinates
+
+    def shown_coef(self) -> Floats:
+        """`coef` as users see it, with NaN where there is no estimate."""
+        shown = self.coef.copy()
+        shown[self.coordinates.aliased] = np.nan
+        return shown
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Estimates(Coefficients):
+    """The coefficients of one response, and what is known of their error.
 
     The covariance is kept as a root, in shifted coordinates: variances are then sums of squares,
     which lose no digits when a regressor is far from zero.
     """
 
-    names: tuple[str, ...]
-    coef: Floats  # in the user's units, and 0 where aliased
-    shifted_coef: Floats
     root: Floats  # root @ root.T is the covariance of shifted_coef
     df: float  # of the variance estimate; infinite for z and chi-square tests
-    coordinates: Coordinates
     restrictions: Hypothesis | None = None  # equations that the estimates were made to satisfy
     refined_cov: Floats | None = None  # of coef, where it is known better than through the root
     untestable: str = ""  # why there are no p-values or intervals, if there are none
@@ -63,7 +76,9 @@ class Estimates:
     @classmethod
     def plain(cls, names: Sequence[str], coef: Floats, root: Floats, df: float) -> Estimates:
         """For estimates that are neither shifted nor aliased."""
-        return cls(tuple(names), coef, coef, root, df, Coordinates.plain(len(coef)))
+        return cls(
+            tuple(names), coef, coef, Coordinates.about(np.zeros(len(coef))), root=root, df=df
+        )
 
     @property
     def test_df(self) -> float:
@@ -148,9 +163,7 @@ class Estimates:
         return df
 
     def shown_coef(self) -> Floats:
-        shown = np.where(self.unbounded_coefficients(), np.nan, self.coef)
-        shown[self.coordinates.aliased] = np.nan
-        return shown
+        return np.where(self.unbounded_coefficients(), np.nan, super().shown_coef())
 
     def se(self) -> Floats:
         """NaN for a coefficient that is not estimable, or whose variance is not known."""
@@ -290,3 +303,23 @@ class Estimates:
         centre = self.values(asked.matrix) - asked.values
         outline = centre + radius * np.column_stack([np.cos(angles), np.sin(angles)]) @ triangle
         return pd.DataFrame(outline, columns=index_of(asked.labels))
+
+
+def unit_estimates_of(
+    solution: Solution, triangle: Triangle, names: tuple[str, ...], df: float, response: int = 0
+) -> Estimates:
+    """A solution as estimates whose error variance is 1."""
+    count = triangle.parameters
+    spread = np.zeros(count)
+    if triangle.intercept:
+        spread[1:] = np.abs(triangle.r[:, 1:count]).max(axis=0) / triangle.r[0, 0]
+    aliased = np.flatnonzero(~solution.kept)
+    return Estimates(
+        names,
+        solution.coef[:, response],
+        solution.shifted_coef[:, response],
+        Coordinates(triangle.shift[:count], spread, solution.relations, aliased),
+        root=solution.root,
+        df=df,
+        refined_cov=solution.unscaled_cov,
+    )

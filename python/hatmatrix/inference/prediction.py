@@ -1,23 +1,26 @@
 """The linear predictor of rows, with its standard error."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from hatmatrix.algebra.block import Block
-from hatmatrix.algebra.rows import multiply, squared_norms
+from hatmatrix.algebra.rows import multiply, residuals, squared_norms
 from hatmatrix.arrays import Floats
-from hatmatrix.inference.estimates import Estimates, row_norms
+from hatmatrix.inference.estimates import Coefficients, Estimates, row_norms
 
 _VALUES_AT_ONCE = 2**20
 
 
 @dataclass(frozen=True, eq=False)
-class Predictor:
-    """It holds no rows, so it is cheap to send to wherever the blocks are."""
+class PointPredictor:
+    """Coefficients as functions of a block. It holds no row, so it is cheap to send to workers.
 
-    estimates: Estimates
+    Each gives a value for each row, and a column for each response if the coefficients do.
+    """
+
+    estimates: Coefficients
     intercept: bool
     threads: int
 
@@ -31,13 +34,20 @@ class Predictor:
             rows = slice(start, start + step)
             yield rows, self.forms(block.take(rows))
 
-    def fitted(self, block: Block) -> Floats:
-        """For rows of the fit, which are always estimable. The offset is included."""
+    def _times_coefficients(self, kernel: Callable[..., Floats], block: Block) -> Floats:
         coef, shift = self.estimates.shifted_coef, self.estimates.coordinates.shift
-        values = multiply(
-            block, coef[:, None], shift, intercept=self.intercept, threads=self.threads
-        )[:, 0]
-        return values if block.offset is None else values + block.offset
+        columns = coef if coef.ndim == 2 else coef[:, np.newaxis]
+        values = kernel(block, columns, shift, intercept=self.intercept, threads=self.threads)
+        return values if coef.ndim == 2 else values[:, 0]
+
+    def fitted(self, block: Block) -> Floats:
+        """The linear predictor, with its offset, of rows that are known to be estimable."""
+        values = self._times_coefficients(multiply, block)
+        return values if block.offset is None else (values.T + block.offset).T
+
+    def residuals(self, block: Block) -> Floats:
+        """The response less `fitted`, without the weights."""
+        return self._times_coefficients(residuals, block)
 
     def values(self, block: Block) -> Floats:
         """For any rows: NaN where one is not estimable."""
@@ -47,7 +57,15 @@ class Predictor:
                 values[rows][~coordinates.estimable(forms)] = np.nan
         return values
 
+
+@dataclass(frozen=True, eq=False)
+class Predictor(PointPredictor):
+    """For estimates that have a covariance."""
+
+    estimates: Estimates
+
     def se(self, block: Block) -> Floats:
+        """The standard error of each row's linear predictor."""
         estimates = self.estimates
         if not estimates.root_is_whole_story:
             se = np.empty(len(block))

@@ -67,8 +67,9 @@ def restrict(unit: Estimates, equations: Equations, values: ArrayLike | None = N
             coef[used] = value / row[used]
     links = -move[np.argsort(moving), 1 + rank :][:, free]
     remaining = replace(coordinates, links=links, aliased=coordinates.aliased[free])
+    shifted = unit.shifted_coef + change
     estimates = Estimates(
-        unit.names, coef, unit.shifted_coef + change, root, unit.df, remaining, every
+        unit.names, coef, shifted, remaining, root=root, df=unit.df, restrictions=every
     )
     return Restricted(estimates, math.hypot(*step))
 

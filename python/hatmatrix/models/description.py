@@ -14,11 +14,11 @@ from hatmatrix.inference.estimates import UNKNOWN_VARIANCE
 from hatmatrix.report import Section
 
 if TYPE_CHECKING:
-    from hatmatrix.models.fit import Fit
+    from hatmatrix.models.wald import WaldModel
 
 
 def model_title(method: str, schema: Schema) -> str:
-    columns = f"{schema.width} column" + "s" * (schema.width != 1)
+    columns = "1 column" if schema.width == 1 else f"{schema.width} columns"
     return f"{method}: {schema.formula or f'{listing(schema.responses)} on {columns}'}"
 
 
@@ -35,11 +35,17 @@ def variables_note(schema: Schema) -> str:
     return " ".join(f"{kind}: {listing(names, 20)}." for kind, names in kinds.items() if names)
 
 
-def design_note(design: Design) -> str:
+def data_note(schema: Schema, n_dropped: int) -> str:
     """How the variables were taken, and how many rows were dropped."""
-    count = design.n_dropped
-    dropped = f"{count:,} incomplete {'row was' if count == 1 else 'rows were'} dropped."
-    return f"{variables_note(design.schema)} {dropped * (count > 0)}".strip()
+    note = variables_note(schema)
+    if n_dropped:
+        rows = "row was" if n_dropped == 1 else "rows were"
+        note += f" {n_dropped:,} incomplete {rows} dropped."
+    return note.strip()
+
+
+def design_note(design: Design) -> str:  # TEMPORARY
+    return data_note(design.schema, design.n_dropped)
 
 
 def _is_nested(term: Term, schema: Schema) -> bool:
@@ -49,9 +55,9 @@ def _is_nested(term: Term, schema: Schema) -> bool:
     return len(factors) > 1 and any(frozenset(term.factors) - {f} not in present for f in factors)
 
 
-def _aliased_by_nesting(fit: Fit) -> bool:
+def _aliased_by_nesting(model: WaldModel) -> bool:
     """Whether every aliased column is of a nested term, and tied only to that and its margins."""
-    schema, coordinates = fit.design.schema, fit.unit_estimates.coordinates
+    schema, coordinates = model.schema, model.estimates.coordinates
     first = int(schema.intercept)
     explained = np.zeros(len(coordinates.aliased), bool)
     for term in schema.terms:
@@ -65,36 +71,36 @@ def _aliased_by_nesting(fit: Fit) -> bool:
     return bool(explained.all())
 
 
-def aliasing_warning(fit: Fit) -> str:
+def aliasing_warning(model: WaldModel) -> str:
     """What is to be said of aliased columns, unless a nested formula asked for them."""
-    if not fit.aliased or _aliased_by_nesting(fit):
+    if not model.aliased or _aliased_by_nesting(model):
         return ""
-    relations = "; ".join(fit.unit_estimates.coordinates.relations(fit.unit_estimates.names))
+    relations = "; ".join(model.estimates.coordinates.relations(model.estimates.names))
     return (
         f"Some columns depend on earlier ones: {relations}. They get NaN coefficients. The others "
         "in these relations include their effects, and so get no standard error or test."
     )
 
 
-def aliasing_note(fit: Fit) -> str:
-    if not fit.aliased:
+def aliasing_note(model: WaldModel) -> str:
+    if not model.aliased:
         return ""
-    note = aliasing_warning(fit) or (
+    note = aliasing_warning(model) or (
         "Nested factors have fewer cells than columns, so some columns get NaN coefficients. Those "
         "marked as confounded depend on which were left out, and get no standard error or test."
     )
-    if fit.unit_estimates.coordinates.determined.sum() == len(fit.unit_estimates.coordinates.kept):
+    if model.estimates.coordinates.determined.sum() == len(model.estimates.coordinates.kept):
         return note
     return f"{note} `estimate`, hm.anova and hm.means give what the data do determine."
 
 
-def coefficient_parts(fit: Fit) -> list[Section]:
+def coefficient_parts(model: WaldModel) -> list[Section]:
     """The table of coefficients, and all that must be said about it."""
-    estimates = fit.estimates
+    estimates = model.estimates
     table = estimates.table()
     if estimates.influence is None:
         table = table.drop(columns="df")
-    if fit.aliased:
+    if model.aliased:
         marks = np.where(estimates.coordinates.determined, "", "confounded")
         marks[estimates.coordinates.aliased] = "aliased"
         table["note"] = marks.tolist()
@@ -102,25 +108,25 @@ def coefficient_parts(fit: Fit) -> list[Section]:
     return [
         table,
         f"Restricted by {restrictions}." if restrictions else "",
-        _covariance_note(fit),
-        aliasing_note(fit),
+        _covariance_note(model),
+        aliasing_note(model),
         estimates.untestable,
     ]
 
 
-def closing_parts(fit: Fit) -> list[Section]:
-    return [design_note(fit.design), *fit.notes]
+def closing_parts(model: WaldModel) -> list[Section]:
+    return [data_note(model.schema, model.n_dropped), *model.notes]  # TEMPORARY
 
 
-def _covariance_note(fit: Fit) -> str:
-    if fit.covariance == "classical":
+def _covariance_note(model: WaldModel) -> str:
+    if model.covariance == "classical":
         return ""
-    note = f"Standard errors are {fit.covariance}."
-    if fit.clusters:
-        note = f"Standard errors are clustered, in {fit.clusters:,} clusters."
-    estimates = fit.estimates
+    note = f"Standard errors are {model.covariance}."
+    if model.clusters:
+        note = f"Standard errors are clustered, in {model.clusters:,} clusters."
+    estimates = model.estimates
     if estimates.influence is not None:
-        note += f" Each has the df of the {'clusters' if fit.clusters else 'rows'} that carry it."
+        note += f" Each has the df of the {'clusters' if model.clusters else 'rows'} that carry it."
     shown = estimates.coordinates.determined & ~np.isnan(estimates.shown_coef())
     if np.isnan(estimates.se()[shown]).any() and not estimates.untestable:
         note += f" Estimates whose se is NaN {UNKNOWN_VARIANCE}."

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from hatmatrix.errors import DataError, check_choice
 from hatmatrix.inference.simultaneous import COLUMNS
-from hatmatrix.models.fit import Fit
+from hatmatrix.models.wald import WaldModel
 from hatmatrix.printing import inert
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def side_by_side(
     for label, fit in named.items():
         if not isinstance(coef := getattr(fit, "coef", None), pd.Series):
             raise DataError(f"fit {label!r} is a {type(fit).__name__}, not a fit of one response")
-        table = fit.table() if isinstance(fit, Fit) else coef.to_frame("estimate")
+        table = fit.table() if isinstance(fit, WaldModel) else coef.to_frame("estimate")
         tables.append(table.reindex(columns=quantities))
     names = list(dict.fromkeys(name for table in tables for name in table.index))
     statistics = [key for key in _STATISTICS if any(hasattr(fit, key) for fit in named.values())]

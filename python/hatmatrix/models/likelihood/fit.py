@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,14 +21,14 @@ from hatmatrix.inference.results import HypothesisTest, chi_square_test
 from hatmatrix.inference.simultaneous import Adjustment
 from hatmatrix.labels import as_given
 from hatmatrix.models.description import closing_parts, coefficient_parts, model_title
-from hatmatrix.models.fit import Fit, Prediction
+from hatmatrix.models.families import LOGIT
 from hatmatrix.models.likelihood.groups import overdispersion_note
 from hatmatrix.models.likelihood.newton import Peak, inverse_root, probability, variance
 from hatmatrix.models.likelihood.problem import Problem
 from hatmatrix.models.likelihood.profile import profile_table
 from hatmatrix.models.likelihood.response import shares
 from hatmatrix.models.likelihood.separation import find_separation, limits, unseen_parts
-from hatmatrix.models.new_rows import NewRows
+from hatmatrix.models.wald import WaldFit
 from hatmatrix.printing import printable
 from hatmatrix.report import Facts, Report
 
@@ -61,8 +61,8 @@ def _residuals(predictor: Predictor, block: Block) -> Floats:
     return np.column_stack([deviance, score / np.sqrt(np.maximum(information, 1e-300))])
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class LogitFit(Fit):
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class LogitFit(WaldFit):
     """A logistic regression. `hm.logit` makes one.
 
     Attributes
@@ -73,6 +73,8 @@ class LogitFit(Fit):
         How many rows some combination of the columns predicts perfectly. If any, the coefficients
         in that combination have no finite estimate, and are NaN.
     """
+
+    made_by = "hm.logit"
 
     problem: Problem
     deviance: float
@@ -112,7 +114,16 @@ class LogitFit(Fit):
         rows = 0 if separation is None else separation.rows
         deviance = problem.deviance(plain.loss)
         return cls(
-            design, unit_estimates, estimates, covariance, notes, problem, deviance, rows, peaks
+            design=design,
+            family=LOGIT,
+            unit_estimates=unit_estimates,
+            estimates=estimates,
+            covariance=covariance,
+            notes=notes,
+            problem=problem,
+            deviance=deviance,
+            separated_rows=rows,
+            peaks=peaks,
         )
 
     @property
@@ -315,24 +326,24 @@ class LogitFit(Fit):
         check_choice("interval", interval, (None, "mean"))
         if interval is None and adjust is not None:
             raise DataError("adjust= needs interval='mean'")
-        prediction = Prediction(self, new, offset)
-        eta = prediction.values
+        rows = self._rows(new, offset, "raise")
+        eta = self._linear_predictor(rows)
         if new is None:
             eta -= self.problem.sampling
         if self.separated_rows:
-            self._take_limits(eta, NewRows(self.design, new, offset), new is None)
+            self._take_limits(eta, rows, new is None)
         if interval is None:
             return eta if scale == "link" else probability(eta)
-        table = prediction.table(level, adjust, seed)
+        table = self._intervals(rows, eta, level, adjust, seed)
         if scale == "probability":
             table["se"] *= variance(eta)
             for column in ("estimate", "lower", "upper"):
                 table[column] = probability(table[column].to_numpy())
         return self.naming_event(table)
 
-    def _take_limits(self, eta: Floats, rows: NewRows, own: bool) -> None:
+    def _take_limits(self, eta: Floats, rows: Any, own: bool) -> None:
         """Beyond the separated rows the probability tends to 0 or 1; between them, to nothing."""
-        parts = rows.each(partial(_unseen_parts, self.predictor))
+        parts = rows.collect(partial(_unseen_parts, self.predictor))
         unbounded = parts.any(axis=1) & ~np.isnan(eta)
         if own:
             eta[unbounded] = np.copysign(np.inf, eta[unbounded])

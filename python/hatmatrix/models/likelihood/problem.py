@@ -81,7 +81,12 @@ class Problem:
             zeros = np.zeros_like(unit_estimates.coef)
             earlier = unit_estimates.restrictions
             unit_estimates = Estimates(
-                unit_estimates.names, zeros, zeros, self.space, math.inf, unit_estimates.coordinates
+                unit_estimates.names,
+                zeros,
+                zeros,
+                unit_estimates.coordinates,
+                root=self.space,
+                df=math.inf,
             )
             unit_estimates = (
                 unit_estimates if earlier is None else restrict(unit_estimates, earlier).estimates

@@ -7,8 +7,8 @@ from hatmatrix.algebra.solve import solve
 from hatmatrix.design import Data, Design, Missing, PerRow, Regressors, prepare
 from hatmatrix.errors import listing, warn
 from hatmatrix.inference.covariance import CLUSTER, Covariance, check_covariance
+from hatmatrix.inference.estimates import unit_estimates_of
 from hatmatrix.models.description import aliasing_warning
-from hatmatrix.models.fit import unit_estimates_of
 from hatmatrix.models.linear.fit import LinearFit
 from hatmatrix.models.linear.multivariate import MultivariateFit
 
@@ -64,7 +64,7 @@ def ols(
     {'Intercept': 33.4744, 'eruptions': 10.7296}
     """
     check_covariance(covariance, clustered=cluster is not None)
-    design = prepare(
+    with prepare(
         x,
         y,
         intercept=intercept,
@@ -74,10 +74,10 @@ def ols(
         missing=missing,
         threads=threads,
         progress=progress,
-    )
-    fits = _fit_each(design, covariance if cluster is None else CLUSTER, ())
+    ) as design:
+        fits = _fit_each(design, covariance if cluster is None else CLUSTER, ())
     _announce(fits)
-    return fits[0] if len(fits) == 1 else MultivariateFit(design, tuple(fits))
+    return fits[0] if len(fits) == 1 else MultivariateFit.of(design, fits)
 
 
 def fit_design(
@@ -92,7 +92,7 @@ def fit_design(
 
 
 def _fit_each(design: Design, covariance: str, notes: tuple[str, ...]) -> list[LinearFit]:
-    with design.unchanged():
+    with design:
         triangle = design.triangle()
         solution = solve(triangle, design.fewest_rows, threads=design.threads)
         df = triangle.n - solution.rank
@@ -113,7 +113,8 @@ def _announce(fits: Sequence[LinearFit]) -> None:
     """One warning, however much there is to say."""
     notes = [aliasing_warning(fits[0])]
     if untestable := [fit for fit in fits if fit.unit_estimates.untestable]:
-        names = listing(fit.design.schema.responses[0] for fit in untestable)
-        notes.append(f"For {names}: " * (len(fits) > 1) + untestable[0].unit_estimates.untestable)
+        names = listing(fit.schema.responses[0] for fit in untestable)
+        reason = untestable[0].estimates.untestable
+        notes.append(reason if len(fits) == 1 else f"For {names}: {reason}")
     if any(notes):
         warn(" ".join(filter(None, notes)))

@@ -1,0 +1,190 @@
+"""A linear model of one response, fitted by least squares, without its rows."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, overload
+
+import numpy as np
+
+from hatmatrix.arrays import Floats
+from hatmatrix.design import Design, PerRow
+from hatmatrix.design.new_rows import NewRows
+from hatmatrix.errors import DataError, check_choice, warn
+from hatmatrix.inference.criteria import normal_loglik
+from hatmatrix.inference.results import HypothesisTest, f_test
+from hatmatrix.inference.simultaneous import Adjustment
+from hatmatrix.models.description import coefficient_parts
+from hatmatrix.models.model import Unseen
+from hatmatrix.models.wald import WaldModel
+from hatmatrix.report import Facts, Report
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class LinearModel(WaldModel):
+    """A least-squares fit without its rows.
+
+    Attributes
+    ----------
+    exact : bool
+        Whether the residuals are mere rounding, which leaves nothing to test.
+    """
+
+    # Roots of the sums of squares, which stay in range where those do not.
+    residual_norm: float
+    explained_norm: float
+    total_norm: float  # 0 if the response is constant
+    log_weight: float  # the sum of the logs of the weights
+    exact: bool
+
+    @property
+    def rss(self) -> float:
+        """The weighted residual sum of squares."""
+        return self.residual_norm * self.residual_norm
+
+    @property
+    def sigma(self) -> float:
+        """The residual standard deviation, for a row of weight 1."""
+        return self.residual_norm / math.sqrt(self.df_resid) if self.df_resid else math.nan
+
+    @property
+    def r2(self) -> float:
+        """The share of y - offset that is explained: about its mean if there is an intercept."""
+        if not self.total_norm:
+            return math.nan
+        if self.estimates.restrictions is None and self.explained_norm < self.residual_norm:
+            # The subtraction below would lose a small share's digits.
+            return (self.explained_norm / self.total_norm) ** 2
+        return 1 - (self.residual_norm / self.total_norm) ** 2
+
+    @property
+    def adj_r2(self) -> float:
+        """R2 with each sum of squares divided by its degrees of freedom."""
+        if not self.df_resid:
+            return math.nan
+        return 1 - (1 - self.r2) * (self.n - self.schema.intercept) / self.df_resid
+
+    @property
+    def loglik(self) -> float:
+        """The normal log-likelihood; NaN for an exact fit, where it has no maximum."""
+        if self.estimates.untestable:
+            return math.nan
+        return normal_loglik(self.residual_norm, self.n, self.log_weight)
+
+    @property
+    def _parameters(self) -> int:
+        return self.rank + 1
+
+    @property
+    def overall_test(self) -> HypothesisTest:
+        """The F test that every coefficient but the intercept is zero."""
+        title, first = "Test that no regressor matters", int(self.schema.intercept)
+        count, estimates = self.rank - first, self.estimates
+        note = estimates.untestable
+        if estimates.restrictions is not None:
+            note = "A restricted fit need not contain the null model; use test or hm.compare."
+        elif count == 0:
+            note = "The model has no regressor."
+        if note:
+            return f_test(title, math.nan, max(count, 0), estimates.df, note)
+        if self.covariance == "classical":
+            return f_test(
+                title, (self.explained_norm / self.sigma) ** 2 / count, count, estimates.df
+            )
+        return self._slopes_test(title)
+
+    @overload
+    def predict(
+        self,
+        new: object = None,
+        *,
+        interval: None = None,
+        offset: object = None,
+        unseen: Unseen = "raise",
+    ) -> Floats: ...
+
+    @overload
+    def predict(
+        self,
+        new: object = None,
+        *,
+        interval: Literal["mean", "prediction"],
+        level: float = 0.95,
+        adjust: Adjustment | None = None,
+        weights: PerRow | None = None,
+        offset: object = None,
+        unseen: Unseen = "raise",
+        seed: int = 0,
+    ) -> pd.DataFrame: ...
+
+    def predict(
+        self,
+        new: object = None,
+        *,
+        interval: Literal["mean", "prediction"] | None = None,
+        level: float = 0.95,
+        adjust: Adjustment | None = None,
+        weights: PerRow | None = None,
+        offset: object = None,
+        unseen: Unseen = "raise",
+        seed: int = 0,
+    ) -> Floats | pd.DataFrame:
+        """One value for each row given: NaN where it is incomplete or not estimable.
+
+        Parameters
+        ----------
+        new : table or array, optional
+            Columns are matched by name wherever they have names. The default is the rows used.
+        interval : {None, "mean", "prediction"}
+            Gives a table with `estimate`, `se`, `lower` and `upper`, in place of an array.
+        level, adjust, seed
+            As in `estimate`. Scheffé's band for the mean covers all possible rows at once.
+        weights : str, number or array, optional
+            Those of the new rows, for prediction intervals.
+        offset : array, optional
+            That of the new rows, if the fit was given its own as an array.
+        unseen : {"raise", "nan"}
+            What a level that the model has not seen gives: an error, or NaN for its row.
+
+        Examples
+        --------
+        >>> fit = hm.ols("waiting ~ eruptions", hm.datasets.load("faithful"))
+        >>> fit.predict({"eruptions": [3]}, interval="prediction").round(2)
+           estimate    se  lower  upper
+        0     65.66  5.93  53.99  77.33
+        """
+        check_choice("interval", interval, (None, "mean", "prediction"))
+        if (adjust is not None and not interval) or (
+            weights is not None and interval != "prediction"
+        ):
+            raise DataError("adjust= needs interval=, and weights= needs interval='prediction'")
+        rows = self._rows(new, offset, unseen, weights)
+        values = self._linear_predictor(rows)
+        if interval is None:
+            return values
+        noise = None
+        if interval == "prediction":
+            noise = self.sigma / np.sqrt(self._weights_of(rows, weights))
+        return self._intervals(rows, values, level, adjust, seed, noise)
+
+    def _weights_of(self, rows: NewRows | Design, given: PerRow | None) -> Floats:
+        """The weight of each row that is predicted, from the `weights=` that came with them."""
+        if isinstance(rows, Design) and given is not None:
+            raise DataError("weights= is for new rows; the rows used have their own")
+        if isinstance(rows, NewRows) and given is None and self.weighted:
+            warn("the fit is weighted, and the new rows are taken to have weight 1; pass weights=")
+        return rows.weights()
+
+    def _report(self) -> Report:
+        facts: dict[str, object] = {"n": self.n, "residual df": self.df_resid, "sigma": self.sigma}
+        if not (overall := self.overall_test).note:
+            facts |= {overall.label: overall.statistic, "p": overall.p}
+        facts["R2" if self.schema.intercept else "uncentred R2"] = self.r2
+        facts |= {"adjusted": self.adj_r2, "AIC": self.aic, "BIC": self.bic}
+        table, *cautions = coefficient_parts(self)
+        method = "Weighted least squares" if self.weighted else "Least squares"
+        return self._laid_out(method, table, Facts(facts), *cautions)
