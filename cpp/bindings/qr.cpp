@@ -27,8 +27,17 @@ py::tuple triangulate(Index rows, bool intercept, const py::tuple& x, const py::
   run(threads, [&, out = mutable_view(r)](Runner& runner) {
     if (intercept) qr::typical_values(table, factors, shift.data());
     qr::triangulate(table, shift.data(), factors, out, runner);
+    if (intercept) qr::round_shifts(out, shift.data());
   });
   return py::make_tuple(r, copy_of(shift));
+}
+
+// Changes `r` in place, and gives it back with the new shifts.
+py::tuple round_shifts(Matrix r, const Matrix& shift) {
+  require(shift.size() == view(r).cols, "every column needs a shift");
+  std::vector<double> rounded(shift.data(), shift.data() + shift.size());
+  qr::round_shifts(mutable_view(r), rounded.data());
+  return py::make_tuple(r, copy_of(rounded));
 }
 
 py::tuple decompose(const py::array& matrix, int threads) {
@@ -90,6 +99,7 @@ py::tuple solve(const py::array& a, const py::array& b, double tolerance, int th
 void bind(py::module_& module) {
   module.def("triangulate", triangulate);
   module.def("decompose", decompose);
+  module.def("round_shifts", round_shifts);
   module.def("rounding_levels", rounding_levels);
   module.def("echelon", echelon);
   module.def("solve", solve);

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "core/qr/triangle.hpp"
+#include "core/simd.hpp"
 
 namespace hatmatrix::qr {
 namespace {
@@ -204,6 +205,16 @@ void typical_values(const Table& table, const double* roots, double* shift) {
     shift[j] = *std::min_element(values, values + spaced + 1, [=](double a, double b) {
       return std::abs(a - mean) < std::abs(b - mean);
     });
+  }
+}
+
+void round_shifts(MatrixView r, double* shift) {
+  for (Index j = 1; j < r.cols && r.rows > 1; ++j) {
+    const double spread = simd::length(r.column(j) + 1, std::min(j, r.rows - 1)) / r(0, 0);
+    if (!std::isnormal(spread)) continue;
+    const double excess = std::remainder(shift[j], std::ldexp(0.5, std::ilogb(spread)));
+    shift[j] -= excess;
+    r(0, j) += r(0, 0) * excess;
   }
 }
 

@@ -27,6 +27,11 @@ void triangulate(const Table& table, const double* shift, const double* roots, M
 // column's own, it leaves whole numbers whole and a constant column exactly zero.
 void typical_values(const Table& table, const double* roots, double* shift);
 
+// Moves each shift to the nearest multiple of a power of two, which lies between a quarter and a
+// half of its column's weighted spread, and mends the first row of `r` to match. A model keeps its
+// shifts, and must give away no row's value. Whole numbers stay whole, and a constant column zero.
+void round_shifts(MatrixView r, double* shift);
+
 // The table as Q R, where Q has as many orthonormal columns as R has rows.
 void decompose(const Table& table, MatrixView q, MatrixView r, Runner& runner);
 

@@ -17,7 +17,7 @@ class Triangle:
 
     `r` is upper trapezoidal, min(n, q) by q, with no negative number on its diagonal. Without an
     intercept there is no column of ones and `shift` is zeros. With one, `shift` starts with a zero
-    and goes on with a typical value of each column, which is near its mean but is not the mean.
+    and goes on with a round number near each column's mean, which gives away no row's value.
     """
 
     r: Floats
@@ -112,8 +112,11 @@ def merge(a: Triangle, b: Triangle, *, threads: int = 1) -> Triangle:
     stacked[2 * pairs :] = max(a.r, b.r, key=len)[pairs:]
     if a.intercept:
         stacked[1] += b.r[0, 0] * (b.shift - a.shift)
-    r = r_factor(stacked, threads)
-    return Triangle(r, a.shift, a.intercept, a.responses, a.n + b.n, a.log_weight + b.log_weight)
+    r, shift = r_factor(stacked, threads), a.shift
+    if a.intercept:
+        # A column that was constant in each part still has one of its values for a shift.
+        r, shift = native.round_shifts(r, shift)
+    return Triangle(r, shift, a.intercept, a.responses, a.n + b.n, a.log_weight + b.log_weight)
 
 
 def r_factor(matrix: Floats, threads: int = 1) -> Floats:
