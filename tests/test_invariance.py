@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hatmatrix as hm
-from hatmatrix.design import design
 from tests.support import analyses
 from tests.support.analyses import ALL, INVARIANT, example
 
@@ -50,7 +49,7 @@ def test_containers_files_and_blocks(name, tmp_path, monkeypatch):
     expected = ALL[name](data, weights="w")
     data.to_parquet(tmp_path / "data.parquet", row_group_size=150)
     data.to_csv(tmp_path / "data.csv", index=False)
-    monkeypatch.setattr(design, "BLOCK_VALUES", 700)
+    monkeypatch.setattr("hatmatrix.design.blocks.BLOCK_VALUES", 700)
     for source in (
         data,
         pl.from_pandas(data),

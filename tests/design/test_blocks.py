@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from hatmatrix import DataError, HatmatrixWarning
 from hatmatrix.algebra.block import Block
-from hatmatrix.design import cells, design, learning, prepare
+from hatmatrix.design import cells, learning, prepare
 from hatmatrix.formulas import surveys
 from hatmatrix.sources.parquet import ParquetSource
 
@@ -43,7 +43,7 @@ def data():
 @pytest.fixture
 def small_blocks(monkeypatch):
     def shrink():
-        monkeypatch.setattr(design, "BLOCK_VALUES", 2000)
+        monkeypatch.setattr("hatmatrix.design.blocks.BLOCK_VALUES", 2000)
         monkeypatch.setattr(cells, "_ROWS_AT_ONCE", 100)
         monkeypatch.setattr(cells, "_SETTING_UP", -1e12)
         monkeypatch.setattr(learning, "_ROWS_AT_ONCE", 170)
@@ -143,14 +143,14 @@ def test_select_and_map(data):
 @pytest.mark.parametrize("count", [1, 2, 3])
 def test_any_factors_may_make_the_cells(data, small_blocks, monkeypatch, intercept, count):
     def layout(schema, rows):
-        return cells.Layout(schema, tuple(p for p in schema.parts if p.categorical)[:count])
+        return cells.CellPlan(schema, tuple(p for p in schema.parts if p.categorical)[:count])
 
     found = prepare(
         f"y + z ~ {intercept} + g*h + x*h + C(k) + offset(x)", data, weights="w", missing="drop"
     )
     expected = expected_products(found.block(), found.schema.intercept)
     small_blocks()
-    monkeypatch.setattr(cells.Layout, "of", layout)
+    monkeypatch.setattr(cells.CellPlan, "of", layout)
     assert_allclose(cross_products(found.triangle()), expected, rtol=1e-11, atol=1e-9)
 
 
@@ -158,7 +158,7 @@ def test_a_factor_of_many_levels_makes_the_cells_beside_any_other_terms():
     rows = np.arange(6000)
     table = {"y": rows, "x": rows, "a": rows % 1000, "b": rows % 300, "c": rows % 7}
     schema = prepare("y ~ C(c)*x + C(a) + C(b)", table).schema
-    assert [part.name for part in cells.Layout.of(schema, 10**6).factors] == ["C(a)"]
+    assert [part.name for part in cells.CellPlan.of(schema, 10**6).factors] == ["C(a)"]
 
 
 @pytest.mark.kernel

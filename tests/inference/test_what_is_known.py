@@ -40,7 +40,7 @@ def test_df_are_bell_and_mccaffreys():
 
 def test_df_do_not_depend_on_the_blocks(monkeypatch):
     whole = hm.ols("y ~ x", PANEL, cluster="g").table()
-    monkeypatch.setattr("hatmatrix.design.design.BLOCK_VALUES", 100)
+    monkeypatch.setattr("hatmatrix.design.blocks.BLOCK_VALUES", 100)
     monkeypatch.setattr("hatmatrix.inference.clusters._VALUES_HELD", 10)
     assert_allclose(
         hm.ols("y ~ x", PANEL.sample(frac=1, random_state=0), cluster="g").table(), whole

@@ -14,10 +14,10 @@ from hatmatrix.formulas.nodes import Name
 from hatmatrix.formulas.schema import distinct_names
 from hatmatrix.formulas.terms import Part
 from hatmatrix.labels import check_numbered, name_for, shared_index
+from hatmatrix.sources.arrow_notes import data_names, restored
 from hatmatrix.sources.columns import instance_of, to_array, to_column
 from hatmatrix.sources.dask_pairing import in_memory, is_dask, is_dask_frame, with_columns
-from hatmatrix.sources.protocol import Column, Source, argument_key, shown
-from hatmatrix.sources.saved import data_names, restored
+from hatmatrix.sources.protocol import Column, Source, argument_key, key_name
 from hatmatrix.sources.tables import Table, as_table, pandas_matrix
 
 
@@ -97,7 +97,7 @@ def open_dask_frame(frame: Any, per_row: Mapping[str, Any]) -> tuple[Source, dic
     frame, others = with_columns(frame, per_row)
     others = {key: in_memory(key, values) for key, values in others.items()}
     labelled = {
-        shown(key): values.index
+        key_name(key): values.index
         for key, values in others.items()
         if instance_of(values, "pandas", "Series", "DataFrame")
     }
@@ -215,7 +215,7 @@ def _open_dask_arrays(x: Any, y: Any, per_row: Mapping[str, Any]) -> Arrays:
 
     given = {"y": y, **per_row}
     given = {key: in_memory(key, v) if is_dask_frame(v) else v for key, v in given.items()}
-    shared_index({shown(key): values for key, values in given.items()})
+    shared_index({key_name(key): values for key, values in given.items()})
     y = given.pop("y")
     # The name of a Dask array is a key in its graph.
     y_names = None if is_dask(y) else _series_name(y)
@@ -225,9 +225,9 @@ def _open_dask_arrays(x: Any, y: Any, per_row: Mapping[str, Any]) -> Arrays:
     responses = tuple(map(_response, y_names or _response_names(y.shape[1])))
     columns = {X: x} | {part.node.text: y[:, at] for at, part in enumerate(responses)}
     for key, values in given.items():
-        if (matrix := _lazy_matrix(shown(key), values)).shape[1] != 1:
+        if (matrix := _lazy_matrix(key_name(key), values)).shape[1] != 1:
             raise DataError(
-                f"{shown(key)}= must have one value for each row, not {matrix.shape[1]}"
+                f"{key_name(key)}= must have one value for each row, not {matrix.shape[1]}"
             )
         columns[key] = matrix[:, 0]
     return Arrays(DaskArraySource(columns), x.shape[1], None, False, responses, {})

@@ -11,7 +11,7 @@ from hatmatrix.algebra.block import Block, Pieces
 from hatmatrix.formulas.factors import Factor
 from hatmatrix.formulas.nodes import floats
 from hatmatrix.formulas.schema import Schema
-from hatmatrix.sources.protocol import Batch, shown
+from hatmatrix.sources.protocol import Batch, key_name
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +33,7 @@ class Encoder:
         """The responses, weights and offset of a batch, beside any regressors."""
         columns, weights = batch.columns, None
         if self.weights is not None:
-            weights = floats(shown(self.weights), columns[self.weights])
+            weights = floats(key_name(self.weights), columns[self.weights])
         return Block(x, self.schema.y(columns), weights, self.schema.offset(columns))
 
     def block(self, batch: Batch) -> Block:

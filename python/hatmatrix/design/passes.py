@@ -13,10 +13,9 @@ import numpy as np
 from hatmatrix.arrays import Booleans, Integers
 from hatmatrix.design.digests import RowDigest, array_digest, labels_digest
 from hatmatrix.errors import DataError
-from hatmatrix.printing import inert
 from hatmatrix.sources.dask_pairing import RUN_ONCE, unpaired
 from hatmatrix.sources.portions import joined, only_used, take
-from hatmatrix.sources.protocol import Batch, Column, Source, fold, shown
+from hatmatrix.sources.protocol import Batch, Column, Source, fold, key_name
 from hatmatrix.sources.screening import Census, Screen
 from hatmatrix.sources.tables import SMALL, Table
 from hatmatrix.threads import map_in_threads
@@ -85,7 +84,6 @@ class Rows(ABC):
     """The rows that a model uses. They are the same in every pass, or the pass is refused."""
 
     census: Census | None = None
-    in_memory = False
 
     def __init__(self, source: Source, screen: Screen, settings: Settings) -> None:
         self.source, self.screen, self.settings = source, screen, settings
@@ -111,12 +109,6 @@ class Rows(ABC):
     def head(self) -> Batch:
         """A cheap batch that shows the kind of each column."""
 
-    def is_matrix(self, names: Sequence[str]) -> bool:
-        """Whether these columns are one float64 array in memory."""
-        if not self.in_memory or len(names) != 1:
-            return False
-        return self.head().columns[names[0]].values.dtype == np.float64
-
     @abstractmethod
     def verify(self) -> None:
         """Refuse data that have changed, so far as that shows without a pass over a stream."""
@@ -129,15 +121,6 @@ class Rows(ABC):
             yield
         finally:
             self._trusting -= 1
-
-    def labels(self, positions: Integers | None) -> "pd.Index[Any]":
-        """The labels of the source's rows at these positions, or of all of them."""
-        import pandas as pd
-
-        assert self.census is not None
-        labels = self.source.row_labels()
-        labels = pd.RangeIndex(self.census.rows) if labels is None else labels
-        return inert(labels.copy() if positions is None else labels[positions])
 
     def _stored(
         self, held: Mapping[str, Column], index: "pd.Index[Any] | None"
@@ -168,7 +151,7 @@ class HeldRows(Rows):
     """Rows in memory, screened once. Small inputs are copied; large ones are hashed."""
 
     source: Table
-    in_memory = True
+    census: Census
 
     def __init__(
         self, source: Table, screen: Screen, arguments: Mapping[str, Column], settings: Settings
@@ -353,7 +336,7 @@ def _spread(used: Column, keep: Booleans | None) -> Column:
 
 def check_length(name: str, length: int, rows: int) -> None:
     if length != rows:
-        raise DataError(f"{shown(name)} has {length:,} rows, but the data have {rows:,}")
+        raise DataError(f"{key_name(name)} has {length:,} rows, but the data have {rows:,}")
 
 
 def _summarise(
@@ -393,7 +376,7 @@ def _with_arguments(batch: Batch, arguments: Mapping[str, Column]) -> Batch:
     rows = slice(batch.start, batch.start + batch.rows)
     for name, column in arguments.items():
         if len(column.values) < rows.stop:
-            raise DataError(f"{shown(name)} has {len(column.values):,} rows; the data have more")
+            raise DataError(f"{key_name(name)} has {len(column.values):,} rows; the data have more")
     attached = {name: take(column, rows, None) for name, column in arguments.items()}
     return Batch({**batch.columns, **attached}, batch.rows, batch.start)
 

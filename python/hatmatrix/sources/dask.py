@@ -24,7 +24,7 @@ from hatmatrix.labels import RowLabels, name_for, shared_index
 from hatmatrix.progress import Progress
 from hatmatrix.sources.columns import instance_of, is_logical, to_column
 from hatmatrix.sources.dask_pairing import shuffles, unpaired
-from hatmatrix.sources.protocol import Batch, Column, Merge, Source, Summarise, shown
+from hatmatrix.sources.protocol import Batch, Column, Merge, Source, Summarise, key_name
 
 T = TypeVar("T")
 
@@ -184,7 +184,8 @@ class DaskArraySource(Source):
         for name, array in sized.items():
             if len(array) != len(first):
                 raise DataError(
-                    f"{shown(leader)} has {len(first):,} rows, but {shown(name)} has {len(array):,}"
+                    f"{key_name(leader)} has {len(first):,} rows, "
+                    f"but {key_name(name)} has {len(array):,}"
                 )
             chunks = (self._row_chunks, *((size,) for size in array.shape[1:]))
             lazy = isinstance(array, da.Array)

@@ -10,7 +10,7 @@ from typing import Any
 
 from hatmatrix.errors import DataError
 from hatmatrix.sources.columns import instance_of
-from hatmatrix.sources.protocol import shown
+from hatmatrix.sources.protocol import key_name
 
 RUN_ONCE = "first run the query once: .collect() in Polars, .persist() in Dask"
 _SHUFFLE = re.compile(r"diskshuffle|p2pshuffle|shuffle.p2p|hash.?join", re.IGNORECASE)
@@ -37,8 +37,8 @@ def shuffles(value: Any) -> frozenset[str]:
 
 def unpaired(name: str) -> DataError:
     return DataError(
-        f"{shown(name)} cannot be paired with the other data by position, since a join or shuffle "
-        f"leaves rows in no fixed order. Make it a column of the same frame, or {RUN_ONCE}"
+        f"{key_name(name)} cannot be paired with the other data by position, since a join or "
+        f"shuffle leaves rows in no fixed order. Make it a column of the same frame, or {RUN_ONCE}"
     )
 
 
@@ -66,8 +66,9 @@ def with_columns(frame: Any, columns: Mapping[str, Any]) -> tuple[Any, dict[str,
         apart = is_dask_frame(column) and _is_persisted(column)
         if apart and not column.index.compute().is_unique:
             raise DataError(
-                f"{shown(key)} was persisted apart from the other data, and its row labels repeat, "
-                "so the rows may not match; persist one frame, and take the columns from that"
+                f"{key_name(key)} was persisted apart from the other data, and its row labels "
+                "repeat, so the rows may not match; persist one frame, and take the columns from "
+                "that"
             )
     return (frame.assign(**aligned) if aligned else frame), others
 

@@ -10,12 +10,12 @@ from collections.abc import Collection, Mapping, Sequence
 import pyarrow as pa
 
 from hatmatrix.errors import DataError
-from hatmatrix.sources import paths, saved, streams
+from hatmatrix.sources import arrow_notes, paths, streams
 from hatmatrix.sources.protocol import Batch
 
 
-class Layout:
-    """The columns of several files, from the schema of each as `saved.described` gives it."""
+class FileColumns:
+    """The columns of several files, from the schema of each as `arrow_notes.described` gives it."""
 
     def __init__(self, schemas: Mapping[str, pa.Schema]) -> None:
         self._schemas: list[pa.Schema] = []
@@ -33,20 +33,20 @@ class Layout:
             field.name
             for schema in self._schemas
             for field in schema
-            if saved.is_factor(field) or pa.types.is_dictionary(field.type)
+            if arrow_notes.is_factor(field) or pa.types.is_dictionary(field.type)
         }
 
     def schema(self, path: str) -> pa.Schema:
         return self._schemas[self._places[path]]
 
-    def with_notes_of(self, names: Collection[str]) -> "Layout":
+    def with_notes_of(self, names: Collection[str]) -> "FileColumns":
         """A copy that has no metadata of the other columns."""
-        layout, kept = copy.copy(self), set(names)
-        layout._schemas = [
-            pa.schema(f if f.name in kept else saved.without_notes(f) for f in schema)
+        trimmed, kept = copy.copy(self), set(names)
+        trimmed._schemas = [
+            pa.schema(f if f.name in kept else arrow_notes.without_notes(f) for f in schema)
             for schema in self._schemas
         ]
-        return layout
+        return trimmed
 
     def head(self, names: Sequence[str]) -> Batch:
         """No rows, but the kinds of the columns, on which all the files must agree."""
@@ -64,7 +64,7 @@ class Layout:
                         f"{paths.shown(path)}; save it as one type in every file"
                     )
         columns = {
-            name: saved.to_column(field, pa.nulls(0, field.type), name in self._factors)
+            name: arrow_notes.to_column(field, pa.nulls(0, field.type), name in self._factors)
             for name, (_, field) in fields.items()
         }
         return Batch(columns, 0)
@@ -73,31 +73,31 @@ class Layout:
         """Some rows of one of the files."""
         schema = self.schema(path)
         columns = {
-            name: saved.to_column(schema.field(name), array, name in self._factors)
+            name: arrow_notes.to_column(schema.field(name), array, name in self._factors)
             for name, array in zip(table.schema.names, table.columns, strict=True)
         }
         return Batch(columns, table.num_rows)
 
 
-class SourceWithLayout(streams.StreamedSource):
-    _layout: Layout
+class ArrowFiles(streams.StreamedSource):
+    _columns: FileColumns
 
     def head(self, names: Sequence[str]) -> Batch:
-        return self._layout.head(names)
+        return self._columns.head(names)
 
-    def for_pickle(self, used: Collection[str]) -> "SourceWithLayout":
+    def for_pickle(self, used: Collection[str]) -> "ArrowFiles":
         source = copy.copy(self)
-        source._layout = self._layout.with_notes_of(used)
+        source._columns = self._columns.with_notes_of(used)
         return source
 
 
 def with_keys(schema: pa.Schema, keys: Collection[pa.Field]) -> pa.Schema:
     """A file's schema and the columns that its folders name, unless it has them itself."""
-    factors = saved.pandas_factors(schema) if keys else set()
+    factors = arrow_notes.pandas_factors(schema) if keys else set()
     for key in keys:
         if key.name not in schema.names:
             lost = key.name in factors
-            schema = schema.append(saved.as_factor(key, order_kept=False) if lost else key)
+            schema = schema.append(arrow_notes.as_factor(key, order_kept=False) if lost else key)
     return schema
 
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from hatmatrix.errors import DataError
-from hatmatrix.sources import paths, saved, streams
+from hatmatrix.sources import arrow_notes, paths, streams
 from hatmatrix.sources.columns import polars_to_arrow, to_column
-from hatmatrix.sources.layout import Layout, SourceWithLayout, with_keys
+from hatmatrix.sources.file_columns import ArrowFiles, FileColumns, with_keys
 from hatmatrix.sources.protocol import Batch
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def _regroup(tables: Iterable[pa.Table], rows: int) -> Generator[pa.Table, None,
         yield pa.concat_tables(waiting)
 
 
-class DatasetSource(SourceWithLayout):
+class DatasetSource(ArrowFiles):
     """A `pyarrow.dataset.Dataset`, with whatever filter and partitioning it carries.
 
     Arrow would cast every file to the types of the first, so each is scanned on its own.
@@ -46,14 +46,14 @@ class DatasetSource(SourceWithLayout):
 
     def __init__(self, dataset: "ds.Dataset", mentioned: Sequence[str], threads: int) -> None:
         self._threads = threads
-        self.names = saved.data_names(
+        self.names = arrow_notes.data_names(
             dict.fromkeys(dataset.schema.names), mentioned, dataset.schema
         )
         self._pieces: dict[str, ds.Dataset | ds.Fragment | pa.Table] = {}
         self._filter = None
         self._files: tuple[Any, list[str]] | None = None
         with paths.reading("the dataset"):
-            self._layout = Layout(self._open(dataset))
+            self._columns = FileColumns(self._open(dataset))
 
     def _open(self, dataset: "ds.Dataset") -> dict[str, pa.Schema]:
         """Find the pieces to scan, and give the schema of each."""
@@ -63,7 +63,7 @@ class DatasetSource(SourceWithLayout):
             # A dataset that is in memory already does not pickle, but its table does.
             held = isinstance(dataset, ds.InMemoryDataset)
             self._pieces["the dataset"] = dataset.to_table() if held else dataset
-            return {"the dataset": saved.described(dataset.schema)}
+            return {"the dataset": arrow_notes.described(dataset.schema)}
         # Arrow has no public way to the filter, and lists no fragments while there is one.
         self._filter = dataset._scan_options.get("filter")
         unfiltered = dataset.replace_schema(dataset.schema)
@@ -80,7 +80,9 @@ class DatasetSource(SourceWithLayout):
                 fragment.path if fragment.path not in schemas else f"{fragment.path} ({position})"
             )
             self._pieces[place] = fragment
-            own = saved.described(fragment.physical_schema, getattr(fragment, "metadata", None))
+            own = arrow_notes.described(
+                fragment.physical_schema, getattr(fragment, "metadata", None)
+            )
             keys = ds.get_partition_keys(fragment.partition_expression)
             own = with_keys(own, [field for field in dataset.schema if field.name in keys])
             fields = []
@@ -98,7 +100,7 @@ class DatasetSource(SourceWithLayout):
             with paths.reading(place):
                 tables = (pa.Table.from_batches([b]) for b in self._scan(place, names, rows))
                 for table in _regroup(tables, rows):
-                    yield self._layout.batch(place, table)
+                    yield self._columns.batch(place, table)
 
     def _scan(self, place: str, names: Sequence[str], rows: int) -> Iterable[pa.RecordBatch]:
         import pyarrow.dataset as ds
@@ -108,7 +110,7 @@ class DatasetSource(SourceWithLayout):
             return list(piece.select(names).to_batches())
         options: dict[str, Any] = {}
         if isinstance(piece, ds.Fragment):
-            options = {"schema": self._layout.schema(place), "filter": self._filter}
+            options = {"schema": self._columns.schema(place), "filter": self._filter}
         # By default the scanner reads many batches and whole row groups ahead of its consumer.
         if isinstance(piece, ds.ParquetFileFragment):
             defaults = piece.format.default_fragment_scan_options
@@ -151,7 +153,7 @@ class LazyFrameSource(streams.StreamedSource):
             )
         self._frame = frame
         self._positions = {name: at for at, name in enumerate(frame.collect_schema().names())}
-        self.names = saved.data_names(self._positions, mentioned)
+        self.names = arrow_notes.data_names(self._positions, mentioned)
         self._plan = frame.explain(optimized=False)
         self.fixed_order = not _REORDERING.search(self._plan)
 

@@ -24,8 +24,12 @@ def argument_key(name: str) -> str:
     return "\0" + name
 
 
-def shown(key: str) -> str:
+def key_name(key: str) -> str:
+    """The name by which the user knows a column or an argument."""
     return key.lstrip("\0")
+
+
+shown = key_name
 
 
 @dataclass(frozen=True, slots=True)

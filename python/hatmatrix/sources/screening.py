@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from hatmatrix.algebra.rows import fingerprint
 from hatmatrix.arrays import Booleans, Integers
 from hatmatrix.errors import DataError, listing, warn
-from hatmatrix.sources.protocol import Batch, Column, shown
+from hatmatrix.sources.protocol import Batch, Column, key_name
 
 _NO_ROWS: Integers = np.empty(0, np.intp)
 _VALUES_AT_ONCE = 2**20
@@ -119,7 +119,7 @@ class Screen:
             return _NO_ROWS
         if len(negative := np.flatnonzero(weights < 0)):
             raise DataError(
-                f"weights cannot be negative, but {shown(self.weights)} holds "
+                f"weights cannot be negative, but {key_name(self.weights)} holds "
                 f"{weights[negative[0]]:g}{_place(negative[0], batch.start)}"
             )
         return np.flatnonzero(weights == 0)
@@ -146,7 +146,7 @@ class Screen:
 
     def _count(self, name: str, values: NDArray[Any], rows: Integers) -> dict[str, int]:
         if values.ndim == 1:
-            return {shown(name): len(rows)}
+            return {key_name(name): len(rows)}
         counts = np.sum([np.isnan(values[some]).sum(axis=0) for some in _portions(rows, values)], 0)
         return {
             self._title(name, values, j): int(counts[j]) for j in np.flatnonzero(counts).tolist()
@@ -155,7 +155,7 @@ class Screen:
     def _title(self, name: str, values: NDArray[Any], position: int) -> str:
         if self.titles and name in self.titles:
             return self.titles[name][position]
-        return shown(name) if values.ndim == 1 else f"{shown(name)}{position}"
+        return key_name(name) if values.ndim == 1 else f"{key_name(name)}{position}"
 
 
 def _portions(rows: Integers, values: NDArray[Any]) -> list[Integers]:
