@@ -11,10 +11,20 @@ from hatmatrix.arrays import Floats, Integers
 # Parts, each with the codes of the clusters that it has, and a row of sums for each of them.
 Sums: TypeAlias = list[tuple[Integers, Floats]]
 _VALUES_HELD = 2**23
+_MOST_GROUPS = 256
+
+
+def renumbered(codes: Integers, clusters: int) -> tuple[Integers, Integers]:
+    """The clusters that a block's sums are to cover, and each row's place among them."""
+    if clusters <= len(codes):
+        return np.arange(clusters), codes
+    return np.unique(codes, return_inverse=True)
 
 
 def total(clusters: int, parts: Sums) -> Floats:
     """A row of sums for every cluster."""
+    if len(parts) == 1 and len(parts[0][0]) == clusters:
+        return parts[0][1]
     result = np.zeros((clusters, parts[0][1].shape[1]))
     for present, sums in parts:
         result[present] += sums
@@ -35,6 +45,26 @@ class Members(NamedTuple):
     codes: Integers
     x: Floats
     weights: Floats
+
+
+def are_alike(samples: list[Members], shares: Floats) -> bool:
+    """Whether a sample of the rows of X B shows no direction resting on fewer clusters than others.
+
+    With A a cluster's cross-products, 1 / df is about sum (c'Ac)^2, which c' (sum A A) c bounds.
+    The bound may pass the sum of the squared shares by 0.01, which moves a t value by about 1%.
+    """
+    codes, x, weights = map(np.concatenate, zip(*samples, strict=True))
+    # Merging clusters only raises the sum.
+    groups = (codes % _MOST_GROUPS).astype(np.uint8)
+    order = np.argsort(groups, kind="stable")
+    x = np.ascontiguousarray(x)[order] * np.sqrt(weights[order])[:, np.newaxis]
+    products = np.array([part.T @ part for part in np.split(x, np.bincount(groups).cumsum()[:-1])])
+    seen, axes = np.linalg.eigh(products.sum(axis=0))
+    if seen[0] < 0.85:
+        return False  # The sample missed rows that matter.
+    whiten = axes / np.sqrt(seen)
+    stacked = (whiten.T @ products @ whiten).reshape(-1, len(seen))
+    return bool(np.linalg.eigvalsh(stacked.T @ stacked)[-1] < min(shares @ shares + 0.01, 0.6))
 
 
 def merge_members(a: list[Members], b: list[Members]) -> list[Members]:

@@ -1,0 +1,109 @@
+"""How many degrees of freedom a robust variance has, when a few rows or clusters carry it.
+
+On the orthonormal columns X B, the robust variance of a form c is c'Mc, where M is the meat. For
+independent errors of one size, its mean is quadratic in c and its variance quartic. The two give
+Satterthwaite's df for one form (Bell and McCaffrey 2002) and Hotelling's for several (Pustejovsky
+and Tipton 2018). Where the mean is too low, the df are lowered until a 5% test makes up for it.
+
+A form's *spread* is the variance of c'Mc over its squared mean, which is 2 / df.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from hatmatrix.arrays import Floats
+
+_VALUES_AT_ONCE = 2**20
+_ALPHA = 0.05
+_LOG_DF = np.linspace(np.log(0.02), np.log(1e6), 1000)
+
+
+@dataclass(frozen=True, eq=False)
+class RobustDf:
+    """The mean and variance of the meat, from meat_moments.py. Each sums over many rows.
+
+    The variances are those of the whitened meat, inv(R) M inv(R)', whose mean is the identity.
+    """
+
+    bread: Floats  # B
+    shift: Floats  # of the columns, which tells the intercept's direction
+    mean_root: Floats  # R, where R R' is the meat's mean; the identity if it has no bias
+    covariance: Floats | None  # of the entries in the meat's upper triangle, row by row
+    # In its absence these three serve.
+    coefficient_spreads: Floats  # one for each coefficient
+    spread_bound: Floats  # H, where 2 c'Hc bounds the spread of any unit vector c
+    cluster_rank: int  # the greatest rank of a cluster's rows; 1 without clusters
+    most_df: float  # the residual df, or one fewer than the clusters
+
+    def df_of_each(self, forms: Floats) -> Floats:
+        """The df for the t test of each form, given on X B. None may be zero."""
+        width = len(self.bread if self.covariance is None else self.covariance)
+        portions = np.array_split(unit_rows(forms), 1 + len(forms) * width // _VALUES_AT_ONCE)
+        return np.concatenate([self._df_of_directions(portion) for portion in portions])
+
+    def df_of_all(self, forms: Floats) -> float:
+        """The denominator df for the F test of independent forms, given on X B."""
+        q = len(forms)
+        if q == 1:
+            return float(self.df_of_each(forms)[0])
+        basis = np.linalg.qr(forms.T).Q.T
+        _, root_means, whitened = np.linalg.svd(basis @ self.mean_root, full_matrices=False)
+        if self.covariance is None:
+            bounds = _quadratic(whitened, self.spread_bound)
+            spread = (1 + min(q, self.cluster_rank)) * bounds.sum()
+        else:
+            first, second = np.indices((q, q)).reshape(2, -1)
+            spread = _quadratic(_pairs(whitened[first], whitened[second]), self.covariance).sum()
+        return float(self._df(q, np.array([spread]), np.mean(root_means**-2, keepdims=True))[0])
+
+    def _df_of_directions(self, directions: Floats) -> Floats:
+        whitened = directions @ self.mean_root
+        shortfall = 1 / np.square(whitened).sum(axis=1)
+        whitened = unit_rows(whitened)
+        if self.covariance is not None:
+            return self._df(1, _quadratic(_pairs(whitened, whitened), self.covariance), shortfall)
+        cosines = np.abs(directions @ coefficient_directions(self.bread, self.shift).T)
+        own = self.coefficient_spreads[cosines.argmax(axis=1)]
+        bound = 2 * _quadratic(whitened, self.spread_bound)
+        return self._df(1, np.where(cosines.max(axis=1) > 1 - 1e-12, own, bound), shortfall)
+
+    def _df(self, q: int, spread: Floats, shortfall: Floats) -> Floats:
+        """For tests of q forms, whose true variance is `shortfall` times the mean estimate."""
+        df = np.maximum(q * (q + 1) / np.maximum(spread, 1e-300) - q + 1, 1)
+        factor = np.maximum(shortfall, 1) * (df + q - 1) / df
+        # Find the df whose critical F is `factor` times as large.
+        critical = _log_critical_values(q)
+        wanted = np.interp(np.log(df), _LOG_DF, critical) + np.log(factor)
+        return np.asarray(np.minimum(np.exp(np.interp(-wanted, -critical, _LOG_DF)), self.most_df))
+
+
+def unit_rows(matrix: Floats) -> Floats:
+    """Each row scaled to a length of 1, without overflow. A row of zeros stays so."""
+    scaled = matrix / np.abs(matrix).max(axis=1, keepdims=True, initial=1e-300)
+    return np.asarray(scaled / np.maximum(np.linalg.norm(scaled, axis=1, keepdims=True), 1e-300))
+
+
+def coefficient_directions(bread: Floats, shift: Floats) -> Floats:
+    """A unit row for each of the user's coefficients, as a form on X B."""
+    forms = bread.copy()
+    forms[0] -= shift @ bread
+    return unit_rows(forms)
+
+
+def _quadratic(rows: Floats, matrix: Floats) -> Floats:
+    return np.asarray(np.einsum("ij,ij->i", rows @ matrix, rows))
+
+
+def _pairs(left: Floats, right: Floats) -> Floats:
+    """For each pair of rows, what multiplies each entry of M's upper triangle in left' M right."""
+    i, j = np.triu_indices(left.shape[1])
+    return np.asarray((left[:, i] * right[:, j] + left[:, j] * right[:, i]) / (1 + (i == j)))
+
+
+@lru_cache(maxsize=32)
+def _log_critical_values(q: int) -> Floats:
+    from scipy.special import fdtri
+
+    return np.asarray(np.log(fdtri(q, np.exp(_LOG_DF), 1 - _ALPHA)))
