@@ -8,6 +8,7 @@ from sklearn import decomposition, linear_model, model_selection, pipeline, prep
 import hatmatrix as hm
 from bench.agreement import close
 from bench.problems import regression
+from hatmatrix.models.biased import sample, spectrum
 
 pytestmark = pytest.mark.filterwarnings("ignore::hatmatrix.HatmatrixWarning")
 PENALTIES = np.geomspace(1e-2, 1e5, 100)
@@ -112,3 +113,31 @@ def test_pcr_cross_validation(race, rows, columns):
 
     race.ours(lambda: hm.pcr(x, y, groups=folds).cv.mse[[1, 5, 10, 15, 20]])
     race.against("scikit-learn, 5 counts only", peer, agree=close(1e-6), target=5)
+
+
+def svd_of_all_columns(wide, centred):
+    return spectrum._svd(centred(((wide.x - wide.centre) * wide.scaling.factor).T))[1:]
+
+
+def few_components(x, y):
+    return hm.pls(x, y, components=5)
+
+
+NO_CROSS_PRODUCTS = (spectrum, "_LEAST_FOR_CROSS_PRODUCTS", np.inf)
+# Each has the work that it is for, a shape, and the attribute that switches it off.
+FAST_PATHS = {
+    "cross-products, tall": (hm.pcr, (2000, 800), NO_CROSS_PRODUCTS),
+    "cross-products, wide": (hm.ridge, (500, 10_000), NO_CROSS_PRODUCTS),
+    "QR first, wide": (hm.ridge, (80, 10_000), (spectrum, "_by_factorisation", svd_of_all_columns)),
+    "SVD, not Jacobi": (hm.pcr, (2000, 90), (spectrum, "_svd", spectrum._graded_svd)),
+    "PLS on the rows": (few_components, (4000, 1000), (sample, "_COLUMNS_PER_PASS", np.inf)),
+}
+
+
+@pytest.mark.parametrize("name", FAST_PATHS)
+def test_fast_path_pays(race, monkeypatch, name):
+    model, shape, switch = FAST_PATHS[name]
+    x, y = regression(*shape)
+    race.ours(lambda: model(x, y).coef.to_numpy())
+    monkeypatch.setattr(*switch)
+    race.against("without it", lambda: model(x, y).coef.to_numpy(), agree=close(1e-6), target=1.5)

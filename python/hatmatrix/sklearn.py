@@ -29,7 +29,6 @@ from hatmatrix.errors import DataError, HatmatrixWarning, check_flag, listing
 from hatmatrix.labels import shared_index
 from hatmatrix.linalg import lstsq
 from hatmatrix.models.biased.components import ComponentFit
-from hatmatrix.models.biased.fit import BiasedFit
 from hatmatrix.models.biased.pcr import pcr
 from hatmatrix.models.biased.pls import pls
 from hatmatrix.models.biased.ridge import ridge
@@ -71,16 +70,14 @@ class _Linear(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return {"intercept": bool(self.fit_intercept), "missing": "raise", "threads": self.threads}
 
     def _keep(self, coef: Floats, y: Any) -> Self:
-        """From coefficients with a column for each response."""
+        """From coefficients with a column for each response, or those of the only one."""
+        coef = coef.reshape(len(coef), -1)
         intercept = coef[0] if self.fit_intercept else np.zeros(coef.shape[1])
         slopes = coef[int(self.fit_intercept) :].T
         self.coef_, self.intercept_ = (
             (slopes[0], intercept[0]) if y.ndim == 1 else (slopes, intercept)
         )
         return self
-
-    def _keep_biased(self, fit: BiasedFit, y: Any) -> Self:
-        return self._keep(fit.scaling.coefficients(fit.slopes), y)
 
     def _times(self, X: ArrayLike, right: Floats, centre: Floats | None = None) -> Floats:
         rows = validate_data(self, X, reset=False, ensure_all_finite=False)
@@ -124,7 +121,7 @@ class LinearRegression(MultiOutputMixin, _Linear):  # type: ignore[misc]
         if weights is None and 1 < len(X) <= X.shape[1] and (X[0] != X[1]).any():
             fit = ridge(X, y, penalty=0, scale=False, **self._options)
             self.rank_ = round(fit.df)
-            return self._keep_biased(fit, y)
+            return self._keep(fit.estimates.coef, y)
         with _without_warnings_about_tests():
             result = ols(X, y, weights=weights, **self._options)
         fits = [result] if isinstance(result, LinearFit) else result.fits
@@ -174,17 +171,17 @@ class BestSubset(SelectorMixin, _Linear):  # type: ignore[misc]
         with _without_warnings_about_tests():
             fit = found.best(size=self.size)
         self.support_, self.proven_ = np.isin(found.terms, fit.terms), found.proven
-        used = np.append([True] * int(self.fit_intercept), self.support_).astype(bool)
-        coef = np.zeros((len(used), 1))
-        coef[used, 0] = fit.unit_estimates.coef
+        used = np.append(True, self.support_) if self.fit_intercept else self.support_
+        coef = np.zeros(len(used))
+        coef[used] = fit.unit_estimates.coef
         return self._keep(coef, y)
 
     def _included(self) -> list[str]:
         """The features of `include`, as the search names the columns of an array."""
-        plain = [f"x{place}" for place in range(self.n_features_in_)]
-        names = list(getattr(self, "feature_names_in_", plain))
-        known: dict[object, str] = dict(zip(names, plain, strict=True))
-        known.update(enumerate(plain))
+        numbered = [f"x{place}" for place in range(self.n_features_in_)]
+        names = list(getattr(self, "feature_names_in_", numbered))
+        known: dict[object, str] = dict(zip(names, numbered, strict=True))
+        known.update(enumerate(numbered))
         given: Any = () if self.include is None else self.include
         features = [given] if isinstance(given, str) or not np.iterable(given) else list(given)
         if unknown := [f for f in features if isinstance(f, bool | np.bool_) or f not in known]:
@@ -223,11 +220,9 @@ class RidgeCV(MultiOutputMixin, _Linear):  # type: ignore[misc]
         fit = ridge(
             X, y, penalty=self.criterion, grid=self.alphas, scale=self.scale, **self._options
         )
-        self.alpha_, self.best_score_ = (
-            fit.penalty,
-            -(fit.gcv if self.criterion == "gcv" else fit.loo),
-        )
-        return self._keep_biased(fit, y)
+        self.alpha_ = fit.penalty
+        self.best_score_ = -fit.gcv if self.criterion == "gcv" else -fit.loo
+        return self._keep(fit.estimates.coef, y)
 
 
 class _Components(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MultiOutputMixin, _Linear):  # type: ignore[misc]
@@ -250,10 +245,10 @@ class _Components(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MultiOutput
         X, y = self._read(X, y)
         choice = {"components": self.n_components, "folds": self.folds, "seed": self.seed}
         fit: ComponentFit = self._model(X, y, scale=self.scale, **choice, **self._options)
-        self.x_rotations_ = fit.rotation * fit.scaling.factor[:, np.newaxis]
-        self.x_mean_ = fit.scaling.x_mean
+        self.x_rotations_ = fit.rotation * fit.column_factors[:, np.newaxis]
+        self.x_mean_ = fit.estimates.coordinates.shift[int(self.fit_intercept) :]
         self.n_components_ = self._n_features_out = self.x_rotations_.shape[1]
-        return self._keep_biased(fit, y)
+        return self._keep(fit.estimates.coef, y)
 
     def transform(self, X: ArrayLike) -> Floats:
         """The scores, ``(X - x_mean_) @ x_rotations_``."""

@@ -5,10 +5,10 @@ held-out error is a norm of the fold's own triangle, so the rows are not read ag
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Literal, NamedTuple, TypeAlias, TypeVar, get_args
+from itertools import accumulate
+from typing import Literal, TypeAlias, TypeVar, get_args
 
 import numpy as np
 
@@ -18,9 +18,9 @@ from hatmatrix.arrays import Floats, Integers
 from hatmatrix.design import Design
 from hatmatrix.errors import DataError, check_count
 from hatmatrix.progress import Progress
+from hatmatrix.threads import map_in_threads
 
 T = TypeVar("T")
-Item = TypeVar("Item")
 
 FoldCount: TypeAlias = int | Literal["loo"]
 Rule: TypeAlias = Literal["cv", "one-se"]
@@ -32,7 +32,7 @@ FOLD = "fold"
 
 # Errors that differ by less than this share are tied, and the tie goes to the smaller model.
 _TIE = 1e-10
-# A fold's rows are copied out this many values at a time, so that the copy stays in cache.
+# A fold's rows are copied out this many values at a time, which bounds the memory used.
 _VALUES_AT_ONCE = 2**19
 # Work on fewer values is mostly Python, which threads would only take turns at.
 _VALUES_FOR_THREADS = 100_000
@@ -68,7 +68,8 @@ def assign_folds(n: int, folds: FoldCount, *, seed: int, groups: Integers | None
     if isinstance(folds, str) or folds >= units:
         count, codes, description = units, np.arange(units), f"leave-one-{unit}-out"
     else:
-        count, description = int(folds), f"{folds}-fold" + " grouped" * (groups is not None)
+        count = int(folds)
+        description = f"{folds}-fold" if groups is None else f"{folds}-fold grouped"
         codes = np.random.default_rng(seed).permutation(units) % count
     return Folds(codes if groups is None else codes[groups], count, description)
 
@@ -101,17 +102,9 @@ def rows_by_fold(codes: Integers) -> Iterator[tuple[int, Integers]]:
         yield int(codes[rows[0]]), rows
 
 
-def map_in_threads(
-    work: Callable[[Item], T], items: Sequence[Item], threads: int, values: int
-) -> list[T]:
-    """`work` for each item, in order. `values` is about how many numbers each one handles."""
-    if threads == 1 or len(items) == 1 or values < _VALUES_FOR_THREADS:
-        return [work(item) for item in items]
-    pool = ThreadPoolExecutor(threads)
-    try:
-        return list(pool.map(work, items))
-    finally:
-        pool.shutdown(cancel_futures=True)
+def threads_for(values: int, threads: int) -> int:
+    """How many threads are worth starting, for pieces of work on about so many numbers each."""
+    return threads if values >= _VALUES_FOR_THREADS else 1
 
 
 def fold_triangles(design: Design, folds: Folds) -> list[Triangle]:
@@ -131,7 +124,7 @@ def _triangulate_folds(intercept: bool, threads: int, block: Block) -> dict[int,
 
     members = dict(rows_by_fold(block.extras[FOLD]))
     values = len(block) * columns // len(members)
-    triangles = map_in_threads(of_rows, list(members.values()), threads, values)
+    triangles = map_in_threads(of_rows, members.values(), threads_for(values, threads))
     return dict(zip(members, triangles, strict=True))
 
 
@@ -139,32 +132,6 @@ def _merge_folds(a: dict[int, Triangle], b: dict[int, Triangle]) -> dict[int, Tr
     for fold, triangle in b.items():
         a[fold] = merge(a[fold], triangle) if fold in a else triangle
     return a
-
-
-class _Node(NamedTuple):
-    """Consecutive folds: the triangle of them all, and their two halves if there are several."""
-
-    total: Triangle
-    halves: tuple["_Node", ...] = ()
-
-
-def _tree(triangles: Sequence[Triangle]) -> _Node:
-    if len(triangles) == 1:
-        return _Node(triangles[0])
-    first, second = _tree(triangles[: len(triangles) // 2]), _tree(triangles[len(triangles) // 2 :])
-    return _Node(merge(first.total, second.total), (first, second))
-
-
-def _branches(
-    node: _Node, outside: tuple[Triangle, ...], depth: float
-) -> Iterator[tuple[_Node, tuple[Triangle, ...]]]:
-    """The nodes `depth` levels down, each with triangles that hold the rows outside it."""
-    if not node.halves or not depth:
-        yield node, outside
-        return
-    merged = reduce(merge, outside)
-    for half, other in (node.halves, node.halves[::-1]):
-        yield from _branches(half, (merged, other.total), depth - 1)
 
 
 def map_folds(
@@ -177,29 +144,36 @@ def map_folds(
 ) -> list[T]:
     """evaluate(training, held_out) for each of the folds' triangles, perhaps in several threads.
 
-    Halving the folds again and again takes three merges for each fold, and never has to remove
-    rows from a triangle, which would be unstable. The `design` is left with its own triangle.
+    A fold's training rows are those of the folds before it and after it. Running merges from both
+    ends take three merges for each fold, and never remove rows from a triangle, which would be
+    unstable. The `design` is left with its own triangle.
     """
-    values = len(triangles[0].shift) ** 2
-    middle = len(triangles) // 2
-    first, second = map_in_threads(_tree, [triangles[:middle], triangles[middle:]], threads, values)
+    count, threads = len(triangles), threads_for(len(triangles[0].shift) ** 2, threads)
+    ends = (triangles[:-1], triangles[:0:-1])
+    first, last = map_in_threads(lambda end: list(accumulate(end, merge)), ends, threads)
     if design is not None:
-        design.remember(first.total, second.total)
-    # Short branches share the work evenly and let Ctrl-C through; the merges are the same anyway.
-    depth = max(threads.bit_length(), len(triangles).bit_length() - 7)
-    branches = [
-        *_branches(first, (second.total,), depth),
-        *_branches(second, (first.total,), depth),
-    ]
-    with Progress("Cross-validating", show=progress, total=len(triangles), unit=" folds") as bar:
+        design.remember(first[-1], triangles[-1])
 
-        def walk(branch: tuple[_Node, tuple[Triangle, ...]]) -> list[T]:
-            leaves = _branches(*branch, np.inf)
-            results = [evaluate(reduce(merge, outside), leaf.total) for leaf, outside in leaves]
-            bar.advance(len(results))
-            return results
+    def of_fold(fold: int) -> T:
+        if fold == 0:
+            training = last[-1]
+        elif fold == count - 1:
+            training = first[-1]
+        else:
+            training = merge(first[fold - 1], last[count - fold - 2])
+        return evaluate(training, triangles[fold])
 
-        return [one for some in map_in_threads(walk, branches, threads, values) for one in some]
+    return each_fold(of_fold, count, threads, progress)
+
+
+def each_fold(work: Callable[[int], T], count: int, threads: int, progress: bool | None) -> list[T]:
+    """What `work` gives for each of so many folds, with a progress bar."""
+    results = []
+    with Progress("Cross-validating", show=progress, total=count, unit=" folds") as bar:
+        for result in map_in_threads(work, range(count), threads):
+            results.append(result)
+            bar.advance(1)
+    return results
 
 
 def centred_on(held_out: Triangle, means: Floats) -> Floats:

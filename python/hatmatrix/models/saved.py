@@ -22,6 +22,10 @@ from hatmatrix import labels
 from hatmatrix.arrays import Booleans, Floats, Integers
 from hatmatrix.errors import DataError
 from hatmatrix.formulas.schema import Schema
+from hatmatrix.models.biased.latent_root import LatentRootModel
+from hatmatrix.models.biased.pcr import PcrModel
+from hatmatrix.models.biased.pls import PlsModel
+from hatmatrix.models.biased.ridge import RidgeModel
 from hatmatrix.models.linear.model import LinearModel
 from hatmatrix.models.linear.multivariate import MultivariateModel
 from hatmatrix.models.model import Deferred, Model
@@ -30,6 +34,10 @@ FORMAT = 1
 KINDS: dict[str, type[Model]] = {
     "least squares": LinearModel,
     "multivariate least squares": MultivariateModel,
+    "ridge": RidgeModel,
+    "principal components": PcrModel,
+    "latent roots": LatentRootModel,
+    "partial least squares": PlsModel,
 }
 
 

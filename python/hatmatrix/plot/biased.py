@@ -9,10 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from hatmatrix.errors import DataError, listing
-from hatmatrix.models.biased.components import ComponentFit
-from hatmatrix.models.biased.fit import BiasedFit
-from hatmatrix.models.biased.ridge import RidgeFit
-from hatmatrix.plot.canvas import GUIDE, axes, check_result, name_ticks, plain, points
+from hatmatrix.models.biased.components import ComponentFit, ComponentModel
+from hatmatrix.models.biased.model import BiasedModel
+from hatmatrix.models.biased.ridge import RidgeFit, RidgeModel
+from hatmatrix.plot.canvas import GUIDE, axes, check_result, literal, name_ticks, points
 
 _MOST_NAMED = 12
 _MOST_AS_POINTS = 40
@@ -21,7 +21,7 @@ _MOST_AS_POINTS = 40
 def _lines(ax: Axes, x: Any, table: pd.DataFrame, **style: Any) -> Axes:
     lines = ax.plot(x, table.to_numpy(), **style)
     if 1 < len(lines) <= _MOST_NAMED:
-        ax.legend(lines, [plain(name) for name in table.columns], fontsize="small", frameon=False)
+        ax.legend(lines, [literal(name) for name in table.columns], fontsize="small", frameon=False)
     return ax
 
 
@@ -36,8 +36,8 @@ def _by_penalty(fit: RidgeFit, table: pd.DataFrame, name: str, ax: Axes | None) 
 
 def ridge_trace(fit: RidgeFit, /, *, ax: Axes | None = None) -> Axes:
     """The slopes on the penalised scale against the penalty, with the chosen one marked."""
-    check_result(fit, RidgeFit, "hm.ridge")
-    fit.design.schema.check_one_response("the ridge trace")
+    check_result(fit, RidgeModel, "hm.ridge")
+    fit.schema.check_one_response("the ridge trace")
     ax = _by_penalty(fit, fit.trace(standardised=True), "standardised slope", ax)
     ax.axhline(0, **GUIDE)
     return ax
@@ -45,7 +45,7 @@ def ridge_trace(fit: RidgeFit, /, *, ax: Axes | None = None) -> Axes:
 
 def ridge_criteria(fit: RidgeFit, /, *, ax: Axes | None = None) -> Axes:
     """The leave-one-out and GCV errors against the penalty."""
-    check_result(fit, RidgeFit, "hm.ridge")
+    check_result(fit, RidgeModel, "hm.ridge")
     ax = _by_penalty(fit, fit.path()[["loo", "gcv"]], "mean squared error", ax)
     ax.set_yscale("log")
     return ax
@@ -67,7 +67,7 @@ def scores(
     ax: Axes | None = None,
 ) -> Axes:
     """The rows on two components, by default the first two."""
-    check_result(fit, ComponentFit, "hm.pls or hm.pcr")
+    check_result(fit, ComponentModel, "hm.pls or hm.pcr")
     table = _chosen(fit.x_scores, components, 2)
     if table.shape[1] != 2:
         raise DataError("a plot of scores needs two components")
@@ -85,31 +85,30 @@ def _by_column(table: pd.DataFrame, name: str, ax: Axes | None) -> Axes:
     ax.axhline(0, **GUIDE)
     if few:
         name_ticks(ax.xaxis, table.index, rotation=90)
-    return _lines(
-        ax, np.arange(len(table)), table, **({"marker": "o", "linestyle": ""} if few else {})
-    )
+    style = {"marker": "o", "linestyle": ""} if few else {}
+    return _lines(ax, np.arange(len(table)), table, **style)
 
 
 def loadings(
-    fit: ComponentFit, /, *, components: Iterable[int] | None = None, ax: Axes | None = None
+    fit: ComponentModel, /, *, components: Iterable[int] | None = None, ax: Axes | None = None
 ) -> Axes:
     """The loadings of the regressors, by default on the first three components."""
-    check_result(fit, ComponentFit, "hm.pls or hm.pcr")
+    check_result(fit, ComponentModel, "hm.pls or hm.pcr")
     return _by_column(_chosen(fit.x_loadings, components, 3), "loading", ax)
 
 
-def coefficients(fit: BiasedFit, /, *, ax: Axes | None = None) -> Axes:
+def coefficients(fit: BiasedModel, /, *, ax: Axes | None = None) -> Axes:
     """The slopes, in the units of the data."""
-    check_result(fit, BiasedFit, "hm.pls, hm.pcr, hm.ridge or hm.latent_root")
-    return _by_column(pd.DataFrame(fit.coef).iloc[int(fit.scaling.intercept) :], "coefficient", ax)
+    check_result(fit, BiasedModel, "hm.pls, hm.pcr, hm.ridge or hm.latent_root")
+    return _by_column(pd.DataFrame(fit.coef).iloc[int(fit.schema.intercept) :], "coefficient", ax)
 
 
-def validation(fit: ComponentFit, /, *, ax: Axes | None = None) -> Axes:
+def validation(fit: ComponentModel, /, *, ax: Axes | None = None) -> Axes:
     """The cross-validated error, with its standard error, by number of components."""
-    check_result(fit, ComponentFit, "hm.pls or hm.pcr")
+    check_result(fit, ComponentModel, "hm.pls or hm.pcr")
     table, ax = fit.cv, axes(ax, "components", "held-out mean squared error")
     ax.errorbar(table.index, table["mse"], table["se"], marker="o", markersize=3.5, elinewidth=0.8)
-    ax.axvline(getattr(fit, "components", 0), linestyle="--", **GUIDE)
+    ax.axvline(fit.components, linestyle="--", **GUIDE)
     if table["mse"].max() > 10 * table["mse"].min() > 0:
         ax.set_yscale("log")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))

@@ -1,24 +1,62 @@
-"""The two ways to find the components of partial least squares."""
+"""Components of the standardised columns Z, and the two ways in which PLS finds them.
+
+NIPALS takes the weights w that covary most with Y, removes the score Z w from Z, and repeats.
+"""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
 from hatmatrix._native import pls as native
-from hatmatrix.arrays import Floats
-from hatmatrix.models.biased.components import Components
-from hatmatrix.models.biased.sample import Sample, column_lengths
+from hatmatrix.arrays import Floats, Integers
+from hatmatrix.models.biased.sample import Sample, column_lengths, length
 
 
-class Extraction(NamedTuple):
-    components: Components
+@dataclass(frozen=True, eq=False)
+class Components:
+    """A column for each. T = Z basis is orthonormal, and the scores that users see are T mixing."""
+
+    basis: Floats
+    x_effects: Floats  # Z'T
+    y_effects: Floats  # Y'T
+    mixing: Floats  # upper triangular
+
+    @property
+    def number(self) -> int:
+        return len(self.mixing)
+
+    def _take(self, chosen: slice | Integers) -> "Components":
+        parts = self.basis, self.x_effects, self.y_effects, self.mixing[chosen]
+        return Components(*(part[:, chosen] for part in parts))
+
+    def first(self, count: int | None) -> "Components":
+        return self._take(slice(count))
+
+    def used(self, shares: Floats) -> "Components":
+        """Those that have a share. There may be more shares than components, or fewer."""
+        return self._take(np.flatnonzero(shares[: self.number]))
+
+    def slopes(self, shares: Floats) -> Floats:
+        """On Z, with these shares of the leading components."""
+        count = min(len(shares), self.number)
+        return self.basis[:, :count] @ (self.y_effects[:, :count] * shares[:count]).T
+
+    def loadings(self, effects: Floats) -> Floats:
+        return np.asarray(np.linalg.solve(self.mixing, effects.T).T, float)
+
+
+@dataclass(frozen=True, eq=False)
+class Extraction(Components):
+    """The components of PLS."""
+
     x_weights: Floats
     y_weights: Floats
-    rss: Floats  # after them all
+    residual_squares: Floats  # of each response, after all the components
 
     def rss_with(self, count: int) -> Floats:
-        return np.asarray(self.rss + np.square(self.components.y_effects[:, count:]).sum(axis=1))
+        return np.asarray(self.residual_squares + np.square(self.y_effects[:, count:]).sum(axis=1))
 
 
 # At most so many components of a sample.
@@ -36,20 +74,20 @@ def nipals(sample: Sample, count: int) -> Extraction:
         sample.parts, sample.y, scaling.noise, scaling.size, independent, count, sample.threads
     )
     x_weights, y_weights, basis, x_effects, y_effects = (matrix[:, :found] for matrix in matrices)
-    components = Components(basis, x_effects, y_effects, np.diag(lengths[:found]))
-    return Extraction(components, x_weights, y_weights, rss)
+    mixing = np.diag(lengths[:found])
+    return Extraction(basis, x_effects, y_effects, mixing, x_weights, y_weights, rss)
 
 
 def undeflated(sample: Sample, count: int) -> Extraction:
     """The weights are the singular vectors of Z'Y, so there are no more than responses."""
     scaling = sample.scaling
     left, values, right = np.linalg.svd(sample.transposed_times(sample.y), full_matrices=False)
-    rounding = float(np.linalg.norm(scaling.noise) * column_lengths(scaling.y_lengths[:, None])[0])
+    rounding = length(scaling.noise) * length(scaling.y_lengths)
     found = min(count, scaling.rank_bound, int(np.count_nonzero(values > rounding)))
     signs = np.sign(left[np.abs(left).argmax(axis=0), np.arange(len(values))])
     x_weights, y_weights = (left * signs)[:, :found], (right.T * signs)[:, :found]
     scores, mixing = np.linalg.qr(sample.times(x_weights))
     basis, y_effects = np.linalg.solve(mixing.T, x_weights.T).T, sample.y.T @ scores
-    components = Components(basis, sample.transposed_times(scores), y_effects, mixing)
+    x_effects = sample.transposed_times(scores)
     rss = column_lengths(sample.y - scores @ y_effects.T) ** 2
-    return Extraction(components, x_weights, y_weights, rss)
+    return Extraction(basis, x_effects, y_effects, mixing, x_weights, y_weights, rss)

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from hatmatrix.arrays import Floats
+from hatmatrix.arrays import Booleans, Floats
 from hatmatrix.design import Data, Missing, PerRow, Regressors, prepare
 from hatmatrix.errors import DataError, check_size
-from hatmatrix.models.biased.fit import BiasedFit
+from hatmatrix.models.biased.model import BiasedModel, shared_fields
 from hatmatrix.models.biased.sample import Convention, Sample
 from hatmatrix.models.biased.spectrum import Spectrum
+from hatmatrix.models.fit import Fit
 from hatmatrix.report import Report
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ def latent_root(
     [89.487, 1.273, 0.231, -0.182, -0.418]
     """
     limits = check_size("eigenvalue", eigenvalue), check_size("loading", loading)
-    design = prepare(
+    with prepare(
         x,
         y,
         intercept=intercept,
@@ -61,9 +62,8 @@ def latent_root(
         missing=missing,
         threads=threads,
         progress=progress,
-    )
-    design.schema.check_one_response("latent_root")
-    with design.unchanged():
+    ) as design:
+        design.schema.check_one_response("latent_root")
         sample = Sample.checked(design, Convention(True, 0), "latent_root")
         spectrum, length = Spectrum.of(sample), float(sample.scaling.y_lengths[0])
         if not length:
@@ -74,7 +74,8 @@ def latent_root(
         joint[:, 0] = np.append(effects, math.sqrt(spectrum.rss[0])) / length
         _, values, vectors = np.linalg.svd(joint)
         roots, loadings = values**2, vectors[:, 0]
-        dropped = (roots <= limits[0]) & (np.abs(loadings) <= limits[1])
+        small, idle = roots <= limits[0], np.abs(loadings) <= limits[1]
+        dropped = small & idle
         # With a floor under the roots, an exact fit comes out as the limit that it is.
         pull = np.where(dropped, 0, loadings / np.maximum(roots, 1e-60))
         if not pull @ loadings > 0:
@@ -82,17 +83,25 @@ def latent_root(
         along = -(pull @ vectors[:, 1:]) * (length / unit / (pull @ loadings))
         slopes = spectrum.combine(along[:, np.newaxis], sample)
     squares = spectrum.rss + np.square(effects - spectrum.values * along).sum()
-    shared = (design, sample.convention, sample.scaling, slopes, squares, ())
-    return LatentRootFit(*shared, roots, np.abs(loadings), limits)
+    return LatentRootFit(
+        **shared_fields(design, sample.scaling, slopes, squares),
+        eigenvalues=roots,
+        response_loadings=np.abs(loadings),
+        small_roots=small,
+        dropped_roots=dropped,
+    )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class LatentRootFit(BiasedFit):
-    """A latent-root regression. `hm.latent_root` makes one."""
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class LatentRootModel(BiasedModel):
+    """A latent-root regression without its rows."""
 
-    _roots: Floats
-    _loadings: Floats
-    _limits: tuple[float, float]
+    title: ClassVar[str] = "Latent-root regression"
+
+    eigenvalues: Floats  # of the correlation matrix of y and X
+    response_loadings: Floats  # the size of y's entry in the vector of each
+    small_roots: Booleans  # which are at most `eigenvalue=`
+    dropped_roots: Booleans
 
     @property
     def roots(self) -> pd.DataFrame:
@@ -102,11 +111,16 @@ class LatentRootFit(BiasedFit):
         """
         import pandas as pd
 
-        small, idle = self._roots <= self._limits[0], self._loadings <= self._limits[1]
-        reasons = np.where(idle, "small, and y is hardly in it", "small, but it predicts y")
-        columns = {"eigenvalue": self._roots, "loading": self._loadings, "dropped": small & idle}
-        index = pd.RangeIndex(1, len(small) + 1, name="root")
-        return pd.DataFrame(columns | {"reason": np.where(small, reasons, "large").tolist()}, index)
+        dropped = self.dropped_roots
+        reasons = np.where(dropped, "small, and y is hardly in it", "small, but it predicts y")
+        columns = {"eigenvalue": self.eigenvalues, "loading": self.response_loadings}
+        verdict = {"dropped": dropped, "reason": np.where(self.small_roots, reasons, "large")}
+        return pd.DataFrame(columns | verdict, pd.RangeIndex(1, len(dropped) + 1, name="root"))
 
     def _report(self) -> Report:
-        return self._lay_out("Latent-root regression", {}, self._coef_table(), self.roots)
+        return self._summarised({}, self._coef_table(), self.roots)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class LatentRootFit(Fit, LatentRootModel):
+    """A latent-root regression. `hm.latent_root` makes one."""

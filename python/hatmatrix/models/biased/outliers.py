@@ -14,11 +14,11 @@ from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Booleans, Floats
 from hatmatrix.inference.distributions import f_critical
 from hatmatrix.models.biased.sample import Scaling
-from hatmatrix.models.biased.validation import standardised
-from hatmatrix.models.folds import FOLD, rows_by_fold
 
 _VALUES_AT_ONCE = 2**20
-_QUANTILES_KEPT = 128
+# A tail is kept at these shares, and at so many more that are evenly spaced in their logs.
+_USUAL_SHARES = (0.5, 0.25, 0.2, 0.1, 0.05, 0.025, 0.02, 0.01, 0.005, 0.001)
+_OTHER_SHARES = 20
 # T² and Q are made comparable by dividing each by its limit at this level of significance.
 _USUAL_ALPHA = 0.05
 # Up to so many of the rows used can be flagged for an extreme T², however small the sample.
@@ -26,9 +26,11 @@ _FEW_ROWS = 5.5
 
 
 class Subspace(NamedTuple):
-    """Some components, as much of them as distances need. See `Components`."""
+    """Some components, as much of them as distances need. See `Scaling` and `Components`."""
 
-    scaling: Scaling
+    x_mean: Floats
+    factor: Floats
+    divisor: float
     basis: Floats
     x_effects: Floats
 
@@ -36,25 +38,18 @@ class Subspace(NamedTuple):
         """Columns of Hotelling's T² within the components and the squared distance Q from them."""
         step, found = max(_VALUES_AT_ONCE // len(self.basis), 1), np.empty((len(block), 2))
         for rows in (slice(at, at + step) for at in range(0, len(block), step)):
-            z = standardised(block.take(rows).x_matrix(), self.scaling)
+            z = block.take(rows).x_matrix() - self.x_mean
+            z *= self.factor
             scores = z @ self.basis
             z -= scores @ self.x_effects.T
-            found[rows, 0] = np.einsum("ij,ij->i", scores, scores) * self.scaling.divisor
+            found[rows, 0] = np.einsum("ij,ij->i", scores, scores) * self.divisor
             found[rows, 1] = np.einsum("ij,ij->i", z, z)
         return found
 
 
-def held_out_distances(subspaces: list[Subspace], block: Block) -> Floats:
-    """Of each row from the subspace that was fitted without its fold."""
-    found = np.empty((len(block), 2))
-    if len(block):
-        for fold, rows in rows_by_fold(block.extras[FOLD]):
-            found[rows] = subspaces[fold].distances(block.take(rows))
-    return found
-
-
-class Tail(NamedTuple):
-    """Quantiles of some distances, closest together among the largest."""
+@dataclass(frozen=True, eq=False)
+class Tail:
+    """A fixed number of quantiles of some distances, closest together among the largest."""
 
     shares: Floats  # the chance that another such distance is beyond each value
     values: Floats
@@ -62,8 +57,10 @@ class Tail(NamedTuple):
     @classmethod
     def of(cls, distances: Floats) -> "Tail":
         count = len(distances)
-        ranks = np.geomspace(1, count, _QUANTILES_KEPT).round().astype(int)
-        return cls(ranks / (count + 1), np.sort(distances)[count - ranks])
+        ranked = np.arange(1, count + 1) / (count + 1)
+        others = np.geomspace(ranked[0], ranked[-1], _OTHER_SHARES)
+        shares = np.sort([*_USUAL_SHARES, _FEW_ROWS / count, *others]).clip(ranked[0], ranked[-1])
+        return cls(shares, np.interp(shares, ranked, np.sort(distances)[::-1]))
 
     def quantile(self, share: float) -> float:
         return float(np.interp(share, self.shares, self.values))
@@ -87,13 +84,14 @@ class Tail(NamedTuple):
         return largest * math.sqrt(self.shares[0] / alpha)
 
 
-class Hotelling(NamedTuple):
+@dataclass(frozen=True)
+class Hotelling:
     """The law of T² for normal scores, in new rows or in those that were fitted."""
 
     n: int
     intercept: bool
     components: int
-    new: bool
+    new: bool  # whether it is for new rows
 
     @property
     def _spare_rows(self) -> int:
@@ -135,8 +133,8 @@ class Reference:
     totals: Floats  # of T² and Q
     t2: Tail
     q: Tail
-    q_rounding: float
-    usual_q_limit: float
+    q_rounding: float  # a Q that is mere rounding error
+    usual_q_limit: float  # at the 95% level
     excess: Tail  # of the larger of T² and Q, each as a multiple of its usual limit
 
     @classmethod

@@ -4,25 +4,34 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from hatmatrix.arrays import Floats
-from hatmatrix.design import Data, Missing, PerRow, Regressors, prepare
+from hatmatrix.design import Data, Design, Missing, PerRow, Regressors, prepare
 from hatmatrix.errors import DataError, check_choice, check_fraction, check_size, warn
 from hatmatrix.inference.distributions import t_p_value
+from hatmatrix.inference.estimates import Estimates
 from hatmatrix.inference.hypothesis import Equations
 from hatmatrix.inference.results import HypothesisTest
-from hatmatrix.models.biased.components import ComponentFit, Components, Refit
+from hatmatrix.models.biased.components import (
+    ComponentFit,
+    ComponentModel,
+    component_fields,
+    stopped_note,
+)
+from hatmatrix.models.biased.extraction import Components
+from hatmatrix.models.biased.refits import Refits
 from hatmatrix.models.biased.sample import EPSILON, Convention, Sample, is_wide
 from hatmatrix.models.biased.spectrum import Spectrum
-from hatmatrix.models.biased.validation import Resampling, Split, Validation
+from hatmatrix.models.biased.validation import HeldOutErrors, Resampling, Split, Validation
 from hatmatrix.models.folds import GROUPS, RULES, FoldCount, Rule, check_folds
 from hatmatrix.models.linear.ols import fit_design
+from hatmatrix.models.model import Deferred
 from hatmatrix.report import Report
 
 if TYPE_CHECKING:
@@ -44,19 +53,27 @@ def _leading(spectrum: Spectrum, sample: Sample, count: int | None) -> Component
     return Components(directions / values, directions * values, y_effects, np.diag(values))
 
 
-def _with_shares(spectrum: Spectrum, sample: Sample, kept: Floats) -> Components:
-    used = np.flatnonzero(kept)
-    return _leading(spectrum, sample, int(used.max(initial=-1)) + 1).take(used)
+def _extracted(sample: Sample, count: int) -> Components:
+    return _leading(Spectrum.of(sample), sample, count)
 
 
-def _refitted(kept: Floats, sample: Sample) -> tuple[Components, Floats]:
-    spectrum = Spectrum.of(sample)
-    kept = np.pad(kept, (0, spectrum.rank))[: spectrum.rank]
-    return _with_shares(spectrum, sample, kept), spectrum.slopes(kept, sample)
+def _of_rows_used(resampling: Resampling, spectrum: Spectrum, count: int | None) -> Components:
+    # The sample is made afresh, since it may be the user's own array, which must not have changed.
+    return _leading(spectrum, Sample.of(resampling.design, resampling.convention), count)
+
+
+def _least_squares(design: Design) -> Estimates | None:
+    if is_wide(design) or len(design.schema.responses) > 1:
+        return None
+    return fit_design(design, quiet=True).estimates
 
 
 def _validated(resampling: Resampling, spectrum: Spectrum) -> Validation:
     return resampling.validate(_held_out, min(resampling.most_components, spectrum.rank))
+
+
+def _held_out_errors(resampling: Resampling, spectrum: Spectrum) -> HeldOutErrors:
+    return _validated(resampling, spectrum).errors
 
 
 def _t_statistics(spectrum: Spectrum) -> Floats:
@@ -71,11 +88,11 @@ def _t_statistics(spectrum: Spectrum) -> Floats:
 def _given_shares(components: Any, spectrum: Spectrum) -> tuple[Floats, list[str]]:
     rank = spectrum.rank
     if isinstance(components, Real):
-        reason = spectrum.scaling.rank_reason(rank)
-        notes = [f"Stopped at {rank} component{'s' * (rank != 1)}: {reason}."]
-        if (count := check_size("components", components)) > rank:
+        count, notes = check_size("components", components), []
+        if count > rank:
+            notes.append(stopped_note(rank, spectrum.scaling.rank_reason(rank)))
             warn(notes[0])
-        return np.clip(count - np.arange(rank), 0, 1), notes * (count > rank)
+        return np.clip(count - np.arange(rank), 0, 1), notes
     shares = np.asarray(components)
     usable = shares.ndim == 1 and shares.dtype.kind in "biuf" and len(shares) <= rank
     if not (usable and ((shares >= 0) & (shares <= 1)).all()):
@@ -133,7 +150,7 @@ def pcr(
     if (rule != "cv") + (variance is not None) + (eigenvalue is not None) > 1:
         raise DataError("give only one of components=, variance= and eigenvalue=")
     check_folds(folds, seed)
-    design = prepare(
+    with prepare(
         x,
         y,
         intercept=intercept,
@@ -143,84 +160,51 @@ def pcr(
         missing=missing,
         threads=threads,
         progress=progress,
-    )
-    convention, validation = Convention(scale, 1), None
-    resampling = Resampling(design, convention, folds, seed, groups is not None, progress)
-    with design.unchanged():
+    ) as design:
+        convention, validation = Convention(scale, 1), None
+        resampling = Resampling(design, convention, folds, seed, groups is not None, progress)
         sample = Sample.checked(design, convention, "pcr")
         spectrum, notes = Spectrum.of(sample), []
         relative = (spectrum.values / spectrum.values[0]) ** 2
+        kept: NDArray[Any]
         if variance is not None:
             before = (relative.cumsum() - relative) / relative.sum()
-            kept = 1.0 * (before < check_fraction("variance", variance))
+            kept = before < check_fraction("variance", variance)
         elif eigenvalue is not None:
             least = check_size("eigenvalue", eigenvalue) * sample.scaling.divisor
-            kept = 1.0 * (spectrum.values >= math.sqrt(least) * (1 - 1e-12))
+            kept = spectrum.values >= math.sqrt(least) * (1 - 1e-12)
         elif rule == "t":
             if np.isnan(statistics := _t_statistics(spectrum)).any():
                 raise DataError("components='t' needs one response, and a residual to test against")
-            kept = 1.0 * (t_p_value(statistics, spectrum.df_resid) < check_fraction("alpha", alpha))
+            kept = t_p_value(statistics, spectrum.df_resid) < check_fraction("alpha", alpha)
             notes = [f"Chosen by t tests at {alpha:g}."]
         elif rule is not None:
             validation = replace(_validated(resampling, spectrum), rule=rule)
-            kept = 1.0 * (np.arange(spectrum.rank) < validation.choose(rule))
-            notes = validation.notes(rule, int(kept.sum()), more_exist=False)
+            kept = np.arange(spectrum.rank) < validation.choose(rule)
+            notes = validation.notes(more_exist=False)
         else:
             kept, notes = _given_shares(components, spectrum)
         slopes = spectrum.slopes(kept, sample)
-    shared = (
-        design,
-        convention,
-        sample.scaling,
-        slopes,
-        spectrum.rss_without(1 - kept),
-        tuple(notes),
+    shares = np.trim_zeros(kept.astype(float), "b")
+    leading = partial(_of_rows_used, resampling, spectrum)
+    refits = Refits(resampling, sample.scaling, slopes, shares, validation, leading, _extracted)
+    validate = partial(_held_out_errors, resampling, spectrum)
+    return PcrFit(
+        **component_fields(refits, spectrum.rss_without(1.0 - kept), validate),
+        extracted=Deferred(partial(leading, len(shares))),
+        least_squares=Deferred(partial(_least_squares, design)),
+        notes=tuple(notes),
+        _spectrum=spectrum,
     )
-    return PcrFit(*shared, resampling, validation, spectrum, kept)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class PcrFit(ComponentFit):
-    """A principal components regression. `hm.pcr` makes one."""
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class PcrModel(ComponentModel):
+    """A principal components regression without its rows."""
 
-    _spectrum: Spectrum
-    _kept: Floats
+    title: ClassVar[str] = "Principal components regression"
 
-    @property
-    def components(self) -> float:
-        """How many are used; a part of one counts as that part."""
-        total = float(self._kept.sum())
-        return int(total) if total.is_integer() else total
-
-    def _leading(self, count: int | None) -> Components:
-        return _leading(self._spectrum, self._sample(), count)
-
-    @cached_property
-    def _used(self) -> Components:
-        return _with_shares(self._spectrum, self._sample(), self._kept)
-
-    @property
-    def _refit(self) -> Refit:
-        return partial(_refitted, self._kept)
-
-    @property
-    def _labels(self) -> pd.Index[int]:
-        import pandas as pd
-
-        return pd.Index(np.flatnonzero(self._kept) + 1, name="component")
-
-    def _validate(self) -> Validation:
-        return _validated(self._resampling, self._spectrum)
-
-    @property
-    def spectrum(self) -> pd.DataFrame:
-        """For every component: its `eigenvalue`, its |t| with `p`, and the share that is `kept`."""
-        import pandas as pd
-
-        spectrum, statistic = self._spectrum, np.abs(_t_statistics(self._spectrum))
-        columns = {"eigenvalue": spectrum.values**2 / self.scaling.divisor, "statistic": statistic}
-        columns |= {"p": t_p_value(statistic, spectrum.df_resid), "kept": self._kept}
-        return pd.DataFrame(columns, pd.RangeIndex(1, spectrum.rank + 1, name="component"))
+    least_squares: Deferred[Estimates | None]  # for `test`; None for wide data or several responses
 
     def test(self, equations: Equations, values: ArrayLike | None = None) -> HypothesisTest:
         """Test linear equations in the true coefficients, as in `LinearFit.test`.
@@ -228,18 +212,33 @@ class PcrFit(ComponentFit):
         The components left out bias the estimates by an unknown amount, so the test puts them
         back: it is the F test of least squares, and needs more rows than columns.
         """
-        self.design.schema.check_one_response("test")
-        if is_wide(self.design):
+        self.schema.check_one_response("test")
+        if self.least_squares.value is None:
             raise DataError(
                 f"there is no test: {self.n} rows do not determine the coefficients of "
-                f"{self.design.schema.width} columns, so the bias of their estimates is unknown"
+                f"{self.schema.width} columns, so the bias of their estimates is unknown"
             )
-        found = fit_design(self.design, quiet=True).test(equations, values)
+        found = self.least_squares.value.test(equations, values)
         note = "From least squares, since the components left out would bias the test."
         return replace(found, note=found.note or note)
 
     def _report(self) -> Report:
-        facts: dict[str, object] = {"components": self.components}
-        return self._lay_out(
-            "Principal components regression", facts, self._coef_table(), self.explained
-        )
+        return self._summarised({"components": self.components}, self._coef_table(), self.explained)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class PcrFit(ComponentFit, PcrModel):
+    """A principal components regression. `hm.pcr` makes one."""
+
+    _spectrum: Spectrum
+
+    @property
+    def spectrum(self) -> pd.DataFrame:
+        """For every component: its `eigenvalue`, its |t| with `p`, and the share that is `kept`."""
+        import pandas as pd
+
+        spectrum, statistic = self._spectrum, np.abs(_t_statistics(self._spectrum))
+        kept = np.pad(self.shares, (0, spectrum.rank - len(self.shares)))
+        columns = {"eigenvalue": spectrum.values**2 / self.variance_divisor, "statistic": statistic}
+        columns |= {"p": t_p_value(statistic, spectrum.df_resid), "kept": kept}
+        return pd.DataFrame(columns, pd.RangeIndex(1, spectrum.rank + 1, name="component"))

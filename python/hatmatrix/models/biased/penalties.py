@@ -1,18 +1,21 @@
-"""Ridge's errors of prediction along a path of penalties, and the rules that choose one."""
+"""Ridge's errors of prediction along a path of penalties, and the rules that choose one.
+
+A penalty k removes the share k / (s² + k) of the component with singular value s. Residuals and
+leverages are linear in those shares, so one pass gives the errors at every penalty.
+"""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from hatmatrix._native import ridge as native
 from hatmatrix.algebra.block import Block
+from hatmatrix.algebra.rows import multiply
 from hatmatrix.arrays import Floats, added
 from hatmatrix.design import Design
 from hatmatrix.errors import DataError
-from hatmatrix.models.biased.fit import standardised_times
 from hatmatrix.models.biased.sample import EPSILON
 from hatmatrix.models.biased.spectrum import Spectrum
 
@@ -56,52 +59,41 @@ def generalised_errors(spectrum: Spectrum, removed: Floats, threads: int) -> Flo
     return np.asarray(ratios.mean(axis=1) * (scaling.n**2 / scaling.total_weight))
 
 
-@dataclass(frozen=True, eq=False)
-class _LeaveOneOut:
-    spectrum: Spectrum
-    removed: Floats
-    threads: int
+def _sums_of_rows(
+    spectrum: Spectrum, removed: Floats, threads: int, scores: Floats, block: Block
+) -> Floats:
+    """The leave-one-out sums of squares of rows with these scores, by penalty and response."""
+    scaling = spectrum.scaling
+    # Scores from the rows are good to the condition number; those of a wide U, to rounding.
+    condition = spectrum.values[0] / spectrum.values[-1] if spectrum.left is None else 0
+    tolerance = min(64 * EPSILON * (condition + spectrum.rank), 1e-8) if spectrum.df_resid else 0.5
+    y, roots = block.net_responses() - scaling.y_mean, np.sqrt(block.row_weights())
+    mean_leverage = 1 / scaling.total_weight if scaling.intercept else 0
+    return native.leave_one_out(
+        scores, y, roots, mean_leverage, tolerance, spectrum.effects, removed, threads
+    )
 
-    def of_rows(self, scores: Floats, responses: Floats, weights: Floats | None) -> Floats:
-        spectrum, scaling = self.spectrum, self.spectrum.scaling
-        roots = np.ones(len(scores)) if weights is None else np.sqrt(weights)
-        # Scores from the rows are good to the condition number; those of a wide U, to rounding.
-        condition = spectrum.values[0] / spectrum.values[-1] if spectrum.left is None else 0
-        tolerance = min(64 * EPSILON * (condition + spectrum.rank), 1e-8)
-        if not spectrum.df_resid:
-            tolerance = 0.5
-        mean_leverage = scaling.intercept / scaling.total_weight
-        return native.leave_one_out(
-            scores,
-            responses,
-            roots,
-            mean_leverage,
-            tolerance,
-            spectrum.effects,
-            self.removed,
-            self.threads,
-        )
 
-    def of_block(self, right: Floats, block: Block) -> Floats:
-        scaling, step = self.spectrum.scaling, max(_VALUES_AT_ONCE // right.shape[1], 1024)
-        total = np.zeros((self.removed.shape[1], len(scaling.y_mean)))
-        for part in (block.take(slice(at, at + step)) for at in range(0, len(block), step)):
-            scores = standardised_times(scaling, right, self.threads, part)
-            total += self.of_rows(scores, part.net_responses() - scaling.y_mean, part.weights)
-        return total
+def _sums_of_block(spectrum: Spectrum, removed: Floats, threads: int, block: Block) -> Floats:
+    assert spectrum.right is not None
+    scaling, step = spectrum.scaling, max(_VALUES_AT_ONCE // spectrum.rank, 1024)
+    right = spectrum.right / spectrum.values * scaling.factor[:, np.newaxis]
+    total = np.zeros((removed.shape[1], len(scaling.y_mean)))
+    for rows in (block.take(slice(at, at + step)) for at in range(0, len(block), step)):
+        scores = multiply(rows, right, scaling.x_mean, intercept=False, threads=threads)
+        total += _sums_of_rows(spectrum, removed, threads, scores, rows)
+    return total
 
 
 def leave_one_out_errors(design: Design, spectrum: Spectrum, removed: Floats) -> Floats:
     """The mean squared error over the responses, with the scales of the columns held fixed."""
-    errors, scaling = _LeaveOneOut(spectrum, removed, design.threads), spectrum.scaling
     if spectrum.left is None:
-        assert spectrum.right is not None
-        sums = design.reduce(partial(errors.of_block, spectrum.right / spectrum.values), added)
+        sums = design.reduce(partial(_sums_of_block, spectrum, removed, design.threads), added)
     else:
-        weights, responses = design.weights(), design.collect(Block.net_responses) - scaling.y_mean
-        scores = spectrum.left[:, : spectrum.rank] / np.sqrt(weights)[:, np.newaxis]
-        sums = errors.of_rows(scores, responses, weights)
-    return np.asarray(sums.mean(axis=1) / scaling.total_weight)
+        responses = Block((), (design.collect(Block.net_responses),), design.weights())
+        scores = spectrum.left[:, : spectrum.rank] / np.sqrt(responses.row_weights())[:, np.newaxis]
+        sums = _sums_of_rows(spectrum, removed, design.threads, scores, responses)
+    return np.asarray(sums.mean(axis=1) / spectrum.scaling.total_weight)
 
 
 def refined_minimum(
@@ -159,7 +151,7 @@ def by_formula(spectrum: Spectrum, rule: str) -> Floats:
     slopes = effects / spectrum.values
     if rule == "generalised":
         return np.asarray(variance / np.maximum(slopes**2, 1e-150 * variance + 1e-300))
-    count = spectrum.rank - 2 * (spectrum.rank > 2 and not rule.endswith("original"))
+    count = spectrum.rank if spectrum.rank <= 2 or rule.endswith("original") else spectrum.rank - 2
     if not effects.any():
         raise DataError(f"penalty={rule!r} is infinite, since least squares explains nothing")
     if rule.startswith("hkb"):

@@ -5,23 +5,30 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 import numpy as np
 
 from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.rows import product
 from hatmatrix.arrays import Floats
-from hatmatrix.design import Data, Missing, PerRow, Regressors, prepare
+from hatmatrix.design import Data, Design, Missing, PerRow, Regressors, prepare
+from hatmatrix.design.new_rows import NewRows
 from hatmatrix.errors import DataError, check_choice, check_count, check_fraction, warn
 from hatmatrix.inference.distributions import t_critical
 from hatmatrix.labels import index_of
-from hatmatrix.models.biased.components import ComponentFit, Components, Refit
-from hatmatrix.models.biased.extraction import Extraction, Extractor, nipals, undeflated
+from hatmatrix.models.biased.components import (
+    ComponentFit,
+    ComponentModel,
+    component_fields,
+    stopped_note,
+)
+from hatmatrix.models.biased.extraction import Components, Extraction, Extractor, nipals, undeflated
+from hatmatrix.models.biased.refits import Refits
 from hatmatrix.models.biased.sample import Convention, Sample, Scaling, column_lengths, is_wide
-from hatmatrix.models.biased.validation import Resampling, Split, Validation
+from hatmatrix.models.biased.validation import HeldOutErrors, Resampling, Split, Validation
 from hatmatrix.models.folds import GROUPS, RULES, FoldCount, Rule, check_folds
-from hatmatrix.models.new_rows import NewRows
+from hatmatrix.models.model import Deferred
 from hatmatrix.report import Report
 
 if TYPE_CHECKING:
@@ -31,16 +38,11 @@ _FIRST_TRIED = 20
 
 
 def _held_out(extract: Extractor, split: Split, count: int) -> tuple[Floats, Floats]:
-    components = extract(split.training, count).components
+    components = extract(split.training, count)
     return product(split.held_z, components.basis), components.y_effects.T
 
 
-def _refitted(extract: Extractor, count: int, sample: Sample) -> tuple[Components, Floats]:
-    components = extract(sample, count).components
-    return components, components.slopes
-
-
-def _why_no_more(extract: Extractor, scaling: Scaling, count: int) -> str:
+def _why_no_more(extract: object, scaling: Scaling, count: int) -> str:
     """Why an extraction that was asked for more ended at `count`."""
     if not scaling.y_lengths.any():
         return "the response does not vary"
@@ -60,6 +62,10 @@ def _validated(resampling: Resampling, extract: Extractor, most: int | None) -> 
         if most or count >= possible or validation.choose("cv") < 0.9 * count:
             return validation
         count *= 2
+
+
+def _held_out_errors(resampling: Resampling, extract: Extractor, most: int) -> HeldOutErrors:
+    return _validated(resampling, extract, most).errors
 
 
 def pls(
@@ -116,7 +122,7 @@ def pls(
     most = None if max_components is None else check_count("max_components", max_components)
     check_choice("method", method, ("nipals", "svd"))
     check_folds(folds, seed)
-    design = prepare(
+    with prepare(
         x,
         y,
         intercept=intercept,
@@ -126,11 +132,10 @@ def pls(
         missing=missing,
         threads=threads,
         progress=progress,
-    )
-    convention, extract = Convention(scale, 1), nipals if method == "nipals" else undeflated
-    resampling = Resampling(design, convention, folds, seed, groups is not None, progress)
-    validation, notes = None, []
-    with design.unchanged():
+    ) as design:
+        convention, extract = Convention(scale, 1), nipals if method == "nipals" else undeflated
+        resampling = Resampling(design, convention, folds, seed, groups is not None, progress)
+        validation, notes = None, []
         if isinstance(components, str) and design.schema.width and design.n > 1:
             validation = replace(_validated(resampling, extract, most), rule=components)
         passes = None if isinstance(components, str) else max(components, most or 0)
@@ -143,132 +148,107 @@ def pls(
             if extract is undeflated:
                 possible = min(possible, len(design.schema.responses))
             more_exist = tried == most and tried < min(possible, sample.scaling.rank_bound)
-            notes = validation.notes(str(components), wanted, more_exist)
+            notes = validation.notes(more_exist)
         found = extract(sample, max(tried, most or 0))
-        if found.components.number < wanted and not sample.triangular and not is_wide(design):
+        if found.number < wanted and not sample.triangular and not is_wide(design):
             # Only a triangle shows that the columns are independent, which lets NIPALS go further.
             sample = Sample.of(design, convention)
             found = extract(sample, max(tried, most or 0))
-    count = min(wanted, found.components.number)
+    count = min(wanted, found.number)
+    scaling, shares = sample.scaling, np.ones(count)
     if count < wanted:
-        reason = _why_no_more(extract, sample.scaling, count)
-        notes.append(f"Stopped at {count} component{'s' * (count != 1)}: {reason}.")
+        notes.append(stopped_note(count, _why_no_more(extract, scaling, count)))
         warn(notes[-1])
-    slopes = found.components.take(slice(count)).slopes
-    shared = (design, convention, sample.scaling, slopes, found.rss_with(count), tuple(notes))
-    return PlsFit(*shared, resampling, validation, count, found, extract)
+    slopes = found.slopes(shares)
+    refits = Refits(resampling, scaling, slopes, shares, validation, found.first, extract)
+    validate = partial(_held_out_errors, resampling, extract, max(found.number, 1))
+    return PlsFit(
+        **component_fields(refits, found.rss_with(count), validate),
+        extracted=Deferred.known(found),
+        cross_validated=validation is not None,
+        notes=tuple(notes),
+    )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class PlsFit(ComponentFit):
-    """A partial least squares regression. `hm.pls` makes one.
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class PlsModel(ComponentModel):
+    """A partial least squares regression without its rows."""
 
-    Attributes
-    ----------
-    components : int
-        How many are used.
-    """
+    title: ClassVar[str] = "Partial least squares"
 
-    components: int
-    _found: Extraction
-    _extract: Extractor
-
-    def _leading(self, count: int | None) -> Components:
-        return self._found.components.take(slice(count))
-
-    @property
-    def _used(self) -> Components:
-        return self._leading(self.components)
-
-    @property
-    def _refit(self) -> Refit:
-        return partial(_refitted, self._extract, self.components)
-
-    def _why_no_more(self, count: int) -> str:
-        if self._extract(self._sample(), count + 1).components.number > count:
-            return "fit again with a larger max_components"
-        return _why_no_more(self._extract, self.scaling, count)
-
-    def _validate(self) -> Validation:
-        return _validated(self._resampling, self._extract, max(self._found.components.number, 1))
+    extracted: Deferred[Extraction]  # type: ignore[assignment]
+    cross_validated: bool  # whether that chose the number of components
 
     @property
     def x_weights(self) -> pd.DataFrame:
         """Of unit length, with the largest entry positive. They apply to the deflated columns."""
-        return self._table(self._found.x_weights[:, : self.components], self.design.schema.columns)
+        weights = self.extracted.value.x_weights[:, : len(self.shares)]
+        return self._by_component(weights, self.schema.columns)
 
     @property
     def y_weights(self) -> pd.DataFrame:
         """Of unit length."""
-        return self._table(
-            self._found.y_weights[:, : self.components], self.design.schema.responses
-        )
-
-    @property
-    def y_scores(self) -> pd.DataFrame:
-        """The deflated responses of the rows used, times their weights."""
-        used, weights = self._used, self._found.y_weights[:, : self.components]
-        scores = (self.design.collect(Block.net_responses) - self.scaling.y_mean) @ weights
-        if self._extract is nipals:
-            earlier = used.basis @ np.triu(used.y_effects.T @ weights, 1)
-            scores -= self._times(NewRows(self.design, None), earlier)
-        return self._table(scores, self.design.index)
+        weights = self.extracted.value.y_weights[:, : len(self.shares)]
+        return self._by_component(weights, self.schema.responses)
 
     @property
     def vip(self) -> pd.Series[float]:
         """Each column's importance in the projection. The squares average 1."""
         import pandas as pd
 
-        explained, weights = column_lengths(self._used.y_effects), self._found.x_weights
-        shares = (explained / math.hypot(*explained)) ** 2
-        values = np.sqrt(
-            np.count_nonzero(self.scaling.factor) * (weights[:, : self.components] ** 2 @ shares)
-        )
-        return pd.Series(values, index_of(self.design.schema.columns), name="vip")
+        explained = column_lengths(self._used.y_effects)
+        squares = self.x_weights.to_numpy() ** 2 @ (explained / math.hypot(*explained)) ** 2
+        values = np.sqrt(np.count_nonzero(self.column_factors) * squares)
+        return pd.Series(values, index_of(self.schema.columns), name="vip")
 
-    def predict(
-        self,
-        new: object = None,
-        *,
-        components: int | None = None,
-        interval: Literal["prediction"] | None = None,
-        level: float = 0.95,
-        offset: object = None,
-    ) -> Any:
-        """A value for each row given and each response, from the fit or its leading `components`.
-
-        With ``interval="prediction"`` it is a table. The intervals are approximate: their width is
-        the cross-validated error, made wider for rows of high leverage.
-        """
+    def _refuse(self, interval: str | None) -> None:
         check_choice("interval", interval, (None, "prediction"))
-        if interval is None:
-            return super().predict(new, components=components, offset=offset)
+        if interval and self.weighted:
+            raise DataError("prediction intervals for pls need a fit without weights")
+
+    def _intervals(
+        self, rows: NewRows | Design, values: Floats, used: Components, level: float
+    ) -> pd.DataFrame:
         import pandas as pd
 
-        if self.design.weighted:
-            raise DataError("prediction intervals for pls need a fit without weights")
-        used, rows = (
-            self._used if components is None else self._first(components),
-            NewRows(self.design, new, offset),
-        )
-        validation, parameters = self._validation, used.number + self.scaling.intercept
-        errors = validation.by_response[min(used.number, validation.most_components)]
-        if self._chosen_by is not None:
-            errors = np.maximum(errors, validation.of_choice)
-        leverage = self.scaling.intercept / self.n + np.square(self._times(rows, used.basis)).sum(
-            axis=1
-        )
+        held_out, intercept = self.held_out.value, self.schema.intercept
+        errors = held_out.mse_by_response[min(used.number, len(held_out.se) - 1)]
+        if self.cross_validated:
+            errors = np.maximum(errors, held_out.mse_of_choice)
+        leverage = intercept / self.n + np.square(self._times(rows, used.basis)).sum(axis=1)
+        parameters, tables = used.number + intercept, []
         inflation = (1 + leverage) / (1 + parameters / self.n)
         critical = t_critical(1 - check_fraction("level", level), self.n - parameters)
-        tables = []
-        for values, mse in zip(self._predict(rows, used.slopes).T, errors, strict=True):
+        for estimate, mse in zip(np.atleast_2d(values.T), errors, strict=True):
             se = np.sqrt(mse * inflation)
-            ends = {"lower": values - critical * se, "upper": values + critical * se}
-            tables.append(pd.DataFrame({"estimate": values, "se": se, **ends}, rows.index))
+            ends = {"lower": estimate - critical * se, "upper": estimate + critical * se}
+            tables.append(pd.DataFrame({"estimate": estimate, "se": se, **ends}, rows.index))
         return self._stacked(tables)
 
     def _report(self) -> Report:
         facts: dict[str, object] = {"components": self.components}
-        if self._chosen_by is not None:
-            facts["cross-validated rmse"] = math.sqrt(self._chosen_by.mse[self.components])
-        return self._lay_out("Partial least squares", facts, self._coef_table(), self.explained)
+        if self.cross_validated:
+            facts["cross-validated rmse"] = math.sqrt(self.held_out.value.mse[len(self.shares)])
+        return self._summarised(facts, self._coef_table(), self.explained)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class PlsFit(ComponentFit, PlsModel):
+    """A partial least squares regression. `hm.pls` makes one."""
+
+    def _why_no_more(self, count: int) -> str:
+        refits = self._refits
+        sample = Sample.of(self.design, refits.resampling.convention)
+        if refits.extract(sample, count + 1).number > count:
+            return "fit again with a larger max_components"
+        return _why_no_more(refits.extract, refits.scaling, count)
+
+    @property
+    def y_scores(self) -> pd.DataFrame:
+        """The deflated responses of the rows used, times their weights."""
+        used, weights = self._used, self.y_weights.to_numpy()
+        with self.design as design:
+            scores = (design.collect(Block.net_responses) - self._refits.scaling.y_mean) @ weights
+            if self._refits.extract is nipals:
+                scores -= self._times(design, used.basis @ np.triu(used.y_effects.T @ weights, 1))
+        return self._by_component(scores, design.index)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from dataclasses import dataclass, field, replace
+from functools import partial
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,10 +15,13 @@ from hatmatrix.arrays import Floats
 from hatmatrix.design import Data, Design, Missing, PerRow, Regressors, prepare
 from hatmatrix.errors import DataError, check_choice, check_size, warn
 from hatmatrix.inference.estimates import row_norms
+from hatmatrix.labels import index_of
 from hatmatrix.models.biased import penalties
-from hatmatrix.models.biased.fit import BiasedFit
+from hatmatrix.models.biased.model import BiasedModel, CoefficientErrors, shared_fields
 from hatmatrix.models.biased.sample import Convention, Sample
 from hatmatrix.models.biased.spectrum import Spectrum
+from hatmatrix.models.fit import Fit
+from hatmatrix.models.model import Deferred
 from hatmatrix.report import Report
 
 if TYPE_CHECKING:
@@ -83,7 +86,7 @@ def ridge(
     elif isinstance(penalty, Real):
         check_size("penalty", penalty)
     given_grid = None if grid is None else np.unique(_penalties("grid", grid))
-    design = prepare(
+    with prepare(
         x,
         y,
         intercept=intercept,
@@ -92,14 +95,14 @@ def ridge(
         missing=missing,
         threads=threads,
         progress=progress,
-    )
-    with design.unchanged():
-        sample = Sample.checked(design, Convention(scale, 0), "ridge")
+    ) as design:
+        convention = Convention(scale, 0)
+        sample = Sample.checked(design, convention, "ridge")
         spectrum = Spectrum.of(sample)
         if not 1e-140 < spectrum.values[-1] <= spectrum.values[0] < 1e140:
             raise DataError("the squares of the regressors are out of range; use scale=True")
         points = penalties.default_grid(spectrum) if given_grid is None else given_grid
-        path = _Path(design, spectrum, points)
+        path = _Path(design, convention, spectrum, points)
         notes: list[str] = []
         if not isinstance(penalty, str):
             chosen = _penalties("penalty", penalty)
@@ -112,22 +115,50 @@ def ridge(
                 path = path.extended(penalty)
             chosen, notes = path.minimum(penalty, refine=grid is None)
         else:
-            chosen, notes = (
-                penalties.by_formula(spectrum, penalty),
-                [f"Chosen by the rule {penalty}."],
-            )
+            chosen = penalties.by_formula(spectrum, penalty)
+            notes = [f"Chosen by the rule {penalty}."]
         kept = spectrum.values**2 / (spectrum.values**2 + chosen)
         removed = chosen / (spectrum.values**2 + chosen)
         slopes = spectrum.slopes(kept, sample)
-    squares = spectrum.rss_without(removed)
     return RidgeFit(
-        design, sample.convention, sample.scaling, slopes, squares, tuple(notes), chosen, path
+        **shared_fields(design, sample.scaling, slopes, spectrum.rss_without(removed)),
+        penalties=chosen,
+        df=float(kept.sum()),
+        gcv=float(penalties.generalised_errors(spectrum, removed[:, np.newaxis], 1)[0]),
+        leave_one_out_error=Deferred(partial(_leave_one_out_error, path, removed)),
+        errors=Deferred(partial(_coefficient_errors, path, slopes, kept, removed)),
+        notes=tuple(notes),
+        _path=path,
     )
+
+
+def _leave_one_out_error(path: _Path, removed: Floats) -> float:
+    errors = penalties.leave_one_out_errors(path.design, path.spectrum, removed[:, np.newaxis])
+    return float(errors[0])
+
+
+def _coefficient_errors(
+    path: _Path, slopes: Floats, kept: Floats, removed: Floats
+) -> CoefficientErrors:
+    """The covariance of the slopes on Z is sigma² V diag(kept / values)² V'."""
+    spectrum, scaling = path.spectrum, path.spectrum.scaling
+    sample = Sample.of(path.design, path.convention)
+    root = spectrum.combine(np.diag(kept / spectrum.values), sample)
+    root *= scaling.factor[:, np.newaxis]
+    spread = row_norms(root)
+    if scaling.intercept:
+        at_zero = math.hypot(scaling.total_weight**-0.5, *(scaling.x_mean @ root))
+        spread = np.append(at_zero, spread)
+    se = np.outer(spread, spectrum.sigmas(removed))
+    return CoefficientErrors.of(path.design, scaling, slopes, se)
 
 
 @dataclass(frozen=True, eq=False)
 class _Path:
+    """The errors of prediction along a grid of penalties."""
+
     design: Design
+    convention: Convention
     spectrum: Spectrum
     grid: Floats
     _errors: dict[str, Floats] = field(default_factory=dict)
@@ -150,7 +181,7 @@ class _Path:
         if lower is None:
             return self
         errors = np.append(self.errors_at(rule, lower), self.errors(rule))
-        return _Path(self.design, self.spectrum, np.append(lower, self.grid), {rule: errors})
+        return replace(self, grid=np.append(lower, self.grid), _errors={rule: errors})
 
     def minimum(self, rule: str, refine: bool) -> tuple[Floats, list[str]]:
         errors = np.where(np.isnan(self.errors(rule)), np.inf, self.errors(rule))
@@ -174,84 +205,34 @@ class _Path:
         return np.array([chosen]), notes
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class RidgeFit(BiasedFit):
-    """A ridge regression. `hm.ridge` makes one."""
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class RidgeModel(BiasedModel):
+    """A ridge regression without its rows."""
 
-    _penalties: Floats
-    _path: _Path
+    title: ClassVar[str] = "Ridge"
+
+    penalties: Floats  # one, or one for each principal direction
+    df: float
+    """The effective number of slopes: the trace of the smoother, without the intercept."""
+    gcv: float
+    """n RSS / (n - 1 - df)², which unlike MASS's counts the intercept."""
+    leave_one_out_error: Deferred[float]
+    errors: Deferred[CoefficientErrors]
 
     @property
     def penalty(self) -> Any:
         """A number, or for generalised ridge an array with one for each principal direction."""
-        return float(self._penalties[0]) if len(self._penalties) == 1 else self._penalties.copy()
+        return float(self.penalties[0]) if len(self.penalties) == 1 else self.penalties.copy()
 
     @property
-    def _kept(self) -> Floats:
-        return 1 / (1 + self._penalties / self._path.spectrum.values**2)
-
-    @property
-    def _removed(self) -> Floats:
-        return (self._penalties / (self._path.spectrum.values**2 + self._penalties))[:, np.newaxis]
-
-    @property
-    def df(self) -> float:
-        """The effective number of slopes: the trace of the smoother, without the intercept."""
-        return float(self._kept.sum())
-
-    @cached_property
     def loo(self) -> float:
         """The exact leave-one-out mean squared error, with the columns' scales held fixed."""
-        return float(
-            penalties.leave_one_out_errors(self.design, self._path.spectrum, self._removed)[0]
-        )
-
-    @property
-    def gcv(self) -> float:
-        """n RSS / (n - 1 - df)², which unlike MASS's counts the intercept."""
-        return float(penalties.generalised_errors(self._path.spectrum, self._removed, 1)[0])
-
-    def path(self) -> pd.DataFrame:
-        """By penalty: `df`, `loo` and `gcv`."""
-        import pandas as pd
-
-        path, squares = self._path, self._path.spectrum.values[:, np.newaxis] ** 2
-        columns = {
-            "df": (squares / (squares + path.grid)).sum(axis=0),
-            "loo": path.errors("loo"),
-            "gcv": path.errors("gcv"),
-        }
-        return pd.DataFrame(columns, pd.Index(path.grid, name="penalty", copy=True))
-
-    def trace(self, *, standardised: bool = False) -> pd.DataFrame:
-        """The coefficients by penalty; or the slopes on the scale that is penalised."""
-        import pandas as pd
-
-        spectrum, grid, sample = self._path.spectrum, self._path.grid, self._sample()
-        values, tables = spectrum.values[:, np.newaxis], []
-        index = pd.Index(grid, name="penalty", copy=True)
-        for response, effects in enumerate(spectrum.effects.T):
-            slopes = spectrum.combine(effects[:, np.newaxis] * values / (values**2 + grid), sample)
-            shown = slopes if standardised else self.scaling.coefficients(slopes, response)
-            tables.append(pd.DataFrame(shown.T, index, self._names[-len(shown) :]))
-        return self._stacked(tables)
-
-    @cached_property
-    def _se(self) -> Floats:
-        spectrum, scaling = self._path.spectrum, self.scaling
-        root = spectrum.combine(np.diag(self._kept / spectrum.values), self._sample())
-        root *= scaling.factor[:, np.newaxis]
-        spread = row_norms(root)
-        if scaling.intercept:
-            at_zero = math.hypot(scaling.total_weight**-0.5, *(scaling.x_mean @ root))
-            spread = np.append(at_zero, spread)
-        spread[~self._estimable] = np.nan
-        return np.outer(spread, spectrum.sigmas(self._removed[:, 0]))
+        return self.leave_one_out_error.value
 
     @property
     def se(self) -> Any:
         """How much the coefficients vary about their own mean, which is not the truth."""
-        return self._by_response(self._se.copy(), self._names, "se")
+        return self._by_coefficient(self.errors.value.se.copy(), "se")
 
     def table(self) -> pd.DataFrame:
         """`estimate`, `se`, its `bias` as measured from least squares, and `mse` = se² + bias².
@@ -259,14 +240,46 @@ class RidgeFit(BiasedFit):
         The last two are NaN where least squares has no estimate. There are no tests, since the
         estimates are biased and the penalty is taken as fixed.
         """
-        return self._error_table(self._se, {})
+        return self._error_table(self.errors.value)
 
     def _report(self) -> Report:
-        shown = {"penalty": self.penalty} if len(self._penalties) == 1 else {}
-        facts = shown | {"df": self.df, "loo": self.loo, "gcv": self.gcv}
-        if len(self.squares) > 1 or self._path.spectrum.right is None:
-            return self._lay_out("Ridge", facts, self._coef_table())
+        penalty = {"penalty": self.penalty} if len(self.penalties) == 1 else {}
+        facts = penalty | {"df": self.df, "loo": self.loo, "gcv": self.gcv}
+        if len(self.schema.responses) > 1 or self.n <= self.schema.width:
+            return self._summarised(facts, self._coef_table())
         caution = "The bias is measured from least squares; mse is se^2 + bias^2."
-        if not self._estimable.all():
+        if np.isnan(self.errors.value.bias).any():
             caution += " Constant and aliased columns have none of these."
-        return self._lay_out("Ridge", facts, self.table(), caution)
+        return self._summarised(facts, self.table(), caution)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class RidgeFit(Fit, RidgeModel):
+    """A ridge regression. `hm.ridge` makes one."""
+
+    made_by: ClassVar[str] = "hm.ridge"
+
+    _path: _Path
+
+    def path(self) -> pd.DataFrame:
+        """By penalty: `df`, `loo` and `gcv`."""
+        import pandas as pd
+
+        path, squares = self._path, self._path.spectrum.values[:, np.newaxis] ** 2
+        df = (squares / (squares + path.grid)).sum(axis=0)
+        columns = {"df": df, "loo": path.errors("loo"), "gcv": path.errors("gcv")}
+        return pd.DataFrame(columns, pd.Index(path.grid, name="penalty", copy=True))
+
+    def trace(self, *, standardised: bool = False) -> pd.DataFrame:
+        """The coefficients by penalty; or the slopes on the scale that is penalised."""
+        import pandas as pd
+
+        spectrum, grid = self._path.spectrum, self._path.grid
+        sample, names = Sample.of(self.design, self._path.convention), self.estimates.names
+        values, tables = spectrum.values[:, np.newaxis], []
+        index = pd.Index(grid, name="penalty", copy=True)
+        for response, effects in enumerate(spectrum.effects.T):
+            slopes = spectrum.combine(effects[:, np.newaxis] * values / (values**2 + grid), sample)
+            coef = slopes if standardised else spectrum.scaling.coefficients(slopes, response)
+            tables.append(pd.DataFrame(coef.T, index, index_of(names)[-len(coef) :]))
+        return self._stacked(tables)

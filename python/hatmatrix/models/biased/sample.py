@@ -6,6 +6,7 @@ will do: the triangle where that is smaller, and otherwise the rows themselves, 
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -68,17 +69,10 @@ class Scaling:
         factor = varies.astype(np.float64)
         if convention.scale:
             np.divide(math.sqrt(divisor), x_lengths, out=factor, where=varies)
+        y_mean, y_lengths = means[-responses:], lengths[-responses:]
+        lengths, noise = x_lengths * factor, noise * factor
         return cls(
-            x_mean,
-            means[-responses:],
-            factor,
-            x_lengths * factor,
-            noise * factor,
-            lengths[-responses:],
-            n,
-            total_weight,
-            divisor,
-            intercept,
+            x_mean, y_mean, factor, lengths, noise, y_lengths, n, total_weight, divisor, intercept
         )
 
     def coefficients(self, slopes: Floats, response: int | None = None) -> Floats:
@@ -105,10 +99,10 @@ class Scaling:
             return f"{self.n} rows hold no more"
         return "that is the rank of the regressors"
 
-    @property
+    @cached_property
     def size(self) -> float:
         """The Frobenius norm of Z."""
-        return float(column_lengths(self.lengths[:, np.newaxis])[0])
+        return length(self.lengths)
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +116,6 @@ class Sample:
     scaling: Scaling
     threads: int
     triangular: bool
-    convention: Convention
 
     @classmethod
     def checked(
@@ -154,19 +147,11 @@ class Sample:
         centred, responses = triangle.centred, triangle.responses
         if not len(centred):
             centred = np.zeros((1, centred.shape[1]))
-        scaling = Scaling.of(
-            triangle.means,
-            column_lengths(centred),
-            responses,
-            triangle.n,
-            weight or triangle.total_weight,
-            triangle.intercept,
-            convention,
-        )
-        x, y = centred[:, :-responses], centred[:, -responses:]
-        # By rows, one pass serves each PLS component however many responses there are.
-        x = np.ascontiguousarray(x) if responses > 1 else _with_contiguous_lines(x)
-        return cls(x, np.zeros(x.shape[1]), np.ones(len(x)), y, scaling, threads, True, convention)
+        means, lengths, n = triangle.means, column_lengths(centred), triangle.n
+        weight = weight or triangle.total_weight
+        scaling = Scaling.of(means, lengths, responses, n, weight, triangle.intercept, convention)
+        x, y = _with_contiguous_lines(centred[:, :-responses]), centred[:, -responses:]
+        return cls(x, np.zeros(x.shape[1]), np.ones(len(x)), y, scaling, threads, triangular=True)
 
     @classmethod
     def of_rows(
@@ -185,25 +170,11 @@ class Sample:
         weight = float(roots @ roots)
         x_mean, x_lengths = _moments(x, roots, weight, intercept, threads)
         y_mean, y_lengths = _moments(y, roots, weight, intercept, threads)
-        scaling = Scaling.of(
-            np.concatenate([x_mean, y_mean]),
-            np.concatenate([x_lengths, y_lengths]),
-            y.shape[1],
-            int(np.count_nonzero(roots)),
-            weight,
-            intercept,
-            convention,
-        )
-        return cls(
-            x,
-            x_mean,
-            roots,
-            (y - y_mean) * roots[:, np.newaxis],
-            scaling,
-            threads,
-            False,
-            convention,
-        )
+        means, lengths = np.append(x_mean, y_mean), np.append(x_lengths, y_lengths)
+        n = int(np.count_nonzero(roots))
+        scaling = Scaling.of(means, lengths, len(y_mean), n, weight, intercept, convention)
+        centred = (y - y_mean) * roots[:, np.newaxis]
+        return cls(x, x_mean, roots, centred, scaling, threads, triangular=False)
 
     @property
     def parts(self) -> tuple[Floats, Floats, Floats, Floats]:
@@ -223,8 +194,11 @@ def is_wide(design: Design) -> bool:
 
 def _is_one_matrix(design: Design) -> bool:
     """Whether X can be read in place, by rows."""
-    x = design.whole_matrix()
-    return x is not None and x.dtype == np.float64 and x.flags.c_contiguous and x.flags.aligned
+    if design.pass_cost != "arithmetic":
+        return False
+    x, *more = design.block().x
+    by_rows = x.ndim == 2 and x.flags.c_contiguous and x.flags.aligned
+    return not more and by_rows and x.dtype == np.float64
 
 
 def total_weight(design: Design) -> float:
@@ -256,6 +230,15 @@ def column_lengths(matrix: Floats) -> Floats:
     return lengths
 
 
+def length(vector: Floats) -> float:
+    return float(column_lengths(vector[:, np.newaxis])[0])
+
+
+def share(part: Floats, whole: Floats | float) -> Floats:
+    """part / whole, and NaN where the whole is nothing."""
+    return part / np.where(np.greater(whole, 0), whole, np.nan)
+
+
 def _out_of_range(lengths: Floats) -> Booleans:
     return ~((lengths > 1e-140) & (lengths < 1e140))
 
@@ -267,7 +250,7 @@ def _moments(
     # The heaviest row is within sqrt(n) standard deviations of the mean, so little cancels.
     shift = x[roots.argmax()] if intercept else np.zeros(x.shape[1])
     sums, squares = native.column_sums((x, shift, roots, shift), threads)
-    gap = sums / weight * intercept
+    gap = sums / weight if intercept else 0
     means = shift + gap
     with np.errstate(all="ignore"):
         lengths = np.sqrt(squares - gap * sums)

@@ -2,6 +2,9 @@
 
 Least squares has the slopes V (U'y / values). Ridge, principal components and latent roots each
 replace U'y by something smaller.
+
+Tall data are decomposed from their triangle, and wide data from a triangle of Z'. Where Z is well
+conditioned, the eigenvectors of its cross-products are quicker; bench/test_biased.py prices both.
 """
 
 from collections.abc import Callable
@@ -87,27 +90,33 @@ def _of_triangle(sample: Sample) -> Spectrum:
     z = (sample.x * scaling.factor)[:, varies]
     lengths = scaling.lengths[varies]
     graded = len(varies) > 1 and lengths.max() > _GRADED * lengths.min()
-    in_range = 1e-100 < scaling.size < 1e100
-    if (
-        in_range
-        and len(z) >= len(varies) >= _LEAST_FOR_CROSS_PRODUCTS
-        and (found := _if_well_conditioned(z.T @ z))
-    ):
+    found = None
+    if len(z) >= len(varies) and _suits_cross_products(len(varies), scaling):
+        found = _if_well_conditioned(z.T @ z)
+    if found:
         values, right = found
-        left = z @ right / values
+        # U = Z V / values is not formed, which would take as long as the products.
+        effects = right.T @ (z.T @ sample.y) / values[:, np.newaxis]
+        residuals = sample.y - z @ (right @ (effects / values[:, np.newaxis]))
     else:
         left, values, right = _graded_svd(z) if graded else _svd(z)
+        effects = left.T @ sample.y
+        residuals = sample.y - left @ effects
 
     noise = column_lengths(right * scaling.noise[varies, np.newaxis])
     if not graded:
         noise += 8 * EPSILON * values[:1]
     real = np.flatnonzero(values > noise)[: scaling.free_rows]
-    left = left[:, real]
     directions = np.zeros((len(scaling.factor), len(real)))
-    directions[varies] = right[:, real]
-    effects = left.T @ sample.y
-    rss = column_lengths(sample.y - left @ effects) ** 2 * (len(real) < scaling.free_rows)
-    return Spectrum(scaling, values[real], effects, rss, right=directions)
+    directions[varies] = right.take(real, axis=1)
+    rss = np.zeros(effects.shape[1])
+    if len(real) < scaling.free_rows:
+        rss = column_lengths(np.vstack([residuals, np.delete(effects, real, axis=0)])) ** 2
+    return Spectrum(scaling, values[real], effects[real], rss, right=directions)
+
+
+def _suits_cross_products(size: int, scaling: Scaling) -> bool:
+    return size >= _LEAST_FOR_CROSS_PRODUCTS and 1e-100 < scaling.size < 1e100
 
 
 def _svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
@@ -138,7 +147,7 @@ def _graded_svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
 def _by_cross_products(sample: Sample, centred: _Centring) -> tuple[Floats, Floats] | None:
     """From Z Z', which is summed over strips of columns."""
     rows, factor = len(sample.x), sample.scaling.factor
-    if rows < _LEAST_FOR_CROSS_PRODUCTS or not 1e-100 < sample.scaling.size < 1e100:
+    if not _suits_cross_products(rows, sample.scaling):
         return None
     products, step = np.zeros((rows, rows)), max(_VALUES_IN_CACHE // rows, rows)
     for columns in (slice(at, at + step) for at in range(0, len(factor), step)):

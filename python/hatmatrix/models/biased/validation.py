@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,12 +14,8 @@ from hatmatrix.arrays import Floats
 from hatmatrix.design import Design
 from hatmatrix.errors import DataError
 from hatmatrix.models import folds as folding
-from hatmatrix.models.biased.sample import Convention, Sample, Scaling, in_place, is_wide
+from hatmatrix.models.biased.sample import Convention, Sample, in_place, is_wide
 from hatmatrix.models.folds import FoldCount, Folds
-from hatmatrix.progress import Progress
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 T = TypeVar("T")
 
@@ -79,12 +75,9 @@ class Resampling:
         """What `evaluate` gives for each fold."""
         if is_wide(self.design):
             return self._map_rows(evaluate)
+        of_fold, design = partial(self._on_triangles, evaluate), self.design
         return folding.map_folds(
-            self._triangles,
-            partial(self._on_triangles, evaluate),
-            threads=self.design.threads,
-            progress=self.progress,
-            design=self.design,
+            self._triangles, of_fold, threads=design.threads, progress=self.progress, design=design
         )
 
     def _on_triangles(
@@ -104,50 +97,28 @@ class Resampling:
             kept = folds.codes != fold
             sample = Sample.of_rows(block, design.schema.intercept, self.convention, threads, kept)
             held, scaling = block.take(~kept), sample.scaling
-            z, y = standardised(held.x[0], scaling), held.y[0] - scaling.y_mean
+            z, y = (held.x[0] - scaling.x_mean) * scaling.factor, held.y[0] - scaling.y_mean
             if held.weights is not None:
                 roots = np.sqrt(held.weights)[:, np.newaxis]
                 z, y = z * roots, y * roots
             weighed = held.weights is not None and scaling.intercept
-            result = evaluate(Split(sample, z, y, held.row_weights().sum() if weighed else len(y)))
-            bar.advance(1)
-            return result
+            return evaluate(Split(sample, z, y, held.row_weights().sum() if weighed else len(y)))
 
-        with Progress(
-            "Cross-validating", show=self.progress, total=folds.count, unit=" folds"
-        ) as bar:
-            folds_in_order = range(folds.count)
-            return folding.map_in_threads(of_fold, folds_in_order, design.threads, block.x[0].size)
+        at_once = folding.threads_for(block.x[0].size, design.threads)
+        return folding.each_fold(of_fold, folds.count, at_once, self.progress)
 
     def validate(self, predictor: Predictor, count: int) -> Validation:
         """The errors of 0 to `count` components."""
         results = self.map(partial(_held_out_errors, predictor, count))
         squares, weights, found = map(np.array, zip(*results, strict=True))
         squares = squares[:, : max(found.max(), 1) + 1]
-        mse, se = folding.pooled(squares.mean(axis=2), weights)
-        weight = float(weights.sum())
-        return Validation(
-            squares.sum(axis=0) / weight,
-            _squares_of_choice(squares) / weight,
-            squares.mean(axis=2),
-            mse,
-            se,
-            weight,
-            self.folds.description,
-        )
-
-
-def _squares_of_choice(squares: Floats) -> Floats:
-    """For each response: the sum over folds, each with the count that the other folds favour."""
-    by_fold = squares.mean(axis=2)
-    counts = 1 + (by_fold.sum(axis=0) - by_fold)[:, 1:].argmin(axis=1)
-    return np.asarray(squares[np.arange(len(squares)), counts].sum(axis=0))
-
-
-def standardised(x: Floats, scaling: Scaling) -> Floats:
-    z = x - scaling.x_mean
-    z *= scaling.factor
-    return z
+        by_fold, weight = squares.mean(axis=2), float(weights.sum())
+        # The error of choosing: each fold is predicted with the count that the others favour.
+        counts = 1 + (by_fold.sum(axis=0) - by_fold)[:, 1:].argmin(axis=1)
+        of_choice = squares[np.arange(len(squares)), counts].sum(axis=0) / weight
+        se = folding.pooled(by_fold, weights)[1]
+        errors = HeldOutErrors(squares.sum(axis=0) / weight, se, of_choice, weight)
+        return Validation(errors, by_fold, self.folds.description)
 
 
 def _held_out_errors(predictor: Predictor, count: int, split: Split) -> tuple[Floats, float, int]:
@@ -164,57 +135,54 @@ def _held_out_errors(predictor: Predictor, count: int, split: Split) -> tuple[Fl
 
 
 @dataclass(frozen=True, eq=False)
-class Validation:
-    """Held-out mean squared errors, with a row for 0, 1, ... components."""
+class HeldOutErrors:
+    """What a model keeps of its cross-validation. Nothing here is by fold."""
 
-    by_response: Floats
-    of_choice: Floats  # one row only: of picking the least error, which itself flatters
+    mse_by_response: Floats  # with a row for 0, 1, ... components
+    se: Floats  # of the mean of each of those rows
+    mse_of_choice: Floats  # by response: of picking the least error, which itself flatters
+    total_weight: float  # what turns them into sums of squares
+
+    @property
+    def mse(self) -> Floats:
+        return np.asarray(self.mse_by_response.mean(axis=1))
+
+
+@dataclass(frozen=True, eq=False)
+class Validation:
+    """A cross-validation, and the rule by which it chooses a number of components."""
+
+    errors: HeldOutErrors
     by_fold: Floats  # sums of squares, with a row for each fold and a column for each count
-    mse: Floats
-    se: Floats
-    weight: float  # what turns them into sums of squares
     description: str
     rule: str = "cv"
 
     @property
     def most_components(self) -> int:
-        return len(self.mse) - 1
+        return len(self.errors.se) - 1
 
     def choose(self, rule: str) -> int:
         """At least one component: the least error, or the fewest within a standard error of it."""
-        return folding.choose(self.mse, self.se, rule, least=1)
+        return folding.choose(self.errors.mse, self.errors.se, rule, least=1)
 
     def chances(self, seed: int) -> Floats:
         """How often `rule` picks each count when the folds are given random weights."""
         random, picks = np.random.default_rng(seed), []
         for _ in range(_REWEIGHTINGS):
             weights = random.exponential(size=len(self.by_fold))
-            mse = weights @ self.by_fold / (weights.mean() * self.weight)
-            picks.append(folding.choose(mse, self.se, self.rule, least=1))
-        return np.bincount(picks, minlength=len(self.mse)) / _REWEIGHTINGS
+            mse = weights @ self.by_fold / (weights.mean() * self.errors.total_weight)
+            picks.append(folding.choose(mse, self.errors.se, self.rule, least=1))
+        return np.bincount(picks) / _REWEIGHTINGS
 
-    def notes(self, rule: str, chosen: int, more_exist: bool) -> list[str]:
-        how = "the fewest within a standard error of " * (rule == "one-se")
+    def notes(self, more_exist: bool) -> list[str]:
+        """What a report says of the choice. `more_exist` is of components that were not tried."""
+        how = "the fewest within a standard error of the" if self.rule == "one-se" else "the"
         notes = [
-            f"Chosen from 1 to {self.most_components} components as {how}the least error in "
+            f"Chosen from 1 to {self.most_components} components as {how} least error in "
             f"{self.description} cross-validation."
         ]
-        if self.mse[0] <= self.mse[chosen]:
+        if self.errors.mse[0] <= self.errors.mse[self.choose(self.rule)]:
             notes.append("The model without components predicted no worse: it finds no signal.")
         if more_exist and self.choose("cv") == self.most_components:
             notes.append("The error was still falling at max_components; raise it.")
         return notes
-
-    def table(self, total_squares: float) -> pd.DataFrame:
-        """`total_squares` is the TSS of all the rows, averaged over the responses."""
-        import pandas as pd
-
-        mse = self.mse
-        q2 = 1 - share(mse * self.weight, np.array(total_squares))
-        columns = {"mse": mse, "se": self.se, "rmse": np.sqrt(mse), "q2": q2}
-        return pd.DataFrame(columns, index=pd.RangeIndex(len(mse), name="components"))
-
-
-def share(part: Floats, whole: Floats) -> Floats:
-    """part / whole, and NaN where the whole is nothing."""
-    return part / np.where(whole > 0, whole, np.nan)
