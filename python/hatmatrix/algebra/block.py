@@ -37,16 +37,16 @@ class Block:
     extras: Mapping[str, NDArray[Any]] = field(default_factory=dict)
 
     def __len__(self) -> int:
-        parts = (*self.y, *self.x, self.weights, self.offset, *self.extras.values())
-        return next((len(part) for part in parts if part is not None), 0)
+        arrays = (*self.y, *self.x, self.weights, self.offset, *self.extras.values())
+        return next((len(array) for array in arrays if array is not None), 0)
 
     def x_matrix(self) -> Floats:
         """The regressors as one float64 matrix, which may be the caller's own: do not edit it."""
-        return _joined(self.x, len(self))
+        return _one_matrix(self.x, len(self))
 
     def y_matrix(self) -> Floats:
         """The responses, without the offset taken off, in the manner of `x_matrix`."""
-        return _joined(self.y, len(self))
+        return _one_matrix(self.y, len(self))
 
     def row_weights(self) -> Floats:
         return np.ones(len(self)) if self.weights is None else self.weights
@@ -74,7 +74,7 @@ def width(pieces: Pieces) -> int:
     return sum(1 if piece.ndim == 1 else piece.shape[1] for piece in pieces)
 
 
-def _joined(pieces: Pieces, rows: int) -> Floats:
+def _one_matrix(pieces: Pieces, rows: int) -> Floats:
     matrices = [piece[:, None] if piece.ndim == 1 else piece for piece in pieces]
     if len(matrices) == 1:
         return np.asarray(matrices[0], dtype=np.float64)

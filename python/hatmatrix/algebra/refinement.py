@@ -47,8 +47,8 @@ def _merge(a: _Sums, b: _Sums) -> _Sums:
 def _sums(
     intercept: bool, state: tuple[Floats, Floats, Floats, Floats], threads: int, block: Block
 ) -> _Sums:
-    parts = (block.x, block.y, block.offset, block.weights)
-    return _Sums(*native.gradients(len(block), intercept, *parts, *state, threads))
+    arrays = (block.x, block.y, block.offset, block.weights)
+    return _Sums(*native.gradients(len(block), intercept, *arrays, *state, threads))
 
 
 def refine(
@@ -59,7 +59,7 @@ def refine(
     condition: float,
     threads: int,
 ) -> Refined:
-    """Steps until the next one would change nothing. `root` is B, in shifted coordinates."""
+    """The fit once another step would change nothing. `root` is B, in shifted coordinates."""
     shift = triangle.shift[: triangle.parameters]
     sizes = np.abs(triangle.r[:, triangle.parameters :]).max(axis=0)
     units = np.ldexp(1.0, -np.frexp(np.maximum(sizes, 1e-300))[1])
@@ -79,10 +79,8 @@ def refine(
             coef[0] = sums.intercepts + (step[0] - shift @ step)
         high, error = _two_sum(high, step)
         high, low = _two_sum(high, low + error)
-        result, last = (
-            Refined(coef, high, np.sqrt(np.maximum(sums.squares - gain, 0)) / units),
-            gain.max(),
-        )
+        result = Refined(coef, high, np.sqrt(np.maximum(sums.squares - gain, 0)) / units)
+        last = gain.max()
         # What the step may have left: in each slope, and through the shifts in the intercept.
         left = reach * (8 * _EPSILON * condition * np.sqrt(gain) / units)
         left[:1] += np.abs(shift) @ left

@@ -90,5 +90,5 @@ def solve(triangle: Triangle, rows: RowSource | None, *, threads: int = 1) -> So
         fit = refine(triangle, rows, root, fit, form.condition, threads)
         cov = refined_covariance(triangle, rows, root) if small else None
     exact = fit.residual_norm <= form.limits[aliased:]
-    norm = fit.residual_norm * (triangle.n > form.rank)
+    norm = fit.residual_norm if triangle.n > form.rank else np.zeros(triangle.responses)
     return Solution(kept, form.rank, fit.coef, fit.shifted_coef, root, cov, relations, norm, exact)

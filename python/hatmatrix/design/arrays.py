@@ -42,7 +42,10 @@ class Arrays(NamedTuple):
 def open_arrays(
     x: Any, y: Any, per_row: Mapping[str, Any], reserved: Collection[str], threads: int
 ) -> Arrays:
-    """`per_row` are further arrays by key; `reserved` are columns of X that are not regressors."""
+    """X and y as one source.
+
+    `per_row` are further arrays by key; `reserved` are columns of X that are not regressors.
+    """
     if x is None or y is None:
         raise DataError("give a formula and its data, or X and y; one of them is None")
     x, y = restored(x, reserved), restored(y)
@@ -112,6 +115,7 @@ def _response(name: str) -> Part:
 def _regressors(
     x: Any, reserved: Collection[str], threads: int
 ) -> tuple[Table, int, Sequence[str] | None, bool]:
+    """X as a table, then its `width`, `names` and `separate`, as in `Arrays`."""
     names: list[str] | None = None
     matrix = None
     if not reserved and instance_of(x, "pandas", "DataFrame"):
@@ -126,7 +130,8 @@ def _regressors(
         return table, len(names), names, True
     matrix = as_matrix("X", x if matrix is None else matrix)
     if matrix.ndim == 1:
-        matrix, names = matrix[:, np.newaxis], _series_name(x)
+        own = _series_name(x)
+        matrix, names = matrix[:, np.newaxis], [own] if own else None
     if names:
         distinct_names(names, False)
     table = Table((), len(matrix), None)
@@ -134,9 +139,9 @@ def _regressors(
     return table, matrix.shape[1], names, False
 
 
-def _series_name(series: object) -> list[str] | None:
+def _series_name(series: object) -> str | None:
     name = getattr(series, "name", None)
-    return [name_for(name)] if name not in (None, "") and isinstance(name, Hashable) else None
+    return name_for(name) if name not in (None, "") and isinstance(name, Hashable) else None
 
 
 def _frame_names(frame: Any) -> list[str]:
@@ -153,13 +158,15 @@ def _numbered_names(count: int) -> tuple[str, ...]:
 
 
 def _responses(y: Any) -> Mapping[str, Column]:
+    """Each response by its name."""
     if (table := as_table(y)) is not None and table.names:
         return table.read(table.names).columns
-    plain = type(y) is np.ndarray or len(getattr(y, "shape", ())) == 1 or hasattr(y, "null_count")
-    column = to_column("y", y if plain else to_array("y", y))
+    # A Series or an Arrow array would lose its levels and its gaps as a NumPy array.
+    is_column = len(getattr(y, "shape", ())) == 1 or hasattr(y, "null_count")
+    column = to_column("y", y if is_column else to_array("y", y))
     values = column.values
     if values.ndim == 1:
-        return {(_series_name(y) or ["y"])[0]: column}
+        return {_series_name(y) or "y": column}
     if values.ndim != 2 or not values.shape[1]:
         raise DataError(f"y must be a vector or a matrix, not of the shape {values.shape}")
     names = _response_names(values.shape[1])
@@ -173,7 +180,7 @@ def _response_names(count: int) -> list[str]:
 def _open_dask_frame(
     x: Any, y: Any, per_row: Mapping[str, Any], reserved: Collection[str]
 ) -> Arrays:
-    frame = x if x.ndim == 2 else x.to_frame(name=(_series_name(x) or ["x0"])[0])
+    frame = x if x.ndim == 2 else x.to_frame(name=_series_name(x) or "x0")
     names = _frame_names(frame)
     distinct_names(names, False)
     frame = frame.rename(columns=dict(zip(frame.columns, map(str, names), strict=True)))
@@ -193,7 +200,7 @@ def _split_responses(y: Any) -> dict[str, Any]:
     if hasattr(y, "index") and getattr(y, "ndim", 1) == 2:
         return {name_for(label): y[label] for label in y.columns}
     if np.ndim(y) == 1:
-        return {(_series_name(y) or ["y"])[0]: y}
+        return {_series_name(y) or "y": y}
     return {name: column_values(column) for name, column in _responses(y).items()}
 
 
@@ -217,10 +224,11 @@ def _open_dask_arrays(x: Any, y: Any, per_row: Mapping[str, Any]) -> Arrays:
     given = {key: in_memory(key, v) if is_dask_frame(v) else v for key, v in given.items()}
     shared_index({key_name(key): values for key, values in given.items()})
     y = given.pop("y")
-    # The name of a Dask array is a key in its graph.
-    y_names = None if is_dask(y) else _series_name(y)
+    y_names = None
     if instance_of(y, "pandas", "DataFrame"):
         y_names = [*map(name_for, y.columns)]
+    elif not is_dask(y) and (own := _series_name(y)):  # a Dask array's name is a key in its graph
+        y_names = [own]
     x, y = _lazy_matrix("X", x), _lazy_matrix("y", y)
     responses = tuple(map(_response, y_names or _response_names(y.shape[1])))
     columns = {X: x} | {part.node.text: y[:, at] for at, part in enumerate(responses)}

@@ -1,11 +1,15 @@
-"""Passes over the usable rows of a source, in portions of bounded size."""
+"""Passes over the usable rows of a source, in portions of bounded size.
+
+A model may read its rows many times, and long after it was fitted. Every pass must find the rows
+that the first did, so each is compared with it by a hash, and refused if they differ.
+"""
 
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import reduce
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -38,25 +42,19 @@ _REORDERED = (
 
 @dataclass(frozen=True, slots=True)
 class Pass(Generic[T]):
-    """What to do with the used rows. Each batch given to `summarise` has at least one.
+    """What to do with the used rows. Each batch given to `summarise` has at least one."""
 
-    A batch has the columns `names` and at most `step` rows (None for no limit); `step_copied` is
-    the limit where rows must be copied to leave some out. With `located`, its `start` counts the
-    used rows before it. `side_by_side` lets a table's batches be summarised on several threads.
-    With `any_order`, the result is the same in whatever order the rows come.
-    """
-
-    names: Sequence[str]
+    names: Sequence[str]  # the columns to read
     summarise: Callable[[Batch], T]
     merge: Callable[[T, T], T]
-    step: int | None
-    step_copied: int | None
-    located: bool = False
-    side_by_side: bool = False
-    # Only sums are worth taking side by side, so `side_by_side` implies this.
-    any_order: bool = False
+    step: int | None  # the most rows in a batch, or None for no limit
+    step_copied: int | None  # the same, where rows must be copied to leave some out
+    located: bool = False  # whether each batch's `start` must count the used rows before it
+    side_by_side: bool = False  # whether a table's batches may be summarised on several threads
+    any_order: bool = False  # whether the order of rows is no matter; `side_by_side` implies it
 
     def portions(self, batch: Batch, keep: Booleans | None, start: int | None) -> Iterator[Batch]:
+        """The rows of a batch that `keep` marks, cut to size."""
         step = (self.step if keep is None else self.step_copied) or batch.rows
         if keep is None and 0 < batch.rows <= step:
             yield Batch(batch.columns, batch.rows, start)
@@ -84,14 +82,32 @@ class Rows(ABC):
     """The rows that a model uses. They are the same in every pass, or the pass is refused."""
 
     census: Census | None = None
+    # How many `with` blocks are open, and whether data in memory are known to be as they were.
+    _open_blocks, _checked = 0, False
 
     def __init__(self, source: Source, screen: Screen, settings: Settings) -> None:
         self.source, self.screen, self.settings = source, screen, settings
-        self.threads = settings.threads
-        self.batch_threads = 1 if source.concurrent else settings.threads
-        self._trusting = 0
-        # How many `with` blocks are open, and whether the data are known to be as they were.
-        self._open_blocks, self._checked = 0, False
+
+    @property
+    def threads(self) -> int:
+        return self.settings.threads
+
+    @property
+    def batch_threads(self) -> int:
+        """The threads for the work on one batch."""
+        return 1 if self.source.concurrent else self.threads
+
+    @abstractmethod
+    def run(self, work: Pass[T]) -> T:
+        """The merged summaries of one pass."""
+
+    @abstractmethod
+    def head(self) -> Batch:
+        """A cheap batch that shows the kind of each column."""
+
+    @abstractmethod
+    def verify(self) -> None:
+        """Refuse data that have changed, so far as that shows without a pass over a stream."""
 
     def open(self) -> None:
         """From now until the matching `close`, one check of data in memory serves every pass."""
@@ -102,27 +118,16 @@ class Rows(ABC):
         if not self._open_blocks:
             self._checked = False
 
-    @abstractmethod
-    def run(self, work: Pass[T]) -> T: ...
-
-    @abstractmethod
-    def head(self) -> Batch:
-        """A cheap batch that shows the kind of each column."""
-
-    @abstractmethod
-    def verify(self) -> None:
-        """Refuse data that have changed, so far as that shows without a pass over a stream."""
-
     @contextmanager
     def trusted(self) -> Iterator[None]:
-        """Leave out the checks of data in memory, while nobody can change them."""
-        self._trusting += 1
+        """For passes that prepare a design: the check that was made still holds after them."""
+        self._open_blocks += 1
         try:
             yield
         finally:
-            self._trusting -= 1
+            self._open_blocks -= 1
 
-    def _stored(
+    def _state_in_memory(
         self, held: Mapping[str, Column], index: "pd.Index[Any] | None"
     ) -> dict[str, object]:
         """The state of `HeldRows` for a pickle, with no value that the model did not use."""
@@ -130,20 +135,16 @@ class Rows(ABC):
         keep = self.census.keep()
         columns = {name: only_used(column, keep) for name, column in held.items()}
         for trim in ("remove_unused_levels", "remove_unused_categories"):
-            index = getattr(index, trim)() if hasattr(index, trim) else index
+            if hasattr(index, trim):
+                index = getattr(index, trim)()
         return {
             "source": Table.of(columns, self.census.rows, index),
             "screen": self.screen,
             "settings": self.settings,
             "census": self.census,
-            "threads": self.threads,
-            "batch_threads": self.threads,
             "_keep": keep,
             "_digest": None,
-            "_seals": {},
-            "_checked": False,
-            "_open_blocks": 0,
-            "_trusting": 0,
+            "_other_digests": {},
         }
 
 
@@ -157,21 +158,19 @@ class HeldRows(Rows):
         self, source: Table, screen: Screen, arguments: Mapping[str, Column], settings: Settings
     ) -> None:
         super().__init__(source, screen, settings)
-        held = source.columns
-        for name, column in arguments.items():
-            check_length(name, len(column.values), source.rows)
-            held[name] = column
-        batch = source.read(screen.names)
+        _check_lengths(arguments, source.rows)
+        source.columns.update(arguments)
+        batch = self.head()
         small = sum([column.values.size for column in batch.columns.values()]) <= SMALL
         if small:
-            for name, c in batch.columns.items():
-                held[name] = replace(c, values=c.values.copy("K"))
-            batch = source.read(screen.names)
+            for name, column in batch.columns.items():
+                source.columns[name] = replace(column, values=column.values.copy("K"))
+            batch = self.head()
         digest, finite = screen.digest(batch, self.threads)
         self._digest = None if small else digest
         # Other columns may be read later, as groups or for a plot, and must be as they are now.
         others = source.shared.keys() - set(screen.names)
-        self._seals = {name: array_digest(source.shared[name], self.threads) for name in others}
+        self._other_digests = {n: array_digest(source.shared[n], self.threads) for n in others}
         # The pass that comes straight after this needs no check.
         self._checked = True
         self.census = screen.census(batch, finite)
@@ -180,10 +179,10 @@ class HeldRows(Rows):
 
     def __getstate__(self) -> dict[str, object]:
         self.verify()
-        return self._stored(self.head().columns, self.source.index)
+        return self._state_in_memory(self.head().columns, self.source.index)
 
     def verify(self) -> None:
-        if self._digest is None or self._trusting:
+        if self._digest is None:
             return
         if not self._checked and self.screen.digest(self.head(), self.threads)[0] != self._digest:
             raise DataError(_CHANGED)
@@ -195,7 +194,7 @@ class HeldRows(Rows):
             values = self.source.shared.get(name)
             values = self.source.read([name]).columns[name].values if values is None else values
             digest = array_digest(values, self.threads)
-            if self._seals.setdefault(name, digest) != digest:
+            if self._other_digests.setdefault(name, digest) != digest:
                 raise DataError(_CHANGED)
 
     def head(self) -> Batch:
@@ -204,7 +203,6 @@ class HeldRows(Rows):
     def run(self, work: Pass[T]) -> T:
         self.verify()
         self._verify_others(work.names)
-        assert self.census is not None
         batch = self.source.read(work.names)
         if self._keep is None and batch.rows <= (work.step or batch.rows):
             return work.summarise(batch)
@@ -216,14 +214,13 @@ class HeldRows(Rows):
 
 
 @dataclass(frozen=True, slots=True)
-class _Partial(Generic[T]):
+class _Found(Generic[T]):
+    """What a pass found in some batches of a stream. The tuples have an entry for each batch."""
+
     censuses: tuple[Census, ...]
-    # One for each batch: by row, if the source has no fixed order.
-    digests: tuple[Any, ...]
-    # The same of the columns that are read beside those of the model.
-    further: tuple[Any, ...]
-    # Empty where no row was used.
-    summary: tuple[T, ...]
+    digests: tuple[Any, ...]  # of the model's columns
+    other_digests: tuple[Any, ...]  # of those that are read beside them
+    summary: tuple[T, ...]  # one for all the batches, or none if no row was used
 
 
 class StreamedRows(Rows):
@@ -238,20 +235,19 @@ class StreamedRows(Rows):
         self._fixed_order = source.fixed_order
         if arguments and not self._fixed_order:
             raise unpaired(next(iter(arguments)))
-        # What the first pass found, by the further columns that it read.
+        # What the first pass found, by the columns that it read beside the model's.
         self._digests: dict[tuple[str, ...], tuple[Any, ...]] = {}
         self._order_matters = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if not self.source.holds_values():
-            source = self.source.for_pickle(self.screen.names)
+        if source := self.source.without_values(self.screen.names):
             return object.__new__, (StreamedRows,), {**vars(self), "source": source}
         names, any_order = self.screen.names, not self._order_matters
         used = self.run(Pass(names, lambda b: [b], operator.add, None, None, any_order=any_order))
         assert self.census is not None
         keep = self.census.keep()
         columns = {name: _spread(joined([b.columns[name] for b in used]), keep) for name in names}
-        return object.__new__, (HeldRows,), self._stored(columns, None)
+        return object.__new__, (HeldRows,), self._state_in_memory(columns, None)
 
     def head(self) -> Batch:
         names = [name for name in self.screen.names if name not in self._arguments]
@@ -259,37 +255,27 @@ class StreamedRows(Rows):
 
     def run(self, work: Pass[T]) -> T:
         self.verify()
+        others = tuple(name for name in work.names if name not in self.screen.names)
         names = [
-            n for n in dict.fromkeys([*self.screen.names, *work.names]) if n not in self._arguments
+            n for n in dict.fromkeys([*self.screen.names, *others]) if n not in self._arguments
         ]
-        unused = None
-        if work.located:
-            if self.census is None:
-                self._screen_only()
-            assert self.census is not None
-            unused = self.census.unused()
+        if work.located and self.census is None:
+            self._screen_only()
+        unused = self.census.unused() if work.located and self.census else None
         source = self.source.located() if work.located or self._arguments else self.source
-        summarise = partial(
-            _summarise,
-            work,
-            self.screen,
-            self._arguments,
-            unused,
-            self.batch_threads,
-            self._fixed_order,
+        reader = _BatchReader(
+            work, self.screen, self._arguments, unused, self.batch_threads, self._fixed_order
         )
-        merge = partial(_merge, work.merge)
-        found: _Partial[T] = source.reduce(names, summarise, merge, self.settings.progress)
+        found = source.reduce(names, reader.summarise, reader.merge, self.settings.progress)
         self.verify()
         self._record(Census.joined(found.censuses))
-        further = tuple(name for name in work.names if name not in self.screen.names)
         any_order = (work.any_order or work.side_by_side) and not work.located
-        if further:
-            self._compare(further, found.further, any_order)
-        if not further or not self._fixed_order:
+        if others:
+            self._compare(others, found.other_digests, any_order)
+        if not others or not self._fixed_order:
             self._compare((), found.digests, any_order)
         elif self._stamp is None:
-            # Further columns may be read in other batches, with other hashes.
+            # With other columns the batches may be cut elsewhere, and so have other hashes.
             self._screen_only()
         self._order_matters |= not any_order
         return found.summary[0]
@@ -303,17 +289,17 @@ class StreamedRows(Rows):
 
     def _record(self, census: Census) -> None:
         if self.census is None:
-            for name, column in self._arguments.items():
-                check_length(name, len(column.values), census.rows)
+            _check_lengths(self._arguments, census.rows)
             census.announce(self.settings.missing)
             self.census = census
         if (census.rows, census.used) != (self.census.rows, self.census.used):
             raise self._changed()
 
-    def _compare(self, further: tuple[str, ...], digests: tuple[Any, ...], any_order: bool) -> None:
+    def _compare(self, others: tuple[str, ...], digests: tuple[Any, ...], any_order: bool) -> None:
+        """Refuse other rows than the first pass found, or another order where that matters."""
         if not self._fixed_order:
             digests = reduce(RowDigest.then, digests)
-        first = self._digests.setdefault(further, digests)
+        first = self._digests.setdefault(others, digests)
         if digests == first:
             return
         if self._fixed_order or RowDigest(*digests).content != RowDigest(*first).content:
@@ -334,57 +320,57 @@ def _spread(used: Column, keep: Booleans | None) -> Column:
     return replace(used, values=used.values[places], exact=exact)
 
 
-def check_length(name: str, length: int, rows: int) -> None:
-    if length != rows:
-        raise DataError(f"{key_name(name)} has {length:,} rows, but the data have {rows:,}")
-
-
-def _summarise(
-    work: Pass[T],
-    screen: Screen,
-    arguments: Mapping[str, Column],
-    unused: Integers | None,
-    threads: int,
-    fixed_order: bool,
-    batch: Batch,
-) -> _Partial[T]:
-    if arguments:
-        batch = _with_arguments(batch, arguments)
-    digest, finite = screen.digest(batch, threads)
-    further = [name for name in work.names if name not in screen.names]
-    digests: tuple[object, object]
-    if fixed_order:
-        values = Screen(further).digest(batch, threads)[0] if further else 0
-        digests = (
-            digest ^ labels_digest(batch, screen.names),
-            values ^ labels_digest(batch, further),
-        )
-    else:
-        digests = RowDigest.of(batch, screen.names), RowDigest.of(batch, further)
-    census = screen.census(batch, finite)
-    start = None
-    if unused is not None and batch.start is not None:
-        start = batch.start - int(np.searchsorted(unused, batch.start))
-    summary: tuple[T, ...] = ()
-    for portion in work.portions(batch, census.keep(), start):
-        summary = _joined(work.merge, summary, (work.summarise(portion),))
-    return _Partial((census,), digests[:1], digests[1:], summary)
-
-
-def _with_arguments(batch: Batch, arguments: Mapping[str, Column]) -> Batch:
-    assert batch.start is not None
-    rows = slice(batch.start, batch.start + batch.rows)
+def _check_lengths(arguments: Mapping[str, Column], rows: int) -> None:
     for name, column in arguments.items():
-        if len(column.values) < rows.stop:
-            raise DataError(f"{key_name(name)} has {len(column.values):,} rows; the data have more")
-    attached = {name: take(column, rows, None) for name, column in arguments.items()}
-    return Batch({**batch.columns, **attached}, batch.rows, batch.start)
+        if (length := len(column.values)) != rows:
+            raise DataError(f"{key_name(name)} has {length:,} rows, but the data have {rows:,}")
 
 
-def _joined(merge: Callable[[T, T], T], a: tuple[T, ...], b: tuple[T, ...]) -> tuple[T, ...]:
-    return (merge(a[0], b[0]),) if a and b else a or b
+@dataclass(frozen=True)
+class _BatchReader(Generic[T]):
+    """Screens, hashes and summarises the batches of a stream. It is sent to Dask's workers."""
 
+    work: Pass[T]
+    screen: Screen
+    arguments: Mapping[str, Column]
+    unused: Integers | None  # the positions of the rows left out, if the pass is `located`
+    threads: int
+    fixed_order: bool
 
-def _merge(merge: Callable[[T, T], T], a: _Partial[T], b: _Partial[T]) -> _Partial[T]:
-    summary = _joined(merge, a.summary, b.summary)
-    return _Partial(a.censuses + b.censuses, a.digests + b.digests, a.further + b.further, summary)
+    def summarise(self, batch: Batch) -> _Found[T]:
+        work, screen = self.work, self.screen
+        batch = self._with_arguments(batch)
+        others = [name for name in work.names if name not in screen.names]
+        digests: tuple[object, object]
+        digest, finite = screen.digest(batch, self.threads)
+        if self.fixed_order:
+            other_digest, _ = Screen(others).digest(batch, self.threads)
+            digests = (
+                digest ^ labels_digest(batch, screen.names),
+                other_digest ^ labels_digest(batch, others),
+            )
+        else:
+            digests = RowDigest.of(batch, screen.names), RowDigest.of(batch, others)
+        census = screen.census(batch, finite)
+        start = None
+        if self.unused is not None and batch.start is not None:
+            start = batch.start - int(np.searchsorted(self.unused, batch.start))
+        summaries = map(work.summarise, work.portions(batch, census.keep(), start))
+        summary = (reduce(work.merge, summaries),) if census.used else ()
+        return _Found((census,), digests[:1], digests[1:], summary)
+
+    def merge(self, a: _Found[T], b: _Found[T]) -> _Found[T]:
+        both = a.summary + b.summary
+        summary = (self.work.merge(*both),) if len(both) == 2 else both
+        other_digests = a.other_digests + b.other_digests
+        return _Found(a.censuses + b.censuses, a.digests + b.digests, other_digests, summary)
+
+    def _with_arguments(self, batch: Batch) -> Batch:
+        columns = dict(batch.columns)
+        for name, column in self.arguments.items():
+            assert batch.start is not None
+            rows = slice(batch.start, batch.start + batch.rows)
+            if (length := len(column.values)) < rows.stop:
+                raise DataError(f"{key_name(name)} has {length:,} rows; the data have more")
+            columns[name] = take(column, rows, None)
+        return replace(batch, columns=columns)

@@ -88,11 +88,11 @@ def described(schema: "pa.Schema", parquet: "pq.FileMetaData | None" = None) -> 
     }
     if not factors:
         return schema
-    plain = set() if parquet is None else _without_dictionary(parquet, factors)
+    unordered = set() if parquet is None else _without_dictionary(parquet, factors)
     fields = []
     for field in schema:
         if field.name in factors:
-            kept = pa.types.is_dictionary(field.type) and field.name not in plain
+            kept = pa.types.is_dictionary(field.type) and field.name not in unordered
             field = as_factor(field, order_kept=kept)
         fields.append(field)
     return pa.schema(fields, schema.metadata)

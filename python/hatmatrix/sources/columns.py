@@ -104,14 +104,13 @@ def from_arrow(name: str, array: "pa.Array | pa.ChunkedArray") -> Column:
         return exact.from_integers(array)
     if types.is_decimal(kind):
         return exact.from_decimals(array)
-    if types.is_floating(kind):
+    timed = types.is_timestamp(kind) or types.is_date(kind) or types.is_duration(kind)
+    if types.is_floating(kind) or timed:
         return _from_numpy(name, array.to_numpy(zero_copy_only=False))
     if types.is_null(kind):
         return Column(array.cast(pa.float64()).to_numpy(zero_copy_only=False))
     if types.is_boolean(kind):
         return Column(array.cast(pa.int8()).fill_null(-1).to_numpy(), LOGICAL)
-    if types.is_timestamp(kind) or types.is_date(kind) or types.is_duration(kind):
-        return _from_numpy(name, array.to_numpy(zero_copy_only=False))
     if _is_text(kind):
         array = array.dictionary_encode()
     elif not types.is_dictionary(kind):
@@ -168,8 +167,8 @@ def _from_pandas(name: str, series: "pd.Series[Any]") -> Column:
 def _from_numpy(name: str, array: NDArray[Any]) -> Column:
     kind = array.dtype.kind
     if kind in "fiu":
-        plain = array.dtype.isnative and (kind != "f" or array.itemsize in (4, 8))
-        return Column(array if plain else array.astype(np.float64))
+        readable = array.dtype.isnative and (kind != "f" or array.itemsize in (4, 8))
+        return Column(array if readable else array.astype(np.float64))
     if kind == "b":
         return Column(array.view(np.int8), LOGICAL)
     if kind == "M":
@@ -193,7 +192,7 @@ def _from_objects(name: str, array: NDArray[Any]) -> Column:
     if labels and all(isinstance(label, bool | np.bool_) for label in labels):
         return Column(np.array([*labels, -1], dtype=np.int8)[codes], LOGICAL)
     if labels and all(isinstance(label, datetime.timedelta | np.timedelta64) for label in labels):
-        return _spread(_from_numpy(name, pd.to_timedelta(labels).to_numpy()), codes)
+        return _by_code(_from_numpy(name, pd.to_timedelta(labels).to_numpy()), codes)
     numbers = [label for label in labels if isinstance(label, Real | Decimal)]
     if len(numbers) == len(labels):
         return _from_numbers(name, numbers, codes)
@@ -205,11 +204,11 @@ def _from_objects(name: str, array: NDArray[Any]) -> Column:
         )
     if all(isinstance(label, datetime.date | np.datetime64) for label in labels):
         dates = pd.to_datetime(labels, utc=True).tz_convert(None).to_numpy()
-        return _spread(_from_numpy(name, dates), codes)
+        return _by_code(_from_numpy(name, dates), codes)
     return Column(codes, tuple(labels))
 
 
-def _spread(distinct: Column, codes: NDArray[Any]) -> Column:
+def _by_code(distinct: Column, codes: NDArray[Any]) -> Column:
     return Column(np.append(distinct.values, np.nan)[codes], unit=distinct.unit)
 
 

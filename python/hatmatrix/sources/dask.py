@@ -5,12 +5,12 @@ network, and Dask itself repeats the work of a worker that is lost.
 """
 
 import copy
-import functools
 import math
 import sys
 import uuid
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial, reduce
 from itertools import accumulate
 from operator import itemgetter
 from typing import Any, TypeVar
@@ -91,7 +91,7 @@ class DaskFrameSource(Source):
     def reduce(
         self, names: Sequence[str], summarise: Summarise[T], merge: Merge[T], progress: bool | None
     ) -> T:
-        to_batch = functools.partial(_frame_batch, self.head(names), self._saved_factors())
+        to_batch = partial(_frame_batch, self.head(names), self._saved_factors())
         pieces = self._select(names).to_delayed()
         starts: Sequence[int | None] = [None] * len(pieces)
         labels: list[dict[str, RowLabels]] = [{} for _ in pieces]
@@ -171,15 +171,14 @@ class DaskArraySource(Source):
     def __init__(self, arrays: Mapping[str, Any]) -> None:
         import dask.array as da
 
-        (_, steps), *others = ((name, shuffles(array)) for name, array in arrays.items())
-        for name, other_steps in others:
-            if other_steps != steps:
-                raise unpaired(name)
-        self.fixed_order = not steps
+        leader = next(iter(arrays))
+        steps = {name: shuffles(array) for name, array in arrays.items()}
+        if apart := [name for name in arrays if steps[name] != steps[leader]]:
+            raise unpaired(apart[0])
+        self.fixed_order = not steps[leader]
         sized = {name: _with_known_shape(array) for name, array in arrays.items()}
-        model = next(array for array in sized.values() if isinstance(array, da.Array))
-        leader, first = next(iter(sized.items()))
-        self._row_chunks = model.chunks[0]
+        first = sized[leader]
+        self._row_chunks = next(a.chunks[0] for a in sized.values() if isinstance(a, da.Array))
         self._arrays = {}
         for name, array in sized.items():
             if len(array) != len(first):
@@ -199,12 +198,10 @@ class DaskArraySource(Source):
     def reduce(
         self, names: Sequence[str], summarise: Summarise[T], merge: Merge[T], progress: bool | None
     ) -> T:
-        starts = _starts(self._row_chunks)
-        pieces = [self._arrays[name].to_delayed().ravel() for name in names or self.names[:1]]
-        to_batch = functools.partial(_array_batch, names or self.names[:1])
-        return _reduce(
-            list(zip(starts, *pieces, strict=True)), to_batch, summarise, merge, progress
-        )
+        names = names or self.names[:1]  # with no array there would be no rows
+        pieces = [self._arrays[name].to_delayed().ravel() for name in names]
+        partitions = list(zip(_starts(self._row_chunks), *pieces, strict=True))
+        return _reduce(partitions, partial(_array_batch, names), summarise, merge, progress)
 
 
 def _starts(counts: Sequence[int]) -> list[int]:
@@ -230,7 +227,7 @@ def _summarise_partition(
 
 def _merge_summaries(merge: Callable[[T, T], T], *counted: tuple[int, T]) -> tuple[int, T]:
     counts, summaries = zip(*counted, strict=True)
-    return sum(counts), functools.reduce(merge, summaries)
+    return sum(counts), reduce(merge, summaries)
 
 
 def _reduce(
@@ -241,8 +238,8 @@ def _reduce(
     progress: bool | None,
 ) -> T:
     # Bound beforehand, the functions are opaque to Dask, which takes dataclass arguments apart.
-    leaf = functools.partial(_summarise_partition, to_batch, summarise)
-    branch = dask.delayed(functools.partial(_merge_summaries, merge), pure=False)
+    leaf = partial(_summarise_partition, to_batch, summarise)
+    branch = dask.delayed(partial(_merge_summaries, merge), pure=False)
     run = uuid.uuid4().hex
     leaves = level = [
         dask.delayed(leaf, pure=False)(*pieces, dask_key_name=(f"{_SUMMARISE}-{run}", position))
@@ -271,7 +268,8 @@ def _active_client() -> Any:
 
 def _compute_here(root: Any, bar: Progress) -> Any:
     def finished(key: Any, *_: object) -> None:
-        bar.advance(_SUMMARISE in str(key))
+        if _SUMMARISE in str(key):
+            bar.advance(1)
 
     with Callback(posttask=finished):
         return root.compute()

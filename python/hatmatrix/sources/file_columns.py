@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from hatmatrix.errors import DataError
 from hatmatrix.sources import arrow_notes, paths, streams
-from hatmatrix.sources.protocol import Batch
+from hatmatrix.sources.protocol import Batch, Source
 
 
 class FileColumns:
@@ -80,12 +80,16 @@ class FileColumns:
 
 
 class ArrowFiles(streams.StreamedSource):
+    """Files that state the types of their columns, as Parquet and Feather do."""
+
     _columns: FileColumns
 
     def head(self, names: Sequence[str]) -> Batch:
         return self._columns.head(names)
 
-    def for_pickle(self, used: Collection[str]) -> "ArrowFiles":
+    def without_values(self, used: Collection[str]) -> Source | None:
+        if self.stamp() is None:
+            return None
         source = copy.copy(self)
         source._columns = self._columns.with_notes_of(used)
         return source
@@ -101,18 +105,13 @@ def with_keys(schema: pa.Schema, keys: Collection[pa.Field]) -> pa.Schema:
     return schema
 
 
-def _kind(arrow_type: pa.DataType) -> str:
-    types = pa.types
-    if types.is_dictionary(arrow_type):
-        return _kind(arrow_type.value_type)
-    if (
-        types.is_integer(arrow_type)
-        or types.is_floating(arrow_type)
-        or types.is_decimal(arrow_type)
-    ):
+def _kind(kind: pa.DataType) -> str:
+    if pa.types.is_dictionary(kind):
+        return _kind(kind.value_type)
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
         return "number"
-    if types.is_date(arrow_type) or types.is_timestamp(arrow_type):
+    if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
         return "date"
-    if types.is_duration(arrow_type):
+    if pa.types.is_duration(kind):
         return "duration"
-    return "logical" if types.is_boolean(arrow_type) else "text"
+    return "logical" if pa.types.is_boolean(kind) else "text"

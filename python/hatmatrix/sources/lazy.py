@@ -1,7 +1,7 @@
 """Arrow datasets and Polars LazyFrames, streamed by their own engines."""
 
 import re
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Collection, Generator, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -10,7 +10,7 @@ from hatmatrix.errors import DataError
 from hatmatrix.sources import arrow_notes, paths, streams
 from hatmatrix.sources.columns import polars_to_arrow, to_column
 from hatmatrix.sources.file_columns import ArrowFiles, FileColumns, with_keys
-from hatmatrix.sources.protocol import Batch
+from hatmatrix.sources.protocol import Batch, Source
 
 if TYPE_CHECKING:
     import polars as pl
@@ -76,9 +76,7 @@ class DatasetSource(ArrowFiles):
         inferred = {f.name for f in dataset.schema if _type_in(first, f.name) == f.type}
         schemas: dict[str, pa.Schema] = {}
         for position, fragment in enumerate(fragments):
-            place = (
-                fragment.path if fragment.path not in schemas else f"{fragment.path} ({position})"
-            )
+            place = f"{fragment.path} ({position})" if fragment.path in schemas else fragment.path
             self._pieces[place] = fragment
             own = arrow_notes.described(
                 fragment.physical_schema, getattr(fragment, "metadata", None)
@@ -98,8 +96,7 @@ class DatasetSource(ArrowFiles):
         rows = streams.batch_rows(len(names))
         for place in self._pieces:
             with paths.reading(place):
-                tables = (pa.Table.from_batches([b]) for b in self._scan(place, names, rows))
-                for table in _regroup(tables, rows):
+                for table in _regroup(map(pa.table, self._scan(place, names, rows)), rows):
                     yield self._columns.batch(place, table)
 
     def _scan(self, place: str, names: Sequence[str], rows: int) -> Iterable[pa.RecordBatch]:
@@ -157,8 +154,8 @@ class LazyFrameSource(streams.StreamedSource):
         self._plan = frame.explain(optimized=False)
         self.fixed_order = not _REORDERING.search(self._plan)
 
-    def holds_values(self) -> bool:
-        return bool(_EMBEDDED.search(self._plan))
+    def without_values(self, used: Collection[str]) -> Source | None:
+        return None if _EMBEDDED.search(self._plan) else self
 
     def _select(self, names: Sequence[str]) -> "pl.LazyFrame":
         import polars as pl

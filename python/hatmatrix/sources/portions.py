@@ -34,9 +34,9 @@ def only_used(column: Column, keep: Booleans | None) -> Column:
     """The column as it may be pickled: no labels but those in use, and other rows blanked."""
     values, labels, digits = column.values, column.labels, column.exact
     if keep is not None:
-        blank = -1 if labels is not None else np.nan if values.dtype.kind == "f" else 0
+        no_number = np.nan if values.dtype.kind == "f" else 0
         values = values.copy("K")
-        values[~keep] = blank
+        values[~keep] = no_number if labels is None else -1
     if digits is not None:
         import pyarrow as pa
 
@@ -91,7 +91,7 @@ def _joined_numbers(portions: Sequence[Column]) -> Column:
 
 
 def common_order(orders: Iterable[Sequence[Hashable]]) -> tuple[Hashable, ...] | None:
-    """The order that all of these are parts of; None if they disagree or leave it open.
+    """The order that all of these keep to; None if they disagree or leave it open.
 
     Orders that are all sorted give the sorted order, as when each file found its own categories.
     """

@@ -106,13 +106,12 @@ class Source(ABC):
         """
         return None
 
-    def holds_values(self) -> bool:
-        """Whether a pickle of the source could carry data, and not just the paths of files."""
-        return True
+    def without_values(self, used: Collection[str]) -> "Source | None":
+        """The source as it may be pickled: paths of files, and no level of a column not `used`.
 
-    def for_pickle(self, used: Collection[str]) -> "Source":
-        """The same source, without what it knows of the values of other columns."""
-        return self
+        None if it cannot be parted from the data themselves.
+        """
+        return None
 
     def expect_labels(self, names: Collection[str], *, text: bool = False) -> None:
         """Hear that these columns serve only as labels, which with `text` are known to be text.

@@ -42,15 +42,15 @@ class Census:
         return keep
 
     @classmethod
-    def joined(cls, parts: Sequence["Census"]) -> "Census":
+    def joined(cls, batches: Sequence["Census"]) -> "Census":
         """The census of consecutive batches."""
-        starts = np.cumsum([0, *(part.rows for part in parts)])
-        placed = list(zip(starts, parts, strict=False))
+        starts = np.cumsum([0, *(batch.rows for batch in batches)])
+        placed = list(zip(starts, batches, strict=False))
         return cls(
             int(starts[-1]),
-            np.concatenate([start + part.incomplete for start, part in placed]),
-            np.concatenate([start + part.weightless for start, part in placed]),
-            sum((Counter(part.missing) for part in parts), Counter[str]()),
+            np.concatenate([start + batch.incomplete for start, batch in placed]),
+            np.concatenate([start + batch.weightless for start, batch in placed]),
+            sum((Counter(batch.missing) for batch in batches), Counter[str]()),
         )
 
     def announce(self, missing: str) -> None:
@@ -87,6 +87,7 @@ class Screen:
         return fingerprint([batch.columns[name].values for name in self.names], threads=threads)
 
     def census(self, batch: Batch, finite: bool) -> Census:
+        """The rows that cannot be used. `finite`, from `digest`, spares a search of numbers."""
         weightless = self._weightless(batch)
         counts: dict[str, int] = {}
         gaps = []
@@ -103,8 +104,7 @@ class Screen:
         if not gaps:
             return Census(batch.rows, _NO_ROWS, weightless, counts)
         incomplete = np.zeros(batch.rows, dtype=bool)
-        for rows in gaps:
-            incomplete[rows] = True
+        incomplete[np.concatenate(gaps)] = True
         return Census(batch.rows, np.flatnonzero(incomplete), weightless, counts)
 
     def _weightless(self, batch: Batch) -> Integers:

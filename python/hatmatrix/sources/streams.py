@@ -1,8 +1,8 @@
-"""Streams of Arrow record batches, read ahead of the work that is done on them."""
+"""What files and queries share: they are read from first row to last, in batches of one size."""
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import TypeVar
@@ -25,8 +25,8 @@ class StreamedSource(Source):
 
     rows: int | None = None  # where that is known beforehand, for the progress bar
 
-    def holds_values(self) -> bool:
-        return self.stamp() is None
+    def without_values(self, used: Collection[str]) -> Source | None:
+        return None if self.stamp() is None else self
 
     @abstractmethod
     def _read(self, names: Sequence[str]) -> Generator[Batch, None, None]: ...

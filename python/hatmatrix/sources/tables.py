@@ -2,7 +2,8 @@
 
 import copy
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -27,13 +28,13 @@ _THREADED_ROWS = 50_000
 
 
 class Table(Source):
-    """A source that is one batch. Columns are converted when first asked for."""
+    """A source that is one batch. `fetch` gives columns by position, when first asked for."""
 
     def __init__(
         self,
         names: Sequence[str],
         rows: int,
-        fetch: Callable[[list[int]], Sequence[Any]] | None,
+        fetch: Callable[[list[int]], Iterable[Any]] | None,
         index: "pd.Index[Any] | None" = None,
         threads: int = 1,
         *,
@@ -64,7 +65,7 @@ class Table(Source):
             counts = Counter(self.names)
             if repeated := [name for name in names if counts[name] > 1]:
                 raise DataError(f"the data have several columns named {listing(repeated)}")
-        raw = self._fetch([positions[name] for name in names])
+        raw = list(self._fetch([positions[name] for name in names]))
         # Arrow finds the labels of text without holding the interpreter's lock.
         much_text = self.rows >= _THREADED_ROWS and sum(map(_is_text, raw)) > 1
         threads, named = self._threads if much_text else 1, zip(names, raw, strict=True)
@@ -96,25 +97,12 @@ def as_table(data: Any, threads: int = 1) -> Table | None:
     if instance_of(data, "pandas", "DataFrame"):
         return _from_pandas(data, threads)
     if instance_of(data, "polars", "DataFrame"):
-        frame = data.clone()
-        return Table(
-            frame.columns,
-            len(frame),
-            lambda at: [*map(frame.to_series, at)],
-            None,
-            threads,
-            numbered=True,
-        )
-    if instance_of(data, "pyarrow", "Table", "RecordBatch"):
-        return Table(
-            data.schema.names,
-            len(data),
-            lambda at: [*map(data.column, at)],
-            None,
-            threads,
-            numbered=True,
-        )
-    return _from_mapping(data) if isinstance(data, Mapping) else None
+        names, column_at = data.columns, data.clone().to_series
+    elif instance_of(data, "pyarrow", "Table", "RecordBatch"):
+        names, column_at = data.schema.names, data.column
+    else:
+        return _from_mapping(data) if isinstance(data, Mapping) else None
+    return Table(names, len(data), partial(map, column_at), threads=threads, numbered=True)
 
 
 def pandas_matrix(frame: "pd.DataFrame") -> NDArray[Any] | None:
@@ -141,6 +129,7 @@ def _from_pandas(data: "pd.DataFrame", threads: int) -> Table:
 
 
 def _shared(names: Sequence[str], columns: Sequence[Any]) -> dict[str, NDArray[Any]]:
+    """The NumPy arrays behind those of the columns that have one."""
     found = {}
     for name, column in zip(names, columns, strict=True):
         values = column.values if instance_of(column, "pandas", "Series") else column
@@ -162,28 +151,22 @@ def _pandas_columns(frame: "pd.DataFrame", positions: list[int]) -> list[Any]:
         kinds = frame.dtypes.tolist()
         floats = [position for position in positions if kinds[position] == np.float64]
         found = dict(zip(floats, frame.iloc[:, floats].to_numpy().T, strict=True))
-    labels = frame.columns.tolist()
-    by_label = frame.columns.is_unique
-    return [
-        found[at] if at in found else frame[labels[at]] if by_label else frame.iloc[:, at]
-        for at in positions
-    ]
+    labels, unique = frame.columns.tolist(), frame.columns.is_unique
+    for at in set(positions).difference(found):
+        found[at] = frame[labels[at]] if unique else frame.iloc[:, at]
+    return [found[at] for at in positions]
 
 
 def _from_mapping(data: Mapping[Any, Any]) -> Table:
     """Single values are repeated to the length of the other columns."""
     data = {label: in_memory(str(label), value) for label, value in data.items()}
-    single = [isinstance(value, str) or not _has_length(value) for value in data.values()]
-    lengths = {name: len(v) for (name, v), one in zip(data.items(), single, strict=True) if not one}
+    lengths = {name: len(value) for name, value in data.items() if _has_length(value)}
     if len(set(lengths.values())) > 1:
         sizes = listing(f"{name} has {length}" for name, length in lengths.items())
         raise DataError(f"the columns differ in length: {sizes}")
     rows = next(iter(lengths.values()), 1)
     small = rows * len(data) <= SMALL
-    columns = [
-        [value] * rows if one else _kept(value, small)
-        for value, one in zip(data.values(), single, strict=True)
-    ]
+    columns = [_kept(v, small) if name in lengths else [v] * rows for name, v in data.items()]
     index = shared_index({str(name): value for name, value in data.items()})
     table = Table([*map(name_for, data)], rows, lambda at: [columns[i] for i in at], index)
     table.shared = {} if small else _shared(table.names, columns)
@@ -198,4 +181,4 @@ def _kept(values: Any, small: bool) -> Any:
 
 
 def _has_length(value: object) -> bool:
-    return hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
+    return isinstance(value, Sized) and not isinstance(value, str) and getattr(value, "ndim", 1) > 0
