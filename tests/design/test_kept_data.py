@@ -12,6 +12,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import hatmatrix as hm
+from hatmatrix.design import prepare
+from hatmatrix.sources.screening import Screen
 
 RNG = np.random.default_rng(2)
 SECRET = 123456.789
@@ -46,7 +48,7 @@ def assert_no_secret(stored):
 @pytest.mark.parametrize("source", SOURCES)
 def test_a_pickle_holds_only_what_was_used(source, tmp_path):
     fit = hm.ols("y ~ x + g", SOURCES[source](str(tmp_path / "data")), missing="drop")
-    fit.design.variables(["name", "pay"])
+    fit.design.data.variables(["name", "pay"])
     assert_no_secret(stored := pickle.dumps(fit))
     pd.testing.assert_series_equal(pickle.loads(stored).residuals, fit.residuals)
 
@@ -56,6 +58,38 @@ def test_a_pickle_holds_only_the_slice_of_a_dask_array():
     fit = hm.ols(values[:, :1], values[:, 1])
     assert_no_secret(stored := pickle.dumps(fit))
     assert_allclose(pickle.loads(stored).residuals, fit.residuals)
+
+
+def test_large_data_are_checked_once_in_a_block_and_at_each_pass_outside(monkeypatch):
+    checks, digest = [], Screen.digest
+    monkeypatch.setattr(Screen, "digest", lambda *given: checks.append(1) or digest(*given))
+
+    def passes(count):
+        for _ in range(count):
+            design.reduce(len, int.__add__)
+        return len(checks)
+
+    with prepare(RNG.normal(size=(300_000, 2)), RNG.normal(size=300_000)) as design:
+        assert passes(2) == 1
+    with design:
+        assert passes(0) == 1
+    with design:
+        with design.select([0]):
+            assert passes(2) == 2
+        assert passes(1) == 2
+    assert passes(2) == 4
+
+
+def test_an_edit_is_noticed_after_a_block_that_made_no_pass():
+    x = RNG.normal(size=(300_000, 2))
+    with prepare(x, RNG.normal(size=300_000)) as design:
+        x_before = x[7, 1]
+    x[7, 1] += 1
+    for _ in range(2):
+        with design, pytest.raises(hm.DataError, match="have changed"):
+            design.triangle()
+    x[7, 1] = x_before
+    assert design.triangle().n == len(x)
 
 
 @pytest.mark.parametrize("kind", [int, float, str, object])

@@ -113,6 +113,6 @@ def test_labels_come_back_as_given(labels, by_formula):
     assert best.terms == tuple(labels[:2])
     assert_allclose(best.predict(x[list(best.terms)[::-1]]), best.fitted)
     for name in (labels[0], str(labels[0])):
-        assert_allclose(fit.design.variables([name])[name], x[labels[0]])
+        assert_allclose(fit.design.data.variables([name])[name], x[labels[0]])
     assert labels[1] in hm.stepwise(*data).fit.terms
     assert fit.test(pd.Series({labels[1]: 1})).p == pytest.approx(fit.table().p[labels[1]])
