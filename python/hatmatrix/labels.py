@@ -5,10 +5,18 @@ pandas is not imported before a table is asked for.
 
 from __future__ import annotations
 
+import datetime
+import math
 import sys
 from collections.abc import Hashable, Iterable, Mapping
+from decimal import Decimal
+from fractions import Fraction
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+import numpy as np
 
 from hatmatrix.errors import DataError
 from hatmatrix.printing import inert
@@ -44,6 +52,117 @@ def names_among(labels: Iterable[Any], names: Iterable[str]) -> list[str]:
         known.get(label, str(label)) if isinstance(label, Hashable) else str(label)
         for label in labels
     ]
+
+
+def to_json(label: Any) -> Any:
+    """A level, a label or a name in strict JSON, from which `from_json` makes an equal one.
+
+    What JSON has no exact value for is an object whose first key names its kind.
+    """
+    if isinstance(label, _Name):
+        return {"name": str(label), "label": to_json(label.label)}
+    if isinstance(label, str):
+        return str.__str__(label)
+    if isinstance(label, np.generic) and label.dtype.kind not in "mM":
+        label = label.item()
+    if label is None or isinstance(label, bool):
+        return label
+    if isinstance(label, int):
+        # Many readers of JSON round longer ones.
+        return int(label) if abs(label) < 2**53 else {"integer": str(int(label))}
+    if isinstance(label, float):
+        return label if math.isfinite(label) else {"float": str(label)}
+    if isinstance(label, tuple):
+        return {"tuple": [*map(to_json, label)]}
+    return _rarer_json(label)
+
+
+def _rarer_json(label: Any) -> dict[str, Any]:
+    import pandas as pd
+
+    match label:
+        case pd.Interval():
+            return {"interval": [to_json(label.left), to_json(label.right)], "closed": label.closed}
+        case pd.Period():
+            return {"period": label.ordinal, "frequency": label.freqstr}
+        case pd.Timedelta() | np.timedelta64():
+            return {"timedelta": pd.Timedelta(label).isoformat()}
+        case np.datetime64():
+            return _rarer_json(pd.Timestamp(label))
+        case datetime.datetime():
+            kind = "timestamp" if isinstance(label, pd.Timestamp) else "datetime"
+            return {kind: label.isoformat(), "zone": getattr(label.tzinfo, "key", None)}
+        case datetime.date():
+            return {"date": label.isoformat()}
+        case datetime.time():
+            return {"time": label.isoformat()}
+        case datetime.timedelta():
+            return {"duration": [label.days, label.seconds, label.microseconds]}
+        case Decimal():
+            return {"decimal": str(label)}
+        case Fraction():
+            return {"fraction": [to_json(label.numerator), to_json(label.denominator)]}
+        case bytes():
+            return {"bytes": label.hex()}
+        case UUID():
+            return {"uuid": str(label)}
+    raise DataError(
+        f"the label {label!r} cannot be saved, since it is a {type(label).__name__}; convert such "
+        "labels to text, and fit again"
+    )
+
+
+def from_json(value: Any) -> Any:
+    """The label that `to_json` wrote. Anything else raises a DataError."""
+    if value is None or isinstance(value, str | int | float):
+        return value
+    try:
+        return _from_object(value)
+    except (ArithmeticError, LookupError, OSError, TypeError, ValueError):
+        raise DataError(f"{value!r:.200} is not a saved label") from None
+
+
+def _from_object(value: object) -> Any:
+    import pandas as pd
+
+    match value:
+        case {"name": str(text), "label": label}:
+            return name_for(from_json(label), text)
+        case {"integer": str(text)}:
+            return int(text)
+        case {"float": str(text)}:
+            return float(text)
+        case {"tuple": list(items)}:
+            return tuple(map(from_json, items))
+        case {"interval": [left, right], "closed": closed}:
+            return pd.Interval(from_json(left), from_json(right), closed)
+        case {"period": int(ordinal), "frequency": str(frequency)}:
+            return pd.Period(ordinal=ordinal, freq=frequency)
+        case {"timedelta": str(text)}:
+            return pd.Timedelta(text)
+        case {"timestamp": str(text), "zone": zone}:
+            return _in_zone(pd.Timestamp(text), zone)
+        case {"datetime": str(text), "zone": zone}:
+            return _in_zone(datetime.datetime.fromisoformat(text), zone)
+        case {"date": str(text)}:
+            return datetime.date.fromisoformat(text)
+        case {"time": str(text)}:
+            return datetime.time.fromisoformat(text)
+        case {"duration": [days, seconds, microseconds]}:
+            return datetime.timedelta(days, seconds, microseconds)
+        case {"decimal": str(text)}:
+            return Decimal(text)
+        case {"fraction": [numerator, denominator]}:
+            return Fraction(from_json(numerator), from_json(denominator))
+        case {"bytes": str(text)}:
+            return bytes.fromhex(text)
+        case {"uuid": str(text)}:
+            return UUID(text)
+    raise ValueError
+
+
+def _in_zone(moment: datetime.datetime, zone: str | None) -> datetime.datetime:
+    return moment if zone is None else moment.astimezone(ZoneInfo(zone))
 
 
 @lru_cache(maxsize=16)

@@ -9,15 +9,14 @@ import numpy as np
 
 from hatmatrix.errors import DataError
 from hatmatrix.formulas.factors import sorted_labels
-from hatmatrix.formulas.matrices import X, as_matrix, regressor
-from hatmatrix.formulas.nodes import Name
+from hatmatrix.formulas.matrices import X, array_response, as_matrix, regressor
 from hatmatrix.formulas.schema import distinct_names
 from hatmatrix.formulas.terms import Part
 from hatmatrix.labels import check_numbered, name_for, shared_index
 from hatmatrix.sources.arrow_notes import data_names, restored
 from hatmatrix.sources.columns import instance_of, to_array, to_column
 from hatmatrix.sources.dask_pairing import in_memory, is_dask, is_dask_frame, with_columns
-from hatmatrix.sources.protocol import Column, Source, argument_key, key_name
+from hatmatrix.sources.protocol import Column, Source, key_name
 from hatmatrix.sources.tables import Table, as_table, pandas_matrix
 
 
@@ -72,7 +71,7 @@ def open_arrays(
     for name, column in _responses(y).items():
         if len(column.values) != table.rows:
             raise DataError(f"X has {table.rows:,} rows, but y has {len(column.values):,}")
-        responses.append(_response(name))
+        responses.append(array_response(name))
         table.columns[responses[-1].node.text] = column
     return Arrays(table, width, names, separate, tuple(responses), per_row)
 
@@ -105,11 +104,6 @@ def open_dask_frame(frame: Any, per_row: Mapping[str, Any]) -> tuple[Source, dic
         if instance_of(values, "pandas", "Series", "DataFrame")
     }
     return DaskFrameSource(frame, labelled), others
-
-
-def _response(name: str) -> Part:
-    # One more mark keeps a response named "x" or "weights" apart from those arguments.
-    return Part(name, Name(argument_key(argument_key(name))))
 
 
 def _regressors(
@@ -186,7 +180,7 @@ def _open_dask_frame(
     frame = frame.rename(columns=dict(zip(frame.columns, map(str, names), strict=True)))
     names = [name for name in data_names(names, ()) if name not in reserved]
     columns = _split_responses(y)
-    responses = tuple(map(_response, columns))
+    responses = tuple(map(array_response, columns))
     keyed = {part.node.text: columns[part.name] for part in responses}
     source, beside = open_dask_frame(frame, {**keyed, **per_row})
     for name, column in source.head(names).columns.items():
@@ -230,7 +224,7 @@ def _open_dask_arrays(x: Any, y: Any, per_row: Mapping[str, Any]) -> Arrays:
     elif not is_dask(y) and (own := _series_name(y)):  # a Dask array's name is a key in its graph
         y_names = [own]
     x, y = _lazy_matrix("X", x), _lazy_matrix("y", y)
-    responses = tuple(map(_response, y_names or _response_names(y.shape[1])))
+    responses = tuple(map(array_response, y_names or _response_names(y.shape[1])))
     columns = {X: x} | {part.node.text: y[:, at] for at, part in enumerate(responses)}
     for key, values in given.items():
         if (matrix := _lazy_matrix(key_name(key), values)).shape[1] != 1:

@@ -1,86 +1,62 @@
 """The passes that fix levels and the state of transformations, before any row is reduced."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 from hatmatrix.design.passes import Pass, Rows
 from hatmatrix.errors import DataError
-from hatmatrix.formulas.factors import Factor
-from hatmatrix.formulas.nodes import Columns, Crossed, Learned, Node, checked, variables, walk
-from hatmatrix.formulas.surveys import Learner, Survey
+from hatmatrix.formulas.nodes import Columns, Lesson, lessons, variables
+from hatmatrix.formulas.surveys import Survey
 from hatmatrix.formulas.terms import Part
-from hatmatrix.sources.protocol import Batch, Column
+from hatmatrix.sources.protocol import Batch
 
 _ROWS_AT_ONCE = 2**18
+_Surveys: TypeAlias = Sequence[tuple[Callable[[Columns], Any], Survey]]
 
 
-@dataclass
-class _Task:
-    name: str
-    learner: Learner[None]
-    values: Callable[[Columns], Any]
-    keys: tuple[str, ...]
-    # How many transformations lie inside, and so must be learned first.
-    depth: int
-    survey: Survey | None = None
-
-    def advance(self, answer: Any) -> bool:
-        """Hand over the last answer, and say whether another pass is wanted."""
-        try:
-            self.survey = self.learner.send(answer)
-        except StopIteration:
-            return False
-        except ValueError as error:
-            if type(error) is not ValueError:
-                raise
-            raise DataError(f"cannot compute {self.name}: {error}") from None
-        return True
+def learn(parts: Iterable[Part], rows: Rows) -> list[Part]:
+    """Copies of the parts that are fitted to the rows. What lies inside a call is fitted first."""
+    fitted = {part: part for part in parts}
+    depths = {part: [*map(_depth, own)] for part in fitted if (own := part.lessons())}
+    for depth in sorted({depth for own in depths.values() for depth in own}):
+        due = {part: fitted[part].lessons() for part in depths if depth in depths[part]}
+        ready = [lesson for own in due.values() for lesson in own if _depth(lesson) == depth]
+        found = iter(_side_by_side(ready, rows))
+        for part, own in due.items():
+            states = [next(found) if _depth(lesson) == depth else lesson.state for lesson in own]
+            fitted[part] = fitted[part].with_states(states)
+    return list(fitted.values())
 
 
-def learn(parts: Iterable[Part], rows: Rows) -> None:
-    """Fit these parts to the rows, sharing each pass among all that are ready for one."""
-    tasks = [task for part in parts for task in _tasks(part)]
-    for depth in sorted({task.depth for task in tasks}):
-        active = [task for task in tasks if task.depth == depth and task.advance(None)]
-        while active:
-            surveys = [(task.values, task.survey) for task in active if task.survey]
-            keys = list(dict.fromkeys(key for task in active for key in task.keys))
-            summarise, merge = partial(_summarise, surveys), partial(_merge, surveys)
-            with rows.trusted():
-                step = _ROWS_AT_ONCE
-                answers = rows.run(Pass(keys, summarise, merge, step, step, side_by_side=True))
-            active = [task for task, got in zip(active, answers, strict=True) if task.advance(got)]
+def _depth(lesson: Lesson) -> int:
+    return len(lessons(lesson.operand))
 
 
-def _tasks(part: Part) -> Iterable[_Task]:
-    for node in walk(part.node):
-        if isinstance(node, Learned):
-            learner, depth = node.transform.learn(), _depth(node.argument)
-            yield _Task(node.text, learner, node.operand, variables(node), depth)
-        elif isinstance(node, Crossed):
-            for argument, factor in zip(node.arguments, node.factors, strict=True):
-                yield _factor_task(argument.text, argument, factor)
-    if part.factor is not None:
-        yield _factor_task(part.name, part.node, part.factor)
-
-
-def _factor_task(name: str, node: Node, factor: Factor) -> _Task:
-    return _Task(name, factor.learn(name), partial(_labels, node), variables(node), _depth(node))
-
-
-def _depth(node: Node) -> int:
-    return sum(isinstance(inner, Learned | Crossed) for inner in walk(node))
-
-
-def _labels(node: Node, columns: Columns) -> Column:
-    column = node.evaluate(columns)
-    checked(node, column.values, columns)
-    return column
-
-
-_Surveys = Sequence[tuple[Callable[[Columns], Any], Survey]]
+def _side_by_side(ready: Sequence[Lesson], rows: Rows) -> list[Any]:
+    """What each lesson learns. One pass answers a question of each that still has one."""
+    learners = [lesson.state.learn() for lesson in ready]
+    learned: list[Any] = [None] * len(ready)
+    answers: dict[int, Any] = dict.fromkeys(range(len(ready)))
+    while True:
+        asked: dict[int, Survey] = {}
+        for at, answer in answers.items():
+            try:
+                asked[at] = learners[at].send(answer)
+            except StopIteration as finished:
+                learned[at] = finished.value
+            except ValueError as error:
+                if type(error) is not ValueError:
+                    raise
+                raise DataError(f"cannot compute {ready[at].name}: {error}") from None
+        if not asked:
+            return learned
+        surveys = [(ready[at].values, survey) for at, survey in asked.items()]
+        keys = list(dict.fromkeys(key for at in asked for key in variables(ready[at].operand)))
+        summarise, merge = partial(_summarise, surveys), partial(_merge, surveys)
+        work = Pass(keys, summarise, merge, _ROWS_AT_ONCE, _ROWS_AT_ONCE, side_by_side=True)
+        with rows.trusted():
+            answers = dict(zip(asked, rows.run(work), strict=True))
 
 
 def _summarise(surveys: _Surveys, batch: Batch) -> list[Any]:

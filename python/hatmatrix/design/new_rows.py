@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hatmatrix.algebra.block import Block
-from hatmatrix.arrays import Floats
+from hatmatrix.arrays import Booleans, Floats
+from hatmatrix.design.new_columns import check_units, model_columns, read_by_name
 from hatmatrix.errors import DataError, check_choice
+from hatmatrix.formulas.matrices import MatrixSchema, X
 from hatmatrix.formulas.nodes import floats
-from hatmatrix.formulas.schema import Schema, read_by_name
+from hatmatrix.formulas.schema import Schema
+from hatmatrix.formulas.terms import OFFSET
+from hatmatrix.formulas.unseen import UnseenError
 from hatmatrix.labels import RowLabels, shared_index
 from hatmatrix.printing import inert
-from hatmatrix.sources.columns import instance_of
+from hatmatrix.sources.columns import instance_of, to_column
 from hatmatrix.sources.dask_pairing import RUN_ONCE, is_dask_frame, shuffles
 from hatmatrix.sources.opening import open_data
+from hatmatrix.sources.portions import take
 from hatmatrix.sources.protocol import Batch
+from hatmatrix.sources.screening import Screen
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,10 +51,13 @@ class NewRows:
         _check_order(new)
         self._new, self._weights = new, weights
         self._labels = _row_labels(schema, new, {"offset": offset, "weights": weights})
-        x, offsets, self.complete = schema.encode(new, offset=offset, unseen=unseen)
-        count = np.count_nonzero(self.complete)
-        # The complete rows alone.
-        self.block = Block(x or (np.empty((count, 0)),), offset=offsets)
+        batch = model_columns(schema, new)
+        check_units(schema, batch)
+        try:
+            # The block holds the complete rows alone.
+            self.block, self.complete = _coded(schema, _with_offset(schema, batch, offset), unseen)
+        except UnseenError as error:
+            raise DataError(f"{error}. With unseen='nan', such rows get NaN") from None
 
     def __len__(self) -> int:
         return len(self.complete)
@@ -67,21 +78,80 @@ class NewRows:
 
     def weights(self) -> Floats:
         """The weight of each row, complete or not; 1 if none were given."""
-        given: Any = 1 if self._weights is None else self._weights
-        count = len(self)
-        try:
-            if isinstance(given, str):
+        given = self._weights
+        if isinstance(given, str):
+            # If there is no such column, the name is refused as any other text is.
+            with suppress(DataError, LookupError, TypeError, ValueError):
                 given = _numeric_column(self._new, given)
-            if np.shape(given) == (count, 1):
-                given = np.ravel(given)
-            values = np.broadcast_to(np.asarray(given, float), count)
-        except (DataError, LookupError, TypeError, ValueError):
-            raise DataError(
-                f"weights= must be a number, a numeric column of the new table or {count:,} values"
-            ) from None
-        if ((values <= 0) | np.isinf(values)).any():
-            raise DataError("the weights of new rows must be positive and finite")
-        return values
+        return row_weights(given, len(self))
+
+
+def row_weights(given: Any, count: int) -> Floats:
+    """A positive weight for each of `count` rows, from a number or an array; 1 for None."""
+    wrong = DataError(
+        f"weights= must be a number, a numeric column of the new table or {count:,} values"
+    )
+    if isinstance(given, str):
+        raise wrong
+    try:
+        values = np.asarray(1 if given is None else given, float)
+        values = np.broadcast_to(values[:, 0] if values.shape == (count, 1) else values, count)
+    except (TypeError, ValueError):
+        raise wrong from None
+    if ((values <= 0) | np.isinf(values)).any():
+        raise DataError("the weights of new rows must be positive and finite")
+    return values
+
+
+def linear_forms(schema: Schema, table: object) -> Floats:
+    """Complete new rows as linear forms in the coefficients. Offsets play no part.
+
+    A date or a duration may be given as its number of days.
+    """
+    bare = replace(schema, offsets=())
+    block, _ = _coded(bare, model_columns(bare, table), "raise")
+    return np.column_stack([np.ones((len(block), int(schema.intercept))), *block.x])
+
+
+def _coded(schema: Schema, batch: Batch, unseen: str) -> tuple[Block, Booleans]:
+    """The rows that can be coded, and which of the batch they are."""
+    named = isinstance(schema, MatrixSchema) and (schema.given or schema.chosen)
+    titles = {X: schema.chosen_names} if isinstance(schema, MatrixSchema) and named else None
+    screen = Screen(list(batch.columns), titles=titles)
+    keep = screen.census(batch, screen.digest(batch, 1)[1]).keep()
+    columns, complete = batch.columns, np.ones(batch.rows, dtype=bool)
+    while True:
+        if keep is not None:
+            columns = {name: take(column, slice(None), keep) for name, column in columns.items()}
+            complete[np.flatnonzero(complete)[~keep]] = False
+        if not (count := np.count_nonzero(complete)):
+            offset = np.empty(0) if schema.offsets else None
+            return Block((np.empty((0, schema.width)),), offset=offset), complete
+        try:
+            x = schema.x(columns) or (np.empty((count, 0)),)
+            return Block(x, offset=schema.offset(columns)), complete
+        except UnseenError as error:
+            if unseen == "raise" or error.rows is None:
+                raise
+            keep = ~error.rows
+
+
+def _with_offset(schema: Schema, batch: Batch, offset: object) -> Batch:
+    needed = any(OFFSET in part.variables for part in schema.offsets)
+    if needed and offset is None:
+        raise DataError(
+            "the model's offset was an array, so new rows need theirs: pass offset=, or fit with "
+            "offset= naming a column"
+        )
+    if offset is None:
+        return batch
+    if not needed:
+        raise DataError("offset= is only for a model that was given its offset as an array")
+    column, rows = to_column("offset", offset), batch.rows
+    if (shape := column.values.shape) not in ((), (rows,), (rows, 1)):
+        raise DataError(f"offset has the shape {shape}, but there are {rows} new rows")
+    column = replace(column, values=np.broadcast_to(column.values.reshape(-1), rows))
+    return replace(batch, columns={**batch.columns, OFFSET: column})
 
 
 def _numeric_column(new: Any, name: str) -> Floats:

@@ -1,6 +1,6 @@
 """`prepare`: what a user passes to any model, turned into a design."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, TypeAlias
 
@@ -11,19 +11,19 @@ from hatmatrix.design.learning import learn
 from hatmatrix.design.passes import HeldRows, Rows, Settings, StreamedRows
 from hatmatrix.errors import DataError, FormulaError, check_choice, check_flag, listing
 from hatmatrix.formulas import limits
-from hatmatrix.formulas.binding import BoundFormula, settle_regressor, settle_response
+from hatmatrix.formulas.binding import BoundFormula, as_regressor, as_response, response_levels
 from hatmatrix.formulas.expressions import normal, spellings
 from hatmatrix.formulas.factors import Factor
 from hatmatrix.formulas.grammar import parse
-from hatmatrix.formulas.matrices import MatrixSchema
-from hatmatrix.formulas.nodes import Columns, Crossed, Name, numbers, variables
+from hatmatrix.formulas.matrices import MatrixSchema, X
+from hatmatrix.formulas.nodes import Columns, Name, numbers
 from hatmatrix.formulas.schema import FormulaSchema, Schema, Variable
-from hatmatrix.formulas.terms import Part, Term, code_terms, without_constants
+from hatmatrix.formulas.terms import Part, Term, code_terms, only_labels, without_constants
 from hatmatrix.labels import RowLabels, as_given, check_numbered, name_for, shared_index
-from hatmatrix.sources.columns import LOGICAL, instance_of
+from hatmatrix.sources.columns import instance_of
 from hatmatrix.sources.dask_pairing import in_memory
 from hatmatrix.sources.opening import open_data
-from hatmatrix.sources.protocol import Source, argument_key, shown
+from hatmatrix.sources.protocol import Source, argument_key, key_name
 from hatmatrix.sources.saved import data_names
 from hatmatrix.sources.screening import Screen
 from hatmatrix.sources.tables import Table
@@ -101,7 +101,7 @@ class _Request:
 
     def offsets(self) -> list[Part]:
         key = self.keys.get("offset")
-        return [] if key is None else [Part(shown(key), Name(key))]
+        return [] if key is None else [Part(key_name(key), Name(key))]
 
     def rows(
         self,
@@ -110,11 +110,11 @@ class _Request:
         titles: Mapping[str, Sequence[str]] | None = None,
     ) -> Rows:
         beside = {key: in_memory(key, values) for key, values in self.beside.items()}
-        labelled = {shown(key): values for key, values in beside.items()}
+        labelled = {key_name(key): values for key, values in beside.items()}
         shared_index({"the data": RowLabels(source.row_labels()), **labelled})
         if source.numbered if isinstance(source, Table) else not source.concurrent:
             check_numbered(labelled)
-        arguments = {key: per_row_column(shown(key), values) for key, values in beside.items()}
+        arguments = {key: per_row_column(key_name(key), values) for key, values in beside.items()}
         screen = Screen(
             list(dict.fromkeys([*names, *self.keys.values()])), self.keys.get("weights"), titles
         )
@@ -122,19 +122,16 @@ class _Request:
             return HeldRows(source, screen, arguments, self.settings)
         return StreamedRows(source, screen, arguments, self.settings)
 
-    def settle(self, responses: Sequence[Part], head: Columns) -> tuple[list[Part], bool]:
-        """Check the kinds of the other columns. Give the extras, and whether y is logical."""
-        extras = []
-        for option, key in self.keys.items():
-            if option in ("weights", "offset"):
-                numbers(shown(key), head[key], within=f"{option}=")
-            else:
-                extras.append(Part(option, Name(key), Factor(limited=False)))
-        logical = [settle_response(part, head, labels=self.labels) for part in responses]
-        return extras, logical == [True]
+    def extras(self) -> list[Part]:
+        keys = {o: key for o, key in self.keys.items() if o not in ("weights", "offset")}
+        return [Part(option, Name(key), Factor(limited=False)) for option, key in keys.items()]
 
-    def design(self, rows: Rows, schema: Schema, extras: Sequence[Part], logical: bool) -> Design:
-        schema.response_levels = LOGICAL if logical else schema.response_parts[0].levels
+    def check_numbers(self, head: Columns) -> None:
+        for option in ("weights", "offset"):
+            if (key := self.keys.get(option)) is not None:
+                numbers(key_name(key), head[key], within=f"{option}=")
+
+    def design(self, rows: Rows, schema: Schema, extras: Iterable[Part]) -> Design:
         coded = {part.name: (part.node.text, part.factor) for part in extras if part.factor}
         return Design(rows, Encoder(schema, self.keys.get("weights"), coded))
 
@@ -155,31 +152,43 @@ def _from_formula(
     if intercept and not bound.intercept:
         raise FormulaError(f"intercept=True contradicts {text!r}; give only one of them")
     offsets = [*bound.offsets, *request.offsets()]
-    parts = [*bound.responses, *bound.parts, *offsets]
+    parts, extras = [*bound.responses, *bound.parts, *offsets], request.extras()
+    weights = {request.keys.get("weights")}
+    source.expect_labels(only_labels([*parts, *extras]) - weights)
     rows = request.rows(source, [name for part in parts for name in part.variables])
     head = rows.head().columns
-    for part in bound.parts:
-        settle_regressor(part, head)
-    source.review_factors([p.name for p in bound.parts if p.factor and p.name == p.node.text])
-    extras, logical = request.settle(bound.responses, head)
-    source.expect_labels(_only_labels([*parts, *extras]) - {request.keys.get("weights")})
-    learn([p for p in (*parts, *extras) if p.factor or not isinstance(p.node, Name)], rows)
+    regressors = [as_regressor(part, head) for part in bound.parts]
+    source.review_factors([p.name for p in regressors if p.factor and p.name == p.node.text])
+    request.check_numbers(head)
+    responses = [as_response(part, head, labels=request.labels) for part in bound.responses]
+    settled = [*responses, *regressors, *offsets, *extras]
+    source.expect_labels(only_labels(settled) - weights)
+    fitted = dict(zip([*parts, *extras], learn(settled, rows), strict=True))
 
     constant = bound.intercept and (intercept is None or bool(intercept))
-    products, skipped = without_constants(bound.products) if skip_constant else (bound.products, ())
-    terms = _with_labels(code_terms(products, intercept=constant), source.names)
-    plain = Variable()
-    kinds = {
-        name: plain if c.labels is None and c.unit is None else Variable(None, c.unit, not c.labels)
-        for name, c in head.items()
-    }
-    title = bound.written(request.offsets()) if constant == bound.intercept else None
-    schema = FormulaSchema(title, constant, terms, tuple(bound.responses), tuple(offsets), kinds)
-    schema.skipped = skipped
-    if terms:
-        widest = max(terms, key=lambda term: len(term.columns)).name
+    products = [tuple([fitted[part] for part in product]) for product in bound.products]
+    products, skipped = without_constants(products) if skip_constant else (products, ())
+    as_typed = constant == bound.intercept and not skipped
+    responses = [fitted[part] for part in bound.responses]
+    schema = FormulaSchema(
+        intercept=constant,
+        responses=tuple(part.name for part in responses),
+        response_parts=tuple(responses),
+        response_levels=response_levels(responses, head),
+        offsets=tuple(fitted[part] for part in offsets),
+        kinds={
+            name: Variable(unit=column.unit, numeric=not column.labels)
+            for name, column in head.items()
+            if column.labels or column.unit
+        },
+        skipped=skipped,
+        coded_terms=_with_labels(code_terms(products, intercept=constant), source.names),
+        typed=bound.written(request.offsets()) if as_typed else None,
+    )
+    if schema.terms:
+        widest = max(schema.terms, key=lambda term: len(term.columns)).name
         limits.check_memory(widest, schema.width, rows.census.used if rows.census else None)
-    return request.design(rows, schema, extras, logical)
+    return request.design(rows, schema, [fitted[part] for part in extras])
 
 
 def _with_labels(terms: tuple[Term, ...], names: Sequence[str]) -> tuple[Term, ...]:
@@ -191,24 +200,11 @@ def _with_labels(terms: tuple[Term, ...], names: Sequence[str]) -> tuple[Term, .
     labelled = []
     for term in terms:
         node = term.factors[0].node
-        plain = len(term.factors) == 1 and isinstance(node, Name) and not term.factors[0].factor
-        if plain and node.text in labels:
+        if term.is_plain and node.text in labels:
             labelled.append(replace(term, name=name_for(labels[node.text], term.name)))
         else:
             labelled.append(term)
     return tuple(labelled)
-
-
-def _only_labels(parts: Sequence[Part]) -> set[str]:
-    """The columns that serve as factors, and never as numbers."""
-    labels, computed = set(), set[str]()
-    for part in parts:
-        for node in part.node.arguments if isinstance(part.node, Crossed) else [part.node]:
-            if part.factor and isinstance(node, Name):
-                labels.add(node.text)
-            else:
-                computed.update(variables(node))
-    return labels - computed
 
 
 def _from_arrays(x: Regressors, y: Data, intercept: bool, request: _Request) -> Design:
@@ -216,18 +212,25 @@ def _from_arrays(x: Regressors, y: Data, intercept: bool, request: _Request) -> 
     if request.named:
         request.find_columns(spellings(arrays.source.names) if arrays.separate else {})
     request.beside = arrays.beside
-    schema = MatrixSchema(intercept, arrays.width, arrays.names, separate=arrays.separate)
-    schema.response_parts, schema.responses = (
-        arrays.responses,
-        tuple(p.name for p in arrays.responses),
-    )
-    schema.offsets = tuple(request.offsets())
-    limits.check_memory("X", schema.width, getattr(arrays.source, "rows", None))
-    rows = request.rows(arrays.source, [*schema.x_keys, *schema.other_keys()], arrays.titles)
+    limits.check_memory("X", arrays.width, getattr(arrays.source, "rows", None))
+    x_keys = list(arrays.names or ()) if arrays.separate else [X]
+    y_keys = [part.node.text for part in arrays.responses]
+    rows = request.rows(arrays.source, [*x_keys, *y_keys], arrays.titles)
     head = rows.head().columns
-    if arrays.separate:
-        schema.x_units = {name: head[name].unit for name in arrays.names or ()}
-    extras, logical = request.settle(arrays.responses, head)
-    if extras or request.labels:
-        learn([*extras, *arrays.responses], rows)
-    return request.design(rows, schema, extras, logical)
+    request.check_numbers(head)
+    responses = [as_response(part, head, labels=request.labels) for part in arrays.responses]
+    extras = request.extras()
+    fitted = learn([*extras, *responses], rows)
+    extras, responses = fitted[: len(extras)], fitted[len(extras) :]
+    schema = MatrixSchema(
+        intercept=intercept,
+        responses=tuple([part.name for part in responses]),
+        response_parts=tuple(responses),
+        response_levels=response_levels(responses, head),
+        offsets=tuple(request.offsets()),
+        kinds={name: Variable(unit=column.unit) for name, column in head.items() if column.unit},
+        full_width=arrays.width,
+        given=arrays.names,
+        separate=arrays.separate,
+    )
+    return request.design(rows, schema, extras)

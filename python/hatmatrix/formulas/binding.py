@@ -1,15 +1,16 @@
 """A formula meets its data: names become columns, and each part is a number or a factor."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import replace
 
 from hatmatrix.errors import FormulaError
 from hatmatrix.formulas.expressions import Expression, normal, read_expression, unknown_column
 from hatmatrix.formulas.factors import Factor
 from hatmatrix.formulas.grammar import Atom, Formula
-from hatmatrix.formulas.nodes import Columns, Learned, Name, numbers
+from hatmatrix.formulas.nodes import Columns, Learned, Name, Node, numbers
 from hatmatrix.formulas.syntax import as_term
 from hatmatrix.formulas.terms import Part, offset_terms
-from hatmatrix.sources.columns import is_logical
+from hatmatrix.sources.columns import LOGICAL, is_logical
 from hatmatrix.sources.portions import take
 
 
@@ -36,7 +37,7 @@ class BoundFormula:
         for atoms in products:
             if len(atoms) == 1 and atoms[0][1] and self._expression(atoms[0]).role == "offset":
                 (node,) = self._expression(atoms[0]).nodes
-                self.offsets.append(Part(node.text, node))
+                self.offsets.append(_of_node(node))
             else:
                 # Two spellings of one call are one part.
                 parts = tuple(dict.fromkeys(map(self._part, atoms)))
@@ -73,10 +74,7 @@ class BoundFormula:
         if expression.role == "offset" or any(several):
             raise FormulaError(f"{expression.name} cannot be a response")
         if expression.role == "cbind":
-            return [
-                Part(node.text, node, code=None if isinstance(node, Name) else as_term(node.text))
-                for node in expression.nodes
-            ]
+            return [*map(_of_node, expression.nodes)]
         return [_as_part(atom, expression)]
 
     def _part(self, atom: Atom) -> Part:
@@ -95,26 +93,39 @@ def _as_part(atom: Atom, expression: Expression) -> Part:
     return Part(expression.name, expression.nodes[0], expression.factor, code)
 
 
-def settle_regressor(part: Part, head: Columns) -> None:
-    """Make a part a factor if its values are labels."""
+def _of_node(node: Node) -> Part:
+    return Part(node.text, node, code=None if isinstance(node, Name) else as_term(node.text))
+
+
+def as_regressor(part: Part, head: Columns) -> Part:
+    """The part, as a factor if its values are labels."""
     if part.factor is None and _labels(part, head) is not None:
-        part.factor = Factor()
+        return replace(part, factor=Factor())
+    return part
 
 
-def settle_response(part: Part, head: Columns, *, labels: bool) -> bool:
-    """Let a response be a factor only if the model takes `labels`; say whether it is logical."""
-    found = _labels(part, head)
-    if part.factor is None and is_logical(found):
-        return True
-    if labels and part.factor is None and found is not None:
-        part.factor = Factor(deliberate=True)
-    elif not labels and part.factor is not None:
+def as_response(part: Part, head: Columns, *, labels: bool) -> Part:
+    """The part, which may be a factor only if the model takes `labels`. True and False are not."""
+    if part.factor is not None and not labels:
         raise FormulaError(
             f"the response of this model must be a number, not the factor {part.name}"
         )
-    elif not labels and isinstance(part.node, Name):
+    found = _labels(part, head)
+    if part.factor is not None or found is None or is_logical(found):
+        return part
+    if labels:
+        return replace(part, factor=Factor(deliberate=True))
+    if isinstance(part.node, Name):
         numbers(part.name, head[part.node.text])
-    return False
+    return part
+
+
+def response_levels(responses: Sequence[Part], head: Columns) -> tuple[Hashable, ...] | None:
+    """(False, True) for one logical response, the levels of a factor, otherwise None."""
+    first = responses[0]
+    if len(responses) == 1 and first.factor is None and is_logical(_labels(first, head)):
+        return LOGICAL
+    return first.levels
 
 
 def _labels(part: Part, head: Columns) -> tuple[object, ...] | None:

@@ -16,21 +16,21 @@ import numpy as np
 from hatmatrix.errors import FormulaError, listing
 from hatmatrix.formulas import constants, functions, syntax
 from hatmatrix.formulas.factors import Factor
-from hatmatrix.formulas.intervals import Cut
+from hatmatrix.formulas.intervals import cut
 from hatmatrix.formulas.nodes import Call, Crossed, Learned, Name, Node
 from hatmatrix.formulas.splines import SPLINES
 from hatmatrix.formulas.syntax import Syntax, brief
 from hatmatrix.formulas.transforms import TRANSFORMS, Transform
 
-_LEARNED: dict[str, Callable[..., Transform]] = {**TRANSFORMS, **SPLINES, "cut": Cut}
-_FACTORS: dict[str, Callable[..., None]] = {
-    "C": Factor.set_contrasts,
-    "as.factor": Factor.set_levels,
-    "as.ordered": partial(Factor.set_levels, ordered=True),
-    "droplevels": Factor.set_levels,
-    "factor": Factor.set_levels,
-    "ordered": partial(Factor.set_levels, ordered=True),
-    "relevel": Factor.set_baseline,
+_LEARNED: dict[str, Callable[..., Transform]] = {**TRANSFORMS, **SPLINES, "cut": cut}
+_FACTORS: dict[str, Callable[..., Factor]] = {
+    "C": Factor.with_contrasts,
+    "as.factor": Factor.with_levels,
+    "as.ordered": partial(Factor.with_levels, ordered=True),
+    "droplevels": Factor.with_levels,
+    "factor": Factor.with_levels,
+    "ordered": partial(Factor.with_levels, ordered=True),
+    "relevel": Factor.with_baseline,
 }
 _OF_MISSING_VALUES = {"is.na", "is.nan", "isna", "isnull", "notna", "fillna", "np.nan_to_num"}
 _ROW_BY_ROW = (
@@ -101,7 +101,7 @@ class _Reader:
             node, factor = self._factor(tree)
             return Expression(tree.text, (node,), factor)
         node = self._node(tree)
-        labelled = isinstance(node, Learned) and node.levels is not None
+        labelled = isinstance(node, Learned) and node.transform.levels is not None
         return Expression(tree.text, (node,), Factor(deliberate=True) if labelled else None)
 
     def _factor(self, tree: Syntax) -> tuple[Node, Factor]:
@@ -110,8 +110,7 @@ class _Reader:
         if called not in _FACTORS:
             return self._node(tree), Factor(deliberate=True)
         node, factor = self._factor(self._first(tree))
-        self._configured(tree, partial(_FACTORS[called], factor))
-        return node, factor
+        return node, self._configured(tree, partial(_FACTORS[called], factor))
 
     def _node(self, tree: Syntax) -> Node:
         value = self._value(tree)

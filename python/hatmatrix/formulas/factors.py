@@ -1,10 +1,10 @@
 """Factors: their levels, found over all the blocks, and the columns that code them."""
 
 import re
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,83 +34,90 @@ class _Seen:
     rows: int
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Factor:
-    """The levels of a factor and its contrasts. `Factor()` takes both from the data."""
+    """The levels of a factor and its contrasts. `learn` takes the levels from the data."""
 
-    def __init__(self, *, limited: bool = True, deliberate: bool = False) -> None:
-        self.name = ""
-        self.levels: tuple[Hashable, ...] = ()
-        self._limited, self._deliberate = limited, deliberate
-        self._order: tuple[Hashable, ...] | None = None
-        self._first: Hashable | None = None
-        self._contrasts: Any = None
-        self._labels: tuple[Hashable, ...] | None = None
-        # The position in `levels` of each value that the data hold; `labels` may rename these.
-        self.positions: dict[Hashable, int] = {}
-        self.spans_intercept = True
+    name: str = ""
+    levels: tuple[Hashable, ...] = ()
+    # The position in `levels` of each value that the data hold; `labels` may rename these.
+    positions: Mapping[Hashable, int] = field(default_factory=dict)
+    # What the formula says: the values in their order, names for them, and the first level.
+    order: tuple[Hashable, ...] | None = None
+    labels: tuple[Hashable, ...] | None = None
+    baseline: Hashable | None = None
+    # One of formulaic's; None for indicators.
+    contrasts: Any = None
+    spans_intercept: bool = True
+    # Whether the limit on levels holds, as it does not for clusters.
+    limited: bool = True
+    # Whether the user asked for a factor, so that numbers written as text are no mistake.
+    deliberate: bool = False
 
-    def set_contrasts(
+    def with_contrasts(
         self, contrasts: Any = None, *, levels: Sequence[Hashable] | None = None
-    ) -> None:
+    ) -> Self:
         """C(g, contrasts, levels=...)."""
-        self.set_levels(levels)
-        if contrasts is not None:
-            from formulaic.transforms.contrasts import Contrasts, CustomContrasts
+        if contrasts is None:
+            return self.with_levels(levels)
+        from formulaic.transforms.contrasts import Contrasts, CustomContrasts
 
-            contrasts = contrasts() if callable(contrasts) else contrasts
-            known = isinstance(contrasts, Contrasts)
-            self._contrasts = contrasts if known else CustomContrasts(contrasts)
-            self.spans_intercept = not isinstance(self._contrasts, CustomContrasts)
+        contrasts = contrasts() if callable(contrasts) else contrasts
+        if not isinstance(contrasts, Contrasts):
+            contrasts = CustomContrasts(contrasts)
+        spans = not isinstance(contrasts, CustomContrasts)
+        return replace(self.with_levels(levels), contrasts=contrasts, spans_intercept=spans)
 
-    def set_levels(
+    def with_levels(
         self,
         levels: Sequence[Hashable] | None = None,
         labels: Sequence[Hashable] | None = None,
         *,
         ordered: bool = False,
-    ) -> None:
+    ) -> Self:
         """R's factor(g, levels, labels, ordered=...). An ordered one has polynomial contrasts."""
+        factor = self
         if levels is not None:
-            if self._labels is not None:
+            if self.labels is not None:
                 raise ValueError("give levels and labels in one call")
-            self._order = tuple(dict.fromkeys(_plain_list("levels", levels)))
+            factor = replace(factor, order=tuple(dict.fromkeys(_plain_list("levels", levels))))
         if labels is not None:
-            self._labels = tuple(_plain_list("labels", labels))
-        if ordered:
-            from formulaic.transforms.contrasts import PolyContrasts
+            factor = replace(factor, labels=tuple(_plain_list("labels", labels)))
+        if not ordered:
+            return factor
+        from formulaic.transforms.contrasts import PolyContrasts
 
-            self.set_contrasts(PolyContrasts)
+        return factor.with_contrasts(PolyContrasts)
 
-    def set_baseline(self, ref: Hashable) -> None:
+    def with_baseline(self, ref: Hashable) -> Self:
         """R's relevel(g, ref=...)."""
-        (self._first,) = _plain_list("ref", [ref])
+        return replace(self, baseline=_plain_list("ref", [ref])[0])
 
-    def learn(self, name: str) -> Learner[None]:
-        """Fix the levels: those that occur, in their declared order or else sorted."""
-        self.name = name
+    def learn(self) -> Learner[Self]:
+        """A copy with the levels that occur, in their declared order or else sorted."""
         seen: _Seen = yield Survey(self._see, self._merge)
         order = self._declared_order(seen) or sorted_labels(seen.labels)
-        if self._order is not None:
-            order = _as_in_data(self._order, seen.labels)
+        if self.order is not None:
+            order = _as_in_data(self.order, seen.labels)
             if stray := seen.labels.difference(order):
                 raise DataError(
-                    f"the levels given in {name} leave out {listing(sorted_labels(stray))}"
+                    f"the levels given in {self.name} leave out {listing(sorted_labels(stray))}"
                 )
         values = [label for label in order if label in seen.labels]
         if all(isinstance(value, int | float) and value % 1 == 0 for value in values):
             values = [int(value) if isinstance(value, float) else value for value in values]
-        shown = self._shown(values if self._order is None else order, values)
-        levels = list(dict.fromkeys(shown.values()))
-        if self._first is not None:
-            first = self._baseline(levels)
+        level_of = self._levels_of(values if self.order is None else order, values)
+        levels = list(dict.fromkeys(level_of.values()))
+        if self.baseline is not None:
+            first = self._first_level(levels)
             levels.sort(key=lambda level: level != first)
-        self.levels = tuple(levels)
+        if self.limited:
+            if not self.deliberate and not seen.declared and not seen.lost:
+                _check_not_numbers(self.name, levels, seen.rows)
+            check_levels(self.name, len(levels), seen.rows)
         places = {level: position for position, level in enumerate(levels)}
-        self.positions = {value: places[level] for value, level in shown.items()}
-        if self._limited:
-            if not self._deliberate and not seen.declared and not seen.lost:
-                _check_not_numbers(name, levels, seen.rows)
-            check_levels(name, len(levels), seen.rows)
+        positions = {value: places[level] for value, level in level_of.items()}
+        return replace(self, levels=tuple(levels), positions=positions)
 
     @property
     def values(self) -> tuple[Hashable, ...]:
@@ -122,8 +129,8 @@ class Factor:
         order = common_order(seen.orders) if seen.orders else None
         if order is not None and seen.labels.issubset(order):
             return order
-        chosen = self._order is not None or self._first is not None
-        if self._limited and not chosen and (seen.lost or seen.orders) and len(seen.labels) > 1:
+        chosen = self.order is not None or self.baseline is not None
+        if self.limited and not chosen and (seen.lost or seen.orders) and len(seen.labels) > 1:
             warn(
                 f"{self.name} was saved as a factor, but the files do not keep one order of its "
                 "levels, so they are sorted; state the order with C(..., levels=[...]), or save "
@@ -131,22 +138,22 @@ class Factor:
             )
         return None
 
-    def _shown(
+    def _levels_of(
         self, order: Sequence[Hashable], values: Sequence[Hashable]
     ) -> dict[Hashable, Hashable]:
         """The level of each value that occurs. The labels given are for those of `order`."""
-        if self._labels is None:
+        if self.labels is None:
             return {value: value for value in values}
-        if len(self._labels) != len(order):
+        if len(self.labels) != len(order):
             raise DataError(
-                f"{self.name} has {len(self._labels)} labels for the {len(order)} levels "
+                f"{self.name} has {len(self.labels)} labels for the {len(order)} levels "
                 f"{listing(order)}"
             )
-        labels = dict(zip(order, self._labels, strict=True))
+        labels = dict(zip(order, self.labels, strict=True))
         return {value: labels[value] for value in values}
 
-    def _baseline(self, levels: Sequence[Hashable]) -> Hashable:
-        (first,) = _as_in_data([self._first], set(levels))
+    def _first_level(self, levels: Sequence[Hashable]) -> Hashable:
+        (first,) = _as_in_data([self.baseline], set(levels))
         if first in levels:
             return first
         # Among levels that are text, R counts.
@@ -172,11 +179,11 @@ class Factor:
         return _Seen(a.labels, orders, a.lost or b.lost, a.declared and b.declared, a.rows + b.rows)
 
     def _check_count(self, count: int, labels: Sequence[Hashable]) -> None:
-        if self._limited:
+        if self.limited:
             try:
                 check_levels(self.name, count)
             except DataError:
-                if not self._deliberate:
+                if not self.deliberate:
                     _check_not_numbers(self.name, labels[:1000], 0)
                 raise
 
@@ -207,7 +214,7 @@ class Factor:
         codes, labels = self._coded(column)
         if _has_long_floats(column):
             self._check_not_rounded(labels)
-        if self._labels is None and tuple(labels) == self.levels:
+        if self.labels is None and tuple(labels) == self.levels:
             return codes
         kind = np.min_scalar_type(-len(self.levels) - 1)
         places = np.array([self._position(label) for label in labels], dtype=kind)
@@ -246,25 +253,23 @@ class Factor:
 
     def suffixes(self, reduced: bool) -> list[str]:
         """What follows the factor's name in the names of its columns."""
-        if self._contrasts is None:
+        if self.contrasts is None:
             form, fields = (
                 ("[T.{field}]", self.levels[1:]) if reduced else ("[{field}]", self.levels)
             )
         else:
             self._coding(reduced)
-            form = self._contrasts.get_factor_format(list(self.levels), reduced_rank=reduced)
-            fields = self._contrasts.get_coding_column_names(
-                list(self.levels), reduced_rank=reduced
-            )
-        return [form.format(name="", field=field) for field in fields]
+            form = self.contrasts.get_factor_format(list(self.levels), reduced_rank=reduced)
+            fields = self.contrasts.get_coding_column_names(list(self.levels), reduced_rank=reduced)
+        return [form.format(name="", field=ending) for ending in fields]
 
     def columns(self, codes: NDArray[Any], reduced: bool) -> NDArray[Any]:
         """The coding, with a row for each of its columns. Indicators take one byte a value."""
-        if self._contrasts is not None:
+        if self.contrasts is not None:
             return self._coding(reduced).take(codes, axis=1)
         kind = np.min_scalar_type(len(self.levels))
-        shown = np.arange(reduced, len(self.levels), dtype=kind)
-        indicators: NDArray[np.bool_] = shown[:, np.newaxis] == codes.astype(kind)
+        coded = np.arange(reduced, len(self.levels), dtype=kind)
+        indicators: NDArray[np.bool_] = coded[:, np.newaxis] == codes.astype(kind)
         return indicators.view(np.uint8)
 
     @cached_property
@@ -274,7 +279,7 @@ class Factor:
     def _coding(self, reduced: bool) -> Floats:
         if reduced not in self._codings:
             try:
-                matrix = self._contrasts.get_coding_matrix(list(self.levels), reduced_rank=reduced)
+                matrix = self.contrasts.get_coding_matrix(list(self.levels), reduced_rank=reduced)
                 self._codings[reduced] = np.ascontiguousarray(matrix.to_numpy(dtype=float).T)
             except (ValueError, IndexError, TypeError) as error:
                 raise FormulaError(

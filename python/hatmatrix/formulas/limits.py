@@ -1,6 +1,6 @@
 """The sizes past which a request is refused, before anything large is allocated."""
 
-from hatmatrix.errors import DataError
+from hatmatrix.errors import DataError, check_count
 from hatmatrix.machine import memory_limit
 
 MOST_LEVELS = 10_000
@@ -18,6 +18,14 @@ MOST_STEPS = 200
 MOST_CONSTANTS = 100_000
 # A fit holds about this many matrices of the triangle's size at once.
 TRIANGLES_HELD = 6
+
+
+def check_degree(option: str, value: object, least: int = 1) -> int:
+    """A polynomial's degree, or a count of knots or intervals, as a whole number within limits."""
+    degree = check_count(option, value, least)
+    if degree > MOST_DEGREE:
+        raise ValueError(f"{option}={degree} is past the limit of {MOST_DEGREE:,}")
+    return degree
 
 
 def check_levels(name: str, levels: int, rows: int | None = None) -> None:

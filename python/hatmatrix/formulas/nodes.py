@@ -3,10 +3,11 @@
 import itertools
 import math
 import re
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +24,6 @@ from hatmatrix.formulas.functions import (
     as_integer,
     as_text,
 )
-from hatmatrix.formulas.intervals import Cut
 from hatmatrix.formulas.limits import check_levels
 from hatmatrix.formulas.syntax import brief, quoted
 from hatmatrix.formulas.transforms import Scale, Transform
@@ -35,7 +35,7 @@ Columns: TypeAlias = Mapping[str, Column]
 Powers: TypeAlias = dict[str, float]
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Name:
     """A column as it stands."""
 
@@ -45,7 +45,7 @@ class Name:
         return columns[self.text]
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Call:
     """A function of the values of one row. Arguments that are not nodes are constants."""
 
@@ -152,7 +152,7 @@ class Call:
         return to_column(self.text, result)
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Learned:
     """A transformation, such as center(x), whose state is fixed from all the rows."""
 
@@ -160,26 +160,21 @@ class Learned:
     transform: Transform
     argument: "Node"
 
-    @property
-    def levels(self) -> tuple[Hashable, ...] | None:
-        return self.transform.levels if isinstance(self.transform, Cut) else None
-
     def operand(self, columns: Columns) -> Floats:
-        values = floats(self.argument.text, self.argument.evaluate(columns), within=self.text)
-        return checked(self.argument, values, columns)
+        return floats(self.argument.text, finite_column(self.argument, columns), within=self.text)
 
     def evaluate(self, columns: Columns) -> Column:
-        values = self.operand(columns)
+        values, levels = self.operand(columns), self.transform.levels
         if len(values):
             values = self.transform.apply(self.text, values)
-        elif self.levels is not None:
+        elif levels is not None:
             values = values.astype(np.intp)
         elif self.transform.fields is not None:
             values = np.empty((0, len(self.transform.fields)))
-        return Column(values, self.levels, declared=self.levels is not None)
+        return Column(values, levels, declared=levels is not None)
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Crossed:
     """R's interaction(a, b): one factor with a level for each combination, a varying fastest."""
 
@@ -216,6 +211,45 @@ class Crossed:
 
 
 Node: TypeAlias = Name | Call | Learned | Crossed
+State: TypeAlias = Transform | Factor
+
+
+class Lesson(NamedTuple):
+    """A state that must be learned from all the rows: from the `values` of its `operand`."""
+
+    name: str
+    state: State
+    operand: Node
+    values: Callable[[Columns], Any]
+
+    @classmethod
+    def of_levels(cls, name: str, factor: Factor, operand: Node) -> Self:
+        return cls(name, replace(factor, name=name), operand, partial(finite_column, operand))
+
+
+def lessons(node: Node) -> list[Lesson]:
+    """What the node must learn: from left to right, and what is inside a call before the call."""
+    found = []
+    for inner in walk(node):
+        if isinstance(inner, Learned):
+            found.append(Lesson(inner.text, inner.transform, inner.argument, inner.operand))
+        elif isinstance(inner, Crossed):
+            pairs = zip(inner.arguments, inner.factors, strict=True)
+            found += [Lesson.of_levels(operand.text, factor, operand) for operand, factor in pairs]
+    return found
+
+
+def with_states(node: Any, states: Iterator[Any]) -> Any:
+    """A copy that takes the next of these states for each of its `lessons`. Constants stay."""
+    if isinstance(node, Learned):
+        argument = with_states(node.argument, states)
+        return replace(node, argument=argument, transform=next(states))
+    if isinstance(node, Call | Crossed):
+        arguments = tuple([with_states(argument, states) for argument in node.arguments])
+        node = replace(node, arguments=arguments)
+    if isinstance(node, Crossed):
+        return replace(node, factors=tuple([next(states) for _ in node.factors]))
+    return node
 
 
 def walk(node: Node) -> Iterator[Node]:
@@ -259,12 +293,14 @@ def floats(name: str, column: Column, *, within: str | None = None) -> Floats:
     return numbers(name, column, within=within).astype(np.float64, copy=False)
 
 
-def checked(node: Node, values: NDArray[Any], columns: Columns) -> NDArray[Any]:
+def finite_column(node: Node, columns: Columns) -> Column:
     """The values of a node, which must be finite as its variables are."""
+    column = node.evaluate(columns)
+    values = column.values
     if isinstance(node, Name) or values.dtype.kind != "f" or np.isfinite(values).all():
-        return values
+        return column
     first = tuple(np.argwhere(~np.isfinite(values))[0])
-    place = ", ".join(f"{name} = {_shown(columns[name], first[0])}" for name in variables(node))
+    place = ", ".join(f"{name} = {_cell_text(columns[name], first[0])}" for name in variables(node))
     raise DataError(
         f"{node.text} is {values[first]} where {place}; change the term, or remove such rows"
     )
@@ -318,6 +354,6 @@ def _labels(column: Column) -> NDArray[Any]:
     return np.fromiter(labels, dtype=object, count=len(labels))
 
 
-def _shown(column: Column, row: int) -> str:
+def _cell_text(column: Column, row: int) -> str:
     value = column.values[row]
     return f"{value:g}" if column.labels is None else repr(column.labels[value])

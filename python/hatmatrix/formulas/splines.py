@@ -1,138 +1,106 @@
 """Spline bases. formulaic evaluates them; their knots are fixed here, over all the blocks."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from hatmatrix.arrays import Floats
 from hatmatrix.errors import check_choice
+from hatmatrix.formulas.limits import check_degree
 from hatmatrix.formulas.surveys import Learner, Survey, moments, quantiles
-from hatmatrix.formulas.transforms import Transform, check_size
+from hatmatrix.formulas.transforms import Transform, numbered_fields
 from hatmatrix.formulas.unseen import UnseenError
 
 
-class _Spline:
-    fields: tuple[str, ...] | None
-    spans_intercept: bool
+@dataclass(frozen=True, kw_only=True)
+class _Spline(Transform):
+    # How many inner knots there are. They go at quantiles, unless they are `given`.
+    inner: int
+    given: tuple[float, ...]
+    bounds: tuple[float | None, float | None]
+    extrapolation: str
+    # All of them, from one bound to the other.
+    knots: tuple[float, ...] = ()
 
-    def __init__(
-        self,
-        inner: int | None,
-        knots: Sequence[float] | None,
-        bounds: tuple[float | None, float | None],
-        extrapolation: str,
-    ) -> None:
-        if inner is not None and knots is not None:
-            raise ValueError("give df or knots, not both")
-        check_choice("extrapolation", extrapolation, ("raise", "extend", "clip", "zero"))
-        self._given = np.sort(np.array([] if knots is None else knots, dtype=float).ravel())
-        check_size("the number of knots", len(self._given), 0)
-        self._inner = len(self._given) if inner is None else inner
-        self._bounds = [None if bound is None else float(bound) for bound in bounds]
-        self._extrapolation = extrapolation
-        self._state: dict[str, Any] = {}
+    def __post_init__(self) -> None:
+        check_choice("extrapolation", self.extrapolation, ("raise", "extend", "clip", "zero"))
 
-    def _learn_knots(self, *, distinct: bool) -> Learner[Floats]:
-        """All the knots, from one bound to the other."""
+    def is_fitted(self) -> bool:
+        return len(self.knots) == self.inner + 2 and list(self.knots) == sorted(self.knots)
+
+    def _with_knots(self, *, distinct: bool) -> Learner[Self]:
         found = yield from moments()
-        lower, upper = self._bounds
+        lower, upper = self.bounds
         lower = found.least if lower is None else lower
         upper = found.greatest if upper is None else upper
-        inner = self._given
-        if len(inner) != self._inner:
-            fractions = np.linspace(0, 1, self._inner + 2)[1:-1]
+        inner = np.array(self.given)
+        if len(inner) != self.inner:
+            fractions = np.linspace(0, 1, self.inner + 2)[1:-1]
             inner = yield from quantiles(fractions, (lower, upper), distinct=distinct)
         if not lower < upper or not np.all((inner >= lower) & (inner <= upper)):
             raise ValueError(f"its knots must lie in an interval, here from {lower:g} to {upper:g}")
-        self._state = {"lower_bound": lower, "upper_bound": upper}
-        return np.concatenate([[lower], inner, [upper]])
+        return replace(self, knots=(lower, *inner.tolist(), upper))
 
-    def _evaluate(self, name: str, values: Floats, basis: Callable[..., Any]) -> Floats:
-        lower, upper = self._state["lower_bound"], self._state["upper_bound"]
-        if (
-            self._extrapolation == "raise"
-            and (outside := (values < lower) | (values > upper)).any()
-        ):
+    def _evaluate(
+        self, name: str, values: Floats, basis: Callable[..., Any], state: dict[str, Any]
+    ) -> Floats:
+        lower, upper = self.knots[0], self.knots[-1]
+        if self.extrapolation == "raise" and (outside := (values < lower) | (values > upper)).any():
             raise UnseenError(
                 f"{name} is defined from {lower:g} to {upper:g}, not at {values[outside][0]:g}; "
                 "give it wider bounds, or extrapolation='extend' or 'clip'",
                 outside,
             )
-        columns = basis(values, extrapolation=self._extrapolation, _state=dict(self._state))
+        state = {"lower_bound": lower, "upper_bound": upper, **state}
+        columns = basis(values, extrapolation=self.extrapolation, _state=state)
         return np.array([np.broadcast_to(c, values.shape) for c in columns.values()], dtype=float).T
 
 
+@dataclass(frozen=True, kw_only=True)
 class BSpline(_Spline):
-    """bs(): B-splines, with inner knots at quantiles."""
+    STATE = ("knots",)
 
-    def __init__(
-        self,
-        df: int | None = None,
-        knots: Sequence[float] | None = None,
-        degree: int = 3,
-        include_intercept: bool = False,
-        lower_bound: float | None = None,
-        upper_bound: float | None = None,
-        extrapolation: str = "raise",
-    ) -> None:
-        self._degree, self.spans_intercept = (
-            check_size("degree", degree, 0),
-            bool(include_intercept),
-        )
-        least = degree + self.spans_intercept
-        inner = None if df is None else check_size("df", df, max(least, 1)) - least
-        super().__init__(inner, knots, (lower_bound, upper_bound), extrapolation)
-        self.fields = tuple(map(str, range(not include_intercept, self._inner + degree + 1)))
-        if not self.fields:
-            raise ValueError("it has no columns; give df or knots")
+    degree: int
 
-    def learn(self) -> Learner[None]:
-        knots = yield from self._learn_knots(distinct=False)
-        self._state["knots"] = np.pad(knots, self._degree, mode="edge").tolist()
+    def learn(self) -> Learner[Self]:
+        return self._with_knots(distinct=False)
 
     def apply(self, name: str, values: Floats) -> Floats:
         from formulaic.transforms import basis_spline
 
-        basis = partial(basis_spline, degree=self._degree, include_intercept=self.spans_intercept)
-        return self._evaluate(name, values, basis)
+        basis = partial(basis_spline, degree=self.degree, include_intercept=self.spans_intercept)
+        knots = np.pad(self.knots, self.degree, mode="edge").tolist()
+        return self._evaluate(name, values, basis, {"knots": knots})
 
 
+@dataclass(frozen=True, kw_only=True)
 class CubicSpline(_Spline):
-    """cr() and cc(): natural or cyclic cubic splines, each 1 at its own knot and 0 at the rest."""
+    """Natural or cyclic cubic splines, each 1 at its own knot and 0 at the rest."""
 
-    def __init__(
-        self,
-        cyclic: bool,
-        df: int | None = None,
-        knots: Sequence[float] | None = None,
-        lower_bound: float | None = None,
-        upper_bound: float | None = None,
-        constraints: str | None = None,
-        extrapolation: str = "extend",
-    ) -> None:
-        if df is None and knots is None:
-            raise ValueError("give df or knots")
-        if constraints is not None:
-            check_choice("constraints", constraints, ("center",))
-        self._cyclic, self.spans_intercept = cyclic, constraints is None
-        from_bounds = 2 - cyclic - (constraints is not None)
-        inner = None if df is None else check_size("df", df, max(from_bounds, 1)) - from_bounds
-        super().__init__(inner, knots, (lower_bound, upper_bound), extrapolation)
-        self.fields = tuple(map(str, range(1, self._inner + from_bounds + 1)))
+    STATE = ("knots", "constraint")
 
-    def learn(self) -> Learner[None]:
-        yield from self._place_knots(distinct=True)
-        if not self.spans_intercept:
-            sums = yield Survey(self._column_sums, np.add)
-            self._state["constraints"] = sums[np.newaxis] / sums.sum()
+    cyclic: bool
+    centred: bool
+    # R's ns() counts ties when it places the knots, and has no column for the first.
+    as_in_r: bool = False
+    # If `centred`: the mean of each column of the basis, to which the coefficients are orthogonal.
+    constraint: tuple[float, ...] = ()
 
-    def _place_knots(self, *, distinct: bool) -> Learner[None]:
-        knots = yield from self._learn_knots(distinct=distinct)
-        if not np.all(np.diff(knots) > 0):
+    def learn(self) -> Learner[Self]:
+        fitted = yield from self._with_knots(distinct=not self.as_in_r)
+        if not np.all(np.diff(fitted.knots) > 0):
             raise ValueError("some of its knots coincide; lower df, or give distinct knots")
-        self._state |= {"knots": knots.tolist(), "cyclic": self._cyclic, "constraints": None}
+        if not self.centred:
+            return fitted
+        sums = yield Survey(fitted._column_sums, np.add)
+        return replace(fitted, constraint=tuple((sums / sums.sum()).tolist()))
+
+    def is_fitted(self) -> bool:
+        size = len(self.knots) - self.cyclic if self.centred else 0
+        return super().is_fitted() and len(self.constraint) == size
 
     def _column_sums(self, values: Floats) -> Floats:
         sums: Floats = self.apply("the spline", values).sum(axis=0)
@@ -141,27 +109,89 @@ class CubicSpline(_Spline):
     def apply(self, name: str, values: Floats) -> Floats:
         from formulaic.transforms import natural_cubic_spline
 
-        return self._evaluate(name, values, natural_cubic_spline)
+        constraints = np.array([self.constraint]) if self.constraint else None
+        state = {"knots": list(self.knots), "cyclic": self.cyclic, "constraints": constraints}
+        basis = self._evaluate(name, values, natural_cubic_spline, state)
+        return basis[:, 1:] if self.as_in_r else basis
 
 
-class NaturalSpline(CubicSpline):
-    """ns(): the knots, and so the fit, of R's natural splines, in the basis of cr()."""
+def _inner_knots(df: int | None, knots: Any, without_knots: int) -> tuple[int, tuple[float, ...]]:
+    """How many there are, and those given. With none, a basis has `without_knots` columns."""
+    if df is None:
+        given = np.sort(np.array([] if knots is None else knots, dtype=float).ravel())
+        return check_degree("the number of knots", len(given), 0), tuple(given.tolist())
+    if knots is not None:
+        raise ValueError("give df or knots, not both")
+    return check_degree("df", df, max(without_knots, 1)) - without_knots, ()
 
-    def __init__(self, df: int | None = None, knots: Sequence[float] | None = None) -> None:
-        super().__init__(False, None if df is None else check_size("df", df) + 1, knots)
-        self.fields, self.spans_intercept = tuple(map(str, range(1, self._inner + 2))), False
 
-    def learn(self) -> Learner[None]:
-        yield from self._place_knots(distinct=False)
+def _bounds(*bounds: float | None) -> tuple[float | None, float | None]:
+    lower, upper = (None if bound is None else float(bound) for bound in bounds)
+    return lower, upper
 
-    def apply(self, name: str, values: Floats) -> Floats:
-        return super().apply(name, values)[:, 1:]
+
+def bs(
+    df: int | None = None,
+    knots: Sequence[float] | None = None,
+    degree: int = 3,
+    include_intercept: bool = False,
+    lower_bound: float | None = None,
+    upper_bound: float | None = None,
+    extrapolation: str = "raise",
+) -> BSpline:
+    without_knots = check_degree("degree", degree, 0) + bool(include_intercept)
+    inner, given = _inner_knots(df, knots, without_knots)
+    if not inner + without_knots:
+        raise ValueError("it has no columns; give df or knots")
+    return BSpline(
+        fields=numbered_fields(0 if include_intercept else 1, inner + without_knots),
+        spans_intercept=bool(include_intercept),
+        inner=inner,
+        given=given,
+        bounds=_bounds(lower_bound, upper_bound),
+        extrapolation=extrapolation,
+        degree=degree,
+    )
+
+
+def cubic(
+    cyclic: bool,
+    df: int | None = None,
+    knots: Sequence[float] | None = None,
+    lower_bound: float | None = None,
+    upper_bound: float | None = None,
+    constraints: str | None = None,
+    extrapolation: str = "extend",
+) -> CubicSpline:
+    if df is None and knots is None:
+        raise ValueError("give df or knots")
+    if centred := constraints is not None:
+        check_choice("constraints", constraints, ("center",))
+    without_knots = 2 - cyclic - centred
+    inner, given = _inner_knots(df, knots, without_knots)
+    return CubicSpline(
+        fields=numbered_fields(1, inner + without_knots),
+        spans_intercept=not centred,
+        inner=inner,
+        given=given,
+        bounds=_bounds(lower_bound, upper_bound),
+        extrapolation=extrapolation,
+        cyclic=cyclic,
+        centred=centred,
+    )
+
+
+def ns(df: int | None = None, knots: Sequence[float] | None = None) -> CubicSpline:
+    """The knots, and so the fit, of R's natural splines, in the basis of cr()."""
+    whole = cubic(False, None if df is None else check_degree("df", df) + 1, knots)
+    fields = numbered_fields(1, whole.inner + 1)
+    return replace(whole, fields=fields, spans_intercept=False, as_in_r=True)
 
 
 SPLINES: dict[str, Callable[..., Transform]] = {
-    "bs": BSpline,
-    "cc": partial(CubicSpline, True),
-    "cr": partial(CubicSpline, False),
-    "cs": partial(CubicSpline, False),
-    "ns": NaturalSpline,
+    "bs": bs,
+    "cc": partial(cubic, True),
+    "cr": partial(cubic, False),
+    "cs": partial(cubic, False),
+    "ns": ns,
 }

@@ -3,9 +3,9 @@
 import itertools
 import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,12 +14,25 @@ from hatmatrix.errors import DataError
 from hatmatrix.formulas import nodes
 from hatmatrix.formulas.factors import Factor
 from hatmatrix.formulas.limits import check_expansion
-from hatmatrix.formulas.nodes import Columns, Learned, Node, Powers
+from hatmatrix.formulas.nodes import (
+    Call,
+    Columns,
+    Crossed,
+    Learned,
+    Lesson,
+    Name,
+    Node,
+    Powers,
+    State,
+)
+from hatmatrix.formulas.powers import ShiftedPower
 from hatmatrix.formulas.syntax import quoted
 from hatmatrix.sources.protocol import Column, argument_key
 
+OFFSET = argument_key("offset")
 
-@dataclass(eq=False, slots=True)
+
+@dataclass(frozen=True, eq=False, slots=True)
 class Part:
     """One of the things that a term multiplies: x, g, C(k) or poly(x, 2)."""
 
@@ -28,6 +41,36 @@ class Part:
     factor: Factor | None = None
     # What a formula says for it, unless it is a plain column.
     code: str | None = None
+    # The part that it is a power of, if Box-Tidwell chose one.
+    base: "Part | None" = None
+
+    def raised(self, name: str, power: ShiftedPower) -> "Part":
+        node = Call(name, power, (self.node,), {})
+        return Part(name, node, code=power.code(self.operand), base=self)
+
+    def lessons(self) -> list[Lesson]:
+        """What it must learn from the rows. Its own levels come last."""
+        inner = [] if isinstance(self.node, Name) else nodes.lessons(self.node)
+        if self.factor is None:
+            return inner
+        return [*inner, Lesson.of_levels(self.name, self.factor, self.node)]
+
+    def with_states(self, states: Iterable[State]) -> Self:
+        """A copy with a state for each of its `lessons`."""
+        remaining: Iterator[Any] = iter(states)
+        node = nodes.with_states(self.node, remaining)
+        return replace(self, node=node, factor=next(remaining, None))
+
+    @property
+    def operand(self) -> str:
+        """As it is written inside other code."""
+        written = self.written
+        return f"({written[1:-1]})" if written.startswith("{") else written
+
+    @property
+    def expands(self) -> bool:
+        """Whether it may have several columns."""
+        return self.factor is not None or isinstance(self.node, Learned)
 
     @property
     def written(self) -> str:
@@ -61,9 +104,7 @@ class Part:
 
     def evaluate(self, columns: Columns) -> NDArray[Any]:
         """Its numbers, or for a factor the position of each row's level."""
-        column = self.node.evaluate(columns)
-        if column.labels is None:
-            nodes.checked(self.node, column.values, columns)
+        column = nodes.finite_column(self.node, columns)
         if self.factor is not None:
             return self.factor.codes(column)
         return nodes.numbers(self.name, column)
@@ -97,6 +138,17 @@ class Term:
     codings: tuple[Coding, ...] = ()
     # The earlier terms that hold a part of its span, which its own columns therefore lack.
     leans_on: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, part: Part, column: int) -> Self:
+        """The term that is just this one numeric column."""
+        return cls(part.name, range(column, column + 1), (part,), (((part, False),),))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is a column of the data as it stands."""
+        part = self.factors[0]
+        return len(self.factors) == 1 and part.factor is None and isinstance(part.node, Name)
 
     def __repr__(self) -> str:
         return f"Term({self.name!r}, columns={self.columns})"
@@ -142,11 +194,29 @@ class Term:
         return product
 
 
+def coded_width(codings: Iterable[Coding]) -> int:
+    return sum(
+        math.prod(len(part.suffixes(reduced)) for part, reduced in coding) for coding in codings
+    )
+
+
+def only_labels(parts: Iterable[Part]) -> set[str]:
+    """The columns that serve as factors, and never as numbers."""
+    labels, computed = set(), set[str]()
+    for part in parts:
+        for node in part.node.arguments if isinstance(part.node, Crossed) else [part.node]:
+            if part.factor and isinstance(node, Name):
+                labels.add(node.text)
+            else:
+                computed.update(nodes.variables(node))
+    return labels - computed
+
+
 def offset_terms(offsets: Iterable[Part]) -> list[str]:
     """The offsets as terms of a formula, but for one given as an array."""
     written: list[str] = []
     for part in offsets:
-        if argument_key("offset") not in part.variables:
+        if OFFSET not in part.variables:
             code = nodes.code(part.node)
             # A term that is repeated counts once.
             while f"offset({code})" in written:
@@ -182,7 +252,7 @@ def code_terms(products: Iterable[tuple[Part, ...]], *, intercept: bool) -> tupl
     terms, start, expanded = [], 0, 0
     for parts in products:
         name = ":".join([part.name for part in parts])
-        if all(part.factor is None and not isinstance(part.node, Learned) for part in parts):
+        if not any(part.expands for part in parts):
             taken.setdefault(frozenset(parts), name)
             leans_on: tuple[str, ...] = ()
             codings: tuple[Coding, ...] = (tuple([(part, False) for part in parts]),)
@@ -191,7 +261,7 @@ def code_terms(products: Iterable[tuple[Part, ...]], *, intercept: bool) -> tupl
             _check_varied(parts)
             check_expansion(name, math.prod(len(part.suffixes(False)) for part in parts) - 1)
             codings, leans_on = _codings(name, parts, taken)
-            width = sum(math.prod(len(p.suffixes(r)) for p, r in coding) for coding in codings)
+            width = coded_width(codings)
             expanded += width
             check_expansion(name, expanded)
         terms.append(Term(name, range(start, start + width), parts, codings, leans_on))
