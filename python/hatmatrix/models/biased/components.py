@@ -20,7 +20,7 @@ from hatmatrix.models.biased.model import BiasedModel, CoefficientErrors, shared
 from hatmatrix.models.biased.outliers import Reference, Subspace
 from hatmatrix.models.biased.refits import Refits
 from hatmatrix.models.biased.sample import column_lengths, length, share
-from hatmatrix.models.biased.validation import HeldOutErrors
+from hatmatrix.models.biased.validation import HeldOutErrors, Validation
 from hatmatrix.models.fit import Fit
 from hatmatrix.models.model import Deferred, Unseen
 
@@ -32,17 +32,23 @@ def stopped_note(count: int, reason: str) -> str:
     return f"Stopped at {count} {'component' if count == 1 else 'components'}: {reason}."
 
 
+def _held_out_errors(
+    choice: Validation | None, validate: Callable[[], Validation]
+) -> HeldOutErrors:
+    return (choice or validate()).errors
+
+
 def component_fields(
-    refits: Refits, rss: Floats, validate: Callable[[], HeldOutErrors]
+    refits: Refits, rss: Floats, validate: Callable[[], Validation]
 ) -> dict[str, Any]:
     """The fields of every fit on components. `validate` is for one whose count was given."""
-    scaling, choice = refits.scaling, refits.choice
+    scaling = refits.scaling
     return shared_fields(refits.resampling.design, scaling, refits.slopes, rss) | {
         "column_factors": scaling.factor,
         "x_length": scaling.size,
         "variance_divisor": scaling.divisor,
         "shares": refits.shares,
-        "held_out": Deferred(validate) if choice is None else Deferred.known(choice.errors),
+        "held_out": Deferred(partial(_held_out_errors, refits.choice, validate)),
         "errors": Deferred(refits.errors),
         "limits_for_rows_used": Deferred(partial(refits.reference, new=False)),
         "limits_for_new_rows": Deferred(partial(refits.reference, new=True)),

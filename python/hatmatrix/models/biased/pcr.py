@@ -1,4 +1,7 @@
-"""Principal components regression: `pcr` and its result."""
+"""Principal components regression: `pcr` and its result.
+
+With Z = U diag(values) V', the slopes are V (shares * U'y / values); a share is usually 1 or 0.
+"""
 
 from __future__ import annotations
 
@@ -6,10 +9,10 @@ import math
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, cast
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from hatmatrix.arrays import Floats
 from hatmatrix.design import Data, Design, Missing, PerRow, Regressors, prepare
@@ -28,7 +31,7 @@ from hatmatrix.models.biased.extraction import Components
 from hatmatrix.models.biased.refits import Refits
 from hatmatrix.models.biased.sample import EPSILON, Convention, Sample, is_wide
 from hatmatrix.models.biased.spectrum import Spectrum
-from hatmatrix.models.biased.validation import HeldOutErrors, Resampling, Split, Validation
+from hatmatrix.models.biased.validation import Resampling, Split, Validation
 from hatmatrix.models.folds import GROUPS, RULES, FoldCount, Rule, check_folds
 from hatmatrix.models.linear.ols import fit_design
 from hatmatrix.models.model import Deferred
@@ -65,15 +68,11 @@ def _of_rows_used(resampling: Resampling, spectrum: Spectrum, count: int | None)
 def _least_squares(design: Design) -> Estimates | None:
     if is_wide(design) or len(design.schema.responses) > 1:
         return None
-    return fit_design(design, quiet=True).estimates
+    return cast(Estimates, fit_design(design, quiet=True).estimates)
 
 
 def _validated(resampling: Resampling, spectrum: Spectrum) -> Validation:
     return resampling.validate(_held_out, min(resampling.most_components, spectrum.rank))
-
-
-def _held_out_errors(resampling: Resampling, spectrum: Spectrum) -> HeldOutErrors:
-    return _validated(resampling, spectrum).errors
 
 
 def _t_statistics(spectrum: Spectrum) -> Floats:
@@ -166,7 +165,6 @@ def pcr(
         sample = Sample.checked(design, convention, "pcr")
         spectrum, notes = Spectrum.of(sample), []
         relative = (spectrum.values / spectrum.values[0]) ** 2
-        kept: NDArray[Any]
         if variance is not None:
             before = (relative.cumsum() - relative) / relative.sum()
             kept = before < check_fraction("variance", variance)
@@ -184,13 +182,14 @@ def pcr(
             notes = validation.notes(more_exist=False)
         else:
             kept, notes = _given_shares(components, spectrum)
-        slopes = spectrum.slopes(kept, sample)
-    shares = np.trim_zeros(kept.astype(float), "b")
+        every_share = kept.astype(float)
+        slopes = spectrum.slopes(every_share, sample)
+    shares = np.trim_zeros(every_share, "b")
     leading = partial(_of_rows_used, resampling, spectrum)
     refits = Refits(resampling, sample.scaling, slopes, shares, validation, leading, _extracted)
-    validate = partial(_held_out_errors, resampling, spectrum)
+    validate = partial(_validated, resampling, spectrum)
     return PcrFit(
-        **component_fields(refits, spectrum.rss_without(1.0 - kept), validate),
+        **component_fields(refits, spectrum.rss_without(1 - every_share), validate),
         extracted=Deferred(partial(leading, len(shares))),
         least_squares=Deferred(partial(_least_squares, design)),
         notes=tuple(notes),

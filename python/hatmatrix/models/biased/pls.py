@@ -1,4 +1,8 @@
-"""Partial least squares: `pls` and its result."""
+"""Partial least squares: `pls` and its result.
+
+Each component is the combination of the standardised columns that covaries most with the responses,
+once the earlier ones are removed. The fit is least squares on the first few.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +30,7 @@ from hatmatrix.models.biased.components import (
 from hatmatrix.models.biased.extraction import Components, Extraction, Extractor, nipals, undeflated
 from hatmatrix.models.biased.refits import Refits
 from hatmatrix.models.biased.sample import Convention, Sample, Scaling, column_lengths, is_wide
-from hatmatrix.models.biased.validation import HeldOutErrors, Resampling, Split, Validation
+from hatmatrix.models.biased.validation import Resampling, Split, Validation
 from hatmatrix.models.folds import GROUPS, RULES, FoldCount, Rule, check_folds
 from hatmatrix.models.model import Deferred
 from hatmatrix.report import Report
@@ -62,10 +66,6 @@ def _validated(resampling: Resampling, extract: Extractor, most: int | None) -> 
         if most or count >= possible or validation.choose("cv") < 0.9 * count:
             return validation
         count *= 2
-
-
-def _held_out_errors(resampling: Resampling, extract: Extractor, most: int) -> HeldOutErrors:
-    return _validated(resampling, extract, most).errors
 
 
 def pls(
@@ -161,7 +161,7 @@ def pls(
         warn(notes[-1])
     slopes = found.slopes(shares)
     refits = Refits(resampling, scaling, slopes, shares, validation, found.first, extract)
-    validate = partial(_held_out_errors, resampling, extract, max(found.number, 1))
+    validate = partial(_validated, resampling, extract, max(found.number, 1))
     return PlsFit(
         **component_fields(refits, found.rss_with(count), validate),
         extracted=Deferred.known(found),

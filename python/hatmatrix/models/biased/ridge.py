@@ -1,4 +1,7 @@
-"""Ridge regression: `ridge` and its result."""
+"""Ridge regression: `ridge` and its result.
+
+With Z = U diag(s) V', a penalty k gives the slopes V (s U'y / (s² + k)).
+"""
 
 from __future__ import annotations
 
