@@ -124,3 +124,11 @@ def test_separation_points_to_a_refit_that_works():
         fit = hm.stepwise("y ~ x", data, model="logit").fit
     assert "refit" in str(fit)
     assert np.isfinite(hm.logit(fit.formula, data, firth=True).coef).all()
+
+
+def test_a_saved_model_says_that_it_was_selected(tmp_path):
+    path = hm.stepwise("y ~ .", CEMENT)
+    path.save(tmp_path / "model.json")
+    model = hm.load(tmp_path / "model.json")
+    assert "selected stepwise" in str(model)
+    assert_allclose(model.predict(CEMENT[["x1", "x2"]]), path.fit.fitted)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -14,15 +14,15 @@ from hatmatrix.algebra.triangle import Triangle
 from hatmatrix.arrays import Floats
 from hatmatrix.design import Design, PerRow
 from hatmatrix.diagnostics.deletion import deleted_squares
-from hatmatrix.errors import DataError, check_choice, warn
+from hatmatrix.errors import DataError, check_choice
 from hatmatrix.models import folds as folding
 from hatmatrix.models.folds import FoldCount, Folds
 from hatmatrix.models.linear import LinearFit, fit_design
 from hatmatrix.printing import inert
-from hatmatrix.progress import Progress
 from hatmatrix.report import Report, Reportable
 from hatmatrix.selection.criteria import Measures
 from hatmatrix.selection.notes import sum_of
+from hatmatrix.selection.resampling import check_found, repeating
 from hatmatrix.selection.search import Search, Subset
 from hatmatrix.selection.subsets import BestSubsets
 
@@ -30,42 +30,27 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def check_found(found: object, function: str) -> None:
-    if not isinstance(found, BestSubsets):
-        raise DataError(
-            f"{function} takes what hm.best_subsets returns, not {type(found).__name__}"
-        )
-
-
-def warn_of_unproven(complete: Sequence[bool]) -> None:
-    if stopped := len(complete) - sum(complete):
-        warn(f"{stopped} of {len(complete)} searches stopped at their time_limit, without a proof")
-
-
 def _folds(design: Design, folds: FoldCount, groups: PerRow | None, seed: int) -> Folds:
-    codes = None if groups is None else design.codes("groups", groups)
+    codes = None if groups is None else design.data.group_codes("groups", groups)
     return folding.assign_folds(design.n, folds, seed=seed, groups=codes)
 
 
 def _held_out_squares(
     search: Search, subsets: Sequence[Subset], training: Triangle, held_out: Triangle
 ) -> Floats:
+    """Each subset's sum of squared errors on the held-out rows."""
     held = folding.centred_on(held_out, training.means)
     squares = np.empty(len(subsets))
     for place, subset in enumerate(subsets):
         columns = search.structure.columns_of(subset.terms)
         solution, x = solve(training.select(columns), None), held[:, columns]
-        predicted, null = (
-            x @ solution.coef[training.intercept :, 0],
-            solution.null[training.intercept :],
-        )
+        predicted = x @ solution.coef[training.intercept :, 0]
+        null = solution.null[training.intercept :]
         if null.size:
             # What the training rows do not determine, such as a level that they lack, is predicted
             # as near to their mean as can be. Any other choice would depend on the coding.
-            sizes = np.abs(x).max(axis=0) @ np.abs(null)
-            span, values, _ = np.linalg.svd(
-                x @ null / np.maximum(sizes, 1e-300), full_matrices=False
-            )
+            sizes = np.maximum(np.abs(x).max(axis=0) @ np.abs(null), 1e-300)
+            span, values, _ = np.linalg.svd(x @ null / sizes, full_matrices=False)
             predicted -= span[:, values > 1e-9] @ (predicted @ span[:, values > 1e-9])
         errors = held[:, -1] - predicted
         squares[place] = errors @ errors
@@ -88,12 +73,12 @@ def assess(
     """
     check_found(found, "assess")
     design = found.design
-    with design.unchanged():
+    with design:
         triangles = folding.fold_triangles(design, _folds(design, folds, groups, seed))
         fits = (fit_design(design.select(subset.terms), quiet=True) for subset in found.subsets)
         deleted = [deleted_squares(fit).sum() for fit in fits]
     evaluate = partial(_held_out_squares, found.search, found.subsets)
-    squares = np.sum(folding.cross_validate(triangles, evaluate), axis=0)
+    squares = np.sum(folding.map_folds(triangles, evaluate), axis=0)
     table = found.table()[["size", "rank", "terms", "rss"]].assign(
         press=deleted,
         mse=squares / sum(triangle.total_weight for triangle in triangles),
@@ -124,7 +109,7 @@ class SearchValidation(Reportable):
         return self._errors.copy()
 
     def _report(self) -> Report:
-        chosen = f"Size {self.size} is chosen: {sum_of(self.fit.design.schema)}"
+        chosen = f"Size {self.size} is chosen: {sum_of(self.fit.schema)}"
         return Report(f"The search under {self._method} cross-validation", [self._errors, chosen])
 
 
@@ -165,21 +150,17 @@ def cross_validate(
     if found.search.criterion is not None:
         raise DataError("cross_validate chooses among sizes, so search without criterion=")
     sizes = sorted({subset.size for subset in found.subsets})
-    search, complete = replace(found.search, n_best=1), []
 
     def evaluate(training: Triangle, held_out: Triangle) -> Floats:
-        subsets, finished = search.run(Measures(training, search.structure))
-        complete.append(finished)
-        bar.advance(1)
+        subsets = search_again(Measures(training, found.search.structure))
         # A fold with no model of some size, for want of rank, uses its next smaller one.
         places = np.searchsorted([subset.size for subset in subsets], sizes, "right") - 1
-        return _held_out_squares(search, subsets, training, held_out)[np.maximum(places, 0)]
+        return _held_out_squares(found.search, subsets, training, held_out)[np.maximum(places, 0)]
 
     dealt = _folds(found.design, folds, groups, seed)
     triangles = folding.fold_triangles(found.design, dealt)
-    with Progress("Cross-validating", show=progress, total=dealt.count, unit=" folds") as bar:
-        squares = np.array(folding.cross_validate(triangles, evaluate, progress=False))
-    warn_of_unproven(complete)
+    with repeating(found, None, dealt.count, progress) as search_again:
+        squares = np.array(folding.map_folds(triangles, evaluate, progress=False))
     mse, se = folding.pooled(squares, np.array([triangle.total_weight for triangle in triangles]))
     size = sizes[folding.choose(mse, se, rule)]
     errors = pd.DataFrame({"mse": mse, "se": se}, pd.Index(sizes, name="size"))

@@ -6,7 +6,6 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Self
 
-from hatmatrix.design import Design
 from hatmatrix.errors import DataError, check_flag, listing
 from hatmatrix.formulas.schema import Schema
 
@@ -24,8 +23,8 @@ class Structure:
     include: Sequence[int] = ()
 
     @classmethod
-    def of(cls, design: Design, include: str | Iterable[str], hierarchy: bool) -> Self:
-        schema = design.schema
+    def of(cls, schema: Schema, include: str | Iterable[str], hierarchy: bool) -> Self:
+        """The structure of a schema's terms, under a search's options of these names."""
         check_flag("hierarchy", hierarchy)
         schema.check_one_response("selection")
         included = schema.term_positions(include, "include")
@@ -43,10 +42,6 @@ class Structure:
     @cached_property
     def _starts(self) -> list[int]:
         return [0, *accumulate(self.widths)]
-
-    @property
-    def columns(self) -> int:
-        return self._starts[-1]
 
     @cached_property
     def candidate_widths(self) -> tuple[int, ...]:
@@ -69,7 +64,7 @@ class Structure:
 
 
 def _needs(schema: Schema, included: Sequence[int], hierarchy: bool) -> list[list[int]]:
-    """Without the terms that a factor's contrasts lean on, a fit would depend on its baseline."""
+    """The terms that each term needs. Those that its contrasts lean on are needed in any case."""
     positions = {term.name: position for position, term in enumerate(schema.terms)}
     needs = []
     for term, margins in zip(schema.terms, schema.margins, strict=True):

@@ -34,11 +34,6 @@ def crowding_note(criterion: str, columns: int, rows: str) -> str:
     )
 
 
-def log_choices(terms: int, chosen: int) -> float:
-    """The log of the number of ways to choose."""
-    return math.lgamma(terms + 1) - math.lgamma(chosen + 1) - math.lgamma(terms - chosen + 1)
-
-
 def log_level(columns: ArrayLike, log_ways: ArrayLike) -> Floats:
     """The log of the p-value needed by one of so many ways of adding `columns`.
 

@@ -1,4 +1,8 @@
-"""The measures that weigh a model's fit against its size."""
+"""The measures that weigh a model's fit against its size.
+
+A search ranks models by log RSS + penalty(size), or for Cp by RSS + penalty(size). Tables quote
+each criterion on its usual scale, which orders models in the same way.
+"""
 
 import math
 from dataclasses import dataclass
@@ -8,10 +12,11 @@ from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
-from hatmatrix.algebra.rank import echelon
+from hatmatrix.algebra.rank import Echelon, echelon
 from hatmatrix.algebra.triangle import Triangle
 from hatmatrix.arrays import Floats
 from hatmatrix.errors import DataError, check_choice, check_size
+from hatmatrix.inference.criteria import aic, bic, normal_loglik
 from hatmatrix.selection.candidates import Structure
 from hatmatrix.selection.chance import chance_penalties, is_crowded
 
@@ -28,6 +33,7 @@ def check_criterion(criterion: object, *others: str) -> None:
 
 
 def describe(criterion: str | float) -> str:
+    """The criterion's name in a sentence."""
     if not isinstance(criterion, str):
         return f"a penalty of {criterion:g}"
     names = {"aicc": "AICc", "cp": "Cp", "adj_r2": "adjusted R2", "p": "p-values"}
@@ -60,62 +66,60 @@ class Measures:
         return max(float(self.triangle.rounding[-1]) ** 2, 1e-300)
 
     @cached_property
-    def variance(self) -> float:
-        """The error variance of the model with every term; NaN if that fits perfectly."""
-        form = echelon(self.triangle)
-        df, norm = self.triangle.n - form.rank, float(form.residual_norm[0])
-        return norm * norm / df if df > 0 and norm > form.limits[-1] else math.nan
+    def _largest(self) -> Echelon:
+        return echelon(self.triangle)
 
     @cached_property
-    def included_size(self) -> int:
-        """The size of the smallest model."""
+    def variance(self) -> float:
+        """The error variance of the model with every term; NaN if that fits perfectly."""
+        df, norm = self.triangle.n - self._largest.rank, float(self._largest.residual_norm[0])
+        return norm * norm / df if df > 0 and norm > self._largest.limits[-1] else math.nan
+
+    @cached_property
+    def smallest(self) -> tuple[int, float]:
+        """The size and the RSS of the model with only the included terms."""
         if not (columns := self.structure.columns_of(self.structure.include)):
-            return 0
-        return echelon(self.triangle.select(columns)).rank - self.triangle.intercept
+            return 0, self.total
+        form = echelon(self.triangle.select(columns))
+        return form.rank - self.triangle.intercept, float(form.residual_norm[0]) ** 2
 
     @cached_property
     def _rows_left(self) -> int:
-        return (self.distinct or self.triangle.n) - self.included_size
-
-    def size_of_all(self) -> int:
-        """The size of the model with every term."""
-        return echelon(self.triangle).rank - self.triangle.intercept
+        return (self.distinct or self.triangle.n) - self.smallest[0]
 
     @cached_property
     def crowded(self) -> bool:
         """Whether there are so many candidates for the rows that criteria break down."""
         # A resample keeps to the rule of the whole, unless it comes near to interpolation itself.
-        rows = min((self.whole or self.triangle.n) - self.included_size, self._rows_left * 1.1)
-        # The count of columns spares most problems the work of finding their rank.
-        return is_crowded(sum(self.structure.candidate_widths), rows) and is_crowded(
-            self.size_of_all() - self.included_size, rows
-        )
+        rows = min((self.whole or self.triangle.n) - self.smallest[0], self._rows_left * 1.1)
+        if not is_crowded(sum(self.structure.candidate_widths), rows):
+            return False  # without the work of finding the rank
+        return is_crowded(self._largest.rank - self.triangle.intercept - self.smallest[0], rows)
 
     def barred(self, criterion: Criterion) -> bool:
         """Whether a model must also beat noise. A penalty given as a number stands as it is."""
         return isinstance(criterion, str) and self.crowded
 
-    def logarithmic(self, criterion: Criterion) -> bool:
-        """Whether `penalties` are added to log RSS, and not to RSS."""
-        return criterion != "cp" or self.crowded
+    def penalties(self, criterion: Criterion, sizes: Floats) -> tuple[Floats, bool]:
+        """What ranks models, and whether it is added to log RSS rather than to RSS.
 
-    def penalties(self, criterion: Criterion, sizes: Floats) -> Floats:
-        """What ranks models: the criterion's own, or what noise would gain if that is more."""
+        It is the criterion's own penalty, or among many candidates what noise would gain if more.
+        """
         own = self._own_penalties(criterion, sizes)
         if not self.barred(criterion):
-            return own
+            return own, criterion != "cp"
         if criterion == "cp":
             # Its variance rests on few df here. AIC is the same rule without that variance.
             return self.penalties("aic", sizes)
         df = self._rows_left - self.triangle.intercept
         chance = chance_penalties(self.structure.candidate_widths, df)
-        usual = self._own_penalties(criterion, self.included_size + np.arange(float(len(chance))))
+        usual = self._own_penalties(criterion, self.smallest[0] + np.arange(float(len(chance))))
         usual = usual[np.isfinite(usual)]
         # Each further column pays the greater of the two prices.
         excess = np.maximum(np.diff(chance[: len(usual)]) - np.diff(usual), 0)
         surcharges = np.array([0, *excess.cumsum(), np.inf])
-        added = np.clip(sizes - self.included_size, 0, len(surcharges) - 1).astype(int)
-        return np.asarray(own + surcharges[added])
+        added = np.clip(sizes - self.smallest[0], 0, len(surcharges) - 1).astype(int)
+        return own + surcharges[added], True
 
     def _own_penalties(self, criterion: Criterion, sizes: Floats) -> Floats:
         """What to add to log RSS (for Cp, to RSS); infinite where the criterion is undefined."""
@@ -138,15 +142,14 @@ class Measures:
                 penalties = criterion * p / n
         return np.where(p < n, penalties, np.inf)
 
-    def scores(self, criterion: Criterion, sizes: Floats, rss: Floats) -> Floats:
-        """Lower is better, and differences are on the scale of AIC or Cp."""
-        return self._scored(rss, self.penalties(criterion, sizes), self.logarithmic(criterion))
-
-    def own_scores(self, criterion: Criterion, sizes: Floats, rss: Floats) -> Floats:
-        """`scores` without the allowance for many candidates."""
-        return self._scored(rss, self._own_penalties(criterion, sizes), criterion != "cp")
-
-    def _scored(self, rss: Floats, penalties: Floats, logarithmic: bool) -> Floats:
+    def scores(
+        self, criterion: Criterion, sizes: Floats, rss: Floats, *, bar: bool = True
+    ) -> Floats:
+        """Lower is better, on the scale of AIC or Cp. `bar` allows for many candidates."""
+        if bar:
+            penalties, logarithmic = self.penalties(criterion, sizes)
+        else:
+            penalties, logarithmic = self._own_penalties(criterion, sizes), criterion != "cp"
         if not logarithmic:
             return (rss + penalties) / self.variance
         return self.triangle.n * (np.log(np.maximum(rss, self.perfect)) + penalties)
@@ -155,19 +158,17 @@ class Measures:
         """The criteria as they are usually quoted. A perfect fit has no likelihood."""
         n, first = self.triangle.n, self.triangle.intercept
         p = sizes + first
-        left = (
-            np.where(sizes > 0, rss / self.total, 1) if self.total > self.perfect else rss * np.nan
-        )
-        fit = n * np.log(np.where(rss > 0, rss, np.nan) / n)
-        deviance = fit + n * (math.log(2 * math.pi) + 1) - self.triangle.log_weight
+        varies = self.total > self.perfect
+        left = np.where(sizes > 0, rss, self.total) / self.total if varies else rss * np.nan
+        loglik = normal_loglik(np.sqrt(rss), n, self.triangle.log_weight)
         return {
             "r2": 1 - left,
             "adj_r2": 1 - left * (n - first) / np.where(p < n, n - p, np.nan),
             "cp": rss / self.variance + 2 * p - n,
-            "aic": deviance + 2 * (p + 1),
-            "aicc": deviance + 2 * (p + 1) * n / np.where(p < n - 2, n - p - 2, np.nan),
-            "bic": deviance + math.log(n) * (p + 1),
-            "mdl": (fit + p * math.log(n)) / 2,
+            "aic": aic(loglik, p + 1),
+            "aicc": aic(loglik, (p + 1) * n / np.where(p < n - 2, n - p - 2, np.nan)),
+            "bic": bic(loglik, p + 1, n),
+            "mdl": (n * np.log(np.where(rss > 0, rss, np.nan) / n) + p * math.log(n)) / 2,
         }
 
     def complexity(self, sizes: Floats, rss: Floats) -> Floats:

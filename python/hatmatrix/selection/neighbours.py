@@ -1,8 +1,13 @@
-"""What a model's fit becomes when one term enters or leaves: the eyes of a stepwise search."""
+"""What a model's fit becomes when one term enters or leaves, as a stepwise search asks.
+
+A model's loss is its RSS, or its deviance. Least squares finds every neighbour's loss from one
+factorisation; a likelihood model fits each neighbour.
+"""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -11,26 +16,19 @@ from hatmatrix.algebra.rank import Echelon, echelon
 from hatmatrix.arrays import Floats
 from hatmatrix.design import Design
 from hatmatrix.errors import warn
+from hatmatrix.inference.criteria import aic, bic
 from hatmatrix.models.description import aliasing_warning
 from hatmatrix.models.fit import Fit
-from hatmatrix.models.likelihood import fit_logit, least_deviance
-from hatmatrix.models.likelihood.response import tally
+from hatmatrix.models.likelihood import Estimator
 from hatmatrix.models.linear import fit_design
 from hatmatrix.selection.candidates import Structure
 from hatmatrix.selection.chance import LEAST_LOG, chance_gain, is_crowded, log_level
 from hatmatrix.selection.criteria import Criterion, Measures
 
 
-class Outlook(NamedTuple):
-    """A model's rank and loss, and those of its neighbours."""
+class Position(NamedTuple):
+    """A model on the path of a search."""
 
-    rank: int
-    loss: float
-    ranks: Floats
-    losses: Floats
-
-
-class Model(NamedTuple):
     terms: frozenset[int]
     rank: int
     loss: float
@@ -44,8 +42,8 @@ class Neighbours(Protocol):
     # Whether there are so many candidates that criteria break down.
     crowded: bool
 
-    def look(self, held: Sequence[int], moves: Sequence[int]) -> Outlook:
-        """Each of `moves` is a term that leaves if it is held, and enters if not."""
+    def look(self, held: frozenset[int], moves: Sequence[int]) -> tuple[Position, Floats, Floats]:
+        """The model, and its rank and loss after each move: a term leaves if held, else enters."""
 
     def error(self, ranks: Floats, losses: Floats) -> tuple[Floats, Floats]:
         """The variance against which a fall in loss is tested, and its degrees of freedom."""
@@ -56,7 +54,7 @@ class Neighbours(Protocol):
     def quoted(self, criterion: Criterion, ranks: Floats, losses: Floats) -> Floats:
         """The criterion as it is usually quoted."""
 
-    def beats_chance(self, small: Model, large: Model, log_ways: float) -> bool:
+    def beats_chance(self, small: Position, large: Position, log_ways: float) -> bool:
         """Whether `large` gains more than noise would, in any of so many ways of enlarging."""
 
     def fit(self, held: Sequence[int], notes: Sequence[str]) -> Fit: ...
@@ -80,20 +78,18 @@ class LinearNeighbours:
         responses = len(columns_of(others)) + 1
         return echelon(replace(chosen, responses=responses), threads=self._design.threads)
 
-    def look(self, held: Sequence[int], moves: Sequence[int]) -> Outlook:
-        inside = set(held)
-        entering = [term for term in moves if term not in inside]
-        form = self._form(held, entering)
-        changes = self._entries(form, entering) | self._exits(form, held, inside & set(moves))
-        steps, shifts = np.array([changes[term] for term in moves]).reshape(-1, 2).T
+    def look(self, held: frozenset[int], moves: Sequence[int]) -> tuple[Position, Floats, Floats]:
+        entering = [term for term in moves if term not in held]
+        form = self._form(sorted(held), entering)
+        after = self._entries(form, entering) | self._exits(form, sorted(held), set(moves))
+        ranks, losses = np.array([after[term] for term in moves]).reshape(-1, 2).T
         # With a floor at rounding, perfect fits tie, and no ratio is 0 / 0.
         floor = max(self._measures.perfect, float(form.limits[-1]) ** 2)
-        rss = float(form.residual_norm[-1]) ** 2
-        losses = np.maximum(np.where(steps > 0, shifts, rss + shifts), floor)
-        return Outlook(form.rank, max(rss, floor), form.rank + steps, losses)
+        here = Position(held, form.rank, max(float(form.residual_norm[-1]) ** 2, floor))
+        return here, ranks, np.maximum(losses, floor)
 
     def _entries(self, form: Echelon, terms: Sequence[int]) -> dict[int, tuple[int, float]]:
-        """The rank gained and the RSS after, which subtraction would get wrong near 0."""
+        """The rank and the RSS after each term enters. Subtracting would spoil an RSS near 0."""
         count = len(form.residual_norm)
         left, y = form.r[form.rank :, -count:-1], form.r[form.rank :, -1]
         limits, lengths = form.limits[-count:-1], form.residual_norm[:-1]
@@ -110,23 +106,24 @@ class LinearNeighbours:
                 span, values, _ = np.linalg.svd(scaled, full_matrices=False)
                 span = span[:, values > math.sqrt(width)]
                 rank, rss = span.shape[1], float(np.square(y - span @ (y @ span)).sum())
-            entries[term], first = (rank, rss if rank else 0.0), first + width
+            entries[term] = (form.rank + rank, rss if rank else form.residual_norm[-1] ** 2)
+            first += width
         return entries
 
     def _exits(
         self, form: Echelon, held: Sequence[int], leaving: set[int]
     ) -> dict[int, tuple[int, float]]:
-        """The rank lost, as a negative number, and the rise in RSS."""
+        """The rank and the RSS after each held term that is among `leaving` leaves."""
         first, exits = int(self._measures.triangle.intercept), {}
         independent = form.rank == form.r.shape[1] - len(form.residual_norm)
         for term in held:
             width = self._structure.widths[term]
             if term in leaving and not independent:
                 without = self._form([other for other in held if other != term], [])
-                rise = without.residual_norm[-1] ** 2 - form.residual_norm[-1] ** 2
-                exits[term] = (without.rank - form.rank, float(rise))
+                exits[term] = (without.rank, without.residual_norm[-1] ** 2)
             elif term in leaving:
-                exits[term] = (-width, form.rise_without(slice(first, first + width)))
+                rise = form.rise_without(slice(first, first + width))
+                exits[term] = (form.rank - width, form.residual_norm[-1] ** 2 + rise)
             first += width
         return exits
 
@@ -135,7 +132,8 @@ class LinearNeighbours:
         return losses / df, df
 
     def scores(self, criterion: Criterion, ranks: Floats, losses: Floats) -> Floats:
-        return self._measures.own_scores(criterion, ranks - self._design.schema.intercept, losses)
+        sizes = ranks - self._design.schema.intercept
+        return self._measures.scores(criterion, sizes, losses, bar=False)
 
     def quoted(self, criterion: Criterion, ranks: Floats, losses: Floats) -> Floats:
         sizes = ranks - self._design.schema.intercept
@@ -143,7 +141,7 @@ class LinearNeighbours:
             return self._measures.table(sizes, losses)[criterion]
         return np.asarray(self._design.n * np.log(losses) + criterion * sizes)
 
-    def beats_chance(self, small: Model, large: Model, log_ways: float) -> bool:
+    def beats_chance(self, small: Position, large: Position, log_ways: float) -> bool:
         df = self._design.n - large.rank
         gain = math.log(small.loss) - math.log(large.loss)
         return df > 0 and bool(gain > chance_gain(large.rank - small.rank, df, log_ways))
@@ -152,63 +150,56 @@ class LinearNeighbours:
         return fit_design(self._design.select(held), notes=notes)
 
 
-class LogitNeighbours:
+class LikelihoodNeighbours:
     """Each neighbour is fitted. Tests are likelihood ratios."""
 
     loss_name = "deviance"
 
-    def __init__(self, design: Design, structure: Structure) -> None:
-        self._design = design
-        self._known: dict[frozenset[int], tuple[int, float]] = {}
-        empty = fit_logit(design.select([]), quiet=True)
-        self._saturated = -2 * empty.loglik - empty.deviance
-        # Trials, not rows, so that the choice does not depend on how they are grouped.
-        self._trials = tally(design).trials
+    def __init__(self, design: Design, structure: Structure, estimator: Estimator) -> None:
+        self._design, self._estimator = design, estimator
+        self._measure = cache(lambda terms: estimator.least_deviance(design.select(sorted(terms))))
+        empty = estimator.fit(design.select([]), quiet=True)
+        self._saturated_loglik = empty.loglik + empty.deviance / 2
+        # Not the rows, so that the choice does not depend on how they are grouped.
+        self._n = empty.n_observations
         # A plane separates about two random outcomes for each coefficient (Cover 1965).
-        self.capacity, self.extent = self._trials / 2, f"{self._trials:,.0f} trials"
+        self.capacity, self.extent = self._n / 2, f"{self._n:,.0f} observations"
         included = len(structure.columns_of(structure.include))
         self.crowded = is_crowded(sum(structure.candidate_widths), self.capacity - included)
 
-    def _measure(self, terms: frozenset[int]) -> tuple[int, float]:
-        if terms not in self._known:
-            self._known[terms] = least_deviance(self._design.select(sorted(terms)))
-        return self._known[terms]
-
-    def look(self, held: Sequence[int], moves: Sequence[int]) -> Outlook:
-        terms = frozenset(held)
-        ranks, losses = np.array([self._measure(terms ^ {m}) for m in moves]).reshape(-1, 2).T
-        return Outlook(*self._measure(terms), ranks, losses)
+    def look(self, held: frozenset[int], moves: Sequence[int]) -> tuple[Position, Floats, Floats]:
+        ranks, losses = np.array([self._measure(held ^ {m}) for m in moves]).reshape(-1, 2).T
+        return Position(held, *self._measure(held)), ranks, losses
 
     def error(self, ranks: Floats, losses: Floats) -> tuple[Floats, Floats]:
         return np.ones(len(ranks)), np.full(len(ranks), np.inf)
 
     def scores(self, criterion: Criterion, ranks: Floats, losses: Floats) -> Floats:
+        loglik = self._saturated_loglik - losses / 2
+        if criterion in ("bic", "mdl"):
+            return bic(loglik, ranks, self._n)
         if criterion == "aicc":
-            left = self._trials - ranks - 1
-            penalties = 2 * ranks * self._trials / np.where(left > 0, left, np.nan)
-        elif isinstance(criterion, str):
-            penalties = ranks * (2 if criterion == "aic" else math.log(self._trials))
-        else:
-            penalties = ranks * criterion
-        return np.where(np.isnan(penalties), np.inf, losses + self._saturated + penalties)
+            left = self._n - ranks - 1
+            return np.where(left > 0, aic(loglik, ranks * self._n / np.maximum(left, 1e-9)), np.inf)
+        return aic(loglik, ranks) if isinstance(criterion, str) else criterion * ranks - 2 * loglik
 
     def quoted(self, criterion: Criterion, ranks: Floats, losses: Floats) -> Floats:
         return self.scores(criterion, ranks, losses) / (2 if criterion == "mdl" else 1)
 
-    def beats_chance(self, small: Model, large: Model, log_ways: float) -> bool:
+    def beats_chance(self, small: Position, large: Position, log_ways: float) -> bool:
         from scipy.special import chdtri
 
         # Towards separation the deviance of noise falls faster than chi-square says.
-        gain = (small.loss - large.loss) * max(1 - large.rank / self._trials * 2, 0.25)
+        gain = (small.loss - large.loss) * max(1 - large.rank / self._n * 2, 0.25)
         tail = math.exp(max(float(log_level(large.rank - small.rank, log_ways)), LEAST_LOG))
         return bool(gain > chdtri(large.rank - small.rank, tail))
 
     def fit(self, held: Sequence[int], notes: Sequence[str]) -> Fit:
         design = self._design.select(held)
-        fit, advice = fit_logit(design, notes=notes, quiet=True), ""
+        fit, advice = self._estimator.fit(design, notes=notes, quiet=True), ""
         if fit.separated_rows:
-            advice = "To use Firth's method, refit the selected terms by hm.logit(..., firth=True)."
-            fit = fit_logit(design, notes=[*notes, advice], quiet=True)
+            advice = self._estimator.separation_advice
+            fit = self._estimator.fit(design, notes=[*notes, advice], quiet=True)
         if caution := f"{aliasing_warning(fit)} {fit.separation_note()} {advice}".strip():
             warn(caution)
         return fit

@@ -27,10 +27,10 @@ def selection_note(how: str) -> str:
 
 
 def binary_note(design: Design) -> str:
-    """Points to logit if a response that is fitted by least squares is all 0 and 1."""
+    """A pointer to logit if a response that is fitted by least squares is all 0 and 1."""
     triangle = design.triangle()
     if design.schema.offsets or not triangle.intercept:
-        binary = design.in_memory and design.reduce(
+        binary = design.pass_cost != "reading" and design.reduce(
             lambda block: bool(np.isin(block.y_matrix(), (0, 1)).all()), operator.and_
         )
     else:
@@ -47,7 +47,7 @@ def binary_note(design: Design) -> str:
 
 
 def skipped_note(design: Design) -> str:
-    """Names the terms that no model can gain from."""
+    """A sentence naming the constant terms, from which no model can gain; or "" if none is."""
     triangle = design.triangle()
     peaks = np.abs(triangle.centred[:, :-1]).max(axis=0, initial=0)
     constant = peaks <= triangle.rounding[triangle.intercept : -1]

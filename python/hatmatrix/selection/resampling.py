@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from itertools import chain
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from hatmatrix.algebra.block import Block
-from hatmatrix.algebra.solve import solve
 from hatmatrix.algebra.triangle import Triangle
 from hatmatrix.design import Design
-from hatmatrix.errors import DataError, check_choice, check_count, check_fraction
+from hatmatrix.errors import DataError, check_choice, check_count, check_fraction, warn
 from hatmatrix.inference.results import HypothesisTest, simulated_p_value
 from hatmatrix.labels import index_of
 from hatmatrix.models.linear import LinearFit, fit_design
 from hatmatrix.progress import Progress
-from hatmatrix.selection.assessment import check_found, warn_of_unproven
 from hatmatrix.selection.criteria import Criterion, Measures, describe
-from hatmatrix.selection.search import Search, Subset
+from hatmatrix.selection.search import Subset
 from hatmatrix.selection.subsets import BestSubsets
 
 if TYPE_CHECKING:
@@ -33,25 +31,39 @@ _RESPONSES_AT_ONCE = 64
 MOST_REPEATS = 10_000_000
 
 
-def _check_repeats(repeats: int) -> int:
+def check_found(found: object, function: str) -> None:
+    if not isinstance(found, BestSubsets):
+        raise DataError(
+            f"{function} takes what hm.best_subsets returns, not {type(found).__name__}"
+        )
+
+
+def _check_repeats(repeats: int, seed: int) -> None:
+    check_count("seed", seed, 0)
     if check_count("repeats", repeats) > MOST_REPEATS:
         raise DataError(f"repeats={repeats} is past the limit of {MOST_REPEATS:,}")
-    return int(repeats)
 
 
-def _best_of_each(
-    search: Search, problems: Iterator[Measures], repeats: int, progress: bool | None
-) -> Iterator[tuple[Measures, Subset]]:
-    complete = []
-    with Progress("Repeating the search", show=progress, total=repeats, unit=" searches") as bar:
-        for measures in problems:
-            subsets, finished = search.run(measures)
-            if not subsets:
-                raise DataError(f"{measures.triangle.n} rows are too few for this criterion")
-            complete.append(finished)
-            bar.advance(1)
-            yield measures, subsets[0]
-    warn_of_unproven(complete)
+@contextmanager
+def repeating(
+    found: BestSubsets, criterion: Criterion | None, repeats: int, progress: bool | None
+) -> Iterator[Callable[[Measures], list[Subset]]]:
+    """Gives a function that repeats a search on other data. Warns at the end of any cut short."""
+    search, complete = replace(found.search, n_best=1, criterion=criterion), []
+
+    def search_again(measures: Measures) -> list[Subset]:
+        subsets, finished = search.run(measures)
+        if not subsets:
+            raise DataError(f"{measures.triangle.n} rows are too few for this search")
+        complete.append(finished)
+        bar.advance(1)
+        return subsets
+
+    bar = Progress("Repeating the search", show=progress, total=repeats, unit=" searches")
+    with found.design, bar:
+        yield search_again
+    if stopped := complete.count(False):
+        warn(f"{stopped} of {repeats} searches stopped at their time_limit, without a proof")
 
 
 def _counted(block: Block) -> Block:
@@ -60,17 +72,13 @@ def _counted(block: Block) -> Block:
     return replace(block, weights=weights).take(counts > 0)
 
 
-def _resampled(
-    found: BestSubsets, repeats: int, drawn: int | None, seed: int
-) -> Iterator[Measures]:
-    """Of `drawn` distinct rows, or else of n rows drawn with replacement."""
-    random, n = np.random.default_rng(seed), found.n
-    for _ in range(repeats):
-        rows = random.choice(n, drawn or n, replace=drawn is None, shuffle=False)
-        counts = np.bincount(rows, minlength=n).astype(float)
-        triangle = found.design.with_extra(_COUNTS, counts).map(_counted).triangle()
-        distinct = int(np.count_nonzero(counts))
-        yield Measures(replace(triangle, n=len(rows)), found.search.structure, n, distinct)
+def _resampled(found: BestSubsets, random: np.random.Generator, drawn: int | None) -> Measures:
+    """The measures for `drawn` distinct rows, or else for n rows drawn with replacement."""
+    rows = random.choice(found.n, drawn or found.n, replace=drawn is None, shuffle=False)
+    counts = np.bincount(rows, minlength=found.n).astype(float)
+    triangle = found.design.with_extra(_COUNTS, counts).map(_counted).triangle()
+    distinct = int(np.count_nonzero(counts))
+    return Measures(replace(triangle, n=len(rows)), found.search.structure, found.n, distinct)
 
 
 def inclusion(
@@ -108,27 +116,26 @@ def inclusion(
 
     check_found(found, "inclusion")
     check_choice("method", method, ("subsample", "bootstrap"))
-    repeats, seed = _check_repeats(repeats), check_count("seed", seed, 0)
+    _check_repeats(repeats, seed)
     drawn = math.ceil(check_fraction("fraction", fraction) * found.n)
-    search = replace(found.search, n_best=1, criterion=found.default_criterion(criterion))
-    problems = _resampled(found, repeats, drawn if method == "subsample" else None, seed)
-    counts = np.zeros(len(found.terms))
-    with found.design.unchanged():
-        for _, best in _best_of_each(search, problems, repeats, progress):
-            counts[list(best.terms)] += 1
+    random, counts = np.random.default_rng(seed), np.zeros(len(found.terms))
+    with repeating(found, found.default_criterion(criterion), repeats, progress) as search_again:
+        for _ in range(repeats):
+            measures = _resampled(found, random, drawn if method == "subsample" else None)
+            counts[list(search_again(measures)[0].terms)] += 1
     names = index_of([term.name for term in found.design.schema.terms])
     return pd.Series(counts / repeats, names, name="inclusion")
 
 
 def _permuted(design: Design, base: LinearFit, repeats: int, seed: int) -> Iterator[Triangle]:
-    """With the base model's residuals, at equal variance, shuffled to make the response."""
+    """Triangles whose response is the base model's residuals, shuffled at equal variance."""
     random, roots = np.random.default_rng(seed), np.sqrt(design.weights())
     errors = base.residual_values * roots
     step = max(min(_VALUES_AT_ONCE // design.n, _RESPONSES_AT_ONCE), 1)
     for done in range(0, repeats, step):
         responses = random.permuted(np.tile(errors, (min(step, repeats - done), 1)), axis=1) / roots
         triangle = design.with_responses(responses.T).triangle()
-        yield from map(triangle.response, range(len(responses)))
+        yield from (triangle.select(responses=[j]) for j in range(len(responses)))
 
 
 def permutation_test(
@@ -152,31 +159,22 @@ def permutation_test(
     0.001
     """
     check_found(found, "permutation_test")
-    repeats, seed = _check_repeats(repeats), check_count("seed", seed, 0)
+    _check_repeats(repeats, seed)
     criterion = found.default_criterion(criterion)
-    design, search = found.design, replace(found.search, n_best=1, criterion=criterion)
-    included = search.structure.include
-    columns = search.structure.columns_of(included)
+    design, structure = found.design, found.search.structure
     title = f"Test that no term matters, allowing for the search by {describe(criterion)}"
 
-    def gain(measures: Measures, best: Subset) -> float:
-        size = base.rank - design.schema.intercept
-        if best.size == size:
-            return 0.0
-        rss = float(solve(measures.triangle.select(columns), None).residual_norm[0]) ** 2
+    def gain(triangle: Triangle) -> float:
+        measures = Measures(triangle, structure)
+        best, (size, rss) = search_again(measures)[0], measures.smallest
         scores = measures.scores(criterion, np.array([size, best.size]), np.array([rss, best.rss]))
-        return float(scores[0] - scores[1])
+        return 0.0 if best.size == size else float(scores[0] - scores[1])
 
-    with design.unchanged():
-        base = fit_design(design.select(included), quiet=True)
-        if base.unit_estimates.untestable:
-            return HypothesisTest(
-                title, "gain", math.nan, None, math.nan, base.unit_estimates.untestable
-            )
-        triangles = chain([design.triangle()], _permuted(design, base, repeats, seed))
-        problems = (Measures(triangle, search.structure) for triangle in triangles)
-        gains = np.array([gain(*e) for e in _best_of_each(search, problems, repeats + 1, progress)])
-    p = simulated_p_value(gains[0], gains[1:])
-    return HypothesisTest(
-        title, "gain", float(gains[0]), None, p, f"From {repeats:,} permutations."
-    )
+    with repeating(found, criterion, repeats + 1, progress) as search_again:
+        base = fit_design(design.select(structure.include), quiet=True)
+        if reason := base.unit_estimates.untestable:
+            return HypothesisTest(title, "gain", math.nan, None, math.nan, reason)
+        observed = gain(design.triangle())
+        draws = np.array([gain(triangle) for triangle in _permuted(design, base, repeats, seed)])
+    p = simulated_p_value(observed, draws)
+    return HypothesisTest(title, "gain", observed, None, p, f"From {repeats:,} permutations.")

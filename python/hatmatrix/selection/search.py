@@ -1,4 +1,7 @@
-"""The exact search for the best subsets of terms, from a triangle. See docs/search.md."""
+"""The exact search for the best subsets of terms, from a triangle. See docs/search.md.
+
+`Search` holds the options and `Measures` the data, so one search can be repeated on other rows.
+"""
 
 from dataclasses import dataclass
 from math import inf
@@ -26,16 +29,6 @@ class Subset(NamedTuple):
     rss_bound: float
 
 
-class Found(NamedTuple):
-    """The subsets, by size and then RSS, or else by the criterion.
-
-    `complete` is False if time ran out; then a size may have fewer subsets than it should.
-    """
-
-    subsets: list[Subset]
-    complete: bool
-
-
 @dataclass(frozen=True)
 class Search:
     """For the `n_best` subsets of each size, or of all sizes together under a criterion.
@@ -51,27 +44,31 @@ class Search:
     time_limit: float | None = None
     threads: int = 1
 
-    def run(self, measures: Measures, progress: bool | None = False) -> Found:
+    def run(self, measures: Measures, progress: bool | None = False) -> tuple[list[Subset], bool]:
+        """The subsets, by size and RSS or else by the criterion, and whether time sufficed.
+
+        If it did not, a size may have fewer subsets than it should.
+        """
         triangle, structure = measures.triangle, self.structure
-        most = min(structure.columns, triangle.n - triangle.intercept)
+        most = min(sum(structure.widths), triangle.n - triangle.intercept)
         most = most if self.max_size is None else min(most, self.max_size)
-        penalties: list[float] = []
+        penalties, logarithmic = np.zeros(0), True
         if self.criterion is not None:
-            by_size = measures.penalties(self.criterion, np.arange(most + 1.0))
-            penalties = by_size[np.isfinite(by_size)].tolist()
+            by_size, logarithmic = measures.penalties(self.criterion, np.arange(most + 1.0))
+            penalties = by_size[np.isfinite(by_size)]
             most = len(penalties) - 1
         if most < 0:
-            return Found([], complete=True)
+            return [], True
 
         limit = inf if self.time_limit is None else self.time_limit
         total = None if limit == inf else limit
         with Progress("Searching", show=progress, total=total, unit=" s") as bar:
-            shown = 0.0
+            elapsed = 0.0
 
             def report(seconds: float, settled: int, sizes: int) -> None:
-                nonlocal shown
-                bar.advance(min(seconds, limit) - shown, f"{settled}/{sizes} sizes proven")
-                shown = min(seconds, limit)
+                nonlocal elapsed
+                bar.advance(min(seconds, limit) - elapsed, f"{settled}/{sizes} sizes proven")
+                elapsed = min(seconds, limit)
 
             subsets, complete = native.search(
                 triangle.centred,
@@ -81,10 +78,10 @@ class Search:
                 structure.include,
                 min(self.n_best, 2**62),
                 most,
-                penalties,
-                self.criterion is None or measures.logarithmic(self.criterion),
+                penalties.tolist(),
+                logarithmic,
                 limit,
                 self.threads,
                 report if progress or progress is None else None,
             )
-        return Found(list(map(Subset._make, subsets)), complete)
+        return list(map(Subset._make, subsets)), complete

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, cast
@@ -13,15 +14,15 @@ from hatmatrix.errors import DataError, check_choice, check_fraction, check_size
 from hatmatrix.formulas.schema import Schema
 from hatmatrix.labels import as_given
 from hatmatrix.models.description import model_title
-from hatmatrix.models.likelihood import LogitFit, prepare_logit
+from hatmatrix.models.likelihood import ESTIMATORS
 from hatmatrix.printing import inert
 from hatmatrix.report import Report, Reportable
 from hatmatrix.selection.candidates import Structure
 from hatmatrix.selection.chance import crowding_note, is_crowded
 from hatmatrix.selection.criteria import Criterion, check_criterion, describe
-from hatmatrix.selection.neighbours import LinearNeighbours, LogitNeighbours, Neighbours
+from hatmatrix.selection.neighbours import LikelihoodNeighbours, LinearNeighbours, Neighbours
 from hatmatrix.selection.notes import binary_note, selection_note, skipped_note, sum_of
-from hatmatrix.selection.walk import Rule, Step, Walk
+from hatmatrix.selection.walk import Step, StepCriterion, Walk
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,20 +30,29 @@ if TYPE_CHECKING:
 _THRESHOLDS = {"f": (4.0, 4.0), "p": (0.05, 0.10)}
 
 
-def _thresholds(criterion: Rule, enter: float | None, remove: float | None) -> tuple[float, float]:
+def _thresholds(
+    criterion: StepCriterion, enter: float | None, remove: float | None
+) -> tuple[float, float]:
+    """The thresholds to enter and to leave, with the defaults filled in."""
     if not isinstance(criterion, str) or criterion not in _THRESHOLDS:
         if (enter, remove) != (None, None):
             raise DataError("enter= and remove= are for criterion='f' or 'p'")
         return 0.0, 0.0
     check = check_size if criterion == "f" else check_fraction
-    strict, lax = (max, min) if criterion == "f" else (min, max)
+    # A stricter F is larger, and a stricter p smaller. A default gives way to a given threshold.
+    stricter, laxer = (max, min) if criterion == "f" else (min, max)
     usual_enter, usual_remove = _THRESHOLDS[criterion]
-    leave = usual_remove if remove is None else check("remove", remove)
-    come = strict(usual_enter, leave) if enter is None else check("enter", enter)
-    leave = lax(leave, come) if remove is None else leave
-    if strict(come, leave) != come:
-        raise DataError(f"remove={remove} would take out a term that enter={enter} has just let in")
-    return come, leave
+    remove = None if remove is None else check("remove", remove)
+    if enter is None:
+        enter = usual_enter if remove is None else stricter(usual_enter, remove)
+    enter = check("enter", enter)
+    if remove is None:
+        remove = laxer(usual_remove, enter)
+    if stricter(enter, remove) != enter:
+        raise DataError(
+            f"remove={remove:g} would take out a term that enter={enter:g} has just let in"
+        )
+    return enter, remove
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,10 +75,19 @@ class Stepwise(Reportable):
         """One row for each step: the term's F test, and the fit of the model after it."""
         return self._steps.copy()
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Save the selected model, with the note that it was selected, for `hm.load`."""
+        self.fit.save(path)
+
     def _report(self) -> Report:
         steps = self._steps if len(self._steps) else "No term entered or left."
-        chosen = f"Selected: {sum_of(self.fit.design.schema)}"
-        return Report(self._title, [steps, chosen, *self._notes])
+        parts = [
+            steps,
+            f"Selected: {sum_of(self.fit.schema)}",
+            self.fit.response_note,
+            *self._notes,
+        ]
+        return Report(self._title, parts)
 
 
 def stepwise(
@@ -77,13 +96,13 @@ def stepwise(
     /,
     *,
     direction: Literal["forward", "backward", "both"] = "both",
-    criterion: Rule = "f",
+    criterion: StepCriterion = "f",
     enter: float | None = None,
     remove: float | None = None,
     start: Literal["all"] | Iterable[str] | None = None,
     include: str | Iterable[str] = (),
     hierarchy: bool = True,
-    model: Literal["ols", "logit"] = "ols",
+    model: str = "ols",
     event: Hashable | None = None,
     trials: PerRow | None = None,
     intercept: bool | None = None,
@@ -130,33 +149,36 @@ def stepwise(
     """
     check_choice("direction", direction, ("forward", "backward", "both"))
     check_criterion(criterion, *_THRESHOLDS)
-    check_choice("model", model, ("ols", "logit"))
-    if model == "ols" and (event is not None or trials is not None):
+    check_choice("model", model, ("ols", *ESTIMATORS))
+    estimator = ESTIMATORS.get(model)  # None for least squares
+    if not estimator and (event is not None or trials is not None):
         raise DataError('event= and trials= are for model="logit"')
-    if model == "logit" and criterion in ("cp", "adj_r2"):
-        raise DataError(f"criterion={criterion!r} is for least squares; for logit, use 'aic'")
+    if estimator and criterion in ("cp", "adj_r2"):
+        raise DataError(f"criterion={criterion!r} is for least squares; for {model}, use 'aic'")
     thresholds = _thresholds(criterion, enter, remove)
     options: dict[str, Any] = {"intercept": intercept, "weights": weights, "offset": offset}
     options |= {"missing": missing, "threads": threads, "progress": progress, "skip_constant": True}
-    if model == "ols":
-        design = prepare(x, y, **options)
-    else:
-        design = prepare_logit(x, y, event=event, trials=trials, **options)
-    schema, structure = design.schema, Structure.of(design, include, hierarchy)
-    if (start is None and direction == "backward") or (isinstance(start, str) and start == "all"):
-        held = frozenset(range(len(structure.widths)))
-    else:
-        first = schema.term_positions(() if start is None else start, "start")
-        held = frozenset(structure.completed([*first, *structure.include]))
-
-    with design.unchanged():
-        kind = LinearNeighbours if model == "ols" else LogitNeighbours
-        neighbours: Neighbours = kind(design, structure)
+    if estimator:
+        options |= {"event": event, "trials": trials}
+    with (estimator.prepare if estimator else prepare)(x, y, **options) as design:
+        schema = design.schema
+        structure = Structure.of(schema, include, hierarchy)
+        if (start is None and direction == "backward") or (
+            isinstance(start, str) and start == "all"
+        ):
+            held = frozenset(range(len(structure.widths)))
+        else:
+            first = schema.term_positions(() if start is None else start, "start")
+            held = frozenset(structure.completed([*first, *structure.include]))
+        neighbours: Neighbours
+        if estimator:
+            neighbours, notes = LikelihoodNeighbours(design, structure, estimator), []
+        else:
+            neighbours, notes = LinearNeighbours(design, structure), [binary_note(design)]
         walk = Walk(neighbours, structure, direction, criterion, *thresholds)
         steps = walk.run(held, progress)
-        notes = [binary_note(design) if model == "ols" else ""]
         if neighbours.crowded and isinstance(criterion, str):
-            origin = walk.model(held)
+            origin = neighbours.look(held, [])[0]
             reached = steps[-1].after if steps else origin
             # The user's own thresholds stand, unless they too lead towards interpolation.
             if (enter, remove) == (None, None) or is_crowded(reached.rank, neighbours.capacity):
@@ -167,8 +189,6 @@ def stepwise(
         fit = neighbours.fit(chosen, [selection_note("stepwise"), *filter(None, notes)])
         notes.append(skipped_note(design))
     title = model_title("Stepwise selection", schema)
-    if isinstance(fit, LogitFit):
-        notes.insert(0, f"The event is {fit.event_label}.")
     return Stepwise(fit, _table(walk, steps, schema), title, tuple(notes))
 
 
@@ -179,8 +199,8 @@ def _table(walk: Walk, steps: list[Step], schema: Schema) -> pd.DataFrame:
     rows = [(step.action, names[step.term], *step[2:5], step.after.loss) for step in steps]
     columns = [*Step._fields[:5], walk.neighbours.loss_name]
     table = pd.DataFrame(rows, pd.RangeIndex(1, len(rows) + 1, name="step"), columns)
-    shown = cast("Criterion", "aic" if walk.criterion in _THRESHOLDS else walk.criterion)
+    quoted = cast("Criterion", "aic" if walk.criterion in _THRESHOLDS else walk.criterion)
     ranks, losses = np.array([step.after[1:] for step in steps]).reshape(-1, 2).T
-    name = shown if isinstance(shown, str) else "criterion"
-    table[name] = walk.neighbours.quoted(shown, ranks, losses)
+    name = quoted if isinstance(quoted, str) else "criterion"
+    table[name] = walk.neighbours.quoted(quoted, ranks, losses)
     return inert(table)

@@ -14,7 +14,7 @@ from hatmatrix.arrays import Floats, Integers
 from hatmatrix.design import Data, Design, Missing, PerRow, Regressors, prepare
 from hatmatrix.errors import DataError, check_count, check_size, listing, warn
 from hatmatrix.labels import as_given
-from hatmatrix.models.description import design_note, model_title
+from hatmatrix.models.description import data_note, model_title
 from hatmatrix.models.linear import LinearFit, fit_design
 from hatmatrix.printing import inert
 from hatmatrix.report import Facts, Report, Reportable, Section
@@ -84,7 +84,7 @@ def best_subsets(
         check_criterion(criterion)
     if time_limit is not None and time_limit != math.inf:
         time_limit = check_size("time_limit", time_limit)
-    design = prepare(
+    with prepare(
         x,
         y,
         intercept=intercept,
@@ -94,30 +94,29 @@ def best_subsets(
         threads=threads,
         progress=progress,
         skip_constant=True,
-    )
-    structure = Structure.of(design, include, hierarchy)
-    search = Search(structure, n_best, max_size, criterion, time_limit, design.threads)
-    _check_count(search)
-    measures = Measures(design.triangle(), structure)
+    ) as design:
+        structure = Structure.of(design.schema, include, hierarchy)
+        search = Search(structure, n_best, max_size, criterion, time_limit, design.threads)
+        _check_model_count(search)
+        measures, binary = Measures(design.triangle(), structure), binary_note(design)
     if measures.total <= measures.perfect:
         warn("the response is constant, so every model fits it perfectly")
     subsets, complete = search.run(measures, progress)
     if not subsets:
         raise DataError(_why_none(search, design.n))
-    found = BestSubsets(design, search, measures, tuple(subsets), complete, binary_note(design))
+    found = BestSubsets(design, search, measures, tuple(subsets), complete, binary)
     if not found.proven:
         warn(found._proof_note())
     return found
 
 
-def _check_count(search: Search) -> None:
+def _check_model_count(search: Search) -> None:
     terms = len(search.structure.widths)
-    most = 0 if search.criterion is not None else min(terms, search.max_size or terms)
-    if search.n_best * (most + 1) > MOST_MODELS and (
-        2 ** min(terms, 64) > MOST_MODELS
-        if search.criterion is not None
-        else sum(min(search.n_best, math.comb(terms, k)) for k in range(most + 1)) > MOST_MODELS
-    ):
+    sizes = range(min(terms, search.max_size or terms) + 1)
+    if search.n_best * len(sizes) <= MOST_MODELS:
+        return
+    choices = (math.comb(terms, k) for k in sizes) if search.criterion is None else [2**terms]
+    if sum(min(search.n_best, count) for count in choices) > MOST_MODELS:
         raise DataError(
             f"n_best={search.n_best} asks for more than the limit of {MOST_MODELS:,} models in all"
         )
@@ -182,10 +181,13 @@ class BestSubsets(Reportable):
         if self.search.criterion != "aicc":
             del criteria["aicc"]
         terms, _, _, proven, bounds = zip(*self.subsets, strict=True)
-        columns = {"size": sizes.astype(int), "rank": self._ranks}
-        names = {"terms": [self._names(some) for some in terms], "rss": rss}
-        proof = {"proven": np.array(proven), "rss_bound": np.array(bounds)}
-        return inert(pd.DataFrame({**columns, **names, **criteria, **proof}))
+        columns = {
+            "size": sizes.astype(int),
+            "rank": self._ranks,
+            "terms": [self._names(some) for some in terms],
+            "rss": rss,
+        }
+        return inert(pd.DataFrame(columns | criteria).assign(proven=proven, rss_bound=bounds))
 
     def default_criterion(self, criterion: Criterion | None) -> Criterion:
         """The one given, or else that of the search, or else BIC."""
@@ -195,8 +197,14 @@ class BestSubsets(Reportable):
         return criterion
 
     def _ranking(self, criterion: Criterion) -> list[Subset]:
-        if self.search.criterion is not None:
+        """The best models by a criterion, the best first."""
+        if criterion == self.search.criterion:
             return list(self.subsets)
+        if self.search.criterion is not None:
+            raise DataError(
+                f"this search looked only for the best by {describe(self.search.criterion)}; "
+                f"search again with criterion={criterion!r}, or with none"
+            )
         scores = self.measures.scores(criterion, *self.sizes_and_rss)
         order = np.argsort(scores, kind="stable")[: self.search.n_best]
         return [self.subsets[place] for place in order if np.isfinite(scores[place])]
@@ -215,61 +223,52 @@ class BestSubsets(Reportable):
         rank : int
             2 for the second best, and so on up to `n_best`.
         """
-        subset, how = self.choose(criterion, size, check_count("rank", rank))
-        notes = [selection_note(f"{how}, from {len(self.terms):,} terms")]
-        if not (subset.proven if size is not None else self.proven):
-            notes.append("The search ran out of time, so a better model may exist.")
-        if size is None and self.measures.barred(self.default_criterion(criterion)):
-            notes.append(self._crowding_note(self.default_criterion(criterion)))
-        if self._binary_note:
-            notes.append(self._binary_note)
-        return fit_design(self.design.select(subset.terms), notes=notes)
-
-    def choose(
-        self, criterion: Criterion | None, size: int | None, rank: int
-    ) -> tuple[Subset, str]:
-        searched = self.search.criterion
-        if size is not None:
-            if criterion is not None:
-                raise DataError("give a criterion or size=, not both")
-            check_count("size", size, 0)
-            ranking, how = (
-                [s for s in self.subsets if s.size == size],
-                f"among those of size {size}",
-            )
-            if not ranking:
-                sizes = listing(sorted({subset.size for subset in self.subsets}), 30)
-                raise DataError(f"no model of size={size} was found; the sizes are {sizes}")
-        else:
+        check_count("rank", rank)
+        if size is None:
             criterion = self.default_criterion(criterion)
-            if searched is not None and criterion != searched:
-                raise DataError(
-                    f"this search looked only for the best by {describe(searched)}; search again "
-                    f"with criterion={criterion!r}, or with none"
-                )
             ranking, how = self._ranking(criterion), f"by {describe(criterion)}"
+        elif criterion is None:
+            ranking, how = self._of_size(size), f"among those of size {size}"
+        else:
+            raise DataError("give a criterion or size=, not both")
         if rank > len(ranking):
             raise DataError(f"there is no rank={rank} {how}: {len(ranking)} were kept (see n_best)")
-        return ranking[rank - 1], how
+        subset = ranking[rank - 1]
+        notes = [selection_note(f"{how}, from {len(self.terms):,} terms")]
+        if not (self.proven if size is None else subset.proven):
+            notes.append("The search ran out of time, so a better model may exist.")
+        notes += filter(None, [self._crowding_note(criterion), self._binary_note])
+        return fit_design(self.design.select(subset.terms), notes=notes)
 
-    def _crowding_note(self, criterion: Criterion) -> str:
+    def _of_size(self, size: int) -> list[Subset]:
+        check_count("size", size, 0)
+        if ranking := [subset for subset in self.subsets if subset.size == size]:
+            return ranking
+        sizes = listing(sorted({subset.size for subset in self.subsets}), 30)
+        raise DataError(f"no model of size={size} was found; the sizes are {sizes}")
+
+    def _crowding_note(self, criterion: Criterion | None) -> str:
+        if criterion is None or not self.measures.barred(criterion):
+            return ""
         columns = sum(self.search.structure.candidate_widths)
         return crowding_note(describe(criterion), columns, f"{self.n:,} rows")
 
     def _proof_note(self) -> str:
         if self.proven:
             return "Every model is proven optimal."
-        unproven = [subset for subset in self.subsets if not subset.proven]
-        gap = max((1 - subset.rss_bound / subset.rss for subset in unproven), default=0)
-        gaps = f": {len(unproven)} of {len(self.subsets)} models are unproven, with an RSS at most "
-        narrower = ["give criterion="] * (self.search.criterion is None)
-        narrower += ["lower n_best="] * (self.search.n_best > 1)
-        narrower += ["give max_size=" if self.search.max_size is None else "seek smaller models"]
-        return (
-            f"The search stopped at time_limit={self.search.time_limit:g}"
-            + (f"{gaps}{gap:.1%} from the optimum" if unproven else ", and may have missed models")
-            + f". Raise the limit, or {', or '.join(narrower)}."
-        )
+        outcome = ", and may have missed models"
+        if gaps := [1 - each.rss_bound / each.rss for each in self.subsets if not each.proven]:
+            outcome = (
+                f": {len(gaps)} of {len(self.subsets)} models are unproven, with an RSS at most "
+                f"{max(gaps):.1%} from the optimum"
+            )
+        search, advice = self.search, "Raise the limit"
+        if search.criterion is None:
+            advice += ", or give criterion="
+        if search.n_best > 1:
+            advice += ", or lower n_best="
+        advice += ", or give max_size=" if search.max_size is None else ", or seek smaller models"
+        return f"The search stopped at time_limit={search.time_limit:g}{outcome}. {advice}."
 
     def _changes(self) -> list[str]:
         """Each model as a change from the best of the size before, or from the best of all."""
@@ -287,9 +286,12 @@ class BestSubsets(Reportable):
 
     def _report(self) -> Report:
         table, searched = self.table(), self.search.criterion
-        shown = ["size", *["rank"] * (self.search.n_best > 1), "rss", "adj_r2"]
-        shown += [searched] if searched in ("aic", "aicc", "cp", "mdl") else ["cp", "bic"]
-        table = table[shown + ["rss_bound"] * (not self.proven)].dropna(axis=1, how="all")
+        columns = ["size", "rank"] if self.search.n_best > 1 else ["size"]
+        columns += ["rss", "adj_r2"]
+        columns += [searched] if searched in ("aic", "aicc", "cp", "mdl") else ["cp", "bic"]
+        if not self.proven:
+            columns.append("rss_bound")
+        table = table[columns].dropna(axis=1, how="all")
         origin = "the best of the size before" if searched is None else "the best model"
         parts: list[Section] = [table.assign(change=self._changes())]
         parts.append(f"Each change is from {origin}. {self._proof_note()}")
@@ -297,8 +299,7 @@ class BestSubsets(Reportable):
         for best in self._ranking(criterion)[:1]:
             terms = sum_of(self.design.schema.select(best.terms))
             parts.append(f"Best by {describe(criterion)}: {terms}")
-        if self.measures.barred(criterion):
-            parts.append(self._crowding_note(criterion))
-        parts += [Facts({"n": self.n, "terms": len(self.terms)}), design_note(self.design)]
-        parts += [skipped_note(self.design), self._binary_note]
+        parts += [self._crowding_note(criterion), Facts({"n": self.n, "terms": len(self.terms)})]
+        parts += [data_note(self.design.schema, self.design.n_dropped), skipped_note(self.design)]
+        parts.append(self._binary_note)
         return Report(model_title("Best subsets", self.design.schema), parts)

@@ -1,5 +1,9 @@
-"""The path of a stepwise search."""
+"""The path of a stepwise search: the best move, again and again, until none qualifies.
 
+A move's F is the change in loss for each df, over the error variance of the larger model.
+"""
+
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
@@ -7,16 +11,15 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hatmatrix.arrays import Booleans, Floats
+from hatmatrix.arrays import Floats
 from hatmatrix.errors import DataError
 from hatmatrix.inference.distributions import f_p_value
 from hatmatrix.progress import Progress
 from hatmatrix.selection.candidates import Structure
-from hatmatrix.selection.chance import log_choices
 from hatmatrix.selection.criteria import Criterion
-from hatmatrix.selection.neighbours import Model, Neighbours
+from hatmatrix.selection.neighbours import Neighbours, Position
 
-Rule: TypeAlias = Criterion | Literal["f", "p"]
+StepCriterion: TypeAlias = Criterion | Literal["f", "p"]
 
 
 class Step(NamedTuple):
@@ -25,7 +28,7 @@ class Step(NamedTuple):
     df: int
     statistic: float
     p: float
-    after: Model
+    after: Position
 
 
 def _evidence(statistic: ArrayLike, df: ArrayLike, error_df: Floats) -> Floats:
@@ -41,26 +44,24 @@ class Walk:
     neighbours: Neighbours
     structure: Structure
     direction: str
-    criterion: Rule
+    criterion: StepCriterion
     enter: float
     remove: float
 
     def _moves(self, held: frozenset[int]) -> list[int]:
-        structure, needs = self.structure, self.structure.needs
-        needed = {*structure.include, *(other for term in held if needs for other in needs[term])}
-        return [
-            term
-            for term in range(len(structure.widths))
-            if (
-                self.direction != "forward" and term not in needed
-                if term in held
-                else self.direction != "backward" and (not needs or held.issuperset(needs[term]))
-            )
-        ]
+        """The terms that may leave or enter."""
+        needs, moves = self.structure.needs, set[int]()
+        if self.direction != "forward":
+            needed = [needs[term] for term in held] if needs else []
+            moves |= held.difference(self.structure.include, *needed)
+        if self.direction != "backward":
+            outside = set(range(len(self.structure.widths))) - held
+            moves |= {term for term in outside if not needs or held.issuperset(needs[term])}
+        return sorted(moves)
 
     def _step(self, held: frozenset[int]) -> Step | None:
         moves, neighbours = self._moves(held), self.neighbours
-        rank, loss, ranks, losses = neighbours.look(sorted(held), moves)
+        (_, rank, loss), ranks, losses = neighbours.look(held, moves)
         leaves = np.array([term in held for term in moves], bool)
         untestable = np.isnan(neighbours.error(np.array([rank]), np.array([loss]))[1][0])
         if untestable and held - set(self.structure.include):
@@ -74,16 +75,13 @@ class Walk:
         p = f_p_value(statistic, df, error_df)
 
         # A term that adds no rank leaves at once. Among the rest, the first in `order` goes.
-        stages: list[tuple[Booleans, Floats]] = [
-            (leaves & (df == 0), -np.arange(float(len(moves))))
-        ]
+        stages = [(leaves & (df == 0), -np.arange(float(len(moves))))]
+        evidence = _evidence(statistic, df, error_df)
         if self.criterion == "f":
             # A threshold is an F on one df. A wider term must reach the same p-value.
-            evidence = _evidence(statistic, df, error_df)
             stages += [(leaves & (evidence < _evidence(self.remove, 1, error_df)), evidence)]
             stages += [(~leaves & (evidence > _evidence(self.enter, 1, error_df)), -evidence)]
         elif self.criterion == "p":
-            evidence = _evidence(statistic, df, error_df)
             stages += [(leaves & (p > self.remove), evidence)]
             stages += [(~leaves & (p < self.enter), -evidence)]
         else:
@@ -94,7 +92,7 @@ class Walk:
             if eligible.any():
                 at = np.flatnonzero(eligible)[order[eligible].argmin()]
                 action = "remove" if leaves[at] else "add"
-                after = Model(held ^ {moves[at]}, int(ranks[at]), losses[at])
+                after = Position(held ^ {moves[at]}, int(ranks[at]), losses[at])
                 return Step(action, moves[at], int(df[at]), statistic[at], p[at], after)
         return None
 
@@ -109,10 +107,9 @@ class Walk:
                 bar.advance(1)
         return steps
 
-    def model(self, terms: frozenset[int]) -> Model:
-        return Model(terms, *self.neighbours.look(sorted(terms), [])[:2])
-
-    def without_noise(self, start: Model, steps: list[Step], progress: bool | None) -> list[Step]:
+    def without_noise(
+        self, start: Position, steps: list[Step], progress: bool | None
+    ) -> list[Step]:
         """The path cut short where its gains become those of noise, then rid of what noise it has.
 
         Whole stretches are judged, since terms can be real together and unremarkable singly.
@@ -126,14 +123,14 @@ class Walk:
         uphill = [*(step.after for step in reversed(exits)), path[last]]
         return steps[:last] + exits[: len(exits) - self._last_convincing(uphill)]
 
-    def _last_convincing(self, path: Sequence[Model]) -> int:
+    def _last_convincing(self, path: Sequence[Position]) -> int:
         """The last place reached by leaps that each gain more than noise would."""
         last = 0
         for place, model in enumerate(path[1:], 1):
             accepted = path[last]
             if model.rank > accepted.rank:
                 outside = len(self.structure.widths) - len(accepted.terms)
-                log_ways = log_choices(outside, len(model.terms - accepted.terms))
+                log_ways = math.log(math.comb(outside, len(model.terms - accepted.terms)))
                 convincing = self.neighbours.beats_chance(accepted, model, log_ways)
             else:
                 convincing = model.terms < accepted.terms or model.loss < accepted.loss
