@@ -1,4 +1,5 @@
 // The product of a tile with a small matrix, from registers, skipping the zeros of a triangle.
+// Eigen is as quick for a column or two, and so has that case.
 #pragma once
 
 #include "core/view.hpp"
@@ -25,7 +26,6 @@ class Operand {
 
   Index rows_;
   Index cols_;
-  Index width_;                   // of a strip of columns
   std::vector<Index> depths_;     // by strip, the rows down to its last that is not zero
   AlignedVector<double> strips_;  // each by rows
 };

@@ -11,16 +11,15 @@
 #include <cmath>
 #include <limits>
 
+#include "core/mapped.hpp"
+
 namespace hatmatrix::pls {
 namespace {
 
 using Eigen::MatrixXd;
 using Eigen::VectorXd;
-using Mapped = Eigen::Map<MatrixXd, 0, Eigen::OuterStride<>>;
 
 constexpr double kEpsilon = std::numeric_limits<double>::epsilon();
-
-Mapped mapped(MatrixView m) { return {m.data, m.rows, m.cols, Eigen::OuterStride<>(m.stride)}; }
 
 template <class Dense>
 MatrixView view(Dense& m) {

@@ -1,0 +1,21 @@
+// Views as Eigen's matrices, without a copy.
+#pragma once
+
+#include <Eigen/Core>
+
+#include "core/view.hpp"
+
+namespace hatmatrix {
+
+using Mapped = Eigen::Map<Eigen::MatrixXd, 0, Eigen::OuterStride<>>;
+using ConstMapped = Eigen::Map<const Eigen::MatrixXd, 0, Eigen::OuterStride<>>;
+
+inline Mapped mapped(MatrixView m) {
+  return {m.data, m.rows, m.cols, Eigen::OuterStride<>(m.stride)};
+}
+
+inline ConstMapped mapped(ConstMatrixView m) {
+  return {m.data, m.rows, m.cols, Eigen::OuterStride<>(m.stride)};
+}
+
+}  // namespace hatmatrix
