@@ -66,7 +66,7 @@ def test_the_summary_sums_many_rows_and_does_not_grow():
     x = np.vstack([[40, 30, 20], random.normal(size=(3000, 3))])
 
     def summary(n):
-        return hm.ols(x[:n], np.sin(np.arange(n)), covariance="HC3").estimates.influence
+        return hm.ols(x[:n], np.sin(np.arange(n)), covariance="HC3").estimates.robust_df
 
     small, large = summary(30), summary(3000)
     for field in fields(small):

@@ -61,7 +61,7 @@ class _Differences:
 
     def own_df(self, later: Integers, earlier: Integers, se: Floats) -> Floats | None:
         """The df of each difference, where a robust covariance gives each its own."""
-        if self.estimates.influence is None:
+        if self.estimates.robust_df is None:
             return None
         parts = [
             self.estimates.df_of(self._forms(later[at], earlier[at]), se[at])

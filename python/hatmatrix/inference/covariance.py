@@ -85,7 +85,7 @@ class Sandwich:
             return estimates
         found = found[leading(leverage)]
         moments = Meat(self._bread, self._shift, n, correction, df, power)
-        return replace(estimates, influence=moments.df_of_units(found, np.arange(len(found))))
+        return replace(estimates, robust_df=moments.df_of_units(found, np.arange(len(found))))
 
     def by_cluster(self, rows: CountedRows, clusters: int, n: int | None = None) -> Estimates:
         """From the codes in `Block.extras`, times G / (G - 1). Given `n`, it is CR1."""
@@ -107,9 +107,9 @@ class Sandwich:
         moments = Meat(self._bread, self._shift, clusters, correction, clusters - 1)
         if units:
             starts = np.cumsum([0, *map(len, units[:-1])])
-            return replace(estimates, influence=moments.df_of_units(np.concatenate(units), starts))
+            return replace(estimates, robust_df=moments.df_of_units(np.concatenate(units), starts))
         if alike and shares.max() * parameters > INFLUENTIAL:
-            return replace(estimates, influence=moments.df_of_shares(shares))
+            return replace(estimates, robust_df=moments.df_of_shares(shares))
         return estimates
 
     @property

@@ -18,8 +18,8 @@ from hatmatrix.errors import DataError, NotEstimableError, check_count, check_fr
 from hatmatrix.inference.distributions import f_critical
 from hatmatrix.inference.estimability import Coordinates
 from hatmatrix.inference.hypothesis import Equations, Hypothesis
-from hatmatrix.inference.influence import Influence
 from hatmatrix.inference.results import HypothesisTest, wald_test
+from hatmatrix.inference.robust_df import RobustDf
 from hatmatrix.inference.simultaneous import Adjustment, JointEstimates, interval_table, rule_for
 from hatmatrix.labels import index_of
 
@@ -71,7 +71,7 @@ class Estimates(Coefficients):
     blind: Floats | None = None  # directions of shifted_coef whose variance is not known
     unbounded: bool = False  # whether there is no finite estimate along those directions either
     noise: Floats | None = None  # like `root`, for the standard errors that are mere rounding
-    influence: Influence | None = None  # where a robust variance may have fewer df than `df`
+    robust_df: RobustDf | None = None  # where a robust variance may have fewer df than `df`
 
     @classmethod
     def plain(cls, names: Sequence[str], coef: Floats, root: Floats, df: float) -> Estimates:
@@ -124,21 +124,21 @@ class Estimates(Coefficients):
 
     def df_of(self, forms: Floats, se: Floats) -> Floats | None:
         """The df of each form, given its se; or None where all have `df`."""
-        if self.influence is None:
+        if self.robust_df is None:
             return None
         df = np.where(np.isnan(se), np.nan, self.df)
         if (tested := se > 0).any():
-            df[tested] = self.influence.df_of_each(self._on_basis(forms[tested]))
+            df[tested] = self.robust_df.df_of_each(self._on_basis(forms[tested]))
         return df
 
     def _on_basis(self, forms: Floats) -> Floats:
-        assert self.influence is not None
-        return self.coordinates.shifted_forms(forms) @ self.influence.bread
+        assert self.robust_df is not None
+        return self.coordinates.shifted_forms(forms) @ self.robust_df.bread
 
     def _joint_df(self, forms: Floats) -> float:
-        if self.influence is None or not len(forms):
+        if self.robust_df is None or not len(forms):
             return self.df
-        return self.influence.df_of_all(self._on_basis(forms))
+        return self.robust_df.df_of_all(self._on_basis(forms))
 
     @cached_property
     def _coefficient_roots(self) -> Floats:
@@ -153,7 +153,7 @@ class Estimates(Coefficients):
 
     @cached_property
     def _coefficient_df(self) -> Floats | None:
-        if self.influence is None:
+        if self.robust_df is None:
             return None
         df, determined = (
             np.full(len(self.coef), np.nan),

@@ -98,7 +98,7 @@ def coefficient_parts(model: WaldModel) -> list[Section]:
     """The table of coefficients, and all that must be said about it."""
     estimates = model.estimates
     table = estimates.table()
-    if estimates.influence is None:
+    if estimates.robust_df is None:
         table = table.drop(columns="df")
     if model.aliased:
         marks = np.where(estimates.coordinates.determined, "", "confounded")
@@ -125,7 +125,7 @@ def _covariance_note(model: WaldModel) -> str:
     if model.clusters:
         note = f"Standard errors are clustered, in {model.clusters:,} clusters."
     estimates = model.estimates
-    if estimates.influence is not None:
+    if estimates.robust_df is not None:
         note += f" Each has the df of the {'clusters' if model.clusters else 'rows'} that carry it."
     shown = estimates.coordinates.determined & ~np.isnan(estimates.shown_coef())
     if np.isnan(estimates.se()[shown]).any() and not estimates.untestable:

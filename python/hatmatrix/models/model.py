@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypeVar
 from hatmatrix.arrays import Floats
 from hatmatrix.design import Design
 from hatmatrix.design.new_rows import NewRows
-from hatmatrix.errors import DataError, NeedsRowsError
+from hatmatrix.errors import DataError, NeedsRowsError, check_choice
 from hatmatrix.formulas.schema import Schema
 from hatmatrix.inference.estimates import Coefficients
 from hatmatrix.inference.prediction import PointPredictor
@@ -144,6 +144,7 @@ class Model(Reportable):
         """The rows that a user gives, or with `new=None` those of the fit."""
         if new is not None:
             return NewRows(self.schema, new, offset=offset, weights=weights, unseen=unseen)
+        check_choice("unseen", unseen, ("raise", "nan"))
         if offset is not None:
             raise DataError("offset= is for new rows; the rows used have their own")
         return self._rows_used()

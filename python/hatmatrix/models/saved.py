@@ -59,8 +59,8 @@ def load(path: str | os.PathLike[str], /) -> Any:
         raise DataError(f"cannot read {name}: {error.strerror}") from error
     except DataError:
         raise
-    except (ValueError, RecursionError, cattrs.BaseValidationError) as error:
-        raise DataError(f"{name} is damaged, or is not a saved model: {_cause(error)}") from error
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"{name} is damaged, or is not a saved model: {error}") from error
 
 
 def _read(name: str, document: Any) -> Model:
@@ -76,13 +76,13 @@ def _read(name: str, document: Any) -> Model:
         raise ValueError("its checksum does not match what it holds")
     if kind not in KINDS:
         raise DataError(f"{name} holds a {kind!r} model, which needs a newer hatmatrix")
-    return _converter().structure(fields, KINDS[kind])
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, cattrs.BaseValidationError):
-        return cattrs.transform_error(error)[0]
-    return str(error)
+    try:
+        model = _converter().structure(fields, KINDS[kind])
+    except cattrs.BaseValidationError as error:
+        raise ValueError(cattrs.transform_error(error)[0]) from error
+    if len(model.estimates.coef) != model.schema.intercept + model.schema.width:
+        raise ValueError("its coefficients do not match its columns")
+    return model
 
 
 def write(model: Model, path: str | os.PathLike[str]) -> None:

@@ -194,7 +194,7 @@ class WaldModel(Model):
         se = rows.collect(predictor.se)
         se[np.isnan(values)] = np.nan
         own_df = None
-        if estimates.influence is not None:
+        if estimates.robust_df is not None:
             own_df = estimates.df_of(rows.collect(predictor.forms), se)
         if noise is not None:
             mean_se, mean_df, se = se, own_df, np.hypot(se, noise)

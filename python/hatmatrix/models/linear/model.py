@@ -10,11 +10,12 @@ import numpy as np
 
 from hatmatrix.arrays import Floats
 from hatmatrix.design import Design, PerRow
-from hatmatrix.design.new_rows import NewRows
+from hatmatrix.design.new_rows import NewRows, row_weights
 from hatmatrix.errors import DataError, check_choice, warn
 from hatmatrix.inference.criteria import normal_loglik
 from hatmatrix.inference.results import HypothesisTest, f_test
 from hatmatrix.inference.simultaneous import Adjustment
+from hatmatrix.labels import RowLabels, shared_index
 from hatmatrix.models.description import coefficient_parts
 from hatmatrix.models.model import Unseen
 from hatmatrix.models.wald import WaldModel
@@ -174,7 +175,8 @@ class LinearModel(WaldModel):
     def _weights_of(self, rows: NewRows | Design, given: PerRow | None) -> Floats:
         """The weight of each row that is predicted, from the `weights=` that came with them."""
         if isinstance(rows, Design) and given is not None:
-            raise DataError("weights= is for new rows; the rows used have their own")
+            shared_index({"the rows used": RowLabels(rows.index), "weights": given})
+            return row_weights(given, rows.n)
         if isinstance(rows, NewRows) and given is None and self.weighted:
             warn("the fit is weighted, and the new rows are taken to have weight 1; pass weights=")
         return rows.weights()
