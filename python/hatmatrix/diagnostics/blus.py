@@ -1,23 +1,24 @@
-"""Theil's BLUS residuals: n - rank of them, uncorrelated and as near the true errors as can be."""
+"""Theil's BLUS residuals: n - rank of them, uncorrelated and as near the true errors as can be.
+
+Let U D V' be the SVD of the base rows of Q, and e0 their residuals. The other rows' residuals each
+lose their row of Q times V inv(I + D) U' e0.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.triangle import r_factor
 from hatmatrix.arrays import Floats, Integers
 from hatmatrix.diagnostics.rows import WeightedRows
 from hatmatrix.errors import DataError
-from hatmatrix.models.fit import check_fit
+from hatmatrix.models.fit import analysis_of
 from hatmatrix.models.linear import LinearFit
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _POSITION = "position"
 _ROWS_AT_ONCE = 2048
@@ -28,7 +29,7 @@ _Base = tuple[Integers, Floats]
 
 
 def _extended(base: _Base, more: _Base) -> _Base:
-    """With each further row that is independent of those before it."""
+    """The base with each further row that is independent of those before it."""
     positions, rows = np.append(base[0], more[0]), np.vstack([base[1], more[1]])
     first = rows[: rows.shape[1]]
     if (np.diag(r_factor(first.T)) > _DEPENDENT * np.linalg.norm(first, axis=1)).all():
@@ -51,12 +52,13 @@ def _first_independent(rows: WeightedRows, rank: int, block: Block) -> _Base:
     base: _Base = np.zeros(0, np.intp), np.zeros((0, rank))
     start, step = 0, rank
     while start < len(block) and len(base[0]) < rank:
-        part = block.take(slice(start, start + step))
-        base = _extended(base, (part.extras[_POSITION], rows.q(part)))
+        some = block.take(slice(start, start + step))
+        base = _extended(base, (some.extras[_POSITION], rows.q(some)))
         start, step = start + step, min(2 * step, max(_ROWS_AT_ONCE, rank))
     return base
 
 
+@analysis_of(LinearFit)
 def blus(fit: LinearFit, /, *, base: Iterable[Hashable] | None = None) -> pd.Series[float]:
     """Residuals that are independent and of equal variance if the model holds.
 
@@ -72,22 +74,18 @@ def blus(fit: LinearFit, /, *, base: Iterable[Hashable] | None = None) -> pd.Ser
     >>> hm.blus(hm.ols("y ~ .", hm.datasets.load("cement"))).round(3).tolist()[:3]
     [4.365, -1.837, -3.621]
     """
-    import pandas as pd
-
-    check_fit(fit, LinearFit, "blus")
-    design, rows, index = fit.design, WeightedRows.of(fit), fit.design.index
+    design, rows, index = fit.design, WeightedRows(fit), fit.design.index
     positions = np.arange(fit.n)
     if base is not None:
-        positions[~design.rows_labelled(base)] = -1
-    with design.unchanged():
-        summarise = partial(_first_independent, rows, fit.rank)
-        chosen, q = design.with_extra(_POSITION, positions).reduce(summarise, _extended)
-        if len(chosen) < fit.rank or (base is not None and (positions >= 0).sum() != fit.rank):
-            raise DataError(f"base= must be the labels of {fit.rank} linearly independent rows")
-        errors = design.collect(rows.errors)
-        left, values, right = np.linalg.svd(q)
-        step = fit.unit_estimates.root @ (right.T @ (errors[chosen] @ left / (1 + values)))
-        errors -= design.collect(partial(rows.times, step[:, np.newaxis]))[:, 0]
+        positions[~design.data.rows_labelled(base)] = -1
+    summarise = partial(_first_independent, rows, fit.rank)
+    chosen, q = design.with_extra(_POSITION, positions).reduce(summarise, _extended)
+    if len(chosen) < fit.rank or (base is not None and (positions >= 0).sum() != fit.rank):
+        raise DataError(f"base= must be the labels of {fit.rank} linearly independent rows")
+    errors = design.collect(rows.errors)
+    left, values, right = np.linalg.svd(q)
+    step = fit.unit_estimates.root @ (right.T @ (errors[chosen] @ left / (1 + values)))
+    errors -= design.collect(partial(rows.times, step[:, np.newaxis]))[:, 0]
     residuals = pd.Series(np.delete(errors, chosen), index.delete(chosen), name="blus")
     residuals.attrs["base"] = index[chosen].tolist()
     return residuals

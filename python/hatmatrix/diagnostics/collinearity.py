@@ -1,12 +1,18 @@
-"""How nearly the columns of a fit depend on one another, and what that costs."""
+"""How nearly the columns of a fit depend on one another, and what that costs.
+
+With X'X = V diag(l) V', the form c'b has a variance of sigma^2 sum((c'v)^2 / l): small eigenvalues
+l mark the directions v that the data hardly see. A term's VIF is det(C_tt) det(inv(C)_tt), where C
+is the correlation matrix of the columns.
+"""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from hatmatrix.algebra.solve import solve
 from hatmatrix.algebra.triangle import Triangle, r_factor
@@ -18,11 +24,9 @@ from hatmatrix.inference.estimates import row_norms
 from hatmatrix.inference.hypothesis import Equations, Hypothesis
 from hatmatrix.labels import index_of
 from hatmatrix.models.description import model_title
-from hatmatrix.models.fit import Fit, check_fit
+from hatmatrix.models.fit import Fit, analysis_of
+from hatmatrix.models.wald import WaldFit
 from hatmatrix.report import Facts, Report, Reportable
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 class NextObservation(NamedTuple):
@@ -53,8 +57,6 @@ class Collinearity(Reportable):
         return self._inflation["vif"].copy()
 
     def _by_direction(self, values: Floats, name: str) -> pd.Series[float]:
-        import pandas as pd
-
         return pd.Series(values, pd.RangeIndex(1, len(values) + 1, name="direction"), name=name)
 
     @property
@@ -68,8 +70,6 @@ class Collinearity(Reportable):
         return self._by_column(self._vectors)
 
     def _by_column(self, values: Floats) -> pd.DataFrame:
-        import pandas as pd
-
         return pd.DataFrame(values.T, self.eigenvalues.index, index_of(self._names), copy=True)
 
     @property
@@ -92,10 +92,12 @@ class Collinearity(Reportable):
     @property
     def proportions(self) -> pd.DataFrame:
         """The share of each coefficient's variance (a column) due to each direction (a row)."""
-        parts = self._variances(self._vectors)
-        infinite = np.isinf(parts)
-        parts = np.where(infinite.any(axis=1, keepdims=True), infinite * self._vectors**2, parts)
-        return self._by_column(parts / parts.sum(axis=1, keepdims=True))
+        shares = self._variances(self._vectors)
+        infinite = np.isinf(shares)
+        # A coefficient that is not estimable owes all to the directions that the data do not see.
+        unseen = np.where(infinite, self._vectors**2, 0)
+        shares = np.where(infinite.any(axis=1, keepdims=True), unseen, shares)
+        return self._by_column(shares / shares.sum(axis=1, keepdims=True))
 
     def _weights(self, form: Equations) -> Floats:
         matrix = Hypothesis.read(form, self._names).matrix
@@ -117,8 +119,6 @@ class Collinearity(Reportable):
 
         The default form is the weakest direction. The row's negative serves as well.
         """
-        import pandas as pd
-
         if not check_size("length", length):
             raise DataError("length= must be positive")
         count = len(self._values)
@@ -135,10 +135,8 @@ class Collinearity(Reportable):
         weakest = (100 * self.proportions.iloc[-3:].T).round()
         weakest.columns = [f"index {index:.4g}" for index in indices.iloc[-3:]]
         facts = Facts({"condition number": indices.iloc[-1], "determinant": self.determinant})
-        shares = (
-            "The percentage of each coefficient's variance that is due to the weakest directions:"
-        )
-        return Report(self._title, [self._inflation, facts, shares, weakest])
+        key = "The percentage of each coefficient's variance that is due to the weakest directions:"
+        return Report(self._title, [self._inflation, facts, key, weakest])
 
 
 def _log_volume(columns: Floats) -> float:
@@ -146,9 +144,7 @@ def _log_volume(columns: Floats) -> float:
 
 
 def _inflation(triangle: Triangle, schema: Schema) -> tuple[pd.DataFrame, int]:
-    """det(R_tt) det(inv(R)_tt) for each term t, and the rank."""
-    import pandas as pd
-
+    """The table of VIFs, and the rank."""
     solution, first = solve(triangle, None), int(triangle.intercept)
     tied, root = np.asarray(solution.null[first:].any(axis=1)), solution.root[first:]
     centred = triangle.centred[:, :-1]
@@ -165,13 +161,14 @@ def _inflation(triangle: Triangle, schema: Schema) -> tuple[pd.DataFrame, int]:
     return pd.DataFrame(table, index_of(term.name for term in schema.terms)), solution.rank
 
 
+@analysis_of(Fit)
 def collinearity(fit: Fit, /, *, centre: bool = True, scale: bool = True) -> Collinearity:
     """Variance inflation by term, condition indices and variance proportions.
 
     Parameters
     ----------
-    fit : LinearFit or LogitFit
-        Its weights count, and its restrictions do not.
+    fit : Fit
+        Its weights count. Its restrictions do not, nor does any shrinkage.
     centre : bool
         Whether directions are those of the centred columns. False gives Belsley's analysis, with
         the intercept as a column. Without an intercept nothing is centred, even for the VIF.
@@ -183,13 +180,16 @@ def collinearity(fit: Fit, /, *, centre: bool = True, scale: bool = True) -> Col
     >>> hm.collinearity(hm.ols("y ~ .", hm.datasets.load("cement"))).vif.round(1).to_dict()
     {'x1': 38.5, 'x2': 254.4, 'x3': 46.9, 'x4': 282.5}
     """
-    check_fit(fit, Fit, "collinearity")
     check_flag("centre", centre)
     check_flag("scale", scale)
-    design, schema, rows = fit.design, fit.design.schema, WeightedRows.of(fit)
+    design, schema = fit.design, fit.schema
     if not schema.width:
         raise DataError("collinearity needs a model with at least one regressor")
-    triangle = (design.map(rows.weighted_block) if rows.is_logit else design).triangle()
+    if not isinstance(fit, WaldFit) and schema.width >= fit.n:
+        raise DataError("collinearity needs more rows than columns, or every VIF is infinite")
+    if isinstance(fit, WaldFit) and not fit.family.is_least_squares:
+        design = design.map(WeightedRows(fit).weighted_block)
+    triangle = design.triangle()
     inflation, rank = _inflation(triangle, schema)
     names, columns = schema.names, triangle.r[:, :-1].copy()
     if centre and schema.intercept:

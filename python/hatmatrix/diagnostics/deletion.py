@@ -1,4 +1,8 @@
-"""What leaving out rows would do to a fit, in closed form: nothing is refitted."""
+"""What leaving out rows would do to a fit, in closed form: nothing is refitted.
+
+A row with leverage h and residual e is predicted from the others with an error of e / (1 - h).
+Without it the coefficients lose inv(X'WX) x times that, and the RSS loses e^2 / (1 - h).
+"""
 
 from __future__ import annotations
 
@@ -6,50 +10,31 @@ import math
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Booleans, Floats, added
-from hatmatrix.diagnostics.rows import WeightedRows, naming_event
+from hatmatrix.diagnostics.rows import WeightedRows, deleted_squares, deletion_columns
 from hatmatrix.errors import NotEstimableError, check_flag, listing, warn
-from hatmatrix.inference.covariance import FULL_LEVERAGE
 from hatmatrix.inference.distributions import t_p_value
 from hatmatrix.inference.estimates import row_norms
+from hatmatrix.inference.leverage import FULL_LEVERAGE
 from hatmatrix.inference.results import HypothesisTest, f_test
 from hatmatrix.labels import index_of
-from hatmatrix.models.fit import Fit, check_fit
-from hatmatrix.models.likelihood import LogitFit
+from hatmatrix.models.fit import analysis_of
 from hatmatrix.models.linear import LinearFit
+from hatmatrix.models.wald import WaldFit
 from hatmatrix.report import Facts, Report, Reportable
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _CHOSEN = "chosen"
 # Where less than this share of the RSS is left without a row, subtraction has lost its digits.
 _SLIVER = 1e-6
 
 
-class _Deletions(NamedTuple):
-    leverage: Floats
-    slack: Floats  # 1 - leverage, and NaN where that is 0
-    errors: Floats
-
-
-def _leverage_and_errors(rows: WeightedRows, block: Block) -> Floats:
-    return np.array([rows.leverage(block), rows.errors(block)]).T
-
-
-def _deletions(fit: Fit) -> _Deletions:
-    leverage, errors = fit.design.collect(partial(_leverage_and_errors, WeightedRows.of(fit))).T
-    slack = 1 - leverage
-    slack[slack == 0] = np.nan
-    return _Deletions(leverage, slack, errors)
-
-
-def _sigma(fit: Fit) -> float:
+def _sigma(fit: WaldFit) -> float:
+    """The root of the dispersion; NaN where the fit leaves no error to measure."""
     if not isinstance(fit, LinearFit):
         return 1.0
     return math.nan if fit.unit_estimates.untestable else fit.sigma
@@ -57,14 +42,16 @@ def _sigma(fit: Fit) -> float:
 
 def _variance_ratios(fit: LinearFit, studentized: Floats) -> Floats:
     """The error variance without each row, over that with all."""
-    df = fit.df_resid
-    left = 1 - studentized**2 / (df or math.nan)
-    for row in np.flatnonzero(left < _SLIVER) if df > 1 else ():
-        left[row] = (_without(fit, np.arange(fit.n) == row).norm / fit.residual_norm) ** 2
-    return left * (df / (df - 1) if df > 1 else math.nan)
+    if (df := fit.df_resid) < 2:
+        return np.full(fit.n, np.nan)
+    left = 1 - studentized**2 / df
+    for row in np.flatnonzero(left < _SLIVER):
+        left[row] = (_without(fit, np.arange(fit.n) == row)[1] / fit.residual_norm) ** 2
+    return left * (df / (df - 1))
 
 
-def influence(fit: Fit, /) -> pd.DataFrame:
+@analysis_of(WaldFit)
+def influence(fit: WaldFit, /) -> pd.DataFrame:
     """A table by row of leverage, residuals and influence. They are NaN where the leverage is 1.
 
     Returns
@@ -72,8 +59,8 @@ def influence(fit: Fit, /) -> pd.DataFrame:
     pandas.DataFrame
         `leverage`; the residual `studentized` by the fit's sigma, and `external`, by the sigma
         without the row; the `deleted` residual, which is the error of predicting the row from the
-        others; `cook`, `dffits` and `covratio`. For logit: `leverage`, the `studentized` and
-        `external` deviance residuals, the studentized `pearson` residual, and `cook`.
+        others; `cook`, `dffits` and `covratio`. For a likelihood fit: `leverage`, the
+        `studentized` and `external` deviance residuals, the studentized `pearson` one, and `cook`.
 
     Examples
     --------
@@ -81,49 +68,34 @@ def influence(fit: Fit, /) -> pd.DataFrame:
     >>> table.loc[7, ["external", "cook"]].round(3).tolist()
     [-1.967, 0.394]
     """
-    import pandas as pd
-
-    check_fit(fit, Fit, "influence")
-    with fit.design.unchanged(), np.errstate(divide="ignore", invalid="ignore"):
-        leverage, slack, errors = _deletions(fit)
+    leverage, slack, errors = deletion_columns(fit)
+    columns = {"leverage": leverage}
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         studentized, odds = errors / (_sigma(fit) * np.sqrt(slack)), leverage / slack
         cook = studentized**2 * odds / fit.rank
-        if isinstance(fit, LogitFit):
-            deviance = fit.residual_columns[:, 0]
-            external = np.copysign(np.sqrt(deviance**2 + leverage * studentized**2), deviance)
-            columns = {"studentized": deviance / np.sqrt(slack), "external": external}
-            columns |= {"pearson": studentized, "cook": cook}
-        else:
-            assert isinstance(fit, LinearFit)
+        if isinstance(fit, LinearFit):
             ratios = _variance_ratios(fit, studentized)
             external = studentized / np.sqrt(ratios)
-            residuals = errors / np.sqrt(fit.design.weights()) if fit.design.weighted else errors
-            columns = {
-                "studentized": studentized,
-                "external": external,
-                "deleted": residuals / slack,
-            }
-            columns |= {"cook": cook, "dffits": external * np.sqrt(odds)}
-            with np.errstate(over="ignore"):
-                columns["covratio"] = (
-                    np.exp(fit.rank * np.log(ratios)) / slack if fit.rank else slack
-                )
-    table = pd.DataFrame({"leverage": leverage, **columns}, fit.design.index, copy=False)
-    return naming_event(fit, table)
+            residuals = errors / np.sqrt(fit.design.weights()) if fit.weighted else errors
+            columns |= {"studentized": studentized, "external": external}
+            columns |= {"deleted": residuals / slack, "cook": cook}
+            columns["dffits"] = external * np.sqrt(odds)
+            columns["covratio"] = np.exp(fit.rank * np.log(ratios)) / slack if fit.rank else slack
+        else:
+            deviance = fit.residual_values
+            external = np.copysign(np.sqrt(deviance**2 + leverage * studentized**2), deviance)
+            columns |= {"studentized": deviance / np.sqrt(slack), "external": external}
+            columns |= {"pearson": studentized, "cook": cook}
+    return fit.labelled(pd.DataFrame(columns, fit.design.index, copy=False))
 
 
-def deleted_squares(fit: LinearFit) -> Floats:
-    """Each row's weighted squared error of prediction from the others; NaN at leverage 1."""
-    _, slack, errors = _deletions(fit)
-    return np.square(errors / slack)
-
-
+@analysis_of(LinearFit)
 def press(fit: LinearFit, /) -> float:
     """The weighted sum of squared errors of predicting each row from the others.
 
     If a row has leverage 1 it is NaN, and a warning names the row.
     """
-    squares = deleted_squares(check_fit(fit, LinearFit, "press"))
+    squares = deleted_squares(fit)
     if (alone := np.isnan(squares)).any():
         warn(
             "PRESS is undefined, since a row of leverage 1 cannot be predicted from the others: "
@@ -133,36 +105,33 @@ def press(fit: LinearFit, /) -> float:
     return float(squares.sum())
 
 
-def dfbetas(fit: Fit, /, *, scale: bool = True) -> pd.DataFrame:
+@analysis_of(WaldFit)
+def dfbetas(fit: WaldFit, /, *, scale: bool = True) -> pd.DataFrame:
     """For each row, the coefficients less what they would be without it.
 
-    With `scale`, each is in standard errors that use the sigma without the row. For logit it is
-    one Newton step.
+    With `scale`, each is in standard errors that use the sigma without the row. For a likelihood
+    fit it is one Newton step.
     """
-    import pandas as pd
-
-    check_fit(fit, Fit, "dfbetas")
     check_flag("scale", scale)
     unit_estimates = fit.unit_estimates
     roots = unit_estimates.coordinates.unshifted(unit_estimates.root)
-    with fit.design.unchanged(), np.errstate(divide="ignore", invalid="ignore"):
-        _, slack, errors = _deletions(fit)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        _, slack, errors = deletion_columns(fit)
         deleted = errors / slack
         if scale:
             roots /= row_norms(roots)[:, np.newaxis]
             deleted /= _sigma(fit)
             if isinstance(fit, LinearFit):
                 deleted /= np.sqrt(_variance_ratios(fit, deleted * np.sqrt(slack)))
-        changes = fit.design.collect(
-            partial(WeightedRows.of(fit).times, unit_estimates.root @ roots.T)
-        )
-        changes *= deleted[:, np.newaxis]
+    changes = fit.design.collect(partial(WeightedRows(fit).times, unit_estimates.root @ roots.T))
+    changes *= deleted[:, np.newaxis]
     changes[:, np.isnan(unit_estimates.shown_coef())] = np.nan
     table = pd.DataFrame(changes, fit.design.index, index_of(unit_estimates.names), copy=False)
-    return naming_event(fit, table)
+    return fit.labelled(table)
 
 
-def influence_curve(fit: Fit, /) -> pd.DataFrame:
+@analysis_of(WaldFit)
+def influence_curve(fit: WaldFit, /) -> pd.DataFrame:
     """The sample influence curve: n - 1 times the unscaled `dfbetas`."""
     return dfbetas(fit, scale=False) * (fit.n - 1)
 
@@ -174,7 +143,8 @@ class OutlierTest(HypothesisTest):
     row: Hashable = None
 
 
-def outlier_test(fit: Fit, /) -> OutlierTest:
+@analysis_of(WaldFit)
+def outlier_test(fit: WaldFit, /) -> OutlierTest:
     """Bonferroni's test of the largest externally studentized residual.
 
     Examples
@@ -184,7 +154,7 @@ def outlier_test(fit: Fit, /) -> OutlierTest:
     (20, 0.089)
     """
     external = influence(fit)["external"]
-    df = fit.df_resid - 1 if isinstance(fit, LinearFit) else math.inf
+    df = fit.df_resid - 1 if fit.family.estimates_dispersion else math.inf
     if not (count := int(external.count())):
         note = fit.unit_estimates.untestable or "Too few degrees of freedom are left to test a row."
         return OutlierTest("Test for an outlier", "t", math.nan, df, math.nan, note)
@@ -195,29 +165,24 @@ def outlier_test(fit: Fit, /) -> OutlierTest:
     return OutlierTest(f"Test that row {row} is not an outlier", "t", statistic, df, p, note, row)
 
 
-class _Without(NamedTuple):
-    step: Floats  # the coefficients lose B times this
-    norm: float  # of the residuals that are left
-
-
 def _of_chosen(rows: WeightedRows, block: Block) -> Floats:
     chosen = block.take(block.extras[_CHOSEN])
     columns = np.column_stack([rows.q(chosen), rows.errors(chosen)])
     return columns.T @ columns
 
 
-def _without(fit: LinearFit, chosen: Booleans) -> _Without:
-    rows = WeightedRows.of(fit)
+def _without(fit: LinearFit, chosen: Booleans) -> tuple[Floats, float]:
+    """What the coefficients lose without these rows, in units of B, and the residual norm left."""
+    rows = WeightedRows(fit)
     products = fit.design.with_extra(_CHOSEN, chosen).reduce(partial(_of_chosen, rows), added)
     shares, directions = np.linalg.eigh(products[:-1, :-1])
     if shares.max(initial=0) > FULL_LEVERAGE:
         raise NotEstimableError("without these rows some coefficient is not determined at all")
     step = directions @ (products[:-1, -1] @ directions / (1 - shares))
-    moved = fit.design.collect(
-        partial(rows.times, (fit.unit_estimates.root @ step)[:, np.newaxis])
-    )[:, 0]
+    change = fit.unit_estimates.root @ step
+    moved = fit.design.collect(partial(rows.times, change[:, np.newaxis]))[:, 0]
     left = (fit.design.collect(rows.errors) + moved)[~chosen]
-    return _Without(step, float(row_norms(left[np.newaxis])[0]))
+    return step, float(row_norms(left[np.newaxis])[0])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -247,21 +212,20 @@ class Deletion(Reportable):
         return Report("The fit without the rows", [table, Facts(facts), self.test.note])
 
 
+@analysis_of(LinearFit)
 def without_rows(fit: LinearFit, rows: Iterable[Hashable], /) -> Deletion:
     """The joint influence of the rows with these labels, which may mask one another singly."""
-    check_fit(fit, LinearFit, "without_rows")
-    chosen = fit.design.rows_labelled(rows)
-    with fit.design.unchanged():
-        step, norm = _without(fit, chosen)
+    chosen = fit.design.data.rows_labelled(rows)
+    step, norm = _without(fit, chosen)
     count, sigma = int(chosen.sum()), _sigma(fit)
     df = fit.df_resid - count
     left = norm / math.sqrt(df) if df > 0 else math.nan
     with np.errstate(divide="ignore"):
         statistic = (np.square(sigma / np.float64(left)) * fit.df_resid - df) / count
     change = fit.coef * 0 + fit.unit_estimates.coordinates.unshifted(fit.unit_estimates.root @ step)
-    note = fit.unit_estimates.untestable or "No degree of freedom is left without the rows." * (
-        df <= 0
-    )
+    note = fit.unit_estimates.untestable
+    if df <= 0 and not note:
+        note = "No degree of freedom is left without the rows."
     if fit.covariance != "classical":
         statistic, note = math.nan, "The F test cannot honour a robust covariance."
     test = f_test("Test that the rows follow the model", statistic, count, df, note)

@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Callable
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import stats
+from scipy.special import log_ndtr, ndtr, ndtri
 
 from hatmatrix.arrays import Floats
 from hatmatrix.diagnostics.blus import blus
-from hatmatrix.diagnostics.rows import WeightedRows
+from hatmatrix.diagnostics.rows import deletion_columns, even_residuals
 from hatmatrix.errors import DataError, check_choice
 from hatmatrix.inference.results import HypothesisTest
 from hatmatrix.models.fit import Fit, check_fit
 from hatmatrix.models.linear import LinearFit
+from hatmatrix.models.model import Model
 
 NormalityTest: TypeAlias = Literal[
     "shapiro-wilk", "shapiro-francia", "anderson-darling", "jarque-bera", "dagostino", "lilliefors"
@@ -25,30 +28,11 @@ _MOST_FOR_SHAPIRO = 5000
 _MOST_KURTOSIS = 0.2
 # Past this share of the rows spent on coefficients, residuals are too correlated, as in pairs.
 _MOST_SPENT = 0.4
-
-
-def normal_scores(n: int) -> Floats:
-    """About the expected order statistics of a normal sample."""
-    from scipy.special import ndtri
-
-    offset = 3 / 8 if n <= 10 else 1 / 2
-    return np.asarray(ndtri((np.arange(1, n + 1) - offset) / (n + 1 - 2 * offset)))
-
-
-def _from_scipy(name: str) -> Callable[[Floats], tuple[float, float]]:
-    def test(z: Floats) -> tuple[float, float]:
-        from scipy import stats
-
-        result = getattr(stats, name)(z)
-        return result.statistic, result.pvalue
-
-    return test
+_ROUNDING = 1e-10
 
 
 def _shapiro_francia(z: Floats) -> tuple[float, float]:
     """With Royston's (1993) p-value."""
-    from scipy.special import ndtr, ndtri
-
     n = len(z)
     statistic = float(np.corrcoef(z, ndtri((np.arange(n) + 5 / 8) / (n + 1 / 4)))[0, 1]) ** 2
     u, v = math.log(n), math.log(math.log(n))
@@ -58,8 +42,6 @@ def _shapiro_francia(z: Floats) -> tuple[float, float]:
 
 def _anderson_darling(z: Floats) -> tuple[float, float]:
     """With Stephens's (1986) p-value."""
-    from scipy.special import log_ndtr
-
     n = len(z)
     statistic = -n - float(np.mean((2 * np.arange(n) + 1) * (log_ndtr(z) + log_ndtr(-z[::-1]))))
     a = min(statistic * (1 + 0.75 / n + 2.25 / n**2), 10)
@@ -83,8 +65,6 @@ _LILLIEFORS = (
 
 def _lilliefors(z: Floats) -> tuple[float, float]:
     """With Dallal and Wilkinson's (1986) p-value, which holds up to 0.1, and Stephens's above."""
-    from scipy.special import ndtr
-
     n = len(z)
     statistic = 0.5 / n + float(np.abs(ndtr(z) - (np.arange(n) + 0.5) / n).max())
     m = min(n, 100)
@@ -99,54 +79,64 @@ def _lilliefors(z: Floats) -> tuple[float, float]:
 
 
 # By name: the title, the symbol, the fewest values, and the test of sorted standard scores.
-_TESTS = {
-    "shapiro-wilk": ("Shapiro-Wilk", "W", 3, _from_scipy("shapiro")),
+_TESTS: dict[str, tuple[str, str, int, Callable[[Floats], Any]]] = {
+    "shapiro-wilk": ("Shapiro-Wilk", "W", 3, stats.shapiro),
     "shapiro-francia": ("Shapiro-Francia", "W", 5, _shapiro_francia),
     "anderson-darling": ("Anderson-Darling", "A", 8, _anderson_darling),
-    "jarque-bera": ("Jarque-Bera", "chi2", 3, _from_scipy("jarque_bera")),
-    "dagostino": ("D'Agostino-Pearson", "chi2", 20, _from_scipy("normaltest")),
+    "jarque-bera": ("Jarque-Bera", "chi2", 3, stats.jarque_bera),
+    "dagostino": ("D'Agostino-Pearson", "chi2", 20, stats.normaltest),
     "lilliefors": ("Lilliefors", "D", 5, _lilliefors),
 }
 
 
-def _like_a_sample(fit: LinearFit) -> tuple[Floats, str]:
+def _like_a_sample(fit: LinearFit, errors: Floats) -> tuple[Floats, str]:
     """The plainest residuals that behave as a normal sample if the errors do, and what they are."""
-    rows = WeightedRows.of(fit)
-    errors, standard_error = fit.design.collect(rows.errors), math.sqrt(24 / fit.n)
+    tolerated = _MOST_KURTOSIS * math.sqrt(24 / fit.n)
     # The excess is largest if `rank` rows have leverage 1, so large fits need no leverages.
-    if (
-        fit.unit_estimates.untestable
-        or 3 * fit.rank / fit.df_resid < _MOST_KURTOSIS * standard_error
-    ):
+    if 3 * fit.rank / fit.df_resid < tolerated:
         return errors, ""
-    variances = 1 - fit.design.collect(rows.leverage)
-    free = variances > 0
+    variances = deletion_columns(fit)[1]
+    free = ~np.isnan(variances)
     if variances[free].mean() < 1 - _MOST_SPENT:
         return np.asarray(blus(fit), np.float64), "BLUS residuals"
-    if free.all() and 3 * variances.var() / variances.mean() ** 2 < _MOST_KURTOSIS * standard_error:
+    if free.all() and 3 * variances.var() / variances.mean() ** 2 < tolerated:
         return errors, ""
     return errors[free] / np.sqrt(variances[free]), "studentized residuals"
 
 
-def normality(
-    fit: LinearFit | ArrayLike, /, *, test: NormalityTest | None = None
-) -> HypothesisTest:
+def _to_test(fit: Fit) -> tuple[Floats, str, str]:
+    """The residuals, what they are, and why they cannot be tested if that is so."""
+    if not fit.family.is_least_squares:
+        raise DataError(f"normality is for additive errors, not for a {fit.family.name} fit")
+    errors = even_residuals(fit)[0]
+    if not isinstance(fit, LinearFit):
+        exact = np.ptp(fit.residual_values) <= _ROUNDING * np.ptp(fit.fitted_values)
+        note = "The fit is exact, so its residuals are rounding." if exact else ""
+        return errors, "residuals that hold the fit's bias", note
+    if note := fit.unit_estimates.untestable:
+        return errors, "", note
+    return *_like_a_sample(fit, errors), ""
+
+
+def normality(fit: Fit | ArrayLike, /, *, test: NormalityTest | None = None) -> HypothesisTest:
     """Test that the errors are normal.
 
     Parameters
     ----------
-    fit : LinearFit or array
-        A fit's weighted residuals are tested. They are studentized if the leverages are uneven,
-        and those of `blus` if the coefficients number over 40% of the rows; the title says so.
+    fit : Fit or array
+        A fit's weighted residuals are tested. Those of least squares are studentized if the
+        leverages are uneven, and those of `blus` if the coefficients number over 40% of the rows;
+        the title says so. Those of a biased fit are taken as they are, with the bias in them.
     test : str, optional
         "shapiro-wilk" (the default up to 5,000 values), "anderson-darling" (the default beyond),
         "shapiro-francia", "jarque-bera", "dagostino" or "lilliefors".
     """
     check_choice("test", test, (None, *_TESTS))
     note = kind = ""
-    if np.ndim(fit) == 0 or isinstance(fit, Fit):  # type: ignore[arg-type]
-        linear = check_fit(fit, LinearFit, "normality")
-        (values, kind), note = _like_a_sample(linear), linear.unit_estimates.untestable
+    if isinstance(fit, Model) or np.ndim(fit) == 0:
+        checked = check_fit(fit, Fit, "normality")
+        with checked.design:
+            values, kind, note = _to_test(checked)
     else:
         values = np.asarray(fit)
         if values.ndim != 1 or values.dtype.kind not in "iuf" or not np.isfinite(values).all():
@@ -160,7 +150,8 @@ def normality(
         sizes = f"at least {least}" if n < least else f"at most {_MOST_FOR_SHAPIRO:,}"
         raise DataError(f"test={name!r} needs {sizes} values, not {n:,}")
     statistic = p = math.nan
-    note = note or "The values are all equal." * bool(values.min() == values.max())
+    if not note and values.min() == values.max():
+        note = "The values are all equal."
     if not note:
         z = np.sort(values - values.mean())
         z /= np.abs(z).max()

@@ -1,84 +1,80 @@
 """The rows of a fit as the diagnostics see them, weighted so that their errors have one variance.
 
-With B B' = inv(X'WX), under any restrictions, Q = sqrt(w) X B has orthonormal columns.
-The squared lengths of its rows are the leverages.
+At its maximum, a likelihood fit is least squares with the family's working weights and Pearson's
+residuals. So every family shares the leverages and the formulas for deleting a row.
 """
 
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from dataclasses import replace
 
 import numpy as np
 
 from hatmatrix.algebra.block import Block
-from hatmatrix.algebra.rows import multiply, squared_norms
 from hatmatrix.arrays import Floats
-from hatmatrix.inference.covariance import FULL_LEVERAGE
-from hatmatrix.inference.prediction import Predictor
+from hatmatrix.errors import DataError
+from hatmatrix.inference.leverage import FULL_LEVERAGE, HatMatrix
 from hatmatrix.models.fit import Fit
-from hatmatrix.models.likelihood import LogitFit
-from hatmatrix.models.likelihood.fit import scores
-from hatmatrix.models.linear.fit import block_residuals
-
-if TYPE_CHECKING:
-    import pandas as pd
+from hatmatrix.models.wald import WaldFit
 
 
-def naming_event(fit: Fit, table: "pd.DataFrame") -> "pd.DataFrame":
-    """The table of any fit, which for logit says what the event is."""
-    return fit.naming_event(table) if isinstance(fit, LogitFit) else table
-
-
-@dataclass(frozen=True, eq=False)
 class WeightedRows:
-    """It holds no data, so it is cheap to send to the blocks. For logit, w is w p (1 - p)."""
+    """Functions of a block of the fit. Holds no data, so it is cheap to send to the blocks."""
 
-    predictor: Predictor
-    is_logit: bool
-
-    @classmethod
-    def of(cls, fit: Fit) -> Self:
-        return cls(replace(fit.predictor, estimates=fit.unit_estimates), isinstance(fit, LogitFit))
+    def __init__(self, fit: WaldFit) -> None:
+        unit, self.family = fit.unit_estimates, fit.family
+        self.predictor = replace(fit.predictor, estimates=unit)
+        self.hat = HatMatrix(unit.root, unit.coordinates.shift, fit.schema.intercept, fit.threads)
 
     def weights(self, block: Block) -> Floats | None:
-        return scores(self.predictor, block)[1] if self.is_logit else block.weights
-
-    def _weighted(self, block: Block, values: Floats) -> Floats:
-        if (weights := self.weights(block)) is not None:
-            values *= np.sqrt(weights).reshape(-1, *[1] * (values.ndim - 1))
-        return values
-
-    def times(self, right: Floats, block: Block) -> Floats:
-        """sqrt(w) X times columns of shifted coefficients."""
-        unit_estimates, intercept = self.predictor.estimates, self.predictor.intercept
-        shift, threads = unit_estimates.coordinates.shift, self.predictor.threads
-        return self._weighted(
-            block, multiply(block, right, shift, intercept=intercept, threads=threads)
-        )
-
-    def q(self, block: Block) -> Floats:
-        return self.times(self.predictor.estimates.root, block)
-
-    def errors(self, block: Block) -> Floats:
-        """sqrt(w) times the residuals, which for logit gives Pearson's."""
-        predictor = self.predictor
-        if self.is_logit:
-            score, weights = scores(predictor, block)
-            return score / np.sqrt(np.maximum(weights, 1e-300))
-        residuals = block_residuals(
-            predictor.estimates, predictor.intercept, predictor.threads, block
-        )
-        return self._weighted(block, residuals)
-
-    def leverage(self, block: Block) -> Floats:
-        unit_estimates, intercept = self.predictor.estimates, self.predictor.intercept
-        shift, threads = unit_estimates.coordinates.shift, self.predictor.threads
-        leverage = squared_norms(
-            block, unit_estimates.root, shift, intercept=intercept, threads=threads
-        )
-        if (weights := self.weights(block)) is not None:
-            leverage *= weights
-        leverage[leverage > FULL_LEVERAGE] = 1
-        return leverage
+        if self.family.is_least_squares:
+            return block.weights
+        return self.family.working_weights(block, self.predictor.fitted(block))
 
     def weighted_block(self, block: Block) -> Block:
         return replace(block, weights=self.weights(block), offset=None)
+
+    def q(self, block: Block) -> Floats:
+        return self.hat.q(block, self.weights(block))
+
+    def times(self, right: Floats, block: Block) -> Floats:
+        """sqrt(w) X times columns of shifted coefficients."""
+        return replace(self.hat, root=right).q(block, self.weights(block))
+
+    def errors(self, block: Block) -> Floats:
+        """Pearson's residuals, which for least squares are sqrt(w) times the plain ones."""
+        if not self.family.is_least_squares:
+            return self.family.pearson_residuals(block, self.predictor.fitted(block))
+        left = self.predictor.residuals(block)
+        return left if block.weights is None else left * np.sqrt(block.weights)
+
+    def for_deletion(self, block: Block) -> Floats:
+        """Three columns: the leverage; 1 less that, or NaN where it is 0; and the `errors`."""
+        leverage = self.hat.leverage(block, self.weights(block))
+        full = leverage > FULL_LEVERAGE
+        leverage[full] = 1
+        return np.array([leverage, np.where(full, np.nan, 1 - leverage), self.errors(block)]).T
+
+
+def deletion_columns(fit: WaldFit) -> Floats:
+    """The three columns of `WeightedRows.for_deletion`, for all rows, ready to unpack."""
+    return fit.design.collect(WeightedRows(fit).for_deletion).T
+
+
+def deleted_squares(fit: WaldFit) -> Floats:
+    """Each row's weighted squared error of prediction from the others; NaN at leverage 1."""
+    _, slack, errors = deletion_columns(fit)
+    return np.square(errors / slack)
+
+
+def even_residuals(fit: Fit) -> tuple[Floats, str]:
+    """Residuals in which the weights make no difference of size, and what to call them."""
+    errors = fit.residual_values.ravel()
+    if not fit.family.is_least_squares:
+        return errors, "deviance residual"
+    if fit.weighted:
+        return errors * np.sqrt(fit.design.weights()), "weighted residual"
+    return errors, "residual"
+
+
+def check_unrestricted(fit: WaldFit, function: str, advice: str = "") -> None:
+    if fit.unit_estimates.restrictions is not None:
+        raise DataError(f"{function} needs a fit without restrictions{advice}")

@@ -1,13 +1,11 @@
 """Whether a model has the right regressors, and what the wrong ones would cost."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from hatmatrix.arrays import Integers
@@ -18,14 +16,12 @@ from hatmatrix.inference.hypothesis import Equations, Hypothesis
 from hatmatrix.inference.restriction import restrict
 from hatmatrix.inference.results import HypothesisTest, f_test
 from hatmatrix.labels import index_of, names_among
-from hatmatrix.models.fit import check_fit
+from hatmatrix.models.fit import analysis_of
 from hatmatrix.models.linear import LinearFit
 from hatmatrix.report import Facts, Report, Reportable
 
-if TYPE_CHECKING:
-    import pandas as pd
 
-
+@analysis_of(LinearFit)
 def lack_of_fit(fit: LinearFit, /) -> HypothesisTest:
     """Test the model against the pure error of rows that share the values of all its variables.
 
@@ -35,53 +31,49 @@ def lack_of_fit(fit: LinearFit, /) -> HypothesisTest:
     >>> round(test.statistic, 3), test.df
     (11.232, (1, 57))
     """
-    check_fit(fit, LinearFit, "lack_of_fit")
     fit.check_classical("lack_of_fit")
     design, title = fit.design, "Test of lack of fit"
     names = list(dict.fromkeys(name for term in design.schema.terms for name in term.variables))
     groups: Integers = np.zeros(fit.n, np.intp)
     if names:
-        alike = design.variables(names).groupby(names, observed=True, sort=False)
+        alike = design.data.variables(names).groupby(names, observed=True, sort=False)
         groups = np.asarray(alike.ngroup(), np.intp)
     count = int(groups.max()) + 1
     q, df = count - fit.rank, fit.n - count
     if not df:
         raise DataError("lack_of_fit needs replicates, but no two rows share their regressors")
-    if note := fit.unit_estimates.untestable or "The model fits the mean of every group." * (not q):
+    if fit.unit_estimates.untestable or not q:
+        note = fit.unit_estimates.untestable or "The model fits the mean of every group."
         return f_test(title, math.nan, q, df, note)
     weights, errors = design.weights(), fit.residual_values / fit.residual_norm
     totals = np.bincount(groups, weights)
     means = np.bincount(groups, weights * errors) / totals
     lack, pure = float(totals @ means**2), float(weights @ (errors - means[groups]) ** 2)
     if pure < 1e-24:
-        return f_test(
-            title, math.nan, q, df, "The replicates are identical: there is no pure error."
-        )
+        note = "The replicates are identical: there is no pure error."
+        return f_test(title, math.nan, q, df, note)
     return f_test(title, lack / q / (pure / df), q, df)
 
 
 def _assumed(
     fit: LinearFit, coef: Mapping[str, float] | None, sigma: float | None
 ) -> tuple[Estimates, float]:
-    """The truth to reckon with: the fit, but for the values given."""
-    unit_estimates, values = fit.unit_estimates, fit.unit_estimates.coef.copy()
-    if coef is not None:
-        given, known = dict(coef), Names(unit_estimates.names)
-        for name, value in zip(
-            names_among(given, unit_estimates.names), given.values(), strict=True
-        ):
-            if (position := known.find(name)) is None:
-                raise DataError(f"coef= names {name}, not among {listing(unit_estimates.names)}")
-            values[position] = check_number(f"coef[{name!r}]", value)
-    shifted = unit_estimates.shifted_coef + (values - unit_estimates.coef)
-    shifted[:1] += unit_estimates.coordinates.shift @ (values - unit_estimates.coef)
-    if not (check_size("sigma", sigma) if sigma is not None else not unit_estimates.untestable):
+    """The truth to reckon with: the fit's estimates and sigma, but for the values given."""
+    unit, names = fit.unit_estimates, fit.unit_estimates.names
+    given, known, values = {} if coef is None else dict(coef), Names(names), unit.coef.copy()
+    for name, value in zip(names_among(given, names), given.values(), strict=True):
+        if (position := known.find(name)) is None:
+            raise DataError(f"coef= names {name}, not among {listing(names)}")
+        values[position] = check_number(f"coef[{name!r}]", value)
+    shifted = unit.shifted_coef + (values - unit.coef)
+    shifted[:1] += unit.coordinates.shift @ (values - unit.coef)
+    size = fit.sigma if sigma is None else check_size("sigma", sigma)
+    if size == 0 or (sigma is None and unit.untestable):
         raise DataError("sigma= must be positive, and is needed if the fit has no residual error")
-    return replace(
-        unit_estimates, coef=values, shifted_coef=shifted
-    ), fit.sigma if sigma is None else sigma
+    return replace(unit, coef=values, shifted_coef=shifted), size
 
 
+@analysis_of(LinearFit)
 def noncentrality(
     fit: LinearFit,
     equations: Equations,
@@ -95,7 +87,6 @@ def noncentrality(
 
     `coef` and `sigma` are the truth assumed. What they leave out is taken from the fit.
     """
-    check_fit(fit, LinearFit, "noncentrality")
     truth, size = _assumed(fit, coef, sigma)
     return (restrict(truth, truth.testable(equations, values)[0]).distance / size) ** 2
 
@@ -127,6 +118,7 @@ class Misspecification(Reportable):
         return Report(self._title, [self._table, facts])
 
 
+@analysis_of(LinearFit)
 def misspecification(
     fit: LinearFit,
     /,
@@ -145,21 +137,15 @@ def misspecification(
     >>> hm.misspecification(fit, omit=["x3", "x4"]).table()["bias"].round(3).tolist()
     [-9.828, -0.083, 0.152]
     """
-    import pandas as pd
-
-    check_fit(fit, LinearFit, "misspecification")
     fit.check_classical("misspecification")
-    schema, (truth, size) = fit.design.schema, _assumed(fit, coef, sigma)
+    schema, (truth, size) = fit.schema, _assumed(fit, coef, sigma)
     positions = schema.term_positions(omit, "omit")
     columns = [schema.intercept + column for column in schema.columns_of(positions)]
     if not columns:
         raise DataError("omit= must name at least one term")
     short, distance = restrict(truth, Hypothesis.zeros(columns, truth.names))
-    bias, se, se_short = (
-        short.shown_coef() - truth.shown_coef(),
-        truth.se() * size,
-        short.se() * size,
-    )
+    bias = short.shown_coef() - truth.shown_coef()
+    se, se_short = truth.se() * size, short.se() * size
     with np.errstate(divide="ignore", invalid="ignore"):
         measures = {"bias": bias, "se_short": se_short, "rmse_short": np.hypot(bias, se_short)}
         measures |= {"se": se, "variance_ratio": (se / se_short) ** 2}

@@ -1,4 +1,8 @@
-"""Tests that the errors have one variance, and that neighbouring ones are uncorrelated."""
+"""Tests that the errors have one variance, and that neighbouring ones are uncorrelated.
+
+Breusch and Pagan regress the squared residuals. Durbin and Watson's d is e'Ae / e'e, where e'Ae
+sums the squared steps between neighbours; its mean and variance need only the steps of Q.
+"""
 
 import math
 from collections.abc import Callable
@@ -6,16 +10,18 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
+from scipy.special import betainc, betaincc
 
 from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.rank import echelon
+from hatmatrix.algebra.triangle import merge, triangulate
 from hatmatrix.arrays import Floats
 from hatmatrix.diagnostics.calibration import calibrated, has_rows_to_spare
 from hatmatrix.diagnostics.rows import WeightedRows
 from hatmatrix.errors import check_choice, check_flag
 from hatmatrix.inference.distributions import chi_square_p_value
 from hatmatrix.inference.results import HypothesisTest, chi_square_test
-from hatmatrix.models.fit import check_fit
+from hatmatrix.models.fit import analysis_of
 from hatmatrix.models.linear import LinearFit
 
 _MOST_FOR_EXACT = 200
@@ -42,6 +48,7 @@ def _null_p_values(
     return chi_square_p_value(statistics, span.shape[1])
 
 
+@analysis_of(LinearFit)
 def breusch_pagan(
     fit: LinearFit,
     /,
@@ -54,16 +61,16 @@ def breusch_pagan(
     With `studentize` it is Koenker's form, which does not need normal errors. Where the chi-square
     law would reject too often, as in many small groups, the p-value is simulated.
     """
-    check_fit(fit, LinearFit, "breusch_pagan")
     check_choice("against", against, ("regressors", "fitted"))
     check_flag("studentize", studentize)
     title = "Breusch-Pagan test of constant variance"
     if fit.unit_estimates.untestable:
         return chi_square_test(title, math.nan, math.nan, fit.unit_estimates.untestable)
-    change = partial(
-        _squares, WeightedRows.of(fit), fit.residual_norm / fit.n**0.5, against == "fitted"
-    )
-    form = echelon(fit.design.map(change).triangle_with_intercept())
+    rows, scale = WeightedRows(fit), fit.residual_norm / fit.n**0.5
+    change = partial(_squares, rows, scale, against == "fitted")
+    # The test's regression has an intercept, whether or not the model has one.
+    summarise = partial(triangulate, intercept=True, threads=fit.threads)
+    form = echelon(fit.design.map(change).reduce(summarise, merge))
     explained, left = float(np.square(form.r[1 : form.rank, -1]).sum()), form.residual_norm[0] ** 2
     if form.rank == 1 or explained + left < 1e-20 * fit.n:
         constant = "regressors" if against == "regressors" else "fitted values"
@@ -77,12 +84,12 @@ def breusch_pagan(
     x = x - x.mean(axis=0)
     x /= np.maximum(np.abs(x).max(axis=0), 1e-300)
     span = np.linalg.svd(x, full_matrices=False).U[:, : form.rank - 1]
-    q = fit.design.collect(WeightedRows.of(fit).q)
+    q = fit.design.collect(rows.q)
     return calibrated(test, partial(_null_p_values, q, span, studentize), fit.n)
 
 
-class _Differences(NamedTuple):
-    """Of consecutive rows of [Q, e]."""
+class _Steps(NamedTuple):
+    """Sums over the differences between consecutive rows of [Q, e]."""
 
     head: Floats  # the first two rows, and the last two
     tail: Floats
@@ -90,15 +97,15 @@ class _Differences(NamedTuple):
     second: float  # the sum of squared second differences of Q
 
     @classmethod
-    def of(cls, rows: Floats) -> "_Differences":
+    def of(cls, rows: Floats) -> "_Steps":
         steps = np.diff(rows, axis=0)
         second = float(np.square(np.diff(steps[:, :-1], axis=0)).sum())
         return cls(rows[:2].copy(), rows[-2:].copy(), steps.T @ steps, second)
 
-    def then(self, later: "_Differences") -> "_Differences":
+    def then(self, later: "_Steps") -> "_Steps":
         step = later.head[0] - self.tail[-1]
-        across = _Differences.of(np.vstack([self.tail, later.head])).second
-        return _Differences(
+        across = _Steps.of(np.vstack([self.tail, later.head])).second
+        return _Steps(
             np.vstack([self.head, later.head])[:2],
             np.vstack([self.tail, later.tail])[-2:],
             self.first + later.first + np.outer(step, step),
@@ -106,14 +113,12 @@ class _Differences(NamedTuple):
         )
 
 
-def _differences(rows: WeightedRows, norm: float, block: Block) -> _Differences:
-    return _Differences.of(np.column_stack([rows.q(block), rows.errors(block) / norm]))
+def _steps(rows: WeightedRows, norm: float, block: Block) -> _Steps:
+    return _Steps.of(np.column_stack([rows.q(block), rows.errors(block) / norm]))
 
 
-def _beta_tails(sums: _Differences, n: int, df: int) -> tuple[float, float]:
+def _beta_tails(sums: _Steps, n: int, df: int) -> tuple[float, float]:
     """From the beta law on (0, 4) with the statistic's exact mean and variance."""
-    from scipy.special import betainc, betaincc
-
     inner, statistic = sums.first[:-1, :-1], sums.first[-1, -1]
     ends = sum(np.square(np.diff(rows[:, :-1], axis=0)).sum() for rows in (sums.head, sums.tail))
     trace = 2 * (n - 1) - np.trace(inner)
@@ -142,6 +147,7 @@ def _exact_lower_tail(q: Floats, statistic: float) -> float:
     return 0.5 - quad(integrand, 0, np.inf, epsabs=1e-12, limit=200, full_output=True)[0] / np.pi
 
 
+@analysis_of(LinearFit)
 def durbin_watson(
     fit: LinearFit, /, *, alternative: Literal["positive", "negative", "two-sided"] = "positive"
 ) -> HypothesisTest:
@@ -149,17 +155,13 @@ def durbin_watson(
 
     The p-value is exact up to 200 rows, unless it is under 1e-9. Otherwise it is from a beta law.
     """
-    check_fit(fit, LinearFit, "durbin_watson")
     check_choice("alternative", alternative, ("positive", "negative", "two-sided"))
     title = f"Durbin-Watson test against {alternative} autocorrelation"
-    if note := fit.unit_estimates.untestable or "One residual df fixes the statistic." * (
-        fit.df_resid < 2
-    ):
+    if fit.unit_estimates.untestable or fit.df_resid < 2:
+        note = fit.unit_estimates.untestable or "One residual df fixes the statistic."
         return HypothesisTest(title, "d", math.nan, None, math.nan, note)
-    rows = WeightedRows.of(fit)
-    sums = fit.design.reduce(
-        partial(_differences, rows, fit.residual_norm), _Differences.then, ordered=True
-    )
+    rows = WeightedRows(fit)
+    sums = fit.design.reduce(partial(_steps, rows, fit.residual_norm), _Steps.then, ordered=True)
     statistic = float(sums.first[-1, -1])
     lower, upper = _beta_tails(sums, fit.n, fit.df_resid)
     if fit.n <= _MOST_FOR_EXACT:

@@ -1,42 +1,38 @@
 """The analysis of variance table, and that of deviance."""
 
-from __future__ import annotations
-
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 
-from hatmatrix.diagnostics.rows import WeightedRows, naming_event
-from hatmatrix.errors import DataError, check_choice
-from hatmatrix.experiments.factors import Factors, level_count
+from hatmatrix.diagnostics.rows import WeightedRows, check_unrestricted
+from hatmatrix.errors import check_choice
+from hatmatrix.experiments.factors import FactorNames, Factors, level_count
 from hatmatrix.experiments.strata import RESIDUAL, Strata
 from hatmatrix.experiments.sums_of_squares import Contribution, type_1, type_2, type_3
 from hatmatrix.formulas.terms import Term
 from hatmatrix.inference.distributions import chi_square_p_value, f_p_value
 from hatmatrix.inference.hypothesis import Hypothesis, spell
 from hatmatrix.labels import index_of
-from hatmatrix.models.fit import Fit, check_fit
-from hatmatrix.models.likelihood import LogitFit, least_deviance
+from hatmatrix.models.fit import analysis_of, check_fit
+from hatmatrix.models.likelihood import LikelihoodFit
 from hatmatrix.models.linear import LinearFit
+from hatmatrix.models.wald import WaldFit
 from hatmatrix.printing import inert
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _Columns = dict[str, Any]
 
 
-def anova(
-    fit: Fit, /, *, type: Literal[1, 2, 3] = 2, random: str | Iterable[str] = ()
-) -> pd.DataFrame:
-    """The analysis of variance of a linear fit, or of deviance of a logit fit.
+@analysis_of(WaldFit)
+def anova(fit: WaldFit, /, *, type: Literal[1, 2, 3] = 2, random: FactorNames = ()) -> pd.DataFrame:
+    """The analysis of variance of a linear fit, or of deviance of a likelihood fit.
 
     Parameters
     ----------
-    fit : LinearFit or LogitFit
+    fit : LinearFit or a likelihood fit
         With a robust covariance the tests are Wald's, each on its own `error_df`.
     type : {1, 2, 3}
         Each term is tested after the terms before it (1), after all that do not contain it (2), or
@@ -63,21 +59,17 @@ def anova(
     wool:tension  1002.778   2      4.189  0.021
     Residual      5745.111  48        NaN    NaN
     """
-    import pandas as pd
-
-    check_fit(fit, Fit, "anova")
     check_choice("type", type, (1, 2, 3))
-    if fit.unit_estimates.restrictions is not None:
-        raise DataError("anova needs a fit without restrictions; use its test method or hm.compare")
+    check_unrestricted(fit, "anova", "; use its test method or hm.compare")
     factors = Factors(fit)
     if strata := Strata.of(factors, random):
         columns = _with_random_terms(strata)
     else:
-        design, rows = fit.design, WeightedRows.of(fit)
-        if rows.is_logit and fit.covariance != "classical":
-            design = design.map(rows.weighted_block)
+        design = fit.design
+        if not fit.family.is_least_squares and fit.covariance != "classical":
+            design = design.map(WeightedRows(fit).weighted_block)
         terms = list((type_1, type_2, type_3)[type - 1](factors, design.triangle()))
-        if isinstance(fit, LogitFit):
+        if isinstance(fit, LikelihoodFit):
             columns = _of_deviance(fit, terms)
         else:
             columns = _of_variance(check_fit(fit, LinearFit, "anova"), terms)
@@ -88,7 +80,7 @@ def anova(
     reasons = columns.pop("note", [""] * len(notes))
     columns["note"] = ["; ".join(filter(None, pair)) for pair in zip(notes, reasons, strict=True)]
     index = index_of([*(term.name for term in factors.schema.terms), RESIDUAL])
-    return naming_event(fit, inert(pd.DataFrame(columns, index)))
+    return fit.labelled(inert(pd.DataFrame(columns, index)))
 
 
 def _note(term: Term, df: int) -> str:
@@ -99,7 +91,7 @@ def _note(term: Term, df: int) -> str:
     return f"{level_count(term.factors[0])} levels" if term.factors[0].categorical else "numeric"
 
 
-def _wald_tests(fit: Fit, terms: Sequence[Contribution]) -> _Columns:
+def _wald_tests(fit: WaldFit, terms: Sequence[Contribution]) -> _Columns:
     """On a robust covariance, where each test has its own error df, or a reason for being NaN."""
     statistic, p, error_df = np.full((3, len(terms) + 1), np.nan)
     notes = [""] * (len(terms) + 1)
@@ -120,7 +112,7 @@ def _of_variance(fit: LinearFit, terms: Sequence[Contribution]) -> _Columns:
     effect = np.append(ss[:-1], np.nan)
     error = math.nan if fit.unit_estimates.untestable else ms[-1]
     statistic = np.append(ms[:-1] / error, np.nan)
-    total = float(np.square(fit.design.triangle().centred[:, -1]).sum()) or math.nan
+    total = fit.total_norm * fit.total_norm or math.nan
     p = f_p_value(statistic, np.maximum(df, 1), fit.estimates.test_df)
     return {"ss": ss, "df": df, "ms": ms, "statistic": statistic, "p": p} | {
         "eta2": effect / total,
@@ -129,14 +121,13 @@ def _of_variance(fit: LinearFit, terms: Sequence[Contribution]) -> _Columns:
     }
 
 
-def _of_deviance(fit: LogitFit, terms: Sequence[Contribution]) -> _Columns:
-    if fit.problem.firth:
-        raise DataError("anova cannot compare fits with Firth's penalty; use the profile method")
+def _of_deviance(fit: LikelihoodFit, terms: Sequence[Contribution]) -> _Columns:
+    fit.check_unpenalised("anova")
 
     @cache
     def deviance(held: frozenset[int]) -> float:
         whole = len(held) == len(terms)
-        return fit.deviance if whole else least_deviance(fit.design.select(sorted(held)))[1]
+        return fit.deviance if whole else fit.deviance_of(sorted(held))
 
     def fall(place: int, term: Contribution) -> float:
         if not term.df:
@@ -145,8 +136,7 @@ def _of_deviance(fit: LogitFit, terms: Sequence[Contribution]) -> _Columns:
             return max(fit.restrict(term.forms()).deviance - fit.deviance, 0)
         return max(deviance(frozenset(term.after)) - deviance(frozenset([*term.after, place])), 0)
 
-    with fit.design.unchanged():
-        falls = [fall(place, term) for place, term in enumerate(terms)]
+    falls = [fall(place, term) for place, term in enumerate(terms)]
     statistic = [*falls, math.nan]
     df = np.array([*(term.df for term in terms), fit.df_resid])
     p = chi_square_p_value(statistic, np.maximum(df, 1))

@@ -1,21 +1,22 @@
 """Tests of what an analysis of variance assumes, and one that does without equal variances."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Floats, Integers
 from hatmatrix.diagnostics.calibration import calibrated, has_rows_to_spare
+from hatmatrix.diagnostics.rows import check_unrestricted
 from hatmatrix.errors import DataError, check_choice
 from hatmatrix.experiments.factors import Factors
 from hatmatrix.inference.covariance import CLUSTER
 from hatmatrix.inference.distributions import f_p_value
 from hatmatrix.inference.results import HypothesisTest, f_test
-from hatmatrix.models.fit import check_fit
+from hatmatrix.models.fit import analysis_of
 from hatmatrix.models.folds import rows_by_fold
 from hatmatrix.models.linear import LinearFit, fit_design
 
@@ -26,28 +27,25 @@ def _net_response(block: Block) -> Floats:
     return block.net_responses()[:, 0]
 
 
+@analysis_of(LinearFit)
 def nonadditivity(fit: LinearFit, /) -> HypothesisTest:
     """Tukey's test, on one degree of freedom, that the squared fitted values add nothing."""
-    check_fit(fit, LinearFit, "nonadditivity").check_classical("nonadditivity")
+    fit.check_classical("nonadditivity")
     design, title, df = fit.design, "Tukey's test of additivity", fit.df_resid - 1
-    if fit.unit_estimates.restrictions is not None:
-        raise DataError("nonadditivity needs a fit without restrictions")
-    if note := fit.unit_estimates.untestable or "No degree of freedom is left for error." * (
-        df == 0
-    ):
+    check_unrestricted(fit, "nonadditivity")
+    if fit.unit_estimates.untestable or df == 0:
+        note = fit.unit_estimates.untestable or "No degree of freedom is left for error."
         return f_test(title, math.nan, 1, max(df, 0), note)
     fitted = design.collect(_net_response) - fit.residual_values
-    # Centring keeps digits, and changes nothing if there is an intercept.
-    fitted -= fitted.mean() * design.schema.intercept
+    if fit.schema.intercept:
+        fitted -= fitted.mean()  # which keeps digits, and changes nothing else
     squares = (fitted / max(np.abs(fitted).max(), fit.sigma)) ** 2
     left = fit_design(design.with_responses(squares), quiet=True)
     weights = design.weights()
     if left.residual_norm < 1e-9 * math.sqrt(weights.sum()):
         return f_test(title, math.nan, 1, df, "The model already spans its squared fitted values.")
-    errors, direction = (
-        fit.residual_values / fit.residual_norm,
-        left.residual_values / left.residual_norm,
-    )
+    errors = fit.residual_values / fit.residual_norm
+    direction = left.residual_values / left.residual_norm
     share = float(weights @ (errors * direction))
     rest = float(weights @ (errors - share * direction) ** 2)
     return f_test(title, share**2 * df / rest if rest else math.inf, 1, df)
@@ -58,29 +56,26 @@ def check_unclustered(fit: LinearFit, function: str, advice: str) -> None:
         raise DataError(f"{function} takes rows as independent, but the fit has cluster=; {advice}")
 
 
-def _samples(fit: LinearFit, function: str, least: int) -> list[Floats]:
+def _samples(fit: LinearFit, function: str) -> list[Floats]:
     """The response in each combination of the levels of the factors."""
-    factors = Factors(check_fit(fit, LinearFit, function))
-    if numeric := [part.name for part in factors.parts if not part.categorical]:
-        raise DataError(
-            f"{function} needs a model of factors alone, but {numeric[0]} is numeric; "
-            "see C() for codes"
-        )
+    factors = Factors(fit)
+    if factors.numeric:
+        cause = f"{factors.numeric[0].name} is numeric; see C() for codes"
+        raise DataError(f"{function} needs a model of factors alone, but {cause}")
     if not factors.all:
         raise DataError(f"{function} compares groups, but the model has no factor")
-    if fit.design.weighted:
+    if fit.weighted:
         raise DataError(f"{function} needs an unweighted fit")
     check_unclustered(fit, function, "fit the means of the clusters")
     y = fit.design.collect(_net_response)
     samples = [y[rows] - y[0] for _, rows in rows_by_fold(factors.cells(factors.all))]
-    if min(map(len, samples)) < least:
-        raise DataError(f"{function} needs at least {least} rows in each combination of levels")
+    if min(map(len, samples)) < 2:
+        raise DataError(f"{function} needs at least 2 rows in each combination of levels")
     return samples
 
 
-def _levene_statistics(samples: Sequence[Floats], centre: str) -> Floats:
-    """Each group's array has a row for each data set."""
-    middle = np.median if centre == "median" else np.mean
+def _levene_statistics(samples: Sequence[Floats], middle: Callable[..., Any]) -> Floats:
+    """The F of each data set. Each group's array has a row for each of those."""
     deviations = [np.abs(sample - middle(sample, axis=1, keepdims=True)) for sample in samples]
     sizes = np.array([sample.shape[1] for sample in samples])
     means = np.column_stack([some.mean(axis=1) for some in deviations])
@@ -89,6 +84,7 @@ def _levene_statistics(samples: Sequence[Floats], centre: str) -> Floats:
     return np.asarray(between / (len(sizes) - 1) / (within / (sizes.sum() - len(sizes))))
 
 
+@analysis_of(LinearFit)
 def levene(fit: LinearFit, /, *, centre: Literal["median", "mean"] = "median") -> HypothesisTest:
     """Levene's test that all combinations of the factors' levels have one variance.
 
@@ -96,18 +92,18 @@ def levene(fit: LinearFit, /, *, centre: Literal["median", "mean"] = "median") -
     F law would reject too often, as in small groups, the p-value is simulated.
     """
     check_choice("centre", centre, ("median", "mean"))
-    samples, title = _samples(fit, "levene", 2), "Levene's test of equal variances"
+    samples, title = _samples(fit, "levene"), "Levene's test of equal variances"
     df = len(samples) - 1, fit.n - len(samples)
     middle = np.median if centre == "median" else np.mean
     if all(np.ptp(np.abs(sample - middle(sample))) <= 1e-12 * np.ptp(sample) for sample in samples):
         return f_test(title, math.nan, *df, "The deviations do not vary within any group.")
-    test = f_test(title, _levene_statistics([s[np.newaxis] for s in samples], centre)[0], *df)
+    test = f_test(title, _levene_statistics([s[np.newaxis] for s in samples], middle)[0], *df)
     if has_rows_to_spare(fit.n, len(samples)):
         return test
 
     def null_p_values(random: np.random.Generator, count: int) -> Floats:
         drawn = [random.standard_normal((count, len(sample))) for sample in samples]
-        return f_p_value(_levene_statistics(drawn, centre), *df)
+        return f_p_value(_levene_statistics(drawn, middle), *df)
 
     return calibrated(test, null_p_values, fit.n)
 
@@ -133,12 +129,13 @@ def _welch_null(
     return f_p_value(statistics, len(sizes) - 1, df)
 
 
+@analysis_of(LinearFit)
 def welch(fit: LinearFit, /) -> HypothesisTest:
     """Welch's test that all combinations of the factors' levels have one mean, at any variances.
 
     Where the F law would reject too often, as in small groups, the p-value is simulated.
     """
-    samples, title = _samples(fit, "welch", 2), "Welch's test of equal means"
+    samples, title = _samples(fit, "welch"), "Welch's test of equal means"
     q, sizes = len(samples) - 1, np.array([len(sample) for sample in samples])
     if not all(np.ptp(sample) for sample in samples):
         return f_test(title, math.nan, q, math.nan, "A group has no variance.")

@@ -4,22 +4,18 @@ Each layout is a table with a row for each plot. Its blocks and treatments are c
 they are factors in a formula even if they are numbers.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from hatmatrix.arrays import Integers
 from hatmatrix.errors import DataError, check_count, check_flag, check_size
 from hatmatrix.inference import power as powers
 from hatmatrix.printing import inert
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 __all__ = [
     "completely_randomised",
@@ -32,6 +28,8 @@ __all__ = [
 
 # Their names, or how many there are.
 Levels: TypeAlias = int | Iterable[Hashable]
+# By factor: each plot's level as a number from 0, and the levels.
+_Coded: TypeAlias = dict[str, tuple[Integers, Sequence[Any]]]
 MOST_PLOTS = 10_000_000
 
 
@@ -45,11 +43,8 @@ def _levels(option: str, levels: Levels, least: int = 2) -> Sequence[Any]:
         _check_plots(count := check_count(option, levels, least))
         return range(1, count + 1)
     listed = list(levels)
-    if (
-        len(set(listed)) < len(listed)
-        or len(listed) < least
-        or any(level is None or level != level for level in listed)
-    ):
+    missing = any(level is None or level != level for level in listed)
+    if missing or len(set(listed)) < len(listed) or len(listed) < least:
         raise DataError(f"{option} must be at least {least} distinct labels")
     return listed
 
@@ -58,16 +53,11 @@ def _random(seed: int) -> np.random.Generator:
     return np.random.default_rng(check_count("seed", seed, 0))
 
 
-def _table(columns: Mapping[str, tuple[Integers, Sequence[Any]]]) -> pd.DataFrame:
-    import pandas as pd
-
-    factors = {
-        name: pd.Categorical.from_codes(
-            codes.ravel(), inert(pd.Index(list(levels), tupleize_cols=False))
-        )
-        for name, (codes, levels) in columns.items()
-    }
-    table = pd.DataFrame(factors)
+def _table(columns: _Coded) -> pd.DataFrame:
+    table = pd.DataFrame()
+    for name, (codes, levels) in columns.items():
+        labels = inert(pd.Index(list(levels), tupleize_cols=False))
+        table[name] = pd.Categorical.from_codes(codes.ravel(), labels)
     table.columns = inert(table.columns)
     return table.set_axis(pd.RangeIndex(1, len(table) + 1, name="plot"))
 
@@ -81,19 +71,13 @@ def factorial(
     seed: int = 0,
 ) -> pd.DataFrame:
     """Every combination of the factors' levels, `replicates` times in each block, shuffled."""
-    if (
-        not isinstance(factors, Mapping)
-        or not factors
-        or (blocks is not None and "block" in factors)
-    ):
-        raise DataError(
-            "give a dict of each factor's levels, with no factor named as the blocks are"
-        )
+    if not isinstance(factors, Mapping) or not factors:
+        raise DataError("give a dict of each factor's levels")
+    if blocks is not None and "block" in factors:
+        raise DataError("with blocks=, no factor can be named 'block'")
     levels = {name: _levels(name, some) for name, some in factors.items()}
-    labels, shape = (
-        _levels("blocks", 1 if blocks is None else blocks, 1),
-        [*map(len, levels.values())],
-    )
+    labels = _levels("blocks", 1 if blocks is None else blocks, 1)
+    shape = [len(some) for some in levels.values()]
     size = math.prod(shape) * check_count("replicates", replicates)
     _check_plots(size * len(labels))
     order = _random(seed).permuted(np.tile(np.arange(size), (len(labels), 1)), axis=1)
@@ -113,16 +97,15 @@ def randomised_blocks(treatments: Levels, /, *, blocks: Levels, seed: int = 0) -
     return factorial({"treatment": treatments}, blocks=blocks, seed=seed)
 
 
-def _square(squares: Mapping[str, tuple[Integers, Sequence[Any]]], seed: int) -> pd.DataFrame:
-    """With rows, columns and labels permuted at random."""
+def _square(squares: _Coded, seed: int) -> pd.DataFrame:
+    """The layout of these squares, with rows, columns and labels permuted at random."""
     random, order = _random(seed), len(next(iter(squares.values()))[1])
     cells, lines = np.ix_(random.permutation(order), random.permutation(order)), range(1, order + 1)
     row, column = np.indices((order, order))
-    mixed = {
-        name: (random.permutation(order)[codes[cells]], some)
-        for name, (codes, some) in squares.items()
-    }
-    return _table({"row": (row, lines), "column": (column, lines), **mixed})
+    columns: _Coded = {"row": (row, lines), "column": (column, lines)}
+    for name, (codes, levels) in squares.items():
+        columns[name] = random.permutation(order)[codes[cells]], levels
+    return _table(columns)
 
 
 def latin_square(treatments: Levels, /, *, seed: int = 0) -> pd.DataFrame:
@@ -162,10 +145,8 @@ def graeco_latin_square(treatments: Levels, second: Levels, /, *, seed: int = 0)
     def sums(a: Integers, b: Integers) -> Integers:
         return (a[:, None] + cyclic) % odd * even + (b[:, None] ^ bits)
 
-    return _square(
-        {"treatment": (sums(cyclic, bits), first), "second": (sums(2 * cyclic, doubled), other)},
-        seed,
-    )
+    treatment, partner = sums(cyclic, bits), sums(2 * cyclic, doubled)
+    return _square({"treatment": (treatment, first), "second": (partner, other)}, seed)
 
 
 def replicates(
@@ -196,8 +177,7 @@ def replicates(
     effect, count = float(np.square((values - values.mean()) / sigma).sum()), len(values)
 
     def power_at(each: int) -> float:
-        return powers.power(
-            each * effect, df=(count - 1, (count - blocks) * (each - 1)), alpha=alpha
-        )
+        error_df = (count - 1 if blocks else count) * (each - 1)
+        return powers.power(each * effect, df=(count - 1, error_df), alpha=alpha)
 
     return powers.least_reaching(power, power_at, 2)

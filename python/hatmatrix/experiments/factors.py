@@ -1,4 +1,8 @@
-"""The factors of a fit: which are nested in which, and averages over the grid of their levels."""
+"""The factors of a fit: which are nested in which, and averages over the grid of their levels.
+
+An adjusted mean is a linear form in the coefficients: the average of the design's rows over the
+levels of the other factors. Each term is averaged over its own factors, so no full grid is built.
+"""
 
 from __future__ import annotations
 
@@ -6,20 +10,19 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from numbers import Real
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from hatmatrix.arrays import Floats, Integers
 from hatmatrix.errors import DataError, listing
 from hatmatrix.formulas.naming import Names
 from hatmatrix.formulas.terms import Part, Term
-from hatmatrix.models.fit import Fit
+from hatmatrix.models.wald import WaldFit
 from hatmatrix.printing import inert
 
-if TYPE_CHECKING:
-    import pandas as pd
-
+FactorNames: TypeAlias = str | Iterable[str]
 MOST_GRID_VALUES = 200_000_000
 
 
@@ -35,14 +38,14 @@ def level_count(factor: Part) -> int:
 
 
 def level_text(level: object, texts: Sequence[str]) -> str:
-    """A level that a user gives, as `Grid.texts` spells it: 1 and 1.0 are one level."""
+    """A level that a user gives, as `Combinations.texts` spells it: 1 and 1.0 are one level."""
     spellings = [":".join(map(str, level)) if isinstance(level, tuple) else str(level)]
     if isinstance(level, Real) and math.isfinite(level) and float(level).is_integer():
         spellings += [str(float(level)), str(int(float(level)))]
     return next((text for text in spellings if text in texts), spellings[0])
 
 
-def cell_numbers(codes: Mapping[Part, Integers], factors: Sequence[Part], rows: int) -> Integers:
+def _cell_numbers(codes: Mapping[Part, Integers], factors: Sequence[Part], rows: int) -> Integers:
     """One number for each combination of the factors' levels, in the order of those levels."""
     cells = np.zeros(rows, np.intp)
     for factor in factors:
@@ -52,17 +55,19 @@ def cell_numbers(codes: Mapping[Part, Integers], factors: Sequence[Part], rows: 
     return cells
 
 
-class Grid(NamedTuple):
-    """Combinations of levels. A level has an equal share of the weight of what it is nested in."""
+class Combinations(NamedTuple):
+    """A grid of levels. A level has an equal share of the weight of what it is nested in."""
 
     codes: dict[Part, Integers]
     weights: Floats
 
     def cells(self, factors: Sequence[Part]) -> Integers:
-        return cell_numbers(self.codes, factors, len(self.weights))
+        return _cell_numbers(self.codes, factors, len(self.weights))
 
-    def take(self, rows: Integers) -> Grid:
-        return Grid({part: codes[rows] for part, codes in self.codes.items()}, self.weights[rows])
+    def take(self, rows: Integers) -> Combinations:
+        return Combinations(
+            {part: codes[rows] for part, codes in self.codes.items()}, self.weights[rows]
+        )
 
     def labels(self, factors: Sequence[Part]) -> list[list[Any]]:
         return [[(f.levels or ())[code] for code in self.codes[f].tolist()] for f in factors]
@@ -71,8 +76,6 @@ class Grid(NamedTuple):
         return [":".join(map(str, row)) for row in zip(*self.labels(factors), strict=True)]
 
     def as_index(self, factors: Sequence[Part]) -> pd.Index[Any]:
-        import pandas as pd
-
         labels, names = self.labels(factors), [factor.name for factor in factors]
         if len(factors) == 1:
             index: pd.Index[Any] = pd.Index(labels[0], name=names[0], tupleize_cols=False)
@@ -81,25 +84,31 @@ class Grid(NamedTuple):
 
 
 class Factors:
-    def __init__(self, fit: Fit) -> None:
-        self.fit, self.schema = fit, fit.design.schema
+    """`parts` are all that the terms multiply: `all` the factors, and `numeric` the rest."""
+
+    def __init__(self, fit: WaldFit) -> None:
+        self.fit, self.schema = fit, fit.schema
         self.parts = list(dict.fromkeys(p for term in self.schema.terms for p in term.factors))
         self.all = [part for part in self.parts if part.categorical]
+        self.numeric = [part for part in self.parts if not part.categorical]
 
     @cached_property
     def codes(self) -> dict[Part, Integers]:
         """The level of each row used."""
-        return dict(zip(self.all, self.fit.design.level_codes(self.all), strict=True))
+        return dict(zip(self.all, self.fit.design.data.level_codes(self.all), strict=True))
+
+    def _seen(self, factors: Sequence[Part]) -> Integers:
+        return _cell_numbers(self.codes if factors else {}, factors, self.fit.n)
 
     def cells(self, factors: Sequence[Part]) -> Integers:
         """For each row used, its combination of these factors, counted from 0 without gaps."""
-        cells = cell_numbers(self.codes if factors else {}, factors, self.fit.design.n)
+        cells = self._seen(factors)
         if cells.max() > 8 * len(cells):
             return np.unique(cells, return_inverse=True)[1]
         return (np.cumsum(np.bincount(cells) > 0) - 1)[cells]
 
-    def named(self, names: str | Iterable[str] | None, option: str) -> list[Part]:
-        """By their names or their variables', singly or joined by colons."""
+    def named(self, names: FactorNames | None, option: str) -> list[Part]:
+        """The factors meant, by their names or their variables', singly or joined by colons."""
         known = {part.variables[0]: part for part in self.all if len(part.variables) == 1}
         known |= {part.name: part for part in self.all}
         spellings, parts, found = Names(known), list(known.values()), []
@@ -112,7 +121,7 @@ class Factors:
         return list(dict.fromkeys(found))
 
     def _why_not_a_factor(self, name: str, option: str) -> str:
-        if any(name in part.variables for part in self.parts if not part.categorical):
+        if any(name in part.variables for part in self.numeric):
             return f"{name} was taken as a number; write C({name}) in the formula"
         others = listing(part.name for part in self.all) or "none"
         return f"{option} names {name!r}, but the factors of the model are {others}"
@@ -163,25 +172,27 @@ class Factors:
                         margins[place].add(at)
         return margins
 
-    def grid(self, factors: Sequence[Part]) -> Grid:
-        """Of a closure. Nested levels appear only with the parents that they were seen with."""
-        grid = Grid({}, np.ones(1))
+    def grid(self, factors: Sequence[Part]) -> Combinations:
+        """All combinations of a `closure`. A nested level appears only with its own parents."""
+        grid = Combinations({}, np.ones(1))
         for factor in factors:
             size, parents = len(grid.weights), [p for p in self.parents[factor] if p in grid.codes]
             if size * level_count(factor) * len(self.schema.names) > MOST_GRID_VALUES:
                 raise DataError(f"{listing(f.name for f in factors)} make too many combinations")
             possible = np.ones((size, level_count(factor)), bool)
             if parents and self.fit.aliased:
-                seen = cell_numbers(self.codes, [*parents, factor], self.fit.design.n)
+                seen = self._seen([*parents, factor])
                 every = grid.cells(parents)[:, np.newaxis] * level_count(factor)
                 possible = np.isin(every + np.arange(level_count(factor)), seen)
                 possible[~possible.any(axis=1), 0] = True  # an empty cell, which is not estimable
             rows, levels = np.nonzero(possible)
             codes, weights = grid.take(rows)
-            grid = Grid({**codes, factor: levels}, weights / possible.sum(axis=1)[rows])
+            grid = Combinations({**codes, factor: levels}, weights / possible.sum(axis=1)[rows])
         return grid
 
-    def averaged(self, grid: Grid, numbers: Mapping[Part, Floats], terms: Iterable[Term]) -> Floats:
+    def averaged(
+        self, grid: Combinations, numbers: Mapping[Part, Floats], terms: Iterable[Term]
+    ) -> Floats:
         """For each row of the grid, the columns of these terms averaged over all other factors.
 
         `numbers` has the one value of each numeric part. The intercept's column is left at 0.
@@ -205,7 +216,7 @@ class Factors:
             forms[:, place] = means[np.searchsorted(present, grid.cells(shared))]
         return forms
 
-    def effect_forms(self, position: int) -> tuple[Grid, Floats]:
+    def effect_forms(self, position: int) -> tuple[Combinations, Floats]:
         """A term's table of means less those of its margins, whatever the coding of the factors.
 
         For a term with numeric parts it is a table of slopes, once for each of their columns.
@@ -219,7 +230,8 @@ class Factors:
         }
         grid = self.grid(self.closure(term.factors))
         lower = [self.closure(alike[at].factors) for at in self.margins[position] if at in alike]
-        lower += [[]] * (self.schema.intercept and not numeric)
+        if self.schema.intercept and not numeric:
+            lower.append([])  # the grand mean
         indicators = [c[:, None] == np.unique(c) for c in (grid.cells(some) for some in lower)]
         roots = np.sqrt(grid.weights)[:, np.newaxis]
         margins = np.hstack([np.zeros((len(roots), 0)), *indicators])
@@ -240,10 +252,7 @@ class Factors:
         for term in self.schema.terms:
             factors = self.closure(term.factors)
             if len(factors) > 1 and math.prod(map(level_count, factors)) < 2**40:
-                grid, seen = (
-                    self.grid(factors),
-                    cell_numbers(self.codes, factors, self.fit.design.n),
-                )
+                grid, seen = self.grid(factors), self._seen(factors)
                 names = ":".join(factor.name for factor in factors)
                 lacking = grid.take(np.flatnonzero(~np.isin(grid.cells(factors), seen)))
                 empty += [f"{names} = {text}" for text in lacking.texts(factors)]

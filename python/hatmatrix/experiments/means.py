@@ -1,41 +1,34 @@
 """Adjusted means, and the effects and contrasts that are made of them."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 
 from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Floats, Integers
-from hatmatrix.diagnostics.rows import naming_event
 from hatmatrix.errors import DataError, listing, warn
-from hatmatrix.experiments.error_terms import Errors
-from hatmatrix.experiments.factors import Factors, Grid, level_text
+from hatmatrix.experiments.error_terms import ErrorTerms
+from hatmatrix.experiments.factors import FactorNames, Factors, level_text
 from hatmatrix.formulas.terms import Part
 from hatmatrix.inference.simultaneous import Adjustment
 from hatmatrix.labels import names_among
-from hatmatrix.models.fit import Fit, check_fit
+from hatmatrix.models.fit import analysis_of
+from hatmatrix.models.wald import WaldFit
 from hatmatrix.printing import inert
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-Names: TypeAlias = str | Iterable[str]
 
 
 def _offset_sum(block: Block) -> float:
     return float(np.sum(block.offset))  # type: ignore[arg-type]
 
 
-def _finished(fit: Fit, table: pd.DataFrame) -> pd.DataFrame:
-    """Safe to print, with logit's event named, and the reason for any NaN in its `attrs`."""
+def _finished(fit: WaldFit, table: pd.DataFrame) -> pd.DataFrame:
+    """Safe to print, with any event named, and the reason for any NaN in its `attrs`."""
     estimated, reasons = table["estimate"].notna(), []
     if not estimated.all():
-        separated = " or not finite" * fit.estimates.unbounded
+        separated = " or not finite" if fit.estimates.unbounded else ""
         reasons.append(f"Rows without an estimate are not estimable{separated}.")
     if (estimated & table["lower"].isna()).any():
         if fit.covariance == "classical":
@@ -45,7 +38,7 @@ def _finished(fit: Fit, table: pd.DataFrame) -> pd.DataFrame:
         reasons.append(fit.estimates.untestable or unknown)
         if not fit.estimates.untestable and fit.covariance != "classical":
             warn(unknown)
-    table = naming_event(fit, inert(table))
+    table = fit.labelled(inert(table))
     if reasons:
         table.attrs["note"] = " ".join(reasons)
     return table
@@ -54,61 +47,48 @@ def _finished(fit: Fit, table: pd.DataFrame) -> pd.DataFrame:
 def _numbers(factors: Factors, at: Mapping[str, float] | None) -> dict[Part, Floats]:
     """The numeric parts, with their variables at their means or where `at` puts them."""
     for factor in factors.all:
-        for other in (
-            p for p in factors.parts if p is not factor and {*p.variables} & {*factor.variables}
-        ):
-            raise DataError(
-                f"{factor.name} and {other.name} share a variable, so they cannot be averaged over "
-                "separately; use predict, or keep only one of them in the model"
-            )
-    parts = [part for part in factors.parts if not part.categorical]
-    names = list(dict.fromkeys(name for part in parts for name in part.variables))
+        for other in factors.parts:
+            if other is not factor and set(other.variables) & set(factor.variables):
+                raise DataError(
+                    f"{factor.name} and {other.name} share a variable, so they cannot be averaged "
+                    "over separately; use predict, or keep only one of them in the model"
+                )
+    names = list(dict.fromkeys(name for part in factors.numeric for name in part.variables))
     given = {} if at is None else dict(at)
     values = dict(zip(names_among(given, names), given.values(), strict=True))
     for name, value in values.items():
         if name not in names or not isinstance(value, Real) or not np.isfinite(float(value)):
             raise DataError(f"at= takes numbers for the covariates ({listing(names) or 'none'})")
     if rest := [name for name in names if name not in values]:
-        table = factors.fit.design.variables(rest)
+        table = factors.fit.design.data.variables(rest)
         for name, (_, column) in zip(rest, table.items(), strict=True):
             if column.dtype == "category" and set(column.cat.categories) - {False, True}:
                 raise DataError(f"{name} is text within a numeric term, so it has no mean")
             values[name] = float(column.astype(float).mean())
-    return {part: part.at(values) for part in parts}
+    return {part: part.at(values) for part in factors.numeric}
 
 
-@dataclass(frozen=True, eq=False)
 class Marginal:
     """Means as linear forms in the coefficients: those of `own` factors, for each level of `by`."""
 
-    factors: Factors
-    own: list[Part]
-    by: list[Part]
-    grid: Grid
-    forms: Floats
-    errors: Errors
-
-    @classmethod
-    def of(
-        cls,
-        fit: Fit,
-        factor: Names,
-        by: Names | None,
+    def __init__(
+        self,
+        fit: WaldFit,
+        factor: FactorNames,
+        by: FactorNames | None,
         at: Mapping[str, float] | None,
-        random: Names,
-    ) -> Self:
-        factors = Factors(check_fit(fit, Fit, "a table of means"))
-        own = factors.named(factor, "the call")
-        outer = factors.closure(factors.named(by, "by="))
-        if not own or set(own) & set(outer):
-            raise DataError(
-                "name a factor that is neither in by= nor what one of those is nested in"
-            )
-        own = [part for part in factors.closure(own) if part not in outer]
-        grid = factors.grid([*outer, *own])
-        forms = factors.averaged(grid, _numbers(factors, at), factors.schema.terms)
-        forms[:, : factors.schema.intercept] = 1
-        return cls(factors, own, outer, grid, forms, Errors.of(factors, random))
+        random: FactorNames,
+    ) -> None:
+        self.fit, factors = fit, Factors(fit)
+        named = factors.named(factor, "the call")
+        self.by = factors.closure(factors.named(by, "by="))
+        if not named or set(named) & set(self.by):
+            raise DataError("name a factor that is neither in by= nor what one there is nested in")
+        self.own = [part for part in factors.closure(named) if part not in self.by]
+        self.grid = factors.grid([*self.by, *self.own])
+        self.forms = factors.averaged(self.grid, _numbers(factors, at), fit.schema.terms)
+        self.forms[:, : fit.schema.intercept] = 1
+        self.errors = ErrorTerms(factors, random)
 
     def groups(self) -> Iterator[Integers]:
         """The rows of the grid for each level of `by`."""
@@ -117,34 +97,32 @@ class Marginal:
 
     def stacked(self, tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
         """One table from those of the groups."""
-        import pandas as pd
-
         table = tables[0]
         if self.by:
             keys = self.grid.take(np.array([rows[0] for rows in self.groups()])).as_index(self.by)
             table = pd.concat(tables, keys=list(keys), names=list(keys.names))
-        return _finished(self.factors.fit, table)
+        return _finished(self.fit, table)
 
     def table(
         self, rows: Integers, level: float, adjust: Adjustment | None, seed: int
     ) -> pd.DataFrame:
-        design, forms = self.factors.fit.design, self.forms[rows]
-        offset = (
-            design.reduce(_offset_sum, float.__add__) / design.n if design.schema.offsets else 0
-        )
+        """The means in these rows of the grid, at the mean offset."""
+        fit, forms = self.fit, self.forms[rows]
+        offset = fit.design.reduce(_offset_sum, float.__add__) / fit.n if fit.schema.offsets else 0
         grid = self.grid.take(rows)
         table = self.errors.table(grid.texts(self.own), forms, level, adjust, seed, offset)
         return table.drop(columns=["statistic", "p"]).set_axis(grid.as_index(self.own))
 
 
+@analysis_of(WaldFit)
 def means(
-    fit: Fit,
-    factor: Names,
+    fit: WaldFit,
+    factor: FactorNames,
     /,
     *,
-    by: Names | None = None,
+    by: FactorNames | None = None,
     at: Mapping[str, float] | None = None,
-    random: Names = (),
+    random: FactorNames = (),
     level: float = 0.95,
     adjust: Adjustment | None = None,
     seed: int = 0,
@@ -153,8 +131,8 @@ def means(
 
     Parameters
     ----------
-    fit : LinearFit or LogitFit
-        For logit the means are log odds.
+    fit : LinearFit or a likelihood fit
+        The means are of the linear predictor: for logit, log odds.
     factor : str or list of str
         Several, as in ``"a:b"``, give the mean of each combination.
     by : str or list of str, optional
@@ -180,21 +158,23 @@ def means(
     trt1       4.66  0.2  27.0   4.26   5.07
     trt2       5.53  0.2  27.0   5.12   5.93
     """
-    marginal = Marginal.of(fit, factor, by, at, random)
-    return marginal.stacked(
-        [marginal.table(rows, level, adjust, seed) for rows in marginal.groups()]
-    )
+    marginal = Marginal(fit, factor, by, at, random)
+    tables = [marginal.table(rows, level, adjust, seed) for rows in marginal.groups()]
+    return marginal.stacked(tables)
 
 
-def effects(fit: Fit, term: str, /, *, random: Names = (), level: float = 0.95) -> pd.DataFrame:
+@analysis_of(WaldFit)
+def effects(
+    fit: WaldFit, term: str, /, *, random: FactorNames = (), level: float = 0.95
+) -> pd.DataFrame:
     """The effects of a term of factors: its means less all lower effects, so that they sum to 0."""
-    factors = Factors(check_fit(fit, Fit, "effects"))
+    factors = Factors(fit)
     position = factors.schema.term_positions([term], "term")[0]
     if numeric := [p.name for p in factors.schema.terms[position].factors if not p.categorical]:
         raise DataError(f"effects are of factors, but {numeric[0]} was taken as a number")
     grid, forms = factors.effect_forms(position)
     parts = list(grid.codes)
-    table = Errors.of(factors, random).table(grid.texts(parts), forms, level)
+    table = ErrorTerms(factors, random).table(grid.texts(parts), forms, level)
     return _finished(fit, table.set_axis(grid.as_index(parts)))
 
 
@@ -216,29 +196,25 @@ def _weights(name: str, given: Any, levels: Sequence[str]) -> Floats:
     if hasattr(given, "items"):
         by_level = {level_text(level, levels): weight for level, weight in given.items()}
         if unknown := by_level.keys() - set(levels):
-            raise DataError(
-                f"{name} names {listing(unknown)}, but the levels are {listing(levels)}"
-            )
+            raise DataError(f"{name} names {listing(unknown)}, not among {listing(levels)}")
         given = [by_level.get(level, 0) for level in levels]
     weights = np.asarray(given)
-    if (
-        weights.shape != (len(levels),)
-        or weights.dtype.kind not in "iuf"
-        or np.isnan(weights).any()
-    ):
+    numeric = weights.dtype.kind in "iuf" and not np.isnan(weights).any()
+    if not numeric or weights.shape != (len(levels),):
         raise DataError(f"{name} needs a number for each of the levels {listing(levels)}")
     return weights.astype(float)
 
 
+@analysis_of(WaldFit)
 def contrasts(
-    fit: Fit,
-    factor: Names,
+    fit: WaldFit,
+    factor: FactorNames,
     weights: Literal["polynomial"] | Mapping[str, Any],
     /,
     *,
-    by: Names | None = None,
+    by: FactorNames | None = None,
     at: Mapping[str, float] | None = None,
-    random: Names = (),
+    random: FactorNames = (),
     level: float = 0.95,
     adjust: Adjustment | None = None,
     seed: int = 0,
@@ -255,13 +231,10 @@ def contrasts(
              estimate      se
     treated    0.0615  0.2414
     """
-    if not (
-        weights == "polynomial"
-        if isinstance(weights, str)
-        else isinstance(weights, Mapping) and weights
-    ):
+    polynomial = isinstance(weights, str) and weights == "polynomial"
+    if not polynomial and not (isinstance(weights, Mapping) and weights):
         raise DataError("give the contrasts as 'polynomial', or as a dict of weights by name")
-    marginal, tables = Marginal.of(fit, factor, by, at, random), []
+    marginal, tables = Marginal(fit, factor, by, at, random), []
     for rows in marginal.groups():
         grid = marginal.grid.take(rows)
         if isinstance(weights, str):
@@ -269,9 +242,8 @@ def contrasts(
                 raise DataError("polynomial contrasts are of one factor; put the others in by=")
             named = _polynomials(grid.labels(marginal.own)[0])
         else:
-            named = {
-                k: _weights(k, given, grid.texts(marginal.own)) for k, given in weights.items()
-            }
+            levels = grid.texts(marginal.own)
+            named = {name: _weights(name, given, levels) for name, given in weights.items()}
         matrix = np.array(list(named.values()))
         forms, sizes = matrix @ marginal.forms[rows], np.abs(matrix) @ np.abs(marginal.forms[rows])
         if (unbalanced := np.abs(matrix.sum(axis=1)) > 1e-9 * np.abs(matrix).sum(axis=1)).any():

@@ -1,18 +1,17 @@
 """Comparisons of adjusted means in pairs, and the letters that sum them up."""
 
-from __future__ import annotations
-
 import string
 from collections.abc import Hashable, Mapping
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from hatmatrix.algebra.triangle import r_factor
 from hatmatrix.arrays import Booleans, Floats, Integers
 from hatmatrix.errors import DataError, check_choice, listing
-from hatmatrix.experiments.factors import level_text
-from hatmatrix.experiments.means import Marginal, Names
+from hatmatrix.experiments.factors import FactorNames, level_text
+from hatmatrix.experiments.means import Marginal
 from hatmatrix.inference.estimates import Estimates, row_norms
 from hatmatrix.inference.maximum_t import check_family_size
 from hatmatrix.inference.simultaneous import (
@@ -23,73 +22,58 @@ from hatmatrix.inference.simultaneous import (
     rule_for,
 )
 from hatmatrix.inference.studentized_range import tukey_rule
-from hatmatrix.models.fit import Fit
-
-if TYPE_CHECKING:
-    import pandas as pd
+from hatmatrix.models.fit import analysis_of
+from hatmatrix.models.wald import WaldFit
 
 Comparison: TypeAlias = Adjustment | Literal["tukey", "dunnett"] | None
 MOST_MEANS = 2000
 _VALUES_AT_ONCE = 2**20
 
 
-class _Differences:
-    """Of rows of `forms`, without ever holding a form for every pair."""
+class _MeanDifferences:
+    """Differences of rows of `forms`, without ever holding a form for every pair."""
 
     def __init__(self, estimates: Estimates, forms: Floats) -> None:
         self.estimates = estimates
         # What all the means share cancels here, exactly, and not in their values.
         self.forms = forms - forms[0]
-        self.plain = (
-            estimates.root_is_whole_story and estimates.coordinates.estimable(self.forms).all()
-        )
-        if self.plain:
+        # If nothing is withheld, a pair's value and root are differences of those of its means.
+        estimable = estimates.coordinates.estimable(self.forms).all()
+        self.linear = estimable and estimates.root_is_whole_story and estimates.robust_df is None
+        if self.linear:
             self.values, self.spread = estimates.values(self.forms), estimates.roots(self.forms)
             if self.spread.shape[1] > len(forms):
                 self.spread = np.ascontiguousarray(r_factor(self.spread.T).T)
 
-    def _forms(self, later: Integers, earlier: Integers) -> Floats:
-        return np.asarray(self.forms[later] - self.forms[earlier])
-
     def roots(self, later: Integers, earlier: Integers) -> Floats:
-        if self.plain:
+        if self.linear:
             return self.spread[later] - self.spread[earlier]
-        return self.estimates.roots(self._forms(later, earlier))
+        return self.estimates.roots(self.forms[later] - self.forms[earlier])
 
-    def _batches(self, count: int) -> list[Integers]:
-        return np.array_split(np.arange(count), 1 + count * self.forms.shape[1] // _VALUES_AT_ONCE)
-
-    def own_df(self, later: Integers, earlier: Integers, se: Floats) -> Floats | None:
-        """The df of each difference, where a robust covariance gives each its own."""
-        if self.estimates.robust_df is None:
-            return None
-        parts = [
-            self.estimates.df_of(self._forms(later[at], earlier[at]), se[at])
-            for at in self._batches(len(later))
-        ]
-        return np.concatenate([part for part in parts if part is not None])
-
-    def measure(self, later: Integers, earlier: Integers) -> Floats:
-        """The estimates, and their standard errors."""
-        parts = []
-        for at in self._batches(len(later)):
-            se = row_norms(self.roots(later[at], earlier[at]))
-            if self.plain:
-                parts.append(np.array([self.values[later[at]] - self.values[earlier[at]], se]))
-            else:
-                forms = self._forms(later[at], earlier[at])
-                known = self.estimates.coordinates.estimable(forms)
-                parts.append(np.where(known, [self.estimates.values(forms), se], np.nan))
-        return np.hstack(parts)
+    def measure(self, later: Integers, earlier: Integers) -> tuple[Floats, Floats, Floats | None]:
+        """The estimates, their standard errors, and their df where each has its own."""
+        estimates, count = self.estimates, len(later)
+        values, se = np.empty((2, count))
+        df = None if estimates.robust_df is None else np.empty(count)
+        portions = 1 + count * self.forms.shape[1] // _VALUES_AT_ONCE
+        for at in np.array_split(np.arange(count), portions):
+            se[at] = row_norms(self.roots(later[at], earlier[at]))
+            if self.linear:
+                values[at] = self.values[later[at]] - self.values[earlier[at]]
+                continue
+            forms = self.forms[later[at]] - self.forms[earlier[at]]
+            known = estimates.coordinates.estimable(forms)
+            values[at], se[at] = np.where(known, [estimates.values(forms), se[at]], np.nan)
+            if df is not None:
+                df[at] = estimates.df_of(forms, se[at])
+        return values, se, df
 
 
 def _pairs(
     names: list[str], adjust: Comparison, control: Hashable | None
 ) -> tuple[Integers, Integers]:
     if len(names) > MOST_MEANS:
-        raise DataError(
-            f"there are {len(names):,} means to compare, past the limit of {MOST_MEANS:,}"
-        )
+        raise DataError(f"{len(names):,} means to compare are past the limit of {MOST_MEANS:,}")
     if control is None and adjust != "dunnett":
         earlier, later = np.triu_indices(len(names), 1)
         return later, earlier
@@ -109,13 +93,10 @@ def _compare(
     level: float,
     seed: int,
 ) -> pd.DataFrame:
-    import pandas as pd
-
     names, forms = marginal.grid.take(rows).texts(marginal.own), marginal.forms[rows]
     later, earlier = _pairs(names, adjust, control)
-    differences = _Differences(marginal.errors.estimates, forms)
-    estimate, se = differences.measure(later, earlier)
-    own_df = differences.own_df(later, earlier, se)
+    differences = _MeanDifferences(marginal.errors.estimates, forms)
+    estimate, se, own_df = differences.measure(later, earlier)
     tested = later[se > 0], earlier[se > 0]
     # One pair for each later mean spans them all, which is all that Scheffé's rank needs.
     kept = np.unique(tested[0], return_index=True)[1] if adjust == "scheffe" else slice(None)
@@ -131,23 +112,24 @@ def _compare(
         if adjust == "tukey":
             rule = tukey_rule(len(np.union1d(*tested)), estimates.test_df, level)
         else:
-            family = JointEstimates(len(tested[0]), estimates.test_df, roots)
-            rule = rule_for(family, "max-t" if adjust == "dunnett" else adjust, level, seed)
+            joint = JointEstimates(len(tested[0]), estimates.test_df, roots)
+            rule = rule_for(joint, "max-t" if adjust == "dunnett" else adjust, level, seed)
         return interval_table(labels, estimate, se, estimates.df, rule, own_df)
 
     return marginal.errors.by_df(lambda: forms[later] - forms[earlier], table)
 
 
+@analysis_of(WaldFit)
 def pairwise(
-    fit: Fit,
-    factor: Names,
+    fit: WaldFit,
+    factor: FactorNames,
     /,
     *,
     adjust: Comparison = "tukey",
     control: Hashable | None = None,
-    by: Names | None = None,
+    by: FactorNames | None = None,
     at: Mapping[str, float] | None = None,
-    random: Names = (),
+    random: FactorNames = (),
     level: float = 0.95,
     seed: int = 0,
 ) -> pd.DataFrame:
@@ -156,7 +138,7 @@ def pairwise(
     Parameters
     ----------
     adjust : {"tukey", "dunnett", "scheffe", "bonferroni", "holm", "max-t", "max-modulus", None}
-        The family is the pairs within one level of `by`. Tukey's method is exact for uncorrelated
+        It covers the pairs within one level of `by`. Tukey's method is exact for uncorrelated
         means of equal variance; "max-t" is for any.
     control : level, optional
         Compare each level with this one only. "dunnett" needs it.
@@ -173,7 +155,7 @@ def pairwise(
     trt2 - trt1     0.865  0.012  0.174  1.556
     """
     check_choice("adjust", adjust, ("tukey", "dunnett", *ADJUSTMENTS))
-    marginal = Marginal.of(fit, factor, by, at, random)
+    marginal = Marginal(fit, factor, by, at, random)
     tables = [_compare(marginal, rows, adjust, control, level, seed) for rows in marginal.groups()]
     return marginal.stacked(tables)
 
@@ -194,15 +176,16 @@ def _cover(alike: Booleans) -> list[Booleans]:
     return sorted(sets, key=lambda members: np.flatnonzero(members).tolist())
 
 
+@analysis_of(WaldFit)
 def letters(
-    fit: Fit,
-    factor: Names,
+    fit: WaldFit,
+    factor: FactorNames,
     /,
     *,
     adjust: Comparison = "tukey",
-    by: Names | None = None,
+    by: FactorNames | None = None,
     at: Mapping[str, float] | None = None,
-    random: Names = (),
+    random: FactorNames = (),
     level: float = 0.95,
     seed: int = 0,
 ) -> pd.DataFrame:
@@ -217,7 +200,7 @@ def letters(
     {'ctrl': 'ab', 'trt1': 'a', 'trt2': 'b'}
     """
     check_choice("adjust", adjust, ("tukey", *ADJUSTMENTS))
-    marginal, tables = Marginal.of(fit, factor, by, at, random), []
+    marginal, tables = Marginal(fit, factor, by, at, random), []
     for rows in marginal.groups():
         table = marginal.table(rows, level, None, seed)
         p = np.ones((len(rows), len(rows)))
@@ -228,9 +211,10 @@ def letters(
         sets = _cover(~(p[np.ix_(order, order)] < 1 - level))
         marks: list[list[str]] = [[] for _ in rows]
         for number, members in enumerate(sets):
+            round_, letter = divmod(number, 26)
+            mark = string.ascii_lowercase[letter] + (str(round_ + 1) if round_ else "")
             for row in order[members]:
-                marks[row].append(
-                    string.ascii_lowercase[number % 26] + str(number // 26 + 1) * (number >= 26)
-                )
-        tables.append(table.assign(letters=[(" " * (len(sets) > 26)).join(some) for some in marks]))
+                marks[row].append(mark)
+        gap = " " if len(sets) > 26 else ""
+        tables.append(table.assign(letters=[gap.join(some) for some in marks]))
     return marginal.stacked(tables)

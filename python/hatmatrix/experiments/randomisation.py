@@ -8,16 +8,15 @@ import numpy as np
 
 from hatmatrix.arrays import Floats, Integers
 from hatmatrix.design import PerRow
-from hatmatrix.diagnostics.rows import WeightedRows
+from hatmatrix.diagnostics.rows import WeightedRows, check_unrestricted
 from hatmatrix.errors import DataError, check_count, listing
 from hatmatrix.experiments.checks import check_unclustered
-from hatmatrix.experiments.factors import Factors, level_count
-from hatmatrix.experiments.means import Names
-from hatmatrix.experiments.shuffles import RowsAndColumns, Shuffles, WithinBlocks
+from hatmatrix.experiments.factors import FactorNames, Factors, level_count
+from hatmatrix.experiments.shuffles import RowsAndColumns, WithinBlocks
 from hatmatrix.experiments.sums_of_squares import Sequential, reduced_model
 from hatmatrix.formulas.terms import Part
 from hatmatrix.inference.results import HypothesisTest, count_as_extreme, simulated_p_value
-from hatmatrix.models.fit import check_fit
+from hatmatrix.models.fit import analysis_of
 from hatmatrix.models.linear import LinearFit
 from hatmatrix.progress import Progress
 
@@ -32,18 +31,16 @@ def _is_constant_within(values: Integers, units: Integers) -> bool:
 
 
 def _shuffles(
-    factors: Factors, own: Sequence[Part], within: Names | None, unit: PerRow | None
-) -> tuple[Shuffles, str]:
+    factors: Factors, own: Sequence[Part], within: FactorNames | None, unit: PerRow | None
+) -> tuple[WithinBlocks | RowsAndColumns, str]:
+    """How the treatment could have been allocated, and that in words."""
     design, treatment = factors.fit.design, factors.cells(own)
     others = [f for f in factors.all if f not in own and not set(own) & set(factors.parents[f])]
     units = np.arange(design.n)
-    if unit is not None:
-        named = isinstance(unit, str) and ":" in unit
-        units = (
-            factors.cells(factors.named(str(unit), "unit="))
-            if named
-            else design.codes("unit", unit)
-        )
+    if isinstance(unit, str) and ":" in unit:
+        units = factors.cells(factors.named(unit, "unit="))
+    elif unit is not None:
+        units = design.data.group_codes("unit", unit)
     if np.ptp(np.bincount(units)) or not _is_constant_within(treatment, units):
         raise DataError("each unit= must have one treatment, and as many rows as the others")
     whole = [f for f in others if _is_constant_within(factors.codes[f], units)]
@@ -66,12 +63,13 @@ def _shuffles(
     return shuffles, f"within {names}" if blocks else "without blocks"
 
 
+@analysis_of(LinearFit)
 def randomisation_test(
     fit: LinearFit,
     factor: str,
     /,
     *,
-    within: Names | None = None,
+    within: FactorNames | None = None,
     unit: PerRow | None = None,
     repeats: int = 9999,
     seed: int = 0,
@@ -98,16 +96,16 @@ def randomisation_test(
     >>> round(hm.randomisation_test(fit, "group").p, 2)
     0.02
     """
-    factors = Factors(check_fit(fit, LinearFit, "randomisation_test"))
+    factors = Factors(fit)
     design, schema, terms = fit.design, factors.schema, factors.schema.terms
     repeats, seed = check_count("repeats", repeats), check_count("seed", seed, 0)
     own = factors.named(factor, "the call")
     term = next((at for at, t in enumerate(terms) if set(t.factors) == set(own)), None)
     if term is None:
         raise DataError(f"{factor} must be a term of the fit, whose terms are {listing(fit.terms)}")
-    if design.weighted or fit.unit_estimates.restrictions is not None:
-        unwanted = "weights" if design.weighted else "restrictions"
-        raise DataError(f"randomisation_test needs a fit without {unwanted}")
+    if fit.weighted:
+        raise DataError("randomisation_test needs a fit without weights")
+    check_unrestricted(fit, "randomisation_test")
     if unit is None and within is None:
         check_unclustered(fit, "randomisation_test", "name them in unit= or within=")
     shuffles, how = _shuffles(factors, own, within, unit)
@@ -116,10 +114,12 @@ def randomisation_test(
     steps = Sequential(design.triangle(), schema, order, design.threads)
     tested, title = steps.rows[term], f"Randomisation test of {terms[term].name}"
     df = tested.stop - tested.start, fit.df_resid
-    if note := fit.unit_estimates.untestable or "The term is aliased." * (not df[0]):
+    if fit.unit_estimates.untestable or not df[0]:
+        note = fit.unit_estimates.untestable or "The term is aliased."
         return HypothesisTest(title, "F", math.nan, df, math.nan, note)
 
-    q = design.collect(partial(WeightedRows.of(fit).times, steps.root()))
+    # What is permuted: the residuals of the model without the term and all that comes after it.
+    q = design.collect(partial(WeightedRows(fit).times, steps.root()))
     effects = steps.form.r[tested.start : steps.form.rank, -1]
     errors = (fit.residual_values + q[:, tested.start :] @ effects) / fit.residual_norm
 
@@ -128,20 +128,17 @@ def randomisation_test(
         rss = np.maximum(errors @ errors - squares.sum(axis=1), 1e-12)
         return np.asarray(squares[:, tested].sum(axis=1) / df[0] / (rss / df[1]))
 
-    exact = shuffles.log_count <= math.log(MOST_EXACT) and factors.all == factors.parts
+    exact = shuffles.log_count <= math.log(MOST_EXACT) and not factors.numeric
     count = round(math.exp(shuffles.log_count)) if exact else repeats
     random, draws = np.random.default_rng(seed), []
+    portions = min(count, 1 + count * fit.n // _VALUES_AT_ONCE)
     with Progress("Permuting", show=progress, total=count, unit=" allocations") as bar:
-        for numbers in np.array_split(
-            np.arange(count), min(count, 1 + count * fit.n // _VALUES_AT_ONCE)
-        ):
-            positions = (
-                shuffles.numbered(numbers) if exact else shuffles.drawn(random, len(numbers))
-            )
-            draws.append(statistics(errors[positions]))
+        for numbers in np.array_split(np.arange(count), portions):
+            moved = shuffles.numbered(numbers) if exact else shuffles.drawn(random, len(numbers))
+            draws.append(statistics(errors[moved]))
             bar.advance(len(numbers))
     observed, others = steps.measure(term)[1] / df[0] / fit.sigma**2, np.concatenate(draws)
     level = float(statistics(errors[np.newaxis])[0])
     p = count_as_extreme(level, others) / count if exact else simulated_p_value(level, others)
-    note = f"From {'all ' * exact}{count:,} {'random ' * (not exact)}permutations {how}."
-    return HypothesisTest(title, "F", observed, df, p, note)
+    which = f"all {count:,}" if exact else f"{count:,} random"
+    return HypothesisTest(title, "F", observed, df, p, f"From {which} permutations {how}.")

@@ -1,27 +1,19 @@
-"""The ways in which a design could have been randomised, as permutations of its rows."""
+"""The ways in which a design could have been randomised, as permutations of its rows.
+
+A permutation is a row of positions: where each row takes its response from. Each scheme has the
+log of how many there are, those `numbered` so in a list of them all, and some `drawn` at random.
+"""
 
 import itertools
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
 
 import numpy as np
+from scipy.special import gammaln
 
 from hatmatrix.arrays import Integers
 from hatmatrix.models.folds import rows_by_fold
-
-
-class Shuffles(Protocol):
-    """A permutation is a row of positions: where each row of the design takes its response from."""
-
-    @property
-    def log_count(self) -> float: ...
-
-    def numbered(self, numbers: Integers) -> Integers:
-        """Those with these places in a list of them all."""
-
-    def drawn(self, random: np.random.Generator, count: int) -> Integers: ...
 
 
 def _deals(labels: Integers) -> Integers:
@@ -44,20 +36,14 @@ class WithinBlocks:
     block: Integers  # by unit, in ascending order
     treatment: Integers
 
-    @cached_property
-    def _members(self) -> list[Integers]:
-        return [units for _, units in rows_by_fold(self.block)]
-
     @property
     def log_count(self) -> float:
-        from scipy.special import gammaln
-
         alike = np.unique([self.block, self.treatment], axis=1, return_counts=True)[1]
         return float(gammaln(np.bincount(self.block) + 1).sum() - gammaln(alike + 1).sum())
 
     @cached_property
     def _by_block(self) -> list[Integers]:
-        return [units[_deals(self.treatment[units])] for units in self._members]
+        return [units[_deals(self.treatment[units])] for _, units in rows_by_fold(self.block)]
 
     def _of_rows(self, units: Integers) -> Integers:
         positions = np.empty((len(units), self.rows.size), np.intp)
@@ -65,11 +51,11 @@ class WithinBlocks:
         return positions
 
     def numbered(self, numbers: Integers) -> Integers:
-        parts = []
+        dealt = []
         for deals in self._by_block:
             numbers, chosen = np.divmod(numbers, len(deals))
-            parts.append(deals[chosen])
-        return self._of_rows(np.hstack(parts))
+            dealt.append(deals[chosen])
+        return self._of_rows(np.hstack(dealt))
 
     def drawn(self, random: np.random.Generator, count: int) -> Integers:
         return self._of_rows(np.argsort(self.block + random.random((count, len(self.block))) / 2))

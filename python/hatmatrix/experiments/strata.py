@@ -8,7 +8,6 @@ This is the unrestricted mixed model, as in R's aov with Error().
 """
 
 import math
-from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from typing import NoReturn, Self
@@ -16,12 +15,12 @@ from typing import NoReturn, Self
 import numpy as np
 
 from hatmatrix.arrays import Floats
+from hatmatrix.diagnostics.rows import check_unrestricted
 from hatmatrix.errors import DataError
-from hatmatrix.experiments.factors import Factors, as_names
+from hatmatrix.experiments.factors import FactorNames, Factors, as_names
 from hatmatrix.experiments.sums_of_squares import Sequential
 from hatmatrix.inference.estimates import Estimates
 from hatmatrix.inference.hypothesis import spell
-from hatmatrix.models.fit import check_fit
 from hatmatrix.models.linear import LinearFit
 
 RESIDUAL = "Residual"
@@ -38,39 +37,37 @@ class Strata:
     """`errors` are the random terms with any df, and then the residual."""
 
     @classmethod
-    def of(cls, factors: Factors, random: str | Iterable[str] | None) -> Self | None:
+    def of(cls, factors: Factors, random: FactorNames | None) -> Self | None:
         """None if no factor is random."""
         names = as_names(random)
         return cls(factors, names) if names else None
 
     def __init__(self, factors: Factors, names: list[str]) -> None:
-        self.fit = fit = check_fit(factors.fit, LinearFit, "random=")
+        if not isinstance(fit := factors.fit, LinearFit):
+            raise DataError(f"random= takes a fit from hm.ols, not a {type(fit).__name__}")
+        self.fit: LinearFit = fit
         fit.check_classical("random=")
         schema, terms = factors.schema, factors.schema.terms
-        if numeric := [part.name for part in factors.parts if not part.categorical]:
+        if numeric := [part.name for part in factors.numeric]:
             _refuse(f"{numeric[0]} is numeric (write C({numeric[0]}) for a factor)")
-        if fit.design.weighted:
+        if fit.weighted:
             _refuse("the fit has weights")
-        if fit.unit_estimates.restrictions or not schema.intercept:
-            lack = (
-                "without restrictions" if fit.unit_estimates.restrictions else "with an intercept"
-            )
-            raise DataError(f"random= needs a fit {lack}")
+        check_unrestricted(fit, "random=")
+        if not schema.intercept:
+            raise DataError("random= needs a fit with an intercept")
         chosen = [set(factors.named(name, "random=")) for name in names]
         closures = [factors.closure(term.factors) for term in terms]
         self.is_random = [any(some <= set(closure) for some in chosen) for closure in closures]
         order = sorted(range(len(terms)), key=lambda t: (self.is_random[t], len(closures[t])))
-        self.steps = Sequential(fit.design.triangle(), schema, order, fit.design.threads)
+        self.steps = Sequential(fit.design.triangle(), schema, order, fit.threads)
         self.df, self.ss = np.array([self.steps.measure(t) for t in range(len(terms))]).T
 
         # By term, after the intercept: how many times its mean square holds each term's variance.
         expected = np.zeros((1 + len(terms), len(terms)))
         for place, closure in enumerate(closures):
             counts = np.bincount(factors.cells(closure))
-            if counts.min() != counts.max():
-                _refuse(
-                    f"the cells of {terms[place].name} hold {counts.min()} to {counts.max()} rows"
-                )
+            if (fewest := counts.min()) != (most := counts.max()):
+                _refuse(f"the cells of {terms[place].name} hold {fewest} to {most} rows")
             expected[:, place] = counts[0] * self._inside(factors, place, len(counts))
         self.errors = [t for t in order if self.is_random[t] and self.df[t]]
         self.names = [*(terms[t].name for t in self.errors), RESIDUAL]
@@ -85,8 +82,8 @@ class Strata:
         """1 for the intercept and each term that lies within the cells of this one, else 0."""
         terms, form = factors.schema.terms, self.steps.form
         columns = [0, *(1 + c for c in factors.schema.columns_of([place, *factors.margins[place]]))]
-        block = form.r[: form.rank, np.argsort(self.steps.columns)[columns]]
-        span, values, _ = np.linalg.svd(block, full_matrices=False)
+        own = form.r[: form.rank, np.argsort(self.steps.columns)[columns]]
+        span, values, _ = np.linalg.svd(own, full_matrices=False)
         if np.count_nonzero(values > 1e-9 * values[0]) != cells:
             raise DataError(
                 f"random= needs every margin of {terms[place].name} in the formula, which lacks one"
@@ -103,15 +100,17 @@ class Strata:
     def estimate(self, weights: Floats) -> tuple[float, float]:
         """A combination of the errors' mean squares, with Satterthwaite's df."""
         used = np.abs(weights) > 1e-10 * np.abs(weights).max()
-        parts, df = weights[used] * self.error_ms[used], self.error_df[used]
-        total = float(parts.sum())
+        squares, df = weights[used] * self.error_ms[used], self.error_df[used]
+        total = float(squares.sum())
         if not total > 0 or (used[-1] and self.fit.unit_estimates.untestable):
             return math.nan, math.nan
-        return total, float(df[0] if len(df) == 1 else 1 / np.sum((parts / total) ** 2 / df))
+        return total, float(df[0] if len(df) == 1 else 1 / np.sum((squares / total) ** 2 / df))
 
     def denominator(self, term: int) -> Floats:
         """The combination that expects what a term's mean square would, but for the term itself."""
-        others = self.expected[1 + term] * [error != term for error in (*self.errors, None)]
+        others = self.expected[1 + term].copy()
+        if term in self.errors:
+            others[self.errors.index(term)] = 0
         return np.asarray((others @ self.components).round(10))
 
     def variance(self, error: int) -> float:
@@ -137,14 +136,13 @@ class Strata:
         unknown = np.isnan(variances)
         blind = np.where(np.abs(root) > 1e-10, root, 0)[:, unknown] if unknown.any() else None
         root = root * np.sqrt(np.where(unknown, 0, variances))
-        return replace(
-            self.fit.unit_estimates, root=root, refined_cov=None, blind=blind, untestable=""
-        )
+        unit = self.fit.unit_estimates
+        return replace(unit, root=root, refined_cov=None, blind=blind, untestable="")
 
     def df_of(self, forms: Floats) -> Floats:
-        squares = np.square(
-            self.fit.unit_estimates.coordinates.shifted_forms(forms) @ self.steps.root()
-        )
+        """Satterthwaite's df for each form, from the strata that its variance comes from."""
+        shifted = self.fit.unit_estimates.coordinates.shifted_forms(forms)
+        squares = np.square(shifted @ self.steps.root())
         shares = squares @ self._by_direction / np.maximum(squares.sum(axis=1), 1e-300)[:, None]
         mixtures, places = np.unique(shares.round(9), axis=0, return_inverse=True)
         return np.array([self.estimate(mixture)[1] for mixture in mixtures])[places.ravel()]

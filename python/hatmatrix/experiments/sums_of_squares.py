@@ -1,4 +1,8 @@
-"""What each term adds to some others: the three types of sums of squares, from the triangle."""
+"""What each term adds to some others: the three types of sums of squares, from the triangle.
+
+With the columns in a given order, each row of the triangle belongs to one term. The squares of the
+response's entries in a term's rows add up to what it explains after the terms before it.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -39,6 +43,7 @@ class Sequential:
         self.rows = {term: slice(*bounds[at : at + 2]) for at, term in enumerate(order)}
 
     def measure(self, term: int) -> tuple[int, float]:
+        """The term's df and sum of squares."""
         effects = self.form.r[self.rows[term], -1]
         return len(effects), float(effects @ effects)
 
@@ -49,13 +54,13 @@ class Sequential:
         return root
 
     def forms(self, term: int) -> Floats:
-        """For an order that holds every term."""
+        """Forms that vanish if the term adds nothing. The order must hold every term."""
         return self.form.r[self.rows[term], :-1][:, np.argsort(self.columns)]
 
 
 def type_1(factors: Factors, triangle: Triangle) -> Iterator[Contribution]:
     order = range(len(factors.schema.terms))
-    steps = Sequential(triangle, factors.schema, order, factors.fit.design.threads)
+    steps = Sequential(triangle, factors.schema, order, factors.fit.threads)
     for term in order:
         yield Contribution(*steps.measure(term), partial(steps.forms, term), range(term))
 
@@ -73,7 +78,7 @@ def reduced_model(factors: Factors, term: int) -> list[int]:
 
 
 def type_2(factors: Factors, triangle: Triangle) -> Iterator[Contribution]:
-    schema, threads = factors.schema, factors.fit.design.threads
+    schema, threads = factors.schema, factors.fit.threads
     every = range(len(schema.terms))
     whole = Sequential(triangle, schema, every, threads)
 
@@ -111,9 +116,8 @@ def type_3(factors: Factors, triangle: Triangle) -> Iterator[Contribution]:
             )
         ss = 0.0
         if len(forms):
-            spread = r_factor(
-                (unit_estimates.coordinates.shifted_forms(forms) @ unit_estimates.root).T
-            )
-            values = unit_estimates.coordinates.shifted_forms(forms) @ unit_estimates.shifted_coef
+            shifted = unit_estimates.coordinates.shifted_forms(forms)
+            spread = r_factor((shifted @ unit_estimates.root).T)
+            values = shifted @ unit_estimates.shifted_coef
             ss = float(np.square(np.linalg.solve(spread.T, values)).sum())
         yield Contribution(len(forms), ss, forms.copy, None)

@@ -1,6 +1,6 @@
 """What all plots share: the axes to draw on, text that stays text, and points in any number."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -19,11 +19,14 @@ _PIXELS = 500
 _MOST_TICKS = 60
 
 
-def plain(text: object) -> str:
+def literal(text: object) -> str:
     """A user's name or level, safe from matplotlib's mathtext and its rule for legend labels."""
     joined = ", ".join(map(str, text)) if isinstance(text, tuple) else str(text)
     escaped = printable(joined, keep="\n").replace("$", r"\$")
     return f" {escaped}" if escaped.startswith("_") else escaped
+
+
+plain = literal
 
 
 def check_result(result: object, kind: type, maker: str) -> None:
@@ -37,8 +40,8 @@ def axes(ax: Axes | None, xlabel: object, ylabel: object) -> Axes:
         import matplotlib.pyplot as plt
 
         _, ax = plt.subplots(layout="constrained")
-    ax.set_xlabel(plain(xlabel))
-    ax.set_ylabel(plain(ylabel))
+    ax.set_xlabel(literal(xlabel))
+    ax.set_ylabel(literal(ylabel))
     return ax
 
 
@@ -47,7 +50,7 @@ def name_ticks(axis: Any, names: Iterable[object], **style: Any) -> None:
     labels = list(names)
     step = 1 + len(labels) // _MOST_TICKS
     size = {"fontsize": "x-small"} if len(labels) > 25 else {}
-    axis.set_ticks(range(0, len(labels), step), map(plain, labels[::step]), **size, **style)
+    axis.set_ticks(range(0, len(labels), step), map(literal, labels[::step]), **size, **style)
 
 
 def visible(x: Floats, y: Floats) -> Integers:
@@ -65,25 +68,20 @@ def visible(x: Floats, y: Floats) -> Integers:
 
 
 def points(
-    ax: Axes,
-    x: ArrayLike,
-    y: ArrayLike,
-    names: Sequence[Any] | Any,
-    extremity: ArrayLike,
-    label: int,
+    ax: Axes, x: ArrayLike, y: ArrayLike, names: Any, extremity: ArrayLike, label: int
 ) -> Axes:
     """Draws points, and names the `label` of them with the greatest extremity."""
     x, y, scores = (np.asarray(values, float) for values in (x, y, extremity))
-    shown, many = visible(x, y), len(x) > _MANY
+    drawn, many = visible(x, y), len(x) > _MANY
     style = {"markersize": 1.5 if many else 4, "alpha": 0.75, "markeredgewidth": 0}
-    ax.plot(x[shown], y[shown], "o", rasterized=many, **style)  # type: ignore[arg-type]
+    ax.plot(x[drawn], y[drawn], "o", rasterized=many, **style)  # type: ignore[arg-type]
     scores = np.where(np.isfinite(x + y) & ~np.isnan(scores), scores, -np.inf)
     count = min(check_count("label", label, 0), int(np.count_nonzero(scores > -np.inf)))
     middle = np.mean(ax.get_xlim())
     for row in np.argpartition(-scores, count - 1)[:count]:
         side = -1 if x[row] > middle else 1
         ax.annotate(
-            plain(names[row]),
+            literal(names[row]),
             (x[row], y[row]),
             (4 * side, 0),
             textcoords="offset points",

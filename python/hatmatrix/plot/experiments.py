@@ -5,11 +5,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from hatmatrix.errors import DataError
-from hatmatrix.experiments.means import Names
+from hatmatrix.experiments.factors import FactorNames
 from hatmatrix.experiments.means import means as adjusted_means
-from hatmatrix.models.fit import Fit
-from hatmatrix.models.likelihood import LogitFit
-from hatmatrix.plot.canvas import GUIDE, HIGHLIGHT, axes, name_ticks, plain
+from hatmatrix.models.fit import analysis_of
+from hatmatrix.models.wald import WaldFit
+from hatmatrix.plot.canvas import GUIDE, HIGHLIGHT, axes, literal, name_ticks
 
 
 def _margins(table: object) -> pd.DataFrame:
@@ -24,14 +24,12 @@ def means(table: pd.DataFrame, /, *, ax: Axes | None = None) -> Axes:
     """A table from `hm.means` or `hm.letters`: each mean with its interval and its letters."""
     table = _margins(table)
     ax = axes(ax, tuple(name for name in table.index.names if name), "mean")
-    ax.errorbar(
-        range(len(table)), table["estimate"], table[["below", "above"]].T, fmt="o", capsize=3
-    )
-    for place, (letters, top) in enumerate(
-        zip(table.get("letters", ()), table["upper"], strict=False)
-    ):
-        ax.annotate(letters, (place, top), (0, 3), textcoords="offset points", ha="center")
-    name_ticks(ax.xaxis, table.index, rotation=90 * (len(table) > 8))
+    errors = table[["below", "above"]].T
+    ax.errorbar(range(len(table)), table["estimate"], errors, fmt="o", capsize=3)
+    for place, letters in enumerate(table.get("letters", ())):
+        top = place, table["upper"].iloc[place]
+        ax.annotate(letters, top, (0, 3), textcoords="offset points", ha="center")
+    name_ticks(ax.xaxis, table.index, rotation=90 if len(table) > 8 else 0)
     ax.margins(0.1)
     return ax
 
@@ -50,13 +48,14 @@ def comparisons(table: pd.DataFrame, /, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
+@analysis_of(WaldFit)
 def interaction(
-    fit: Fit,
+    fit: WaldFit,
     factor: str,
     /,
     *,
     by: str,
-    random: Names = (),
+    random: FactorNames = (),
     level: float = 0.95,
     ax: Axes | None = None,
 ) -> Axes:
@@ -68,13 +67,11 @@ def interaction(
         raise DataError("an interaction plot takes one factor, and one more as by=")
     table = _margins(adjusted_means(fit, factor, by=by, random=random, level=level))
     levels, groups = table.droplevel(0).index.unique(), table.groupby(level=0, sort=False)
-    response = fit.design.schema.responses[0]
-    quantity = f"log odds of {fit.event_label}" if isinstance(fit, LogitFit) else f"mean {response}"
-    ax = axes(ax, factor, quantity)
+    ax = axes(ax, factor, fit.predictor_label)
     for place, (name, some) in enumerate(groups):
         x = levels.get_indexer(some.droplevel(0).index) + 0.15 * ((place + 0.5) / len(groups) - 0.5)
         errors = some[["below", "above"]].T
-        ax.errorbar(x, some["estimate"], errors, marker="o", elinewidth=0.8, label=plain(name))
+        ax.errorbar(x, some["estimate"], errors, marker="o", elinewidth=0.8, label=literal(name))
     name_ticks(ax.xaxis, levels)
-    ax.legend(title=plain(by), frameon=False)
+    ax.legend(title=literal(by), frameon=False)
     return ax

@@ -4,14 +4,17 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from hatmatrix.inference.hypothesis import Equations
-from hatmatrix.models.fit import Fit, check_fit
 from hatmatrix.models.transformations.box_cox import BoxCox
+from hatmatrix.models.wald import WaldFit, WaldModel
 from hatmatrix.plot.canvas import GUIDE, axes, check_result
 
 
-def ellipse(fit: Fit, forms: Equations, /, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
+def ellipse(
+    fit: WaldModel, forms: Equations, /, *, level: float = 0.95, ax: Axes | None = None
+) -> Axes:
     """The joint confidence region of two coefficients or forms, and their separate intervals."""
-    outline = check_fit(fit, Fit, "plot.ellipse").ellipse(forms, level=level)
+    check_result(fit, WaldModel, WaldFit.made_by)
+    outline = fit.ellipse(forms, level=level)
     table, ax = fit.estimate(forms, level=level), axes(ax, *outline.columns)
     (line,) = ax.plot(outline.iloc[:, 0], outline.iloc[:, 1])
     ax.plot(*table["estimate"], "+", color=line.get_color())

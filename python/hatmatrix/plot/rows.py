@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from scipy.special import ndtri
 
 from hatmatrix.arrays import Floats
 from hatmatrix.diagnostics import deletion, partial
-from hatmatrix.diagnostics.normality import normal_scores
+from hatmatrix.diagnostics.rows import even_residuals
 from hatmatrix.errors import DataError
-from hatmatrix.models.fit import Fit, check_fit
+from hatmatrix.models.fit import Fit, analysis_of
 from hatmatrix.models.linear import LinearFit
+from hatmatrix.models.wald import WaldFit
 from hatmatrix.plot.canvas import GUIDE, axes, name_ticks, points, visible
 
 
@@ -25,6 +27,7 @@ def _positions(ax: Axes, values: "pd.Series[Any]") -> Floats:
     return np.where(values.cat.codes < 0, np.nan, values.cat.codes)
 
 
+@analysis_of(Fit)
 def residuals(
     fit: Fit, /, *, against: Hashable = "fitted", label: int = 3, ax: Axes | None = None
 ) -> Axes:
@@ -32,68 +35,80 @@ def residuals(
 
     Those of a weighted fit are multiplied by the roots of their weights.
     """
-    check_fit(fit, Fit, "plot.residuals")
     if not isinstance(against, Hashable):
         raise DataError("against= must be 'fitted', 'index' or the name of a column of the data")
-    errors, name = fit.residuals.to_numpy(), "residual"
-    if not isinstance(fit, LinearFit):
-        name = "deviance residual"
-    elif fit.design.weighted:
-        errors, name = errors * np.sqrt(fit.design.weights()), "weighted residual"
+    errors, name = even_residuals(fit)
     ax = axes(ax, against, name)
     if against in ("fitted", "index"):
         x = fit.fitted.to_numpy() if against == "fitted" else np.arange(float(len(errors)))
     else:
-        x = _positions(ax, fit.design.variables([str(against)]).iloc[:, 0])
+        x = _positions(ax, fit.design.data.variables([str(against)]).iloc[:, 0])
     ax.axhline(0, **GUIDE)
     return points(ax, x, errors, fit.design.index, np.abs(errors), label)
 
 
+@analysis_of(LinearFit)
 def added_variable(fit: LinearFit, name: str, /, *, label: int = 3, ax: Axes | None = None) -> Axes:
     """The response against one regressor, both less what the others explain."""
     table, weights = partial.added_variable(fit, name), fit.design.weights()
     x, y = table["x"].to_numpy(), table["y"].to_numpy()
     slope = (weights * x) @ y / ((weights * x) @ x or np.nan)
-    ax = axes(ax, f"{name} | others", f"{fit.design.schema.responses[0]} | others")
+    ax = axes(ax, f"{name} | others", f"{fit.schema.responses[0]} | others")
     points(ax, x, y, table.index, np.abs(weights * x * (y - slope * x)), label)
     ends = np.array([x.min(), x.max()])
     ax.plot(ends, slope * ends, **GUIDE)
     return ax
 
 
-def partial_residuals(
-    fit: LinearFit, term: str, /, *, label: int = 3, ax: Axes | None = None
-) -> Axes:
+@analysis_of(Fit)
+def partial_residuals(fit: Fit, term: str, /, *, label: int = 3, ax: Axes | None = None) -> Axes:
     """A variable's effect plus the residuals, against the variable. Curvature shows here."""
     table = partial.partial_residuals(fit, term)
     ax = axes(ax, term, "partial residual")
     x, component = _positions(ax, table["x"]), table["component"].to_numpy()
-    points(ax, x, table["y"], table.index, np.abs(fit.residual_values), label)
-    shown = visible(x, component)
-    shown = shown[np.argsort(x[shown])]
-    style: dict[str, Any] = (
-        {"marker": "_", "markersize": 25, "linestyle": ""} if table["x"].dtype == "category" else {}
-    )
-    ax.plot(x[shown], component[shown], **GUIDE, **style)
+    points(ax, x, table["y"], table.index, np.abs(table["y"] - component), label)
+    drawn = visible(x, component)
+    drawn = drawn[np.argsort(x[drawn])]
+    if table["x"].dtype == "category":
+        ax.plot(x[drawn], component[drawn], "_", markersize=25, **GUIDE)
+    else:
+        ax.plot(x[drawn], component[drawn], **GUIDE)
     return ax
 
 
-def _quantiles(table: pd.DataFrame, label: int, ax: Axes | None) -> Axes:
-    values = table["studentized"].dropna()
-    order = np.argsort(values.to_numpy())
-    ax, y = axes(ax, "normal quantile", "studentized residual"), values.to_numpy()[order]
+def _scaled(fit: Fit) -> tuple[pd.DataFrame, str]:
+    """A table by row, and the name of its column of residuals that have a variance near 1."""
+    if isinstance(fit, WaldFit):
+        return deletion.influence(fit), "studentized"
+    # A biased fit has no leverages to studentize by.
+    errors = even_residuals(fit)[0]
+    scaled = errors / (np.sqrt(np.mean(errors**2)) or np.nan)
+    return pd.DataFrame({"scaled": scaled}, fit.design.index), "scaled"
+
+
+def _quantiles(table: pd.DataFrame, kind: str, label: int, ax: Axes | None) -> Axes:
+    values = table[kind].dropna().sort_values()
+    ax = axes(ax, "normal quantile", f"{kind} residual")
     ax.axline((0, 0), slope=1, **GUIDE)
-    return points(ax, normal_scores(len(y)), y, values.index[order], np.abs(y), label)
+    # About the expected order statistics of a normal sample.
+    n, offset = len(values), 3 / 8 if len(values) <= 10 else 1 / 2
+    expected = ndtri((np.arange(1, n + 1) - offset) / (n + 1 - 2 * offset))
+    return points(ax, expected, values, values.index, values.abs(), label)
 
 
+@analysis_of(Fit)
 def normal_quantiles(fit: Fit, /, *, label: int = 3, ax: Axes | None = None) -> Axes:
-    """Studentized residuals against the quantiles that normal errors would give."""
-    return _quantiles(deletion.influence(fit), label, ax)
+    """Studentized residuals against the quantiles that normal errors would give.
+
+    Those of a biased fit are scaled by their root mean square instead.
+    """
+    return _quantiles(*_scaled(fit), label, ax)
 
 
+@analysis_of(LinearFit)
 def deleted_residuals(fit: LinearFit, /, *, label: int = 3, ax: Axes | None = None) -> Axes:
     """Ordinary against deleted residuals. A row far from the diagonal pulls the fit to itself."""
-    deleted = deletion.influence(check_fit(fit, LinearFit, "plot.deleted_residuals"))["deleted"]
+    deleted = deletion.influence(fit)["deleted"]
     ax, errors = axes(ax, "deleted residual", "residual"), fit.residual_values
     ax.axline((0, 0), slope=1, **GUIDE)
     return points(ax, deleted, errors, deleted.index, np.abs(deleted.to_numpy() - errors), label)
@@ -112,29 +127,32 @@ def _influence(table: pd.DataFrame, rank: int, label: int, ax: Axes | None) -> A
     return ax
 
 
-def influence(fit: Fit, /, *, label: int = 3, ax: Axes | None = None) -> Axes:
+@analysis_of(WaldFit)
+def influence(fit: WaldFit, /, *, label: int = 3, ax: Axes | None = None) -> Axes:
     """Studentized residuals against leverage, with Cook's distances of 0.5 (dashed) and 1."""
     return _influence(deletion.influence(fit), fit.rank, label, ax)
 
 
+@analysis_of(Fit)
 def overview(fit: Fit, /, *, label: int = 3, ax: Any = None) -> Any:
-    """Residuals, normal quantiles, spread and influence, on four axes."""
-    table = deletion.influence(fit)
+    """Residuals, normal quantiles, spread and influence, on four axes.
+
+    A biased fit has no leverages, so it gets the first three, and any fourth axes are hidden.
+    """
+    table, kind = _scaled(fit)
     if ax is None:
         import matplotlib.pyplot as plt
 
-        _, ax = plt.subplots(2, 2, figsize=(9, 7), layout="constrained")
-    first, second, third, fourth = np.ravel(ax)
+        shape, size = ((2, 2), (9, 7)) if isinstance(fit, WaldFit) else ((1, 3), (12, 3.8))
+        _, ax = plt.subplots(*shape, figsize=size, layout="constrained")
+    first, second, third, *rest = np.ravel(ax)
     residuals(fit, label=label, ax=first)
-    _quantiles(table, label, second)
-    spread = np.sqrt(table["studentized"].abs())
-    points(
-        axes(third, "fitted", "root of |studentized residual|"),
-        fit.fitted,
-        spread,
-        table.index,
-        spread,
-        label,
-    )
-    _influence(table, fit.rank, label, fourth)
+    _quantiles(table, kind, label, second)
+    spread = np.sqrt(table[kind].abs())
+    axes(third, "fitted", f"root of |{kind} residual|")
+    points(third, fit.fitted, spread, table.index, spread, label)
+    if isinstance(fit, WaldFit):
+        _influence(table, fit.rank, label, rest[0])
+    elif rest:
+        rest[0].set_visible(False)
     return ax

@@ -35,10 +35,8 @@ def criterion(found: BestSubsets, name: str = "bic", /, *, ax: Axes | None = Non
     ax, order = axes(ax, "size", describe(name)), np.lexsort((losses, sizes))
     best = order[np.unique(sizes[order], return_index=True)[1]]
     colour = ax.plot(sizes[best], values[best])[0].get_color()
-    for shown, face in ((proven, colour), (~proven, "none")):
-        ax.plot(
-            sizes[shown], values[shown], "o", markersize=3.5, color=colour, markerfacecolor=face
-        )
+    for drawn, face in ((proven, colour), (~proven, "none")):
+        ax.plot(sizes[drawn], values[drawn], "o", markersize=3.5, color=colour, mfc=face)
     top = losses.argmin()
     ax.plot(sizes[top], values[top], "o", markersize=10, color=HIGHLIGHT, markerfacecolor="none")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -66,15 +64,8 @@ def term_map(
     ax = axes(ax, "", describe(name))
     cells = np.array([np.isin(used, terms) for terms in held])
     edges = np.arange(len(used) + 1) - 0.5, np.arange(len(best) + 1) - 0.5
-    ax.pcolormesh(
-        *edges,
-        cells,
-        cmap=ListedColormap(["0.94", "C0"]),
-        vmin=0,
-        vmax=1,
-        edgecolors="white",
-        linewidth=0.5,
-    )
+    colours = ListedColormap(["0.94", "C0"])
+    ax.pcolormesh(*edges, cells, cmap=colours, vmin=0, vmax=1, edgecolors="white", linewidth=0.5)
     name_ticks(ax.xaxis, (str(found.terms[term]) for term in used), rotation=90)
     name_ticks(ax.yaxis, (f"{value:.5g}" for value in values[best]))
     ax.invert_yaxis()
