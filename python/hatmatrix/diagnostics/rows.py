@@ -62,7 +62,7 @@ def deletion_columns(fit: WaldFit) -> Floats:
 def deleted_squares(fit: WaldFit) -> Floats:
     """Each row's weighted squared error of prediction from the others; NaN at leverage 1."""
     _, slack, errors = deletion_columns(fit)
-    return np.square(errors / slack)
+    return np.asarray(errors / slack) ** 2
 
 
 def even_residuals(fit: Fit) -> tuple[Floats, str]:

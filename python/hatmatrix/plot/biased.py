@@ -12,7 +12,7 @@ from hatmatrix.errors import DataError, listing
 from hatmatrix.models.biased.components import ComponentFit, ComponentModel
 from hatmatrix.models.biased.model import BiasedModel
 from hatmatrix.models.biased.ridge import RidgeFit, RidgeModel
-from hatmatrix.plot.canvas import GUIDE, axes, check_result, name_ticks, plain, points
+from hatmatrix.plot.canvas import GUIDE, axes, check_result, literal, name_ticks, points
 
 _MOST_NAMED = 12
 _MOST_AS_POINTS = 40
@@ -21,7 +21,7 @@ _MOST_AS_POINTS = 40
 def _lines(ax: Axes, x: Any, table: pd.DataFrame, **style: Any) -> Axes:
     lines = ax.plot(x, table.to_numpy(), **style)
     if 1 < len(lines) <= _MOST_NAMED:
-        ax.legend(lines, [plain(name) for name in table.columns], fontsize="small", frameon=False)
+        ax.legend(lines, [literal(name) for name in table.columns], fontsize="small", frameon=False)
     return ax
 
 

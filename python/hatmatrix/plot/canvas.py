@@ -26,9 +26,6 @@ def literal(text: object) -> str:
     return f" {escaped}" if escaped.startswith("_") else escaped
 
 
-plain = literal
-
-
 def check_result(result: object, kind: type, maker: str) -> None:
     if not isinstance(result, kind):
         raise DataError(f"this plot takes what {maker} returns, not a {type(result).__name__}")
