@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hatmatrix as hm
-from hatmatrix.sources.csv import blocks
+from hatmatrix.sources.csv import records
 from tests.support.sources import read_source
 
 CLEAN = """\
@@ -45,7 +45,7 @@ def read(tmp_path, monkeypatch):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_BYTES", 512)
+    monkeypatch.setattr(records, "BLOCK_BYTES", 512)
 
 
 def by_cell(change, content=CLEAN):
@@ -121,8 +121,18 @@ SETTLED = {
     ),
     "totals and means": (
         CLEAN + ",,,\nSum:,275.25,,\nAverage,45.9,,\n",
-        "line 9: .*totals.*--skip-footer 2",
+        "line 9, column price: .*totals.*--skip-footer 2",
         {"skip_footer": 2},
+    ),
+    "labelled totals above means": (
+        CLEAN + "11892.5,275.25,Total,\n1982.08,45.9,Mean,\n",
+        "line 8: .*totals.*--skip-footer 2",
+        {"skip_footer": 2},
+    ),
+    "labelled means": (
+        CLEAN + "1982.08,45.9,Average,\n",
+        "line 8: .*totals.*--skip-footer 1",
+        {"skip_footer": 1},
     ),
     "bare totals": (
         CLEAN + "11892.5,275.25,,\n",
@@ -275,6 +285,7 @@ def test_levels_that_look_like_slips_are_reported(read):
     [
         "price,g\n1,a\n2,a\n3,b\n6,b\n",
         "price,x\n1,0\n2,1\n3,0\n6,1\n",
+        "price,firm\n1,Shell\n2,BP\n4,Eni\n5,Total\n",
         "price,knee\n1,Total\n2,Partial\n4,Partial\n3,Total\n",
     ],
 )
@@ -283,10 +294,10 @@ def test_observations_are_not_taken_for_totals(read, content):
 
 
 def test_last_row_can_be_declared_an_observation(read):
-    content = "price,firm\n1,Shell\n2,BP\n4,Total\n"
+    content = "price,firm\n1,Shell\n2,BP\n4,Eni\n7,Total\n"
     with pytest.raises(hm.DataError, match="totals"):
         read(content, names=["price"])
-    assert read(content, skip_footer=0)["price"] == [1, 2, 4]
+    assert read(content, skip_footer=0)["price"] == [1, 2, 4, 7]
 
 
 @pytest.mark.parametrize(
@@ -299,6 +310,11 @@ def test_last_row_can_be_declared_an_observation(read):
         (CLEAN.replace("Süd", '"Süd', 1), "line 3"),
         ('price,x,g\n1,2,a\n2,3,"b\n3,4,a\n4,5,b\n', "line 3.*quote"),
         ('price,g\n1,a\n2,"\n3,"\n4,b\n', "line 3.*quote"),
+        ('price,g\n1,a\n2,"b\n3,"c\n4,d\n', "line 3.*quote"),
+        ('price,g\n1,a\n2,"b\n3,"c"\n4,d\n', "line 3.*quote"),
+        ('price,g\n1,a\n2,"b\n3,c', "line 3.*quote"),
+        ("price,x\n" + "1,2,3\n" * 3000, "line 2: the row has 3 cells"),
+        ("price,x\n10,5,1\n11,5,2\n", "line 2: the row has 3 cells"),
         (CLEAN.replace("zone", "area"), "2 columns named 'area'"),
     ],
 )
@@ -373,6 +389,24 @@ class TestLaterBlocks:
         with pytest.raises(hm.DataError, match=r"line 402: .*totals"):
             read(f"price,x,g\n{self.ROWS}79800,1197,\n")
 
+    def test_open_quote_in_an_unused_column(self, read):
+        with pytest.raises(hm.DataError, match=r"line 402: a quote"):
+            read(f'price,x,g\n{self.ROWS}1,1,"a\n{self.ROWS}', names=["price"])
+
+    def test_short_row_has_its_line(self, read):
+        with pytest.raises(hm.DataError, match="line 405: the row has 2 cells"):
+            read(f'price,x,g\n \n1,2,"a\nb"\n{self.ROWS}1,1\n{self.ROWS}')
+
+    @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+    def test_aligned_columns(self, read, end):
+        content = f"price,x,g\n{self.ROWS}".replace(",", " \t ").replace("\n", f" {end}  ")
+        assert read(content)["price"] == list(range(400))
+
+    def test_inch_mark_among_cells_of_several_lines(self, read):
+        rows = '1,2,"two,\nlines"\n' * 200
+        found = read(f'price,x,g\n{rows}1,1,5" pipe\n{rows}')
+        assert found["g"] == ["two,\nlines"] * 200 + ['5" pipe'] + ["two,\nlines"] * 200
+
     def test_inch_marks_do_not_open_quotes(self, read):
         found = read("price,x,g\n" + self.ROWS + '1,1,5" pipe\n' + self.ROWS)
         assert found["g"] == ["a"] * 400 + ['5" pipe'] + ["a"] * 400
@@ -392,7 +426,7 @@ def test_what_pandas_writes_is_read_back_exactly(tmp_path_factory, rows, marks, 
     path = tmp_path_factory.mktemp("round") / "table.csv"
     pd.DataFrame(columns).to_csv(path, sep=marks[0], decimal=marks[1], lineterminator=end)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(blocks, "BLOCK_BYTES", 512)
+        patch.setattr(records, "BLOCK_BYTES", 512)
         assert read_source(hm.csv_file(path, decimal=marks[1], factors="g")) == columns
 
 
@@ -413,7 +447,10 @@ def test_glob_joins_files_of_any_layout_in_numerical_order(tmp_path):
     [
         ("absent.csv", None, "there is no file"),
         ("*.tsv", None, "no file matches"),
-        ("book.xlsx", b"PK", "save the sheet as CSV"),
+        ("book.xlsx", b"PK", r"book\.xlsx cannot be read"),
+        ("book.ods", b"PK", "save it as .xlsx or CSV"),
+        ("survey.dta", b"no", r"survey\.dta cannot be read"),
+        ("survey.sav", b"no", r"survey\.sav cannot be read"),
         ("cut.csv.gz", gzip.compress(CLEAN.encode())[:-20], r"cut\.csv\.gz cannot be read"),
         ("text.parquet", CLEAN.encode(), r"text\.parquet cannot be read"),
         ("", None, "is a folder"),

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from hatmatrix.errors import DataError
+from hatmatrix.sources.arrow_notes import restored
 from hatmatrix.sources.columns import instance_of
 from hatmatrix.sources.csv.options import CsvFile
-from hatmatrix.sources.paths import FileFormat, common_format, expand, parquet_files
+from hatmatrix.sources.files import FileSource
+from hatmatrix.sources.paths import FileFormat, Paths, common_format, expand, parquet_files
 from hatmatrix.sources.protocol import Source
-from hatmatrix.sources.saved import restored
 from hatmatrix.sources.tables import as_table
 
 # Each reader is imported when it is needed, since its library is slow to load or optional.
@@ -23,10 +24,9 @@ def open_data(data: Any, *, mentioned: Sequence[str], threads: int) -> Source:
     """
     if (table := as_table(restored(data, mentioned), threads)) is not None:
         return table
-    if isinstance(data, CsvFile):
-        return _open_text(data, mentioned, threads)
-    if _is_path(data) or (isinstance(data, list | tuple) and data and all(map(_is_path, data))):
-        return _open_paths(expand(data), mentioned, threads)
+    several = isinstance(data, list | tuple) and data and all(map(_is_path, data))
+    if isinstance(data, CsvFile) or _is_path(data) or several:
+        return open_file(data, mentioned=mentioned, threads=threads)
     if instance_of(data, "pyarrow.dataset", "Dataset"):
         from hatmatrix.sources.lazy import DatasetSource
 
@@ -54,16 +54,19 @@ def _is_path(value: object) -> bool:
     return isinstance(value, str | os.PathLike)
 
 
-def _open_text(file: CsvFile, mentioned: Sequence[str], threads: int) -> Source:
-    from hatmatrix.sources.csv.source import DelimitedSource
-
-    return DelimitedSource(file, mentioned, threads)
-
-
-def _open_paths(paths: tuple[str, ...], mentioned: Sequence[str], threads: int) -> Source:
+def open_file(data: CsvFile | Paths, *, mentioned: Sequence[str], threads: int) -> FileSource:
+    """The source for a path, a glob, a list of them, or the result of `csv_file`."""
+    paths = data.paths if isinstance(data, CsvFile) else expand(data)
     found = common_format(paths)
-    if found is FileFormat.TEXT:
-        return _open_text(CsvFile(paths), mentioned, threads)
+    if found in (FileFormat.TEXT, FileFormat.WORKBOOK):
+        from hatmatrix.sources.csv.source import DelimitedSource
+
+        file = data if isinstance(data, CsvFile) else CsvFile(paths)
+        return DelimitedSource(file, mentioned, threads)
+    if found in (FileFormat.STATA, FileFormat.SPSS):
+        from hatmatrix.sources.foreign import LabelledSource
+
+        return LabelledSource(paths, mentioned, threads)
     from hatmatrix.sources.parquet import FeatherSource, ParquetSource
 
     if found is FileFormat.ARROW:

@@ -5,18 +5,19 @@ from collections.abc import Generator, Iterator, Sequence
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from hatmatrix.sources import paths, saved, streams
-from hatmatrix.sources.layout import Layout, SourceWithLayout, with_keys
+from hatmatrix.sources import arrow_notes, paths, streams
+from hatmatrix.sources.file_columns import ArrowFiles, FileColumns, with_keys
+from hatmatrix.sources.files import BatchesWithKept, FileSource
 from hatmatrix.sources.partitions import partition_keys
-from hatmatrix.sources.pipeline import read_ahead
 from hatmatrix.sources.protocol import Batch
+from hatmatrix.threads import read_ahead
 
 # Any buffer makes the reader fetch pages as it needs them, not whole row groups; one smaller
 # than a page spares it a copy.
 BUFFER_BYTES = 4096
 
 
-class ParquetSource(SourceWithLayout):
+class ParquetSource(ArrowFiles, FileSource):
     """Files with the same columns, one after another. Only the columns asked for are decoded."""
 
     def __init__(self, files: Sequence[str], mentioned: Sequence[str], threads: int) -> None:
@@ -30,31 +31,38 @@ class ParquetSource(SourceWithLayout):
             self._keys[path] = keys
             schemas[path] = with_keys(schema, [pa.field(n, v.type) for n, v in keys.items()])
         first = schemas[files[0]]
-        self.names = saved.data_names(dict.fromkeys(first.names), mentioned, first)
-        self._layout = Layout(schemas)
+        self.names = arrow_notes.data_names(dict.fromkeys(first.names), mentioned, first)
+        self._columns = FileColumns(schemas)
 
     def _describe(self, path: str) -> pa.Schema:
         with pq.ParquetFile(path) as file:
             self.rows = (self.rows or 0) + file.metadata.num_rows
-            return saved.described(file.schema_arrow, file.metadata)
+            return arrow_notes.described(file.schema_arrow, file.metadata)
 
     def _read(self, names: Sequence[str]) -> Generator[Batch, None, None]:
         several = self.rows is None or self.rows > streams.batch_rows(len(names))
-        stream = self._decode(names)
+        stream = (batch for batch, _ in self.batches_with(names, ()))
         return read_ahead(stream) if several and self._threads > 1 else stream
 
-    def _decode(self, names: Sequence[str]) -> Generator[Batch, None, None]:
+    def batches_with(self, names: Sequence[str], kept: Sequence[str]) -> BatchesWithKept:
+        wanted = list(dict.fromkeys([*names, *kept]))
         for path in self._files:
-            keys = {name: value for name, value in self._keys[path].items() if name in names}
-            stored = [name for name in names if name not in keys]
+            streams.check_columns(paths.shown(path), self._columns.schema(path).names, wanted)
+        for path in self._files:
+            schema = self._columns.schema(path)
+            keys = {name: value for name, value in self._keys[path].items() if name in wanted}
+            stored = [name for name in wanted if name not in keys]
             with paths.reading(path):
-                for table in self._tables(path, stored, streams.batch_rows(len(names))):
+                for table in self._tables(path, stored, streams.batch_rows(len(wanted))):
                     for name, value in keys.items():
                         table = table.append_column(name, pa.repeat(value, table.num_rows))
-                    yield self._layout.batch(path, table)
+                    # The cast undoes the dictionary in which text is read.
+                    written = {name: table[name].cast(schema.field(name).type) for name in kept}
+                    if table.num_rows:
+                        yield self._columns.batch(path, table.select(list(names))), written
 
     def _tables(self, path: str, names: list[str], rows: int) -> Iterator[pa.RecordBatch]:
-        schema = self._layout.schema(path)
+        schema = self._columns.schema(path)
         text = [n for n in names if schema.field(n).type in (pa.string(), pa.large_string())]
         with pq.ParquetFile(
             path,
@@ -65,9 +73,6 @@ class ParquetSource(SourceWithLayout):
         ) as file:
             yield from file.iter_batches(rows, columns=names, use_threads=self._threads > 1)
 
-    def stamp(self) -> object:
-        return paths.stamp(self._files)
-
 
 class FeatherSource(ParquetSource):
     """The same for Arrow's own format."""
@@ -75,7 +80,7 @@ class FeatherSource(ParquetSource):
     def _describe(self, path: str) -> pa.Schema:
         import pyarrow.dataset as ds
 
-        return saved.described(ds.dataset(path, format="arrow").schema)
+        return arrow_notes.described(ds.dataset(path, format="arrow").schema)
 
     def _tables(self, path: str, names: list[str], rows: int) -> Iterator[pa.RecordBatch]:
         import pyarrow.dataset as ds

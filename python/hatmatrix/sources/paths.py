@@ -18,18 +18,25 @@ class FileFormat(enum.Enum):
     TEXT = "text"
     PARQUET = "Parquet"
     ARROW = "Arrow"
+    WORKBOOK = "a workbook"
+    STATA = "a Stata file"
+    SPSS = "an SPSS file"
     FOLDER = "a folder"
 
 
 _FORMATS = {
     **dict.fromkeys((".parquet", ".parq", ".pq"), FileFormat.PARQUET),
     **dict.fromkeys((".feather", ".arrow", ".ipc"), FileFormat.ARROW),
+    **dict.fromkeys((".xlsx", ".xlsm"), FileFormat.WORKBOOK),
+    **dict.fromkeys((".sav", ".zsav"), FileFormat.SPSS),
+    ".dta": FileFormat.STATA,
 }
+_COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 _UNREADABLE = {
-    "is a spreadsheet; save the sheet as CSV": (".xlsx", ".xlsm", ".xls", ".ods"),
+    "is a kind of spreadsheet that is not read; save it as .xlsx or CSV": (".xls", ".xlsb", ".ods"),
     "is an archive that cannot be streamed; unpack it, or use gzip": (".zip", ".xz", ".7z", ".tar"),
     "is neither CSV nor Parquet; load it with pandas and pass the table": (
-        *(".json", ".jsonl", ".dta", ".sav", ".sas7bdat", ".rds", ".rdata", ".pkl", ".h5"),
+        *(".json", ".jsonl", ".sas7bdat", ".rds", ".rdata", ".pkl", ".h5"),
     ),
 }
 
@@ -111,9 +118,9 @@ def shown(path: str) -> str:
 
 
 def common_format(paths: Sequence[str]) -> FileFormat:
-    first = _format(paths[0])
+    first = file_format(paths[0])
     for path in paths[1:]:
-        if (other := _format(path)) is not first or other is FileFormat.FOLDER:
+        if (other := file_format(path)) is not first or other is FileFormat.FOLDER:
             raise DataError(
                 f"{shown(paths[0])} is {first.value} and {shown(path)} is {other.value}; "
                 "name files of one format, or one folder"
@@ -121,16 +128,23 @@ def common_format(paths: Sequence[str]) -> FileFormat:
     return first
 
 
-def _format(path: str) -> FileFormat:
+def file_format(path: str) -> FileFormat:
     if os.path.isdir(path):
         return FileFormat.FOLDER
-    if not os.path.isfile(path):
+    if os.path.exists(path) and not os.path.isfile(path):
         raise DataError(f"{shown(path)} cannot be read more than once; save it as a file first")
     suffix = Path(path).suffix.lower()
     for reason, suffixes in _UNREADABLE.items():
         if suffix in suffixes:
             raise DataError(f"{shown(path)} {reason}")
+    if compression(path) or suffix == ".snappy":  # t.parquet.gzip is compressed within
+        suffix = Path(Path(path).stem).suffix.lower()
     return _FORMATS.get(suffix, FileFormat.TEXT)
+
+
+def compression(path: str) -> str | None:
+    """PyArrow's name for the way that the file is packed, if it is."""
+    return _COMPRESSIONS.get(Path(path).suffix.lower())
 
 
 @contextlib.contextmanager

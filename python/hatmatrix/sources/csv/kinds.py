@@ -26,6 +26,8 @@ MISSING_NUMBER = (*MISSING, "None", "none", "Null", "Na", "missing", "Missing")
 REGIONS = ("EU", "EMEA", "APAC", "LATAM")
 # Cells such as "10 mg" are the levels of a treatment while they are few and repeated.
 MOST_DOSES = 12
+# Such as 007, 1.10 and 2E3. A mere .0 is how pandas writes whole numbers beside a missing one.
+_PADDED_CODE = r"[-+]?0\d.*|.*\.\d+0|.*[eE]\d+"
 
 
 class CellError(Exception):
@@ -39,10 +41,16 @@ class Kind(Protocol):
     def convert(self, name: str, cells: pa.Array, style: NumberStyle) -> Column: ...
 
 
+def as_written(cells: pa.Array) -> pa.Array:
+    """The cells as they stand in the file. The reader leaves it to this to check their UTF-8."""
+    cells.validate(full=True)
+    return cells.fill_null("NA")
+
+
 def present(cells: pa.Array, missing: tuple[str, ...]) -> pa.Array:
     """The cells without padding, and null where they spell a missing value."""
-    cells = pc.utf8_trim(pc.utf8_trim_whitespace(cells), '"')
-    return pc.if_else(pc.is_in(cells, pa.array(missing)), None, cells)
+    cells = pc.utf8_trim(pc.utf8_trim_whitespace(as_written(cells)), '"')
+    return pc.if_else(pc.is_in(cells, pa.array(missing, pa.string())), None, cells)
 
 
 def _first_failure(cells: pa.Array, failed: pa.Array) -> tuple[int, str] | None:
@@ -70,26 +78,63 @@ class Numbers:
     missing: tuple[str, ...]
 
     def convert(self, name: str, cells: pa.Array, style: NumberStyle) -> Column:
-        cells = present(cells, self.missing)
-        values = style.parse(cells)
-        if failure := _first_failure(cells, values.is_null()):
-            row, cell = failure
+        if pc.min(pc.binary_length(cells)).as_py() == 0:
+            cells = pc.if_else(pc.equal(cells, ""), None, cells)
+        values = style.parse_bare(cells)
+        if values is None:
+            cells = present(cells, self.missing)
+            values = style.parse(cells)
+        if values.null_count > cells.null_count:
+            row = pc.index(pc.and_(cells.is_valid(), values.is_null()), True).as_py()
+            cell = cells[row].as_py()
             if reason := style.explain(cell):
                 raise CellError(row, f"{_quoted(cell)} {reason}; {_as_factor(name)}")
             raise CellError(row, _stray(name, cell, "a number"))
-        column = self.without_codes(values, style)
+        column = self._without_codes(values, style)
         if not exact.has_long(column.values):
             return column
         digits = pc.if_else(np.isnan(column.values), None, style.digits(cells))
         return exact.from_digits(column.values, digits)
 
-    def without_codes(self, values: pa.Array, style: NumberStyle) -> Column:
+    def _without_codes(self, values: pa.Array, style: NumberStyle) -> Column:
         """The numbers, where a code like -999 is missing even if it is written -999.0."""
         column = values.to_numpy(zero_copy_only=False)
         if own := self.missing[len(MISSING_NUMBER) :]:
             codes = style.parse(pa.array(own)).drop_null().to_numpy()
             column = np.where(np.isin(column, codes), np.nan, column)
         return Column(column)
+
+
+class NotPlainError(Exception):
+    """A column of `Codes` must be read as text after all."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+@dataclass(frozen=True)
+class Codes:
+    """Numbers that serve as labels. They stay numbers while no two could be written for one."""
+
+    numbers: Numbers
+
+    def convert(self, name: str, cells: pa.Array, style: NumberStyle) -> Column:
+        try:
+            column = self.numbers.convert(name, cells, style)
+        except CellError:
+            raise NotPlainError(name) from None
+        written = cells.filter(~np.isnan(column.values)).unique()
+        digits = style.digits(present(written, ()))
+        if numbers.count(digits, _PADDED_CODE):
+            raise NotPlainError(name)
+        if column.exact is None and column.values.dtype.kind == "f" and _any_long(digits):
+            digits = style.digits(present(cells, self.numbers.missing))
+            return Column(column.values, exact=pc.if_else(np.isnan(column.values), None, digits))
+        return column
+
+
+def _any_long(digits: pa.Array) -> bool:
+    return bool(pc.greater(pc.binary_length(digits), exact.SHORT_DIGITS).true_count)
 
 
 @dataclass(frozen=True)
@@ -126,23 +171,27 @@ class Levels:
 
     missing: tuple[str, ...]
     sampled: frozenset[str] | None
+    order: tuple[str, ...] = ()  # all the labels, where they are not to be sorted as text
 
     def convert(self, name: str, cells: pa.Array, style: NumberStyle) -> Column:
-        encoded = cells if pa.types.is_dictionary(cells.type) else cells.dictionary_encode()
+        encoded = cells.fill_null("NA").dictionary_encode()
         written = [tidy(label) for label in encoded.dictionary.to_pylist()]
-        labels = [label for label in dict.fromkeys(written) if label not in self.missing]
+        if known := set(self.order):  # among codes, 7.0 is 7
+            written = [label if label in known else label.removesuffix(".0") for label in written]
+        distinct = dict.fromkeys([*self.order, *written])
+        labels = [label for label in distinct if label not in self.missing]
         positions: dict[Hashable, int] = {label: code for code, label in enumerate(labels)}
-        recoded = np.array([*(positions.get(label, -1) for label in written), -1], np.int32)
-        codes = recoded[encoded.indices.fill_null(-1).to_numpy()]
+        recoded = np.array([positions.get(label, -1) for label in written], np.int32)
+        codes = recoded[encoded.indices.to_numpy()]
         if self.sampled is not None and not self.sampled.issuperset(labels):
             self._check_still_words(name, labels, codes)
-        return Column(codes, tuple(labels))
+        return Column(codes, tuple(labels), declared=bool(self.order))
 
     def _check_still_words(self, name: str, labels: list[str], codes: np.ndarray) -> None:
         """Catch a numeric column whose first rows were all a word such as "pending"."""
         assert self.sampled is not None
         known = pa.array([*self.sampled.union(labels)])
-        if 2 * numbers.count_numbers(known) > len(known):
+        if 2 * numbers.count(known, numbers.NUMBER) > len(known):
             code = next(n for n, label in enumerate(labels) if label not in self.sampled)
             word = min(self.sampled)
             raise CellError(
@@ -184,9 +233,8 @@ def as_labels(cells: pa.Array, file: CsvFile) -> Levels | None:
     values = present(cells, (*MISSING_NUMBER, *file.missing_values)).drop_null().unique()
     if not len(values):
         return None
-    missing: tuple[str, ...] = (
-        MISSING_NUMBER if numbers.count_numbers(values) == len(values) else MISSING
-    )
+    all_numbers = numbers.count(values, numbers.NUMBER) == len(values)
+    missing: tuple[str, ...] = MISSING_NUMBER if all_numbers else MISSING
     if numbers.count(values, "[A-Z]{2}") == len(values) or numbers.count(values, "|".join(REGIONS)):
         missing = tuple(cell for cell in missing if cell != "NA")
     return Levels((*missing, *file.missing_values), None)
@@ -200,14 +248,13 @@ def _look_numeric(values: pa.Array) -> bool:
     distinct = values.unique()
 
     def count(cells: pa.Array) -> int:
-        return numbers.count_numbers(cells) + numbers.count(cells, numbers.WITH_SYMBOL)
+        return numbers.count(cells, f"{numbers.NUMBER}|{numbers.WITH_SYMBOL}")
 
     if 2 * count(values) >= len(values) or 2 * count(distinct) > len(distinct):
         return True
     varied = len(distinct) > min(MOST_DOSES, len(values) / 2)
-    return varied and 2 * (count(distinct) + numbers.count(distinct, numbers.WITH_WORD)) > len(
-        distinct
-    )
+    measures = count(distinct) + numbers.count(distinct, numbers.WITH_WORD)
+    return varied and 2 * measures > len(distinct)
 
 
 def _date_format(name: str, cells: pa.Array, dated: pa.Array, file: CsvFile) -> str:

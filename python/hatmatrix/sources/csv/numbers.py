@@ -10,16 +10,16 @@ from hatmatrix.sources.csv.options import CsvFile, option
 
 _GROUP_MARKS = {",": ",", ".": r"\.", " ": " ", "'": "['\u2019]"}
 _EXPONENT = r"([eE][-+]?\d+)?"
-_ANY_STYLE = rf"[-+]?(\d|\d[\d.,' ]*\d)?[.,]?\d[.,]?{_EXPONENT}"
 _CURRENCY = "[A-Z]{0,2}[$€£¥₹₩₽]|%"
 # Either a fraction of three digits, or a thousand.
 _AMBIGUOUS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
 
-NUMBER = (
-    rf"[-+]?(\d+|\d{{1,3}}([.,'\x{{2019}} ]\d{{2,3}})*[.,'\x{{2019}} ]\d{{3}})?[.,]?\d*{_EXPONENT}"
-)
-WITH_SYMBOL = rf"-?({_CURRENCY}) ?{_ANY_STYLE}|{_ANY_STYLE} ?({_CURRENCY})|\({_ANY_STYLE}\)"
-WITH_WORD = rf"{_ANY_STYLE} ?[\pL°][\pL°/23.]*|[A-Z]{{3}} {_ANY_STYLE}|[<>≤≥~] ?{_ANY_STYLE}"
+# A number in one style or another, for both Python's and Arrow's regular expressions.
+_DIGITS = "(\\d+|\\d{1,3}([.,'\u2019 ]\\d{2,3})*[.,'\u2019 ]\\d{3})"
+NUMBER = rf"[-+−]?({_DIGITS}([.,]\d*)?|[.,]\d+){_EXPONENT}"
+WITH_SYMBOL = rf"-?({_CURRENCY}) ?{NUMBER}|{NUMBER} ?({_CURRENCY})|\({NUMBER}\)"
+WITH_WORD = rf"{NUMBER} ?[\pL°][\pL°/23.]*|[A-Z]{{3}} {NUMBER}|[<>≤≥~] ?{NUMBER}"
+_NUMERIC = re.compile(f"{NUMBER}|{WITH_SYMBOL}")
 
 
 def matches(cells: pa.Array, pattern: str) -> pa.Array:
@@ -30,9 +30,9 @@ def count(cells: pa.Array, pattern: str) -> int:
     return int(matches(cells, pattern).true_count)
 
 
-def count_numbers(cells: pa.Array) -> int:
-    """How many cells are numbers in one style or another."""
-    return count(cells.filter(matches(cells, _ANY_STYLE)), NUMBER)
+def looks_like_number(text: str) -> bool:
+    """Whether this is a number in one style or another, perhaps with a currency or a % sign."""
+    return _NUMERIC.fullmatch(text.strip()) is not None
 
 
 def plain_characters(cells: pa.Array) -> pa.Array:
@@ -57,12 +57,22 @@ class NumberStyle:
 
     def parse(self, cells: pa.Array) -> pa.Array:
         """Trimmed cells as float64, with null for those that are no number in this style."""
-        if self.decimal == ".":
-            try:
-                return cells.cast(pa.float64())
-            except pa.ArrowInvalid:
-                pass
-        return self._plain(cells).cast(pa.float64())
+        values = self.parse_bare(cells)
+        return self._plain(cells).cast(pa.float64()) if values is None else values
+
+    def parse_bare(self, cells: pa.Array) -> "pa.Array | None":
+        """The same, quickly, or None unless each cell is digits with at most a decimal mark."""
+        valid, offsets, text = cells.buffers()
+        if self.decimal != "." and text is not None:
+            # Arrow reads only a point, so a point of the file's becomes a comma, which fails.
+            swap = bytes.maketrans(b".,", b",." if self.decimal else b",,")
+            buffers = [valid, offsets, pa.py_buffer(text.to_pybytes().translate(swap))]
+            cells = pa.Array.from_buffers(cells.type, len(cells), buffers, offset=cells.offset)
+        try:
+            cells[:4].cast(pa.float64())  # a cast takes long over each cell that fails
+            return cells.cast(pa.float64())
+        except (pa.ArrowInvalid, UnicodeError):
+            return None
 
     def digits(self, cells: pa.Array) -> pa.Array:
         """Cells that `parse` understood, as bare numbers in text, with a decimal point."""

@@ -14,6 +14,7 @@ class CsvFile:
     """Text files and how to read them; `csv_file` makes one and describes the fields."""
 
     paths: tuple[str, ...]
+    names: tuple[str, ...] = ()
     delimiter: str | None = None
     decimal: str | None = None
     thousands: str | None = None
@@ -30,6 +31,7 @@ class CsvFile:
 def csv_file(
     path: Paths,
     *,
+    names: str | Sequence[str] = (),
     delimiter: str | None = None,
     decimal: str | None = None,
     thousands: str | None = None,
@@ -50,7 +52,10 @@ def csv_file(
     Parameters
     ----------
     path : path, glob or list of paths
-        Files that end in .gz, .bz2, .zst or .lz4 are unpacked as they are read.
+        Files that end in .gz, .bz2, .zst or .lz4 are unpacked as they are read. A workbook
+        (.xlsx) is read as if its first sheet had been saved as CSV.
+    names : sequence of str
+        A name for each column of a file that has no header. One string is split at its commas.
     delimiter : str, optional
         The character between cells; a space stands for any run of spaces and tabs. By default,
         the one that splits the formula's names out of the header.
@@ -93,7 +98,7 @@ def csv_file(
     1000
     """
     paths = expand(path)
-    if (found := common_format(paths)) is not FileFormat.TEXT:
+    if (found := common_format(paths)) not in (FileFormat.TEXT, FileFormat.WORKBOOK):
         raise DataError(f"{shown(paths[0])} is {found.value}, and the options given are for CSV")
     check_choice("decimal", decimal, (None, ".", ","))
     check_choice("thousands", thousands, (None, ",", ".", " ", "'"))
@@ -101,6 +106,7 @@ def csv_file(
         raise DataError(f"decimal and thousands are both {decimal!r}; they must differ")
     return CsvFile(
         paths,
+        names=_texts("names", names.split(",") if isinstance(names, str) else names),
         delimiter=_checked_delimiter(delimiter),
         decimal=decimal or {".": ",", ",": "."}.get(thousands or ""),
         thousands=thousands,

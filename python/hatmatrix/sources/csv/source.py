@@ -1,8 +1,7 @@
-"""CSV files and their kin as a source: blocks are parsed on several threads, and used in order."""
+"""Text files as a source: blocks are converted on several threads, and used in order."""
 
 import unicodedata
-from collections import Counter
-from collections.abc import Collection, Generator, Hashable, Sequence
+from collections.abc import Collection, Generator, Hashable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import chain, islice
@@ -11,42 +10,40 @@ from typing import TypeVar
 import pyarrow as pa
 
 from hatmatrix.errors import DataError, listing, warn
-from hatmatrix.sources import paths, saved, streams
+from hatmatrix.sources import arrow_notes, paths, streams
 from hatmatrix.sources.columns import from_arrow
-from hatmatrix.sources.csv import kinds, totals
-from hatmatrix.sources.csv.codes import Codes, Spellings
-from hatmatrix.sources.csv.kinds import CellError, Kind, Levels, Numbers
+from hatmatrix.sources.csv import kinds
+from hatmatrix.sources.csv.kinds import Codes, Kind, Levels, NotPlainError, Numbers
 from hatmatrix.sources.csv.options import CsvFile, option
-from hatmatrix.sources.csv.table import Block, TextTable
+from hatmatrix.sources.csv.records import Cells
+from hatmatrix.sources.csv.table import TextTable
+from hatmatrix.sources.csv.totals import Sums
+from hatmatrix.sources.files import BatchesWithKept, FileSource
 from hatmatrix.sources.partitions import partition_keys
-from hatmatrix.sources.pipeline import map_ahead
 from hatmatrix.sources.protocol import Batch, Merge, Summarise
+from hatmatrix.threads import map_in_threads
 
 T = TypeVar("T")
 
 SAMPLE_ROWS = 2000
-MOST_THREADS = 12  # each holds a block and its columns, and the one reader cannot feed more
+MOST_THREADS = 4  # the one thread that splits the file cannot feed more
 MOST_LEVELS_COMPARED = 10_000
 
 
-class _NotNumbersError(Exception):
-    """A column of codes has turned out to be text, so the pass must begin again."""
-
-
-class DelimitedSource(streams.StreamedSource):
-    """Files one after another. Each has its own layout, but a column is of one kind in all."""
+class DelimitedSource(FileSource):
+    """Each file has its own layout, but a column is of one kind in all."""
 
     def __init__(self, file: CsvFile, mentioned: Sequence[str], threads: int) -> None:
-        self._file, self._threads = file, min(threads, MOST_THREADS)
+        self._file, self._files, self._threads = file, file.paths, min(threads, MOST_THREADS)
         self._tables = [TextTable(path, file, [*mentioned, *file.factors]) for path in file.paths]
         stored = [name for name in dict.fromkeys(self._tables[0].header.names) if name]
         self._keys = {
             path: {name: value for name, value in keys.items() if name not in stored}
             for path, keys in partition_keys(file.paths, mentioned).items()
         }
-        self.names = saved.data_names([*stored, *self._keys[file.paths[0]]], mentioned)
+        self.names = arrow_notes.data_names([*stored, *self._keys[file.paths[0]]], mentioned)
         self._kinds: dict[str, Kind] = {}
-        self._compared: set[str] = set()
+        self._reviewed: set[str] = set()
         for name in file.factors:
             if name not in self.names:
                 raise DataError(
@@ -60,20 +57,13 @@ class DelimitedSource(streams.StreamedSource):
         empty = Batch({n: kind.convert(n, nothing, style) for n, kind in found.items()}, 0)
         return self._with_keys(self._tables[0], empty, names)
 
-    def _with_keys(self, table: TextTable, batch: Batch, names: Sequence[str]) -> Batch:
-        keys = {
-            name: from_arrow(name, pa.repeat(value, batch.rows))
-            for name, value in self._keys[table.path].items()
-            if name in names
-        }
-        return replace(batch, columns={**batch.columns, **keys})
-
     def expect_labels(self, names: Collection[str], *, text: bool = False) -> None:
         present = [name for name in names if name in self.names]
         if text:
             self._file = replace(self._file, factors=(*self._file.factors, *present))
+            self._kinds = {n: kind for n, kind in self._kinds.items() if n not in present}
         for name, kind in self._classify(present).items():
-            if isinstance(kind, Numbers) and name not in self._compared:
+            if isinstance(kind, Numbers):
                 self._kinds[name] = Codes(kind)
 
     def reduce(
@@ -82,24 +72,58 @@ class DelimitedSource(streams.StreamedSource):
         while True:
             try:
                 return super().reduce(names, summarise, merge, progress)
-            except _NotNumbersError:
-                continue
+            except NotPlainError as error:
+                self._kinds[error.name] = self._codes_as_text(error.name)
+
+    def batches_with(self, names: Sequence[str], kept: Sequence[str]) -> BatchesWithKept:
+        self._check_columns([name for name in kept if name not in self._keys[self._files[0]]])
+        done = 0
+        while True:
+            try:
+                for table, cells, batch in islice(self._converted(names), done, None):
+                    done += 1
+                    if batch.rows:
+                        yield batch, {name: self._written(table, cells, name) for name in kept}
+                return
+            except NotPlainError as error:
+                self._kinds[error.name] = self._codes_as_text(error.name)
+
+    def _read(self, names: Sequence[str]) -> Generator[Batch, None, None]:
+        with closing(self._converted(names)) as converted:
+            yield from (batch for _, _, batch in converted)
+
+    def _blocks(self) -> Iterator[tuple[TextTable, Cells]]:
+        return ((table, cells) for table in self._tables for cells in table.blocks())
+
+    def _written(self, table: TextTable, cells: Cells, name: str) -> pa.Array:
+        if name in self._keys[table.path]:
+            return pa.repeat(self._keys[table.path][name], len(cells.lines))
+        with table.checking_encoding():
+            return kinds.as_written(table.column(cells, name))
+
+    def _with_keys(self, table: TextTable, batch: Batch, names: Sequence[str]) -> Batch:
+        keys = {
+            name: from_arrow(name, pa.repeat(value, batch.rows))
+            for name, value in self._keys[table.path].items()
+            if name in names
+        }
+        return replace(batch, columns={**batch.columns, **keys})
+
+    def _check_columns(self, names: Sequence[str]) -> None:
+        for table in self._tables:
+            streams.check_columns(paths.shown(table.path), table.header.names, names)
 
     def _classify(self, names: Sequence[str]) -> dict[str, Kind]:
         """The kind of each column, from the first rows in which it has values."""
-        names = [name for name in names if name not in self._keys[self._file.paths[0]]]
+        names = [name for name in names if name not in self._keys[self._files[0]]]
         waiting = [name for name in names if name not in self._kinds]
-        for table in self._tables if waiting else ():
-            streams.check_columns(paths.shown(table.path), table.header.names, waiting)
-        blocks = ((table, block) for table in self._tables for block in table.blocks())
-        for table, block in blocks if waiting else ():
-            self._check_labels(table, block)
-            for name, column in table.cells(block, waiting).items():
-                try:
+        self._check_columns(waiting)
+        for table, cells in self._blocks() if waiting else ():
+            for name in waiting:
+                column = table.column(cells, name)
+                with table.naming_place(cells, name):
                     kind = kinds.classify(name, column[:SAMPLE_ROWS], table.style, self._file)
                     kind = kind or kinds.classify(name, column, table.style, self._file)
-                except CellError as error:
-                    raise table.cell_error(block, name, error) from None
                 if kind is not None:
                     self._kinds[name] = kind
             if not (waiting := [name for name in waiting if name not in self._kinds]):
@@ -108,47 +132,56 @@ class DelimitedSource(streams.StreamedSource):
             self._kinds[name] = Numbers(kinds.MISSING_NUMBER + self._file.missing_values)
         return {name: self._kinds[name] for name in names}
 
-    def _read(self, names: Sequence[str]) -> Generator[Batch, None, None]:
-        # Rows are counted by reading some column, and any can be read as labels.
-        found = self._classify(names) or {self.names[0]: Levels((), None)}
+    def _codes_as_text(self, name: str) -> Levels:
+        """The kind for codes such as 1.10 or 007, which keep the order of their numbers."""
+        distinct = pa.array([], pa.string())
+        for table, cells in self._blocks():
+            written = self._written(table, cells, name).unique()
+            distinct = pa.concat_arrays([distinct, written]).unique()
+            if len(distinct) > MOST_LEVELS_COMPARED:
+                break
+        kind = kinds.as_labels(distinct, self._file)
+        assert kind is not None
+        labels = kinds.present(distinct, kind.missing).drop_null()
+        values = self._tables[0].style.parse(labels)
+        if values.null_count or len(distinct) > MOST_LEVELS_COMPARED:
+            return kind
+        written = labels.to_pylist()
+        in_order = [label for _, label in sorted(zip(values.to_pylist(), written, strict=True))]
+        twins = {f"{label}.0" for label in written if label.isdecimal()}
+        return replace(kind, order=tuple(label for label in in_order if label not in twins))
 
-        def convert(item: tuple[TextTable, Block]) -> tuple[TextTable, Block, Batch]:
-            table, block = item
-            self._check_labels(table, block)
-            return table, block, table.convert(block, found)
+    def _converted(
+        self, names: Sequence[str]
+    ) -> Generator[tuple[TextTable, Cells, Batch], None, None]:
+        """One pass over the files, with the checks that need all their rows."""
+        found = self._classify(names)
 
-        blocks = ((table, block) for table in self._tables for block in table.blocks())
+        def convert(block: tuple[TextTable, Cells]) -> tuple[TextTable, Cells, Batch]:
+            table, cells = block
+            return table, cells, table.convert(cells, found)
+
+        blocks = self._blocks()
         first = list(islice(blocks, 2))
         threads = self._threads if len(first) > 1 else 1
-        sums: Counter[str] = Counter()
+        sums = Sums()
         seen: dict[str, dict[Hashable, None]] = {
             name: {}
             for name, kind in found.items()
-            if isinstance(kind, Levels) and name in names and name not in self._compared
+            if isinstance(kind, Levels) and name not in self._reviewed
         }
-        spellings = {
-            name: Spellings(kind)
-            for name, kind in found.items()
-            if isinstance(kind, Codes) and name not in self._compared
-        }
-        with closing(map_ahead(convert, chain(first, blocks), threads)) as converted:
-            for table, block, batch in converted:
-                if self._file.skip_footer is None:
-                    sums.update(totals.column_sums(batch))
-                    if block.last:
-                        totals.check_sums(table, block, batch, sums)
-                        sums.clear()
+        with closing(map_in_threads(convert, chain(first, blocks), threads)) as converted:
+            for table, cells, batch in converted:
+                if self._file.skip_footer is None and cells.last:
+                    table.check_totals(cells, batch, sums)
+                    sums = Sums()
+                elif self._file.skip_footer is None:
+                    sums.add(batch)
                 for name, labels in seen.items():
                     if len(labels) < MOST_LEVELS_COMPARED:
                         labels.update(dict.fromkeys(batch.columns[name].labels or ()))
-                for name, written in spellings.items():
-                    written.add(batch.columns[name])
-                    if block.last and written.end_file():
-                        self._kinds[name] = written.as_text()
-                        raise _NotNumbersError
-                yield self._with_keys(table, batch, names)
-        self._compared.update(seen, spellings)
-        self._kinds |= {name: written.as_numbers() for name, written in spellings.items()}
+                yield table, cells, self._with_keys(table, batch, names)
+        self._reviewed.update(seen)
         for name, labels in seen.items():
             self._review_levels(name, [str(label) for label in labels])
 
@@ -165,10 +198,6 @@ class DelimitedSource(streams.StreamedSource):
         # The sample has done its work, and a pickle should not carry it.
         self._kinds[name] = replace(kind, sampled=None)
 
-    def _check_labels(self, table: TextTable, block: Block) -> None:
-        if block.last and self._file.skip_footer is None:
-            totals.check_labels(table, block)
-
     def _warn_of_twins(self, name: str, labels: Sequence[str]) -> None:
         """Levels that differ only as slips of the hand do are kept apart, but not in silence."""
         spellings: dict[str, str] = {}
@@ -181,6 +210,3 @@ class DelimitedSource(streams.StreamedSource):
                     f"confirm it with {option('factors', name)}"
                 )
                 return
-
-    def stamp(self) -> object:
-        return paths.stamp(self._file.paths)

@@ -1,264 +1,291 @@
-"""One text file: its blocks of rows, parsed by PyArrow, and errors that name their lines."""
+"""The table in one text file: its rows without what surrounds them, and errors that name lines."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import csv
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from hatmatrix.errors import DataError
-from hatmatrix.sources import exact
-from hatmatrix.sources.csv import numbers
-from hatmatrix.sources.csv.blocks import (
-    collapse_spaces,
-    encoding_error,
-    read_blocks,
-    records,
-    runaway_quote,
-)
-from hatmatrix.sources.csv.header import find_header
-from hatmatrix.sources.csv.kinds import CellError, Kind, Levels, Numbers
+from hatmatrix.sources import paths
+from hatmatrix.sources.csv import numbers, records
+from hatmatrix.sources.csv.header import LINES_SEARCHED, find_header
+from hatmatrix.sources.csv.kinds import CellError, Kind
 from hatmatrix.sources.csv.options import CsvFile, option
-from hatmatrix.sources.paths import shown
-from hatmatrix.sources.protocol import Batch, Column
+from hatmatrix.sources.csv.records import Cells, read_lines, split_records
+from hatmatrix.sources.csv.totals import Sums, is_label
+from hatmatrix.sources.protocol import Batch
 
 SAMPLE_BYTES = 256 << 10
-
-
-@dataclass(frozen=True)
-class Block:
-    """Whole records. Lines that hold no data are emptied, not removed, so that they still count."""
-
-    data: bytes
-    number: int
-    last: bool
+LONGEST_FOOTER = 1000
+_BLANK = ' \t"\x1a`'  # with the end-of-file mark of DOS, and the fence of Markdown
+_UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 class TextTable:
-    """Where the table is in a file and how its numbers are written, from the first block."""
-
     def __init__(self, path: str, file: CsvFile, mentioned: Sequence[str]) -> None:
+        if paths.file_format(path) is paths.FileFormat.WORKBOOK:
+            file = replace(file, delimiter=",", decimal=file.decimal or ".", encoding="utf-8")
         self.path, self._file = path, file
-        data, last = next(read_blocks(path, file.encoding))
-        lines = self._decode(Block(data, 0, last)).split("\n")
-        if "\0" in lines[0]:
-            raise encoding_error(f"{shown(path)}, line 1", file.encoding)
-        self.header = find_header(shown(path), lines, mentioned, file)
-        self._positions = {name: str(position) for position, name in enumerate(self.header.names)}
-        # Rows of bare delimiters, a Markdown fence, and the header again in files that were joined.
-        filler = rf'[ \t"\x1a{re.escape(self.header.delimiter)}]+|```'
-        header = "(?:\ufeff)?" + re.escape(lines[self.header.end - 1])
-        self._filler = re.compile(rf"\n(?:{filler}|{header})(?=\n)".encode())
-        self.style = self._infer_style(self._trim(Block(data, 0, last)))
+        top = self._top_lines()
+        self.header = find_header(paths.shown(path), top, mentioned, file)
+        self._skip = self.header.end + file.skip_after_header
+        self._has_rows = len(top) > self._skip
+        # Arrow needs all that it skips in one block, and no row may be longer than a block.
+        above = sum(map(len, top[: self._skip + 2]))
+        self._block_bytes = min(max(records.BLOCK_BYTES, 8 * above), 1 << 30)
+        self._quotes_checked = False
+        self.style = self._number_style(top[self._skip :])
 
-    def blocks(self) -> Iterator[Block]:
-        for number, (data, last) in enumerate(read_blocks(self.path, self._file.encoding)):
-            yield self._trim(Block(data, number, last))
+    def place(self, line: int) -> str:
+        return f"{paths.shown(self.path)}, line {line}"
 
-    def _trim(self, block: Block) -> Block:
-        """Empty the lines above the first row and below the last."""
-        data = block.data
-        if block.number == 0:
-            above = self.header.end + self._file.skip_after_header
-            pieces = data.split(b"\n", above)
-            data = b"\n" * above + b"".join(pieces[above:])
-        if block.last and self._file.skip_footer:
-            data = self._without_filler(data)
-            for _ in range(min(self._file.skip_footer, data.count(b"\n"))):
-                data = data.rstrip(b"\n").rpartition(b"\n")[0]
-        if self.header.delimiter == " ":
-            data = collapse_spaces(data)
-        return replace(block, data=data)
+    def _top_lines(self) -> list[str]:
+        """Enough lines to find the header in, and to see how numbers are written."""
+        needed = (self._file.skip_rows or 0) + self._file.skip_after_header + 30
+        top: list[str] = []
+        size = 0
+        for line in self._checked_lines():
+            top.append(line)
+            size += len(line)
+            searched = len(top) > needed + LINES_SEARCHED or size > 16 * SAMPLE_BYTES
+            if searched and len(top) > needed:
+                break
+        return [top[0].removeprefix("\ufeff"), *top[1:]] if top else []
 
-    def _without_filler(self, data: bytes) -> bytes:
-        return self._filler.sub(b"\n", b"\n" + data + b"\n")[1:]
-
-    def _infer_style(self, block: Block) -> numbers.NumberStyle:
-        delimiter, file = self.header.delimiter, self._file
-        if (
-            delimiter == ","
-            and b'"' not in block.data
-            and not re.search(rb"\d[ '\x80-\xff]+\d", block.data[:SAMPLE_BYTES])
-        ):
-            return numbers.NumberStyle(file.decimal or ".", file.thousands, file.units)
-        size = SAMPLE_BYTES
-        while True:  # a small sample nearly always settles the decimal mark
-            lines = block.data[:size].decode(errors="ignore").split("\n")
-            whole = size >= len(block.data)
-            rows = records(lines if whole else lines[:-1], delimiter)
-            cells = pa.array([cell for _, row in rows for cell in row], pa.string())
-            style = numbers.infer_style(cells, delimiter, file)
-            if style.decimal or whole:
-                return style
-            size *= 16
-
-    def convert(self, block: Block, kinds: Mapping[str, Kind]) -> Batch:
-        """The columns of a block: directly if it is clean, and else by way of its text."""
-        direct = self._parse_directly(block, kinds)
-        cells = self.cells(block, list(kinds)) if direct is None else direct
-        rows = len(next(iter(cells.values())))
-        if b'"' in block.data and block.data.strip(b"\n").count(b"\n") >= rows:
-            self._check_quotes(block)
-        columns: dict[str, Column] = {}
-        for name, kind in kinds.items():
-            try:
-                if isinstance(kind, Numbers) and direct is not None:
-                    columns[name] = kind.without_codes(cells[name], self.style)
-                else:
-                    columns[name] = kind.convert(name, cells[name], self.style)
-            except CellError as error:
-                raise self.cell_error(block, name, error) from None
-        if direct is not None:
-            columns |= self._long_numbers(block, kinds, columns)
-        if direct is not None and _any_row_empty(columns):  # perhaps nothing but delimiters
-            tidied = self._without_filler(block.data)
-            if len(tidied) <= len(block.data):
-                return self.convert(replace(block, data=tidied[:-1]), kinds)
-        return Batch(columns, rows)
-
-    def _long_numbers(
-        self, block: Block, kinds: Mapping[str, Kind], columns: Mapping[str, Column]
-    ) -> dict[str, Column]:
-        """Read again, from their text, the columns in which floats may have rounded integers."""
-        plain = (name for name, kind in kinds.items() if isinstance(kind, Numbers))
-        long = [name for name in plain if exact.has_long(columns[name].values)]
-        cells = self._parse(block.data, dict.fromkeys(long, pa.string())) if long else {}
-        return {name: kinds[name].convert(name, cells[name], self.style) for name in long}
-
-    def _parse_directly(
-        self, block: Block, kinds: Mapping[str, Kind]
-    ) -> dict[str, pa.Array] | None:
-        # Without numbers to fail on, a repeated header would pass for a row of levels.
-        if not any(isinstance(kind, Numbers) for kind in kinds.values()):
-            return None
-        known = {Numbers: pa.float64(), Levels: pa.dictionary(pa.int32(), pa.string())}
+    def _checked_lines(self) -> Iterator[str]:
+        number = 0
         try:
-            return self._parse(
-                block.data, {n: known.get(type(k), pa.string()) for n, k in kinds.items()}
-            )
-        except pa.ArrowInvalid:
-            return None
+            for number, line in enumerate(read_lines(self.path, self._file.encoding), 1):
+                if len(line) >= records.LONGEST_LINE:
+                    raise DataError(f"{self.place(number)}: a line of over 64 MB is not a row")
+                garbled = not line.isascii() and _UNDECODED.search(line)
+                if garbled or (number == 1 and "\0" in line):
+                    raise self._encoding_error(number)
+                yield line
+        except UnicodeError as error:
+            raise self._encoding_error(number + 1) from error
 
-    def cells(self, block: Block, names: Sequence[str]) -> dict[str, pa.Array]:
-        """The columns of a block as text."""
-        try:
-            return self._parse(self._without_filler(block.data), dict.fromkeys(names, pa.string()))
-        except pa.ArrowInvalid as error:
-            raise self._shape_error(block, error) from error
-
-    def _parse(self, data: bytes, types: Mapping[str, pa.DataType]) -> dict[str, pa.Array]:
-        keyed = {self._positions[name]: arrow_type for name, arrow_type in types.items()}
-        table = csv.read_csv(
-            pa.BufferReader(data or b"\n"),
-            csv.ReadOptions(
-                column_names=list(map(str, range(len(self.header.names)))),
-                block_size=len(data) + 2,
-                use_threads=False,
-            ),
-            csv.ParseOptions(delimiter=self.header.delimiter, newlines_in_values=True),
-            csv.ConvertOptions(
-                include_columns=list(keyed),
-                column_types=keyed,
-                # Each spelling slows every cell, and the rarer ones are found by way of the text.
-                null_values=["", "NA"],
-                # With no mark established, one that no number holds lets only whole numbers pass.
-                decimal_point=self.style.decimal or "\x01",
-            ),
+    def _encoding_error(self, line: int) -> DataError:
+        return DataError(
+            f"{self.place(line)}: the text is not {self._file.encoding.upper()}; name its "
+            f"encoding, as in {option('encoding', 'cp1252')} (Excel's CSV in Western Europe and "
+            "the Americas; its 'Unicode text' is 'utf-16')"
         )
-        columns = (c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns)
-        return dict(zip(types, columns, strict=True))
 
-    def rows(self, block: Block) -> Iterator[tuple[int, list[str]]]:
-        """The first line within the block and the cells of each row, slowly, for messages."""
-        lines = self._decode(replace(block, data=self._without_filler(block.data))).split("\n")
-        start = 1
-        for end, row in records(lines, self.header.delimiter):
-            if row:
-                yield start, row
-            start = end + 1
+    def _number_style(self, lines: list[str]) -> numbers.NumberStyle:
+        delimiter, file = self.header.delimiter, self._file
+        sample = "\n".join(lines)[:SAMPLE_BYTES] + "\n"
+        if delimiter == "," and not re.search(r"""\d(?:[ '\x80-\uffff]+\d|")""", sample):
+            return numbers.NumberStyle(file.decimal or ".", file.thousands, file.units)
+        rows = split_records(sample.split("\n")[:-1], delimiter)
+        cells = pa.array([cell for row in rows for cell in row], pa.string())
+        style = numbers.infer_style(cells, delimiter, file)
+        if style.decimal is None:  # the first fraction may come further down
+            with closing(self._read()) as blocks:
+                columns = [column for block in islice(blocks, 1) for column in block.table.columns]
+            return numbers.infer_style(pa.concat_arrays([cells, *columns]), delimiter, file)
+        return style
 
-    def _check_quotes(self, block: Block) -> None:
-        """Refuse a stray quote, which makes one cell of all the rows up to the next."""
-        lines = block.data.decode(errors="replace").split("\n")
-        line = runaway_quote(lines, self.header.delimiter, len(self.header.names))
-        if line is not None:
+    def blocks(self) -> Iterator[Cells]:
+        """The rows a block at a time.
+
+        The last two that Arrow gives are joined, so that a footer lies wholly in one.
+        """
+        held: list[Cells] = []
+        for cells in self._read():
+            held.append(self._without_filler(cells))
+            if len(held) > 2:
+                self._check_widths(held[0])
+                yield held.pop(0)
+        if held:
+            cells = held[0].followed_by(held[1]) if len(held) > 1 else held[0]
+            cells = self._without_footer(replace(cells, last=True))
+            self._check_widths(cells)
+            yield cells
+
+    def _read_raw(self) -> Iterator[Cells]:
+        blank = _BLANK + self.header.delimiter
+        try:
+            with self.checking_encoding():
+                yield from records.read_cells(
+                    self.path,
+                    encoding=self._file.encoding,
+                    delimiter=self.header.delimiter,
+                    width=len(self.header.names),
+                    skip=self._skip,
+                    block_bytes=self._block_bytes,
+                    is_blank=lambda text: not text.strip(blank) or text == self.header.text,
+                    most_misfits=LONGEST_FOOTER + (self._file.skip_footer or 0),
+                )
+        except records.RunawayError as error:
+            raise self._quote_error(error.line) from None
+
+    def _read(self) -> Generator[Cells, None, None]:
+        for cells in self._read_raw() if self._has_rows else ():
+            if not self._quotes_checked and self._rows_in_doubt(cells):
+                self._check_quotes()
+            yield cells
+
+    def _rows_in_doubt(self, cells: Cells) -> list[int]:
+        """The rows in which a cell holds what may be further rows: line ends and delimiters."""
+        rows: set[int] = set()
+        for column in filter(records.has_line_ends, cells.table.columns):
+            text = column.cast(pa.binary())
+            doubtful = pc.match_substring_regex(text, r"[\r\n]")
+            if len(self.header.names) > 1:
+                doubtful = pc.and_(doubtful, pc.match_substring(text, self.header.delimiter))
+            rows.update(pc.indices_nonzero(doubtful).to_pylist())
+        return sorted(rows)
+
+    def _check_quotes(self) -> None:
+        """Refuse a stray quote, which makes one cell of all the rows up to the next quote.
+
+        A cell that was meant to hold lines stands in the file just as a program would write it.
+        """
+        delimiter, width = self.header.delimiter, len(self.header.names)
+        lines = enumerate(read_lines(self.path, self._file.encoding, "replace"), 1)
+        for cells in self._read_raw():
+            for position in self._rows_in_doubt(cells):
+                start = int(cells.lines[position])
+                tall = [re.sub(r"\r\n?", "\n", cell) for cell in cells.row(position)]
+                tall = [cell for cell in tall if "\n" in cell]
+                height = 1 + sum(cell.count("\n") for cell in tall)
+                own = islice((line for number, line in lines if number >= start), height)
+                record = "".join(line + "\n" for line in own)
+                if delimiter == " ":
+                    record = records.collapse_spaces(record.encode()).decode()
+                for cell in tall:
+                    quoted = '"' + cell.replace('"', '""') + '"'
+                    after = record.partition(quoted)[2]
+                    ditto = cell[0] in ("\n", delimiter) and cell.count(delimiter) >= width - 1 > 0
+                    if ditto or not after.startswith(("\n", delimiter)):
+                        raise self._quote_error(start)
+        self._quotes_checked = True
+
+    def _quote_error(self, line: int) -> DataError:
+        return DataError(
+            f"{self.place(line)}: a quote opens a cell and runs on over the rows below; remove "
+            f"it, or close it (a row may take up to {self._block_bytes >> 20} MB)"
+        )
+
+    def _without_filler(self, cells: Cells) -> Cells:
+        """Without rows of empty cells, or the header again, as in files that were joined."""
+        blank = repeated = np.ones(len(cells.lines), bool)
+        for column, title in zip(cells.table.columns, self.header.written, strict=True):
+            text = pc.ascii_trim(column, _BLANK).fill_null("NA")
+            blank = blank & pc.equal(text, "").to_numpy(zero_copy_only=False)
+            title = title.strip(_BLANK)
+            is_title = pc.or_(pc.equal(text, title), pc.equal(text, "\ufeff" + title))
+            repeated = repeated & is_title.to_numpy(zero_copy_only=False)
+            if not (blank.any() or repeated.any()):
+                return cells
+        return cells.where(~(blank | repeated))
+
+    def _without_footer(self, cells: Cells) -> Cells:
+        if not self._file.skip_footer:
+            return cells
+        footer = _all_lines(cells)[-self._file.skip_footer :]
+        start = footer[0] if len(footer) else 0
+        misfits = [misfit for misfit in cells.misfits if misfit[0] < start]
+        return replace(cells.where(cells.lines < start), misfits=misfits)
+
+    def _check_widths(self, cells: Cells) -> None:
+        if not cells.misfits:
+            return
+        line, text = cells.misfits[0]
+        width, delimiter = len(self.header.names), self.header.delimiter
+        found = split_records(text.splitlines(), delimiter)
+        if not found or ("\n" in text and text.count(delimiter) >= 2 * (width - 1)):
+            raise self._quote_error(line)
+        if len(found[0]) > width:
+            remedy = "put quotes round any cell that holds the delimiter"
+        else:
+            remedy = "give the row a delimiter for each empty cell"
+        header = f"the header on line {self.header.end}" if self.header.text else "`names`"
+        footer = self._footer_remedy(cells, line) if cells.last and len(found[0]) < width else ""
+        raise DataError(
+            f"{self.place(line)}: the row has {len(found[0])} cells, but {header} has {width}, "
+            f"split at {delimiter!r}; {remedy}, or correct the header with the options delimiter "
+            f"and skip_rows (--delimiter, --skip-rows){footer}"
+        )
+
+    def column(self, cells: Cells, name: str) -> pa.Array:
+        return cells.table.column(self.header.positions[name])
+
+    def convert(self, cells: Cells, kinds: Mapping[str, Kind]) -> Batch:
+        columns = {}
+        for name, kind in kinds.items():
+            with self.naming_place(cells, name):
+                columns[name] = kind.convert(name, self.column(cells, name), self.style)
+        return Batch(columns, len(cells.lines))
+
+    def check_totals(self, cells: Cells, batch: Batch, sums: Sums) -> None:
+        with self.checking_encoding():
+            found = sums.find_totals(cells, batch, self.style)
+        if found:
+            line, evidence = found
             raise DataError(
-                f"{self.place(block, line)}: a quote opens a cell and runs on over the rows "
-                "below; remove it, or close it"
+                f"{self.place(line)}: this looks like a row of totals, since {evidence}; leave it "
+                f"out with {self._footer_from(cells, line)}, or give 0 there if it is an "
+                "observation"
             )
 
-    def place(self, block: Block, line: int) -> str:
-        # Counted only now, since it would slow the reading of every sound file.
-        earlier = islice(read_blocks(self.path, self._file.encoding), block.number)
-        before = sum(data.count(b"\n") for data, _ in earlier)
-        return f"{shown(self.path)}, line {before + line}"
-
-    def _decode(self, block: Block) -> str:
+    @contextmanager
+    def checking_encoding(self) -> Iterator[None]:
+        """Where bytes turn out not to be text, read the file again to name their line."""
         try:
-            return block.data.decode()
-        except UnicodeDecodeError as error:
-            line = block.data.count(b"\n", 0, error.start) + 1
-            raise encoding_error(self.place(block, line), self._file.encoding) from error
+            yield
+        except (UnicodeError, pa.ArrowInvalid):
+            for _ in self._checked_lines():
+                pass
+            raise
 
-    def cell_error(self, block: Block, name: str, error: CellError) -> DataError:
-        line, row = next(islice(self.rows(block), error.row, None), (1, []))
-        place = self.place(block, line)
-        first = block.number == 0 and error.row == 0
-        if (
-            first
-            and sum(bool(cell.strip()) for cell in row)
-            and not re.search(r"(^|\n)[^\w\n]*\d", "\n".join(row))
-        ):
+    @contextmanager
+    def naming_place(self, cells: Cells, name: str) -> Iterator[None]:
+        """Turn the failure to convert one of these cells into an error that names its line."""
+        try:
+            with self.checking_encoding():
+                yield
+        except CellError as error:
+            raise self._cell_error(cells, name, error) from None
+
+    def _cell_error(self, cells: Cells, name: str, error: CellError) -> DataError:
+        line, row = int(cells.lines[error.row]), cells.row(error.row)
+        at_top = error.row == 0 and line <= self._skip + 3
+        if at_top and not any(re.match(r"\W*\d", cell) for cell in row):
             skip = option("skip_after_header", line - self.header.end)
             return DataError(
-                f"{place}: this row holds no numbers, and looks like a row of units; "
+                f"{self.place(line)}: this row holds no numbers, and looks like a row of units; "
                 f"pass over it with {skip}. In column {name}, {error.complaint}"
             )
-        footer = self._footer_remedy(block, line)
-        return DataError(f"{place}, column {name}: {error.complaint}{footer}")
+        is_note = _is_sparse(row) or any(map(is_label, row))
+        footer = self._footer_remedy(cells, line) if cells.last and is_note else ""
+        return DataError(f"{self.place(line)}, column {name}: {error.complaint}{footer}")
 
-    def _shape_error(self, block: Block, error: Exception) -> DataError:
-        self._check_quotes(block)
-        width = len(self.header.names)
-        for line, row in self.rows(block):
-            if len(row) == width:
-                continue
-            if len(row) > width:
-                remedy = "put quotes round any cell that holds the delimiter"
-            else:
-                remedy = "give the row a delimiter for each empty cell"
-            return DataError(
-                f"{self.place(block, line)}: the row has {len(row)} cells, but the header on line "
-                f"{self.header.end} has {width}, split at {self.header.delimiter!r}; {remedy}, or "
-                "correct the header with the options delimiter and skip_rows (--delimiter, "
-                f"--skip-rows){self._footer_remedy(block, line)}"
-            )
-        return DataError(f"{self.place(block, 1)} or later: a quote is misplaced ({error})")
+    def _footer_from(self, cells: Cells, line: int) -> str:
+        """The option that would leave out this line of the last block and all below it."""
+        below = int(np.count_nonzero(_all_lines(cells) >= line))
+        return option("skip_footer", below + (self._file.skip_footer or 0))
 
-    def lines_from(self, block: Block, line: int) -> int:
-        """The `skip_footer` that would leave out this line of the last block and all below it."""
-        lines = self._without_filler(block.data).split(b"\n")[line - 1 :]
-        return sum(map(bool, lines)) + (self._file.skip_footer or 0)
-
-    def _footer_remedy(self, block: Block, line: int) -> str:
-        """Offered for a line near the end, below which no row is complete."""
-        width = len(self.header.names)
-        below = [row for at, row in self.rows(block) if at >= line] if block.last else []
-        if not below or any(sum(map(bool, row)) >= width for row in below[1:]):
+    def _footer_remedy(self, cells: Cells, line: int) -> str:
+        """Offered for a line below which no row looks like an observation."""
+        rows = map(cells.row, np.flatnonzero(cells.lines > line).tolist())
+        if not all(_is_sparse(row) or any(map(is_label, row)) for row in rows):
             return ""
-        if len(below[0]) >= width and 2 * sum(map(bool, below[0])) > width:
-            return ""
-        remedy = option("skip_footer", self.lines_from(block, line))
-        return f"; if it is a note below the table, use {remedy}"
+        return f"; if it is a note or totals below the table, use {self._footer_from(cells, line)}"
 
 
-def _any_row_empty(columns: Mapping[str, Column]) -> bool:
-    empty = np.ones(1, bool)
-    for column in columns.values():
-        empty = empty & (np.isnan(column.values) if column.labels is None else column.values < 0)
-        if not empty.any():
-            return False
-    return True
+def _all_lines(cells: Cells) -> NDArray[np.int64]:
+    """The first line of every row, whether or not it fits the header."""
+    misfits = np.array([line for line, _ in cells.misfits], np.int64)
+    return np.sort(np.append(cells.lines, misfits))
+
+
+def _is_sparse(row: Sequence[str]) -> bool:
+    return 2 * sum(1 for cell in row if cell.strip()) <= len(row)

@@ -1,15 +1,18 @@
-"""Noticing a row of totals at the foot of a text file, which would pass for an observation."""
+"""Noticing a row of totals at the foot of a text file, which would pass for an observation.
+
+Its numbers give it away: they are the sums of those above. A label such as "Total" proves nothing,
+since that is also an oil company, but with one less evidence will do, and means count too.
+"""
 
 import re
-from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
+import pyarrow.compute as pc
 
-from hatmatrix.errors import DataError
-from hatmatrix.sources.csv.blocks import records
-from hatmatrix.sources.csv.options import option
-from hatmatrix.sources.csv.table import Block, TextTable
+from hatmatrix.sources.csv.kinds import present
+from hatmatrix.sources.csv.numbers import NumberStyle
+from hatmatrix.sources.csv.records import Cells
 from hatmatrix.sources.protocol import Batch
 
 _LABEL = re.compile(
@@ -20,59 +23,106 @@ _LABEL = re.compile(
     re.IGNORECASE,
 )
 ROWS_CHECKED = 4
-TAIL_BYTES = 256 << 10
 # Totals are often shown rounded.
-TOLERANCE = 1e-4
+TOLERANCE, LABELLED_TOLERANCE = 1e-4, 2e-3
 
 
-def check_labels(table: TextTable, block: Block) -> None:
-    """Refuse one of the last rows if it alone is called "Total" or the like, in any column."""
-    tail = block.data[-TAIL_BYTES:].decode(errors="ignore").split("\n")
-    written = [line for line in tail if re.search(r"\w", line)]
-    last_rows = [row for _, row in records(written[-ROWS_CHECKED:], table.header.delimiter)]
-    if not any(_LABEL.fullmatch(cell.strip()) for row in last_rows for cell in row):
-        return
-    rows = list(table.rows(block))
-    seen = Counter(cell for _, row in rows for cell in enumerate(row))
-    for line, row in rows[-ROWS_CHECKED:]:
-        for position, cell in enumerate(row):
-            if seen[position, cell] == 1 and _LABEL.fullmatch(cell.strip()):
-                raise _error(table, block, line, f"it is labelled {cell.strip()!r}")
+def is_label(cell: str) -> bool:
+    return _LABEL.fullmatch(cell.strip()) is not None
 
 
-def column_sums(batch: Batch) -> dict[str, float]:
-    """The sum of each column of plain numbers."""
+def _plain_numbers(batch: Batch) -> dict[str, np.ndarray]:
+    return {n: c.values for n, c in batch.columns.items() if c.labels is None and not c.unit}
+
+
+def _sum_and_count(values: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
-        plain = {n: c.values for n, c in batch.columns.items() if c.labels is None and not c.unit}
-        sums = {name: float(values.sum()) for name, values in plain.items()}
-        return {n: float(np.nansum(plain[n])) if np.isnan(s) else s for n, s in sums.items()}
+        total = values.sum(dtype=float)
+        known = values[~np.isnan(values)] if np.isnan(total) else values
+        return np.array([known.sum() if np.isnan(total) else total, len(known)])
 
 
-def check_sums(table: TextTable, block: Block, batch: Batch, sums: Mapping[str, float]) -> None:
-    """Refuse a last row, whatever its label, whose numbers are the sums of those above it."""
-    if batch.rows < 4:
-        return
-    for column in batch.columns.values():
-        if column.labels and column.values[-1] >= 0 and column.values[-1] in column.values[:-1]:
-            return  # it belongs to a group, as observations do
-    filled = [name for name in sums if np.isfinite(batch.columns[name].values[-1])]
-    summed = [name for name in filled if _is_sum(batch.columns[name].values, sums[name])]
-    if summed and 2 * len(summed) >= len(filled) and len(summed) >= min(2, len(filled)):
-        line = max(line for line, _ in table.rows(block))
-        raise _error(table, block, line, f"its {summed[0]} is the sum of the rows above")
+class Sums:
+    """The sum and the count of each column of numbers, over the blocks of a file so far."""
+
+    def __init__(self) -> None:
+        self._earlier: dict[str, np.ndarray] = {}
+
+    def add(self, batch: Batch) -> None:
+        for name, values in _plain_numbers(batch).items():
+            self._earlier[name] = self._earlier.get(name, 0) + _sum_and_count(values)
+
+    def find_totals(self, cells: Cells, batch: Batch, style: NumberStyle) -> tuple[int, str] | None:
+        """The line of a row of totals in the last block and the evidence, if there is one."""
+        for row in range(max(batch.rows - ROWS_CHECKED, 2), batch.rows):
+            label = _own_label(cells, row)
+            if label and self._labelled_sums(cells, batch, row, style):
+                return int(cells.lines[row]), f"it is labelled {label!r} and sums up the rest"
+            if row == batch.rows - 1 and (name := self._bare_sum(batch)):
+                return int(cells.lines[row]), f"its {name} is the sum of the rows above"
+        return None
+
+    def _above(self, columns: Mapping[str, np.ndarray], row: int) -> dict[str, np.ndarray]:
+        """The sum and the count above a row, for the columns in which it has a number."""
+        return {
+            name: self._earlier.get(name, 0) + _sum_and_count(values[:row])
+            for name, values in columns.items()
+            if np.isfinite(values[row])
+        }
+
+    def _labelled_sums(self, cells: Cells, batch: Batch, row: int, style: NumberStyle) -> bool:
+        used = _plain_numbers(batch)
+        columns = dict(used)
+        if not self._earlier:  # the whole file is here, so columns that the model ignores can tell
+            for position, column in enumerate(cells.table.columns):
+                values = style.parse(present(column, ()))
+                columns[f"\0{position}"] = values.to_numpy(zero_copy_only=False)
+        above = self._above(columns, row)
+        are_means = []
+        for name, (total, count) in above.items():
+            value = columns[name][row]
+            # Below subtotals, everything has been counted twice.
+            sums = [total, total / 2] if _has_subtotals(cells, row) else [total]
+            several = np.count_nonzero(np.abs(columns[name][:row]) > 0) >= 3
+            if several and value and _is_near(value, sums, LABELLED_TOLERANCE):
+                return True
+            if name in used:
+                are_means.append(_is_near(value, [total / max(count, 1)], LABELLED_TOLERANCE))
+        return bool(are_means) and all(are_means)
+
+    def _bare_sum(self, batch: Batch) -> str | None:
+        """A column that the last row sums up, if it does so for at least half of them."""
+        for column in batch.columns.values():
+            if column.labels and column.values[-1] >= 0 and column.values[-1] in column.values[:-1]:
+                return None  # it belongs to a group, as observations do
+        columns, row = _plain_numbers(batch), batch.rows - 1
+        above = self._above(columns, row)
+        summed = [
+            name
+            for name, (total, _) in above.items()
+            if _is_near(columns[name][row], [total], TOLERANCE) and _can_be_sum(columns[name], row)
+        ]
+        enough = max(len(above) / 2, min(2, len(above)), 1)
+        return summed[0] if len(summed) >= enough else None
 
 
-def _is_sum(values: np.ndarray, total: float) -> bool:
-    last, above = float(values[-1]), values[:-1]
-    if not abs(total - 2 * last) <= TOLERANCE * abs(last):
-        return False
-    # A rare dummy, or a count that is mostly zero, can equal its own sum by chance.
-    return int(np.count_nonzero(np.abs(above) > 0)) >= 3 and not (np.abs(above) >= abs(last)).any()
+def _is_near(value: float, targets: list[float], tolerance: float) -> bool:
+    return bool(np.isclose(targets, value, rtol=tolerance, atol=0).any())
 
 
-def _error(table: TextTable, block: Block, line: int, reason: str) -> DataError:
-    return DataError(
-        f"{table.place(block, line)}: this looks like a row of totals, since {reason}; leave it "
-        f"out with {option('skip_footer', table.lines_from(block, line))}, or give 0 there if it "
-        "is an observation"
-    )
+def _can_be_sum(values: np.ndarray, row: int) -> bool:
+    """A rare dummy, or a count that is mostly zero, can equal its own sum by chance."""
+    sizes = np.abs(values[:row])
+    return int(np.count_nonzero(sizes > 0)) >= 3 and not (sizes >= abs(values[row])).any()
+
+
+def _has_subtotals(cells: Cells, row: int) -> bool:
+    return any("total" in cell.casefold() for cell in cells.row(row - 1))
+
+
+def _own_label(cells: Cells, row: int) -> str | None:
+    """A cell such as "Total", if no other row has it in that column."""
+    for column, cell in zip(cells.table.columns, cells.row(row), strict=True):
+        if is_label(cell) and pc.equal(column, cell).true_count == 1:
+            return cell.strip()
+    return None
