@@ -76,6 +76,22 @@ def test_everyday_terms_of_r(term, rss, last):
     assert_allclose(hm.ols(fit.design.schema.select([0]).formula, D).coef, fit.coef)
 
 
+@pytest.mark.parametrize(
+    ("right", "names"),
+    [
+        ("-1 + x", ["x"]),
+        ("x - 0", ["Intercept", "x"]),
+        ("0 + x + 1", ["Intercept", "x"]),
+        ("x + -z - -k", ["Intercept", "x", "k"]),
+        ("x*z - x:z + k %in% x", ["Intercept", "x", "z", "k:x"]),
+        ("0 + k:(x + z)^(2) - k:x", ["k:z", "k:x:z"]),
+        ("0 + x/z:k", ["x", "x:z:k"]),
+    ],
+)
+def test_signs_and_operators_between_terms(right, names):
+    assert list(prepare(f"y ~ {right}", D).schema.names) == names
+
+
 def test_names_are_found_as_typed():
     assert_allclose(hm.ols("y ~ x + I(x^2)", D).test("I(x^2) = 0").p, 0.686871, rtol=1e-5)
     names = Names(["a b", "ab", "x-z:C(g, Treatment('b'))[T.a]"])

@@ -9,8 +9,8 @@ from formulaic import model_matrix
 from numpy.testing import assert_allclose, assert_array_equal
 
 from hatmatrix import DataError, FormulaError, HatmatrixWarning
-from hatmatrix.algebra.block import Block
 from hatmatrix.design import prepare
+from hatmatrix.design.new_rows import NewRows
 from tests.support.cases import D, G
 
 
@@ -30,7 +30,7 @@ def columns(formula, data, **options):
 
 
 def encoded(schema, new):
-    return Block(schema.encode(new).x).x_matrix()
+    return NewRows(schema, new).block.x_matrix()
 
 
 def predicted(design, new):
@@ -87,7 +87,7 @@ def test_columns_and_names_are_those_of_formulaic(right):
 
 def test_an_unseen_level_is_named():
     with pytest.raises(DataError, match="g has the level 'z'"):
-        prepare("y ~ g", G).schema.encode({"g": ["a", "z"]})
+        NewRows(prepare("y ~ g", G).schema, {"g": ["a", "z"]})
 
 
 @pytest.mark.parametrize("formula", ["y ~ k", "y ~ C(k)"])
@@ -177,7 +177,7 @@ def test_splines_have_full_rank_beside_an_intercept(term):
 
 def test_a_spline_refuses_to_extrapolate_unless_asked():
     with pytest.raises(DataError, match="from 1 to 6, not at 9"):
-        prepare("y ~ bs(x, df=3)", D).schema.encode({"x": 9})
+        NewRows(prepare("y ~ bs(x, df=3)", D).schema, {"x": 9})
     spline = prepare("y ~ bs(x, df=3, extrapolation='extend')", D)
     assert_allclose(predicted(spline, {"x": 9}), np.polyval(np.polyfit(D.x, D.y, 3), 9))
 

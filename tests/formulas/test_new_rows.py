@@ -6,6 +6,7 @@ from numpy.testing import assert_array_equal
 from hatmatrix.design.new_rows import NewRows
 from hatmatrix.design.preparation import prepare
 from hatmatrix.errors import DataError
+from hatmatrix.formulas.schema import Schema
 from hatmatrix.sources.columns import to_column
 from hatmatrix.sources.protocol import Batch
 
@@ -36,3 +37,19 @@ def test_a_batch_is_as_its_table():
     assert_array_equal(given.weights(), [2] * 5)
     assert given.index is None
     assert list(table.index) == list("vwxyz")
+
+
+@pytest.mark.parametrize("declared", [True, False])
+def test_labels_compare_in_the_order_of_the_fit(declared):
+    order = ["low", "mid", "high"]
+    ordered = pd.Categorical(order, order, ordered=True)
+    data = {"y": [1, 2, 4], "g": ordered if declared else order}
+    schema = Schema.from_json(prepare("y ~ I(g > 'low')", data).schema.to_json())
+    for new in (order, ordered, ordered.reorder_categories(order[::-1])):
+        assert_array_equal(matrix(NewRows(schema, {"g": new}))[:, 0], [0, 1, declared])
+    if declared:
+        assert_array_equal(
+            matrix(NewRows(schema, {"g": ["x", "low"]}, unseen="nan")), [[np.nan], [0]]
+        )
+        with pytest.raises(DataError, match=r"'x'.*unseen='nan'"):
+            NewRows(schema, {"g": "x"})

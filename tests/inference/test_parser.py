@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import hatmatrix as hm
-from hatmatrix.inference.parser import parse
+from hatmatrix.inference.parser import read_equations
 
 NAMES = ["Intercept", "x", "x1", "x:z", "I(x ** 2)", "g[T.a - b, c]", "µg/l", "2", "1st"]
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)
@@ -27,7 +27,7 @@ seeded = settings(derandomize=True, deadline=None, database=None, max_examples=2
     ],
 )
 def test_examples(text, weights, constant):
-    (equation,) = parse(text, NAMES)
+    (equation,) = read_equations(text, NAMES)
     assert_allclose(equation.weights, [weights.get(name, 0) for name in NAMES])
     assert equation.constant == constant
 
@@ -48,7 +48,7 @@ def test_examples(text, weights, constant):
 )
 def test_a_mistake_is_pointed_at(text, place, cause):
     with pytest.raises(hm.FormulaError, match=cause) as caught:
-        parse(text, NAMES)
+        read_equations(text, NAMES)
     assert str(caught.value).splitlines()[-1].index("^") == place + 2
 
 
@@ -64,7 +64,7 @@ def test_a_mistake_is_pointed_at(text, place, cause):
 )
 def test_any_name_in_backticks_is_read_back(form, value):
     text = " + ".join(f"{weight!r}*`{name}`" for name, weight in form.items()) + f" = {value!r}"
-    (equation,) = parse(text, list(form))
+    (equation,) = read_equations(text, list(form))
     assert (list(equation.weights), equation.constant) == (list(form.values()), -value)
 
 
@@ -72,6 +72,6 @@ def test_any_name_in_backticks_is_read_back(form, value):
 @given(st.lists(st.sampled_from([*NAMES, *"+-*/=,;()` .e09", "1e999"]) | st.text(max_size=2)))
 def test_any_text_gives_finite_equations_or_a_formula_error(pieces):
     with contextlib.suppress(hm.FormulaError):
-        for equation in parse("".join(pieces), NAMES):
+        for equation in read_equations("".join(pieces), NAMES):
             assert np.isfinite([*equation.weights, equation.constant]).all()
             assert equation.weights.any()

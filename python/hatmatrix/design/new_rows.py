@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -12,11 +12,11 @@ import numpy as np
 from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Booleans, Floats
 from hatmatrix.design.new_columns import check_units, model_columns, read_by_name
-from hatmatrix.errors import DataError, check_choice
+from hatmatrix.errors import DataError, check_choice, listing
 from hatmatrix.formulas.matrices import MatrixSchema, X
-from hatmatrix.formulas.nodes import floats
-from hatmatrix.formulas.schema import Schema
-from hatmatrix.formulas.terms import OFFSET
+from hatmatrix.formulas.nodes import Columns, floats
+from hatmatrix.formulas.schema import PLAIN_NUMBERS, Schema
+from hatmatrix.formulas.terms import OFFSET, Part
 from hatmatrix.formulas.unseen import UnseenError
 from hatmatrix.labels import RowLabels, shared_index
 from hatmatrix.printing import inert
@@ -24,7 +24,7 @@ from hatmatrix.sources.columns import instance_of, to_column
 from hatmatrix.sources.dask_pairing import RUN_ONCE, is_dask_frame, shuffles
 from hatmatrix.sources.opening import open_data
 from hatmatrix.sources.portions import take
-from hatmatrix.sources.protocol import Batch
+from hatmatrix.sources.protocol import Batch, Column
 from hatmatrix.sources.screening import Screen
 
 if TYPE_CHECKING:
@@ -115,25 +115,60 @@ def linear_forms(schema: Schema, table: object) -> Floats:
 
 def _coded(schema: Schema, batch: Batch, unseen: str) -> tuple[Block, Booleans]:
     """The rows that can be coded, and which of the batch they are."""
-    named = isinstance(schema, MatrixSchema) and (schema.given or schema.chosen)
-    titles = {X: schema.chosen_names} if isinstance(schema, MatrixSchema) and named else None
-    screen = Screen(list(batch.columns), titles=titles)
+    titles = None
+    if isinstance(schema, MatrixSchema) and (schema.given or schema.chosen):
+        titles = {X: schema.chosen_names}
+    columns = {
+        name: _in_order(name, column, schema.kinds.get(name, PLAIN_NUMBERS).order, unseen)
+        for name, column in batch.columns.items()
+    }
+    batch, screen = replace(batch, columns=columns), Screen(list(columns), titles=titles)
     keep = screen.census(batch, screen.digest(batch, 1)[1]).keep()
-    columns, complete = batch.columns, np.ones(batch.rows, dtype=bool)
-    while True:
-        if keep is not None:
-            columns = {name: take(column, slice(None), keep) for name, column in columns.items()}
-            complete[np.flatnonzero(complete)[~keep]] = False
-        if not (count := np.count_nonzero(complete)):
-            offset = np.empty(0) if schema.offsets else None
-            return Block((np.empty((0, schema.width)),), offset=offset), complete
+    complete = np.ones(batch.rows, dtype=bool) if keep is None else keep
+    try:
+        return _block(schema, columns, complete), complete
+    except UnseenError:
+        if unseen == "raise":
+            raise
+    for part in {*schema.offsets, *(part for term in schema.terms for part in term.factors)}:
+        complete = _known_to(part, columns, complete)
+    return _block(schema, columns, complete), complete
+
+
+def _block(schema: Schema, columns: Columns, keep: Booleans) -> Block:
+    if not (count := np.count_nonzero(keep)):
+        return Block((np.empty((0, schema.width)),), offset=np.empty(0) if schema.offsets else None)
+    if count < len(keep):
+        columns = {name: take(column, slice(None), keep) for name, column in columns.items()}
+    return Block(schema.x(columns) or (np.empty((count, 0)),), offset=schema.offset(columns))
+
+
+def _known_to(part: Part, columns: Columns, keep: Booleans) -> Booleans:
+    """Those of the rows to `keep` that the part can code. Each call in it may object once."""
+    keep = keep.copy()
+    while keep.any():
         try:
-            x = schema.x(columns) or (np.empty((count, 0)),)
-            return Block(x, offset=schema.offset(columns)), complete
+            part.evaluate({name: take(columns[name], slice(None), keep) for name in part.variables})
         except UnseenError as error:
-            if unseen == "raise" or error.rows is None:
-                raise
-            keep = ~error.rows
+            keep[np.flatnonzero(keep)[error.rows]] = False
+        else:
+            break
+    return keep
+
+
+def _in_order(name: str, column: Column, order: tuple[Hashable, ...] | None, unseen: str) -> Column:
+    """Labels compare as they did in the fit, whatever order the new rows declare."""
+    if column.labels is None:
+        return column
+    if order is None:
+        return replace(column, declared=False)
+    places = {label: place for place, label in enumerate(order)}
+    codes = np.array([*(places.get(label, -1) for label in column.labels), -1])[column.values]
+    strange = (codes < 0) & (column.values >= 0)
+    if unseen == "raise" and strange.any():
+        label = column.labels[column.values[strange][0]]
+        raise UnseenError(f"{name} has the level {label!r}, not one of {listing(order)}", strange)
+    return Column(codes, order, declared=True)
 
 
 def _with_offset(schema: Schema, batch: Batch, offset: object) -> Batch:

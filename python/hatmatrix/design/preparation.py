@@ -16,7 +16,7 @@ from hatmatrix.formulas.expressions import normal, spellings
 from hatmatrix.formulas.factors import Factor
 from hatmatrix.formulas.grammar import parse
 from hatmatrix.formulas.matrices import MatrixSchema, X
-from hatmatrix.formulas.nodes import Columns, Name, numbers
+from hatmatrix.formulas.nodes import Columns, Name, compared_orders, numbers
 from hatmatrix.formulas.schema import FormulaSchema, Schema, Variable
 from hatmatrix.formulas.terms import Part, Term, code_terms, only_labels, without_constants
 from hatmatrix.labels import RowLabels, as_given, check_numbered, name_for, shared_index
@@ -176,11 +176,7 @@ def _from_formula(
         response_parts=tuple(responses),
         response_levels=response_levels(responses, head),
         offsets=tuple(fitted[part] for part in offsets),
-        kinds={
-            name: Variable(unit=column.unit, numeric=not column.labels)
-            for name, column in head.items()
-            if column.labels or column.unit
-        },
+        kinds=_kinds([*regressors, *offsets], head),
         skipped=skipped,
         coded_terms=_with_labels(code_terms(products, intercept=constant), source.names),
         typed=bound.written(request.offsets()) if as_typed else None,
@@ -189,6 +185,18 @@ def _from_formula(
         widest = max(schema.terms, key=lambda term: len(term.columns)).name
         limits.check_memory(widest, schema.width, rows.census.used if rows.census else None)
     return request.design(rows, schema, [fitted[part] for part in extras])
+
+
+def _kinds(parts: Iterable[Part], head: Columns) -> dict[str, Variable]:
+    orders = {}
+    for part in parts:
+        if not isinstance(part.node, Name):
+            orders.update(compared_orders(part.node, head))
+    return {
+        name: Variable(unit=column.unit, numeric=not column.labels, order=orders.get(name))
+        for name, column in head.items()
+        if column.labels or column.unit
+    }
 
 
 def _with_labels(terms: tuple[Term, ...], names: Sequence[str]) -> tuple[Term, ...]:

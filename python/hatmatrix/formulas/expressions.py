@@ -75,7 +75,7 @@ def unknown_column(name: str, columns: Mapping[str, str]) -> FormulaError:
 def read_expression(code: str, columns: Mapping[str, str]) -> Expression:
     """Read a call; `columns` gives the data's own spelling of each name that may be typed."""
     try:
-        return _Reader(syntax.read(code), columns).read()
+        return _NodeBuilder(syntax.read(code), columns).read()
     except RecursionError:
         raise FormulaError(
             f"the term {brief(code)} has too many operations; add it to the data as a column"
@@ -86,7 +86,7 @@ def _called(tree: Syntax) -> str | None:
     return tree.value if tree.kind == "call" else None
 
 
-class _Reader:
+class _NodeBuilder:
     def __init__(self, tree: Syntax, columns: Mapping[str, str]) -> None:
         self._tree, self._columns, self._name = tree, columns, brief(tree.text)
         self._values_made = 0

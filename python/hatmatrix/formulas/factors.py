@@ -1,4 +1,4 @@
-"""Factors: their levels, found over all the blocks, and the columns that code them."""
+"""Factors: their levels, found over all the batches, and the columns that code them."""
 
 import re
 from collections.abc import Hashable, Mapping, Sequence
@@ -27,7 +27,7 @@ _FEW_LEVELS = 12
 @dataclass(frozen=True)
 class _Seen:
     labels: set[Hashable]
-    # The orders that the blocks declare, and whether one was saved in a form that loses it.
+    # The orders that the batches declare, and whether one was saved in a form that loses it.
     orders: tuple[tuple[Hashable, ...], ...]
     lost: bool
     declared: bool

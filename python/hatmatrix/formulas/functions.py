@@ -1,6 +1,6 @@
 """The functions that a formula may call on the values of one row.
 
-Only these run, so a term gives the same value for a row in any block of rows, or among new ones.
+Only these run, so a term gives the same value for a row in any batch of rows, or among new ones.
 None can be told where to write: NumPy's functions that take `out` are wrapped here, and its ufuncs
 get exactly their inputs.
 """

@@ -1,24 +1,29 @@
 """From the text of a formula to its terms.
 
-formulaic supplies the grammar. It sees a placeholder for each name and call, so no
-column name can confuse it. The terms are multiplied out here, where their number can be limited.
+    sum         = [signs] crossing {signs crossing}
+    crossing    = interaction {("*" | "/" | "%in%") interaction}
+    interaction = power {":" power}
+    power       = operand [("**" | "^") whole number]
+    operand     = name | code | "." | "1" | "(" sum ")"
+
+The right side starts as "1 +", and 0 is -1. The terms are multiplied out once the data say what the
+dot stands for.
 """
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 from hatmatrix.errors import FormulaError
 from hatmatrix.formulas.expressions import mentioned_names, normal
 from hatmatrix.formulas.limits import MOST_FORMULA_LENGTH, MOST_TERMS
 from hatmatrix.formulas.syntax import brief, quoted
-from hatmatrix.formulas.tokens import Token, tidied, tokenize
+from hatmatrix.formulas.tokens import Token, fail, tidied, tokenize
 
 # A column's name, or the code of a call, and whether it is code.
 Atom: TypeAlias = tuple[str, bool]
-# A side of a formula in postfix order: atoms, ".", numbers, and (operator, number of operands).
+# A side of a formula in postfix order: a kind or an operator, and an atom or an exponent.
 _Step: TypeAlias = tuple[str, Any]
 # Terms in the order typed, each under the set of its atoms, since a:b is b:a.
 _Terms: TypeAlias = dict[frozenset[Atom], tuple[Atom, ...]]
@@ -51,114 +56,147 @@ class Formula:
 
     def mentioned(self) -> list[str]:
         """Whatever may name a column, responses first."""
-        return _names([*self.responses, *self.regressor_atoms()])
+        names: list[str] = []
+        for text, is_code in (*self.responses, *self.regressor_atoms()):
+            names += mentioned_names(text) if is_code else [text]
+        return list(dict.fromkeys(names))
 
     def expand(self, others: Sequence[str]) -> tuple[bool, list[tuple[Atom, ...]]]:
         """Whether there is an intercept, and the terms by degree, with `others` for the dot."""
-        terms = _evaluate(self.right, others)
+        terms = _multiplied_out(self.right, others)
         intercept = terms.pop(_INTERCEPT, None) is not None
         return intercept, sorted(terms.values(), key=len)
 
 
 @lru_cache(maxsize=64)
 def parse(text: str) -> Formula:
-    from formulaic.errors import FormulaicError
-
     if len(text) > MOST_FORMULA_LENGTH:
         raise FormulaError(
             f"the formula is longer than the limit of {MOST_FORMULA_LENGTH:,} characters"
         )
-    spelt, text = tidied(normal(text)), brief(text)
-    tokens = tokenize(spelt)
+    text = tidied(normal(text))
+    tokens = tokenize(text)
     tildes = [place for place, token in enumerate(tokens) if token[:2] == ("operator", "~")]
     if len(tildes) != 1 or tildes[0] in (0, len(tokens) - 1):
-        raise FormulaError(f"{text!r} is not a formula of the form 'response ~ terms'")
+        raise FormulaError(f"{brief(text)!r} is not a formula of the form 'response ~ terms'")
     left, (tilde, *right) = tokens[: tildes[0]], tokens[tildes[0] :]
     dots = tuple(token.start for token in right if token.kind == "dot")
-    try:
-        responses = _responses(text, _postfix(left, intercept=False))
-        return Formula(spelt, responses, _postfix(right, intercept=True), tilde.start, dots)
-    except FormulaicError as error:
-        # The rest of formulaic's message quotes placeholders.
-        reason = re.sub(r"`?_\d+_`?", "a term", str(error).partition("\n")[0])
-        raise FormulaError(
-            f"cannot read the formula {text!r}: {brief(reason)} (A column name with spaces or "
-            "symbols goes in backticks: `my column`.)"
-        ) from None
+    responses = _responses(text, _SideReader(text, left).steps(intercept=False))
+    steps = _SideReader(text, right).steps(intercept=True)
+    return Formula(text, responses, steps, tilde.start, dots)
 
 
-def _names(atoms: Iterable[Atom]) -> list[str]:
-    found = (name for text, code in atoms for name in (mentioned_names(text) if code else [text]))
-    return list(dict.fromkeys(found))
+class _SideReader:
+    def __init__(self, text: str, tokens: Sequence[Token]) -> None:
+        # Reversed, so that the next is last.
+        self._text, self._tokens = text, list(reversed(tokens))
+        self._steps: list[_Step] = []
 
+    def steps(self, *, intercept: bool) -> tuple[_Step, ...]:
+        if intercept:
+            self._tokens += [Token("operator", "+", 0), Token("value", "1", 0)]
+        self._sum()
+        if self._tokens:
+            self._fail()
+        return tuple(self._steps)
 
-def _postfix(tokens: list[Token], *, intercept: bool) -> tuple[_Step, ...]:
-    from formulaic.parser import DefaultFormulaParser
+    def _take(self, *symbols: str, kind: str = "operator") -> str | None:
+        if self._tokens and self._tokens[-1].kind == kind and self._tokens[-1].text in symbols:
+            return self._tokens.pop().text
+        return None
 
-    leaves: dict[str, _Step] = {}
-    words = []
-    for kind, token, _ in tokens:
-        if kind in ("name", "code", "dot"):
-            words.append(f"_{len(leaves)}_")
-            dot = kind == "dot"
-            leaves[words[-1]] = ("dot", None) if dot else ("atom", (token, kind == "code"))
+    def _fail(self) -> NoReturn:
+        if not self._tokens:
+            fail(self._text, "it ends too soon")
+        fail(self._text, f"{brief(self._tokens[-1].text)!r} is out of place")
+
+    def _sum(self) -> None:
+        self._steps.append(("nothing", None))
+        sign: str | None = "+"
+        while sign:
+            negative = sign == "-"
+            while sign := self._take("+", "-"):
+                negative ^= sign == "-"
+            if self._take("0", kind="value"):
+                self._tokens.append(Token("value", "1", 0))
+                negative = not negative
+            self._chain(("*", "/", "%in%"), self._interaction)
+            self._steps.append(("-" if negative else "+", None))
+            sign = self._take("+", "-")
+
+    def _chain(self, symbols: Sequence[str], operand: Callable[[], None]) -> None:
+        operand()
+        while symbol := self._take(*symbols):
+            operand()
+            self._steps.append((symbol, None))
+
+    def _interaction(self) -> None:
+        self._chain((":",), self._power)
+
+    def _power(self) -> None:
+        self._operand()
+        if not self._take("**", "^"):
+            return
+        bracketed = self._take("(")
+        kind, digits, _ = self._tokens.pop() if self._tokens else ("end", "", 0)
+        whole = kind == "value" and digits.isdecimal() and float(digits) > 0
+        if not whole or (bracketed and not self._take(")")):
+            raise FormulaError(
+                "the power of a sum of terms must be a positive whole number; for the power of a "
+                "variable write I(x**0.5)"
+            )
+        self._steps.append(("power", digits))
+
+    def _operand(self) -> None:
+        if self._take("("):
+            self._sum()
+            if not self._take(")"):
+                self._fail()
+        elif self._take("1", kind="value"):
+            self._steps.append(("intercept", None))
+        elif not self._tokens or self._tokens[-1].kind == "operator":
+            self._fail()
         else:
-            words.append(token)
-    steps: list[_Step] = []
-    pending = [DefaultFormulaParser(include_intercept=intercept).get_ast(" ".join(words))]
-    while pending:
-        node = pending.pop()
-        if hasattr(node, "operator"):
-            steps.append((node.operator.symbol, len(node.args)))
-            pending += node.args
-        elif node is None:
-            raise FormulaError("a side of the formula is empty")
-        else:
-            steps.append(leaves.get(node.token, ("number", node.token)))
-    return tuple(reversed(steps))
+            kind, text, _ = self._tokens.pop()
+            if kind == "value":
+                raise FormulaError(
+                    f"{brief(text)} cannot be a term; write arithmetic inside I(), as in "
+                    "I(2 * x), and a column of that name in backticks"
+                )
+            self._steps.append(("dot", None) if kind == "dot" else ("atom", (text, kind == "code")))
 
 
 def _responses(text: str, steps: Sequence[_Step]) -> tuple[Atom, ...]:
-    if any(kind != "atom" and (kind, value) != ("+", 2) for kind, value in steps):
+    if any(kind not in ("nothing", "atom", "+") for kind, _ in steps):
         raise FormulaError(
-            f"the left of {text!r} must list responses, joined by '+'; write arithmetic inside "
-            "I(), as in I(a / b), and a name with symbols in backticks"
+            f"the left of {brief(text)!r} must list responses, joined by '+'; write arithmetic "
+            "inside I(), as in I(a / b), and a name with symbols in backticks"
         )
     return tuple(dict.fromkeys(value for kind, value in steps if kind == "atom"))
 
 
-def _evaluate(steps: Sequence[_Step], others: Sequence[str]) -> _Terms:
-    stack: list[_Terms | str] = []
+def _multiplied_out(steps: Sequence[_Step], others: Sequence[str]) -> _Terms:
+    stack: list[_Terms] = []
     for kind, value in steps:
-        if kind == "atom":
-            stack.append(_single([value]))
-        elif kind == "dot":
-            stack.append(_single((name, False) for name in others))
-        elif kind == "number":
-            stack.append(value)
-        elif value == 1:
-            operand = _as_terms(stack.pop())
-            stack.append(operand if kind == "+" else {})
-        else:
-            right, left = stack.pop(), _as_terms(stack.pop())
-            power = kind in ("**", "^")
-            stack.append(_power(left, right) if power else _combine(kind, left, _as_terms(right)))
-    return _as_terms(stack.pop())
+        match kind:
+            case "nothing":
+                stack.append({})
+            case "intercept":
+                stack.append({_INTERCEPT: ()})
+            case "atom":
+                stack.append(_single([value]))
+            case "dot":
+                stack.append(_single((name, False) for name in others))
+            case "power":
+                stack.append(_power(stack.pop(), value))
+            case _:
+                right = stack.pop()
+                stack.append(_combine(kind, stack.pop(), right))
+    return stack.pop()
 
 
 def _single(atoms: Iterable[Atom]) -> _Terms:
     return {frozenset((atom,)): (atom,) for atom in atoms}
-
-
-def _as_terms(operand: _Terms | str) -> _Terms:
-    if not isinstance(operand, str):
-        return operand
-    if operand == "1":
-        return {_INTERCEPT: ()}
-    raise FormulaError(
-        f"{brief(operand)} cannot be a term; write arithmetic inside I(), as in I(2 * x), and a "
-        "column of that name in backticks"
-    )
 
 
 def _combine(operator: str, left: _Terms, right: _Terms) -> _Terms:
@@ -173,7 +211,7 @@ def _combine(operator: str, left: _Terms, right: _Terms) -> _Terms:
     if operator == "*":
         products = _product(left, right)
         return _extend(_extend(left, right), products)
-    if operator == "in":
+    if operator == "%in%":
         return _product(left, _as_one_term(right))
     return _extend(left, _product(_as_one_term(left), right))
 
@@ -205,12 +243,7 @@ def _product(left: _Terms, right: _Terms) -> _Terms:
     return products
 
 
-def _power(base: _Terms, exponent: _Terms | str) -> _Terms:
-    if not (isinstance(exponent, str) and exponent.isdecimal() and float(exponent) > 0):
-        raise FormulaError(
-            "the power of a sum of terms must be a positive whole number; for the power of a "
-            "variable write I(x**0.5)"
-        )
+def _power(base: _Terms, exponent: str) -> _Terms:
     if len(base) == 1 and float(exponent) > 1:
         exponent = brief(exponent)
         name = ":".join(text for atoms in base.values() for text, _ in atoms)

@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -261,6 +261,17 @@ def walk(node: Node) -> Iterator[Node]:
             if isinstance(argument, Node):
                 yield from walk(argument)
     yield node
+
+
+def compared_orders(node: Node, columns: Columns) -> dict[str, tuple[Hashable, ...] | None]:
+    """The declared order of each column whose labels the node compares by their places in it."""
+    orders = {}
+    for call in walk(node):
+        if isinstance(call, Call) and call.function in ORDERINGS:
+            for name in (operand.text for operand in call.arguments if isinstance(operand, Name)):
+                if _has_ordered_text(columns[name]):
+                    orders[name] = columns[name].labels
+    return orders
 
 
 def code(node: Node) -> str:

@@ -31,16 +31,18 @@ class Variable:
 
     `levels` are given where the column itself serves as a factor, as g and C(k) do. `unit` says
     what a date or a duration was turned into. `numeric` is False where it holds text or labels.
+    `order` is the declared order of its labels, where a term such as I(g > "low") rests on that.
     """
 
     levels: tuple[Hashable, ...] | None = None
     unit: str | None = None
     numeric: bool = True
+    order: tuple[Hashable, ...] | None = None
 
     @property
     def is_text(self) -> bool:
         """Whether it is a factor whose levels are text, even if they look like numbers."""
-        levels = self.levels or ()
+        levels = self.levels or self.order or ()
         return bool(levels) and self.unit is None and all(isinstance(v, str) for v in levels)
 
 

@@ -1,4 +1,4 @@
-"""Spline bases. formulaic evaluates them; their knots are fixed here, over all the blocks."""
+"""Spline bases. formulaic evaluates them; their knots are fixed here, over all the batches."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

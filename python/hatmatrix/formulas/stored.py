@@ -33,7 +33,7 @@ _HOLDS = {
 def written(schema: Schema) -> dict[str, Any]:
     words = {kind: word for word, kind in _HOLDS.items()}
     kinds = {name: kind for name, kind in schema.kinds.items() if name in schema.variables}
-    saved = {
+    saved: dict[str, Any] = {
         "kind": "matrix" if isinstance(schema, MatrixSchema) else "formula",
         "intercept": schema.intercept,
         "responses": _listed(schema.responses),
@@ -41,8 +41,10 @@ def written(schema: Schema) -> dict[str, Any]:
         "response_levels": _listed(schema.response_levels),
         "left_side": schema.left_side,
         "offsets": [*map(_part_json, schema.offsets)],
-        "holds": {str(name): words[kind] for name, kind in kinds.items()},
+        "holds": {str(name): words[replace(kind, order=None)] for name, kind in kinds.items()},
     }
+    if orders := {str(name): _listed(kind.order) for name, kind in kinds.items() if kind.order}:
+        saved["orders"] = orders
     if isinstance(schema, MatrixSchema):
         return saved | {
             "width": schema.full_width,
@@ -71,6 +73,9 @@ def read(saved: Json) -> Schema:
 
 def _schema(saved: Json) -> Schema:
     levels = saved["response_levels"]
+    kinds = {name: _HOLDS[word] for name, word in saved["holds"].items()}
+    for name, order in saved.get("orders", {}).items():
+        kinds[name] = replace(kinds[name], order=_labels(order))
     shared: dict[str, Any] = {
         "intercept": _of_type(saved["intercept"], bool),
         "responses": _names(saved["responses"]),
@@ -78,7 +83,7 @@ def _schema(saved: Json) -> Schema:
         "response_levels": None if levels is None else _labels(levels),
         "left_side": _of_type(saved["left_side"], str | None),
         "offsets": tuple(map(_part, saved["offsets"])),
-        "kinds": {name: _HOLDS[word] for name, word in saved["holds"].items()},
+        "kinds": kinds,
     }
     if not len(shared["responses"]) == len(shared["response_parts"]) > 0:
         raise ValueError("it needs a part for each response")

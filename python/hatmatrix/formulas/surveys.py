@@ -1,4 +1,4 @@
-"""Questions about all the values of a column, answered block by block in flat memory.
+"""Questions about all the values of a column, answered batch by batch in flat memory.
 
 A learner is a generator that yields a Survey for each pass that it needs, and is sent the answer.
 Learners can then share passes, whatever each wants of them.
@@ -23,7 +23,7 @@ _SIGN = np.uint64(1 << 63)
 
 @dataclass(frozen=True)
 class Survey:
-    """One pass: a summary of a block's values, and the way to merge two summaries."""
+    """One pass: a summary of a batch's values, and the way to merge two summaries."""
 
     summarise: Callable[[Any], Any]
     merge: Callable[[Any, Any], Any]

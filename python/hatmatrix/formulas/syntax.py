@@ -73,7 +73,7 @@ def read(code: str) -> Syntax:
         raise FormulaError(
             f"the term {brief(code)} is longer than the limit of {MOST_CODE_LENGTH:,} characters"
         )
-    return _Parser(code).whole()
+    return _CodeReader(code).whole()
 
 
 def quoted(name: str) -> str:
@@ -110,7 +110,7 @@ def closing(text: str, start: int) -> int | None:
     return None
 
 
-class _Parser:
+class _CodeReader:
     def __init__(self, code: str) -> None:
         self._code, self._nesting = code, 0
         tokens = [(m.lastgroup or "", _RESPELT.get(m[0], m[0])) for m in _TOKEN.finditer(code)]
@@ -213,7 +213,7 @@ class _Parser:
         if binding is not None and self._tokens[-2][1] not in (")", ","):
             self._tokens.pop()
             operand = self._expression(binding)
-            text = symbol + " " * (symbol == "not") + operand.within(binding)
+            text = ("not " if symbol == "not" else symbol) + operand.within(binding)
             return self._joined("operator", text, symbol, (operand,), binding)
         tree = self._atom()
         while True:
@@ -249,7 +249,8 @@ class _Parser:
                 self._expect(")")
                 return first
             items = [first, *self._items(")")[0]]
-            return self._joined("list", f"({_listed(items)}{',' * (len(items) == 1)})", None, items)
+            text = f"({first.text},)" if len(items) == 1 else f"({_listed(items)})"
+            return self._joined("list", text, None, items)
         if token == "[":
             items, _ = self._items("]")
             return self._joined("list", f"[{_listed(items)}]", None, items)

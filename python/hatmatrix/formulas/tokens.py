@@ -50,7 +50,7 @@ def tokenize(text: str) -> list[Token]:
                 start = tokens[first].start
                 tokens[first:] = [Token("code", f"I{text[start:place]}", start)]
         if max(signs, len(opened)) > MOST_NESTING:
-            _fail(text, f"it nests brackets or signs more than {MOST_NESTING} deep, the limit")
+            fail(text, f"it nests brackets or signs more than {MOST_NESTING} deep, the limit")
     tokens = _with_computed_response(text, tokens)
     for token in tokens:
         _check(text, token)
@@ -72,13 +72,13 @@ def _token(text: str, match: re.Match[str]) -> tuple[Token, int]:
     if match["call"] or match[0] == "{":
         close = closing(text, end - 1)
         if close is None:
-            _fail(text, "a bracket is not closed")
+            fail(text, "a bracket is not closed")
         code = text[start:close] if match["call"] else text[end : close - 1]
         return Token("code", code, start), close
     if match["ticked"]:
         return Token("name", unquoted(match[0]), start), end
     if match[0] in "`'\"":
-        _fail(text, f"a {match[0]} is not closed")
+        fail(text, f"a {match[0]} is not closed")
     kind = match.lastgroup or "operator"
     if kind == "word":
         kind = "dot" if match[0] == "." else "value" if _NUMBER.fullmatch(match[0]) else "name"
@@ -95,7 +95,7 @@ def _is_condition(text: str, group: list[Token]) -> bool:
 
 def _check(text: str, token: Token) -> None:
     if token.kind == "condition":
-        _fail(text, f"{token.text} belongs inside I(), as in I(x > 3)")
+        fail(text, f"{token.text} belongs inside I(), as in I(x > 3)")
     if token[:2] == ("operator", "|"):
         raise FormulaError(
             f"'|' has no meaning in {brief(text)!r}; enter groups as factors: + C(g). If they are "
@@ -108,7 +108,7 @@ def _check(text: str, token: Token) -> None:
         )
 
 
-def _fail(text: str, problem: str) -> NoReturn:
+def fail(text: str, problem: str) -> NoReturn:
     raise FormulaError(
         f"cannot read the formula {brief(text)!r}: {problem}. (A column name with spaces or "
         "symbols goes in backticks: `my column`.)"

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from hatmatrix.arrays import Floats
 from hatmatrix.errors import DataError, listing
 from hatmatrix.formulas.naming import Names
-from hatmatrix.inference.parser import parse
+from hatmatrix.inference.parser import read_equations
 from hatmatrix.labels import as_given, names_among, shared_index
 from hatmatrix.report import number
 
@@ -31,7 +31,7 @@ def spell(weights: Floats, names: Sequence[str], most: int = 12) -> str:
         text += " - " if weights[position] < 0 else " + "
         text += names[position] if size == "1" else f"{size}*{names[position]}"
     text = f"-{text[3:]}" if text.startswith(" -") else text[3:] or "0"
-    return text + f" + ... ({len(used) - most} more)" * (len(used) > most)
+    return f"{text} + ... ({len(used) - most} more)" if len(used) > most else text
 
 
 def _by_position(columns: list[object], names: Sequence[str]) -> bool:
@@ -55,7 +55,7 @@ class Hypothesis:
         if isinstance(texts, list | tuple) and texts and all(isinstance(t, str) for t in texts):
             if values is not None:
                 raise DataError("write the right-hand sides in the text, as in 'x1 = 2'")
-            parsed = [equation for text in texts for equation in parse(str(text), names)]
+            parsed = [equation for text in texts for equation in read_equations(str(text), names)]
             labels, weights, constants = zip(*parsed, strict=True)
             return cls(labels, np.array(weights), 0.0 - np.array(constants))
         if isinstance(equations, tuple) and len(equations) == 2 and np.ndim(equations[0]) == 2:
@@ -98,7 +98,7 @@ class Hypothesis:
             raise DataError("the equations hold a missing or infinite number")
         right = np.resize(right, len(matrix))
         spelled = (
-            spell(row, names) + f" = {number(value)}" * bool(value)
+            f"{spell(row, names)} = {number(value)}" if value else spell(row, names)
             for row, value in zip(matrix, right, strict=True)
         )
         return cls(labels or tuple(spelled), matrix, right)

@@ -36,12 +36,12 @@ class Equation(NamedTuple):
     constant: float
 
 
-def parse(text: str, names: Sequence[str]) -> list[Equation]:
+def read_equations(text: str, names: Sequence[str]) -> list[Equation]:
     with np.errstate(all="ignore"):
-        return _Parser(text, names).equations()
+        return _EquationReader(text, names).equations()
 
 
-class _Parser:
+class _EquationReader:
     """Each sum is a vector: the weight of every coefficient, then the constant."""
 
     def __init__(self, text: str, names: Sequence[str]) -> None:
