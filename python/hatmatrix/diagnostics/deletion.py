@@ -82,7 +82,7 @@ def influence(fit: WaldFit, /) -> pd.DataFrame:
             columns["dffits"] = external * np.sqrt(odds)
             columns["covratio"] = np.exp(fit.rank * np.log(ratios)) / slack if fit.rank else slack
         else:
-            deviance = fit.residual_values
+            deviance = np.asarray(fit.residuals)
             external = np.copysign(np.sqrt(deviance**2 + leverage * studentized**2), deviance)
             columns |= {"studentized": deviance / np.sqrt(slack), "external": external}
             columns |= {"pearson": studentized, "cook": cook}

@@ -67,7 +67,7 @@ def deleted_squares(fit: WaldFit) -> Floats:
 
 def even_residuals(fit: Fit) -> tuple[Floats, str]:
     """Residuals in which the weights make no difference of size, and what to call them."""
-    errors = fit.residual_values.ravel()
+    errors = np.asarray(fit.residuals)
     if not fit.family.is_least_squares:
         return errors, "deviance residual"
     if fit.weighted:
