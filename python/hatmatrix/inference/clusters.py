@@ -5,10 +5,11 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from hatmatrix.algebra.triangle import r_factor
+from hatmatrix.algebra.block import Block
+from hatmatrix.algebra.triangle import triangulate
 from hatmatrix.arrays import Floats, Integers
 
-# Parts, each with the codes of the clusters that it has, and a row of sums for each of them.
+# Portions, each with the codes of the clusters that it has, and a row of sums for each of them.
 Sums: TypeAlias = list[tuple[Integers, Floats]]
 _VALUES_HELD = 2**23
 _MOST_GROUPS = 256
@@ -21,22 +22,27 @@ def renumbered(codes: Integers, clusters: int) -> tuple[Integers, Integers]:
     return np.unique(codes, return_inverse=True)
 
 
-def total(clusters: int, parts: Sums) -> Floats:
+def summed(values: Floats | None, places: Integers, count: int) -> Floats:
+    """A column with the sum of the values at each place. None stands for ones."""
+    return np.bincount(places, values, count).astype(float)[:, np.newaxis]
+
+
+def total(clusters: int, portions: Sums) -> Floats:
     """A row of sums for every cluster."""
-    if len(parts) == 1 and len(parts[0][0]) == clusters:
-        return parts[0][1]
-    result = np.zeros((clusters, parts[0][1].shape[1]))
-    for present, sums in parts:
+    if len(portions) == 1 and len(portions[0][0]) == clusters:
+        return portions[0][1]
+    result = np.zeros((clusters, portions[0][1].shape[1]))
+    for present, sums in portions:
         result[present] += sums
     return result
 
 
 def merge_sums(clusters: int, a: Sums, b: Sums) -> Sums:
-    """Parts are added up only once they outgrow the total, so the cost stays linear in the rows."""
-    parts = a + b
-    if sum(len(present) for present, _ in parts) < 2 * clusters:
-        return parts
-    return [(np.arange(clusters), total(clusters, parts))]
+    """Portions are added up only once they outgrow the total, to keep the cost linear."""
+    portions = a + b
+    if sum(len(present) for present, _ in portions) < 2 * clusters:
+        return portions
+    return [(np.arange(clusters), total(clusters, portions))]
 
 
 class Members(NamedTuple):
@@ -58,7 +64,9 @@ def are_alike(samples: list[Members], shares: Floats) -> bool:
     groups = (codes % _MOST_GROUPS).astype(np.uint8)
     order = np.argsort(groups, kind="stable")
     x = np.ascontiguousarray(x)[order] * np.sqrt(weights[order])[:, np.newaxis]
-    products = np.array([part.T @ part for part in np.split(x, np.bincount(groups).cumsum()[:-1])])
+    products = np.array(
+        [group.T @ group for group in np.split(x, np.bincount(groups).cumsum()[:-1])]
+    )
     seen, axes = np.linalg.eigh(products.sum(axis=0))
     if seen[0] < 0.85:
         return False  # The sample missed rows that matter.
@@ -68,19 +76,20 @@ def are_alike(samples: list[Members], shares: Floats) -> bool:
 
 
 def merge_members(a: list[Members], b: list[Members]) -> list[Members]:
-    """Parts are condensed once they are large, and have doubled since that was last done."""
+    """Portions are condensed once they are large, and have doubled since that was last done."""
     if not (a and b):
         return a or b
-    sizes = [part.x.size for part in a + b]
+    sizes = [portion.x.size for portion in a + b]
     return a + b if sum(sizes) < max(_VALUES_HELD, 2 * sizes[0]) else [condensed(a + b)]
 
 
-def condensed(parts: list[Members]) -> Members:
+def condensed(portions: list[Members]) -> Members:
     """In order of cluster, each with at most one row more than it has columns that vary."""
     codes, x, weights = (
-        parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+        portions[0] if len(portions) == 1 else map(np.concatenate, zip(*portions, strict=True))
     )
-    order = np.argsort(codes, kind="stable")
+    # NumPy sorts narrow integers in linear time.
+    order = np.argsort(codes.astype(np.min_scalar_type(codes.max())), kind="stable")
     clusters = np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)
     few = [_few_rows(x[rows], weights[rows]) for rows in clusters]
     counts = [len(rows) for rows, _ in few]
@@ -94,15 +103,14 @@ def _few_rows(x: Floats, weights: Floats) -> tuple[Floats, Floats]:
     count = len(varying) + 1
     if len(x) <= count:
         return x, weights
-    columns = np.ones((len(x), count))
-    columns[:, 1:] = x[:, varying] - x[0, varying]
-    columns *= np.sqrt(weights)[:, np.newaxis]
-    r = r_factor(columns)
+    columns = x if len(varying) == x.shape[1] else x[:, varying]
+    triangle = triangulate(Block((columns,), (), weights), intercept=True)
+    r = triangle.r
     weight = r[0, 0] ** 2 / count
     rows = np.tile(x[0], (count, 1))
     if len(varying):
         # A reflection spreads the column of ones evenly over the rows of the triangle.
         normal = np.eye(1, count)[0] - 1 / math.sqrt(count)
         r = r - np.outer(normal, normal @ r) * (2 / (normal @ normal))
-        rows[:, varying] += r[:, 1:] / math.sqrt(weight)
+        rows[:, varying] = triangle.shift[1:] + r[:, 1:] / math.sqrt(weight)
     return rows, np.full(count, weight)

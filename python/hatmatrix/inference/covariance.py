@@ -25,6 +25,7 @@ from hatmatrix.inference.clusters import (
     merge_members,
     merge_sums,
     renumbered,
+    summed,
     total,
 )
 from hatmatrix.inference.estimates import Estimates, row_norms
@@ -175,9 +176,9 @@ class Sandwich:
                 intercept=self.intercept,
                 threads=self.threads,
             )
-            sizes = np.bincount(places, weights, len(present))[:, np.newaxis]
+            sizes = summed(weights, places, len(present))
             sample = [self._sample(block, weights, step)] if step >= 4 else []
-            return [(present, scores)], [(present, sizes.astype(float))], sample
+            return [(present, scores)], [(present, sizes)], sample
 
         def merged(a: _Survey, b: _Survey) -> _Survey:
             return merge_sums(clusters, a[0], b[0]), merge_sums(clusters, a[1], b[1]), a[2] + b[2]
@@ -201,7 +202,7 @@ class Sandwich:
         def leverages(block: Block) -> Sums:
             present, places = renumbered(block.extras[CLUSTER], clusters)
             by_row = self._hat.leverage(block, self.scores(block)[1])
-            return [(present, np.bincount(places, by_row, len(present))[:, np.newaxis])]
+            return [(present, summed(by_row, places, len(present)))]
 
         leverage = total(clusters, rows.reduce(leverages, partial(merge_sums, clusters)))[:, 0]
         if leverage.max() <= INFLUENTIAL:

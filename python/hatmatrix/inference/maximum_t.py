@@ -1,4 +1,4 @@
-"""The law of the largest |t| in a family of correlated estimates."""
+"""The law of the largest |t| among correlated estimates."""
 
 import math
 from collections.abc import Callable
@@ -13,14 +13,14 @@ REPLICATES = 16
 DIRECTIONS = 2**13
 BINS = 512
 _NODES = 2000
-LARGEST_FAMILY = 500_000  # estimates times their rank: the work is this times all the directions
+LARGEST_COST = 500_000  # estimates times their rank: the work is this times all the directions
 
 
-def check_family_size(count: int, rank: int) -> None:
-    if count * max(rank, 25) > LARGEST_FAMILY:
+def check_cost(count: int, rank: int) -> None:
+    if count * max(rank, 25) > LARGEST_COST:
         raise DataError(
             f"adjust='max-t' is too costly for {count:,} estimates of rank {rank:,} (the limit is "
-            f"{LARGEST_FAMILY:,} for their product, counting a rank under 25 as 25); "
+            f"{LARGEST_COST:,} for their product, counting a rank under 25 as 25); "
             "use 'max-modulus', 'bonferroni' or 'scheffe'"
         )
 
@@ -112,3 +112,6 @@ def mixed_over_scale(
     density = np.exp(constant + half * (2 * log_s - np.expm1(2 * log_s)))
     tail = (density * known_variance(threshold * np.exp(log_s))).sum(axis=0) * (log_s[1] - log_s[0])
     return np.asarray(np.minimum(tail, 1))
+
+
+check_family_size = check_cost  # TEMPORARY

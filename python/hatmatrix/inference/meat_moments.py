@@ -37,7 +37,7 @@ def leading(leverage: Floats) -> Booleans:
 
 def contenders(leverage: Floats) -> Integers:
     """The places of those units in a part of the data that `leading` needs to see."""
-    count = max(_FEWEST_UNITS + 1, np.count_nonzero(leverage > INFLUENTIAL))
+    count = max(_FEWEST_UNITS + 1, int(np.count_nonzero(leverage > INFLUENTIAL)))
     if len(leverage) <= count:
         return np.arange(len(leverage))
     return np.argpartition(leverage, -count)[-count:]
@@ -45,8 +45,8 @@ def contenders(leverage: Floats) -> Integers:
 
 def orthogonal(unit: Floats) -> Floats:
     """Orthogonal rows with the cross-products of these, and no more of them than their rank."""
-    _, lengths, directions = np.linalg.svd(unit, full_matrices=False)
-    return np.asarray((lengths[:, np.newaxis] * directions)[lengths >= 1e-8 * lengths[0]])
+    leverage, turn = np.linalg.eigh(unit @ unit.T)
+    return np.asarray(turn[:, leverage >= 1e-13 * leverage[-1]].T @ unit)
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,9 +122,8 @@ def _sum_of_squares(scores: Floats, starts: Integers) -> Floats:
     """The sum of E E over the units, where E has the cross-products of a unit's `scores`."""
     if len(starts) == len(scores):
         return np.asarray(scores.T @ (scores * np.square(scores).sum(axis=1, keepdims=True)))
-    return scores.T @ np.concatenate(
-        [unit @ unit.T @ unit for unit in np.split(scores, starts[1:])]
-    )
+    units = np.split(scores, starts[1:])
+    return np.asarray(scores.T @ np.concatenate([unit @ unit.T @ unit for unit in units]))
 
 
 def _covariance(

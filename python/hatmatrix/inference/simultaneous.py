@@ -1,4 +1,4 @@
-"""Intervals and p-values for a family of estimates, one at a time or all at once."""
+"""Intervals and p-values for a set of estimates, one at a time or all at once."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 from hatmatrix.arrays import Floats
 from hatmatrix.errors import check_choice, check_count, check_fraction
 from hatmatrix.inference import distributions
-from hatmatrix.inference.maximum_t import MaximumT, check_family_size, maximum_modulus_tail
+from hatmatrix.inference.maximum_t import MaximumT, check_cost, maximum_modulus_tail
 from hatmatrix.labels import index_of
 
 if TYPE_CHECKING:
@@ -45,11 +45,11 @@ class JointEstimates:
 
 
 @dataclass(frozen=True)
-class Rule:
+class IntervalRule:
     """The half-width of the intervals in standard errors, and the p-values that go with it."""
 
     critical: float
-    p_values: Callable[[Floats], Floats]  # of the absolute t statistics of the whole family
+    p_values: Callable[[Floats], Floats]  # of the absolute t statistics of all the estimates
     error: float = 0.0  # of the level, where it was integrated at random
 
 
@@ -61,45 +61,46 @@ def _holm(p: Floats) -> Floats:
 
 
 def rule_for(
-    family: JointEstimates, adjust: Adjustment | None, level: float, seed: int = 0
-) -> Rule:
+    joint: JointEstimates, adjust: Adjustment | None, level: float, seed: int = 0
+) -> IntervalRule:
+    """The rule by which intervals for these estimates hold together at `level`."""
     check_choice("adjust", adjust, ADJUSTMENTS)
     alpha = 1 - check_fraction("level", level)
-    count, df = family.count, family.df
+    count, df = joint.count, joint.df
 
     def single(t: Floats) -> Floats:
         return distributions.t_p_value(t, df)
 
     pointwise = float(distributions.t_critical(alpha, df))
     if adjust is None or count == 0 or not df > 0:
-        return Rule(pointwise, single)
+        return IntervalRule(pointwise, single)
     if adjust == "scheffe":
-        rank = family.rank or family.unit_rows().shape[1]
+        rank = joint.rank or joint.unit_rows().shape[1]
         critical = math.sqrt(rank * distributions.f_critical(alpha, rank, df))
-        return Rule(critical, lambda t: distributions.f_p_value(t**2 / rank, rank, df))
+        return IntervalRule(critical, lambda t: distributions.f_p_value(t**2 / rank, rank, df))
     bonferroni = float(distributions.t_critical(alpha / count, df))
     if adjust == "bonferroni" or count == 1:
-        return Rule(bonferroni, lambda t: np.minimum(count * single(t), 1))
+        return IntervalRule(bonferroni, lambda t: np.minimum(count * single(t), 1))
     if adjust == "holm":  # it has no intervals of its own
-        return Rule(bonferroni, lambda t: _holm(single(t)))
+        return IntervalRule(bonferroni, lambda t: _holm(single(t)))
     if adjust == "max-modulus":
 
         def tail(t: Floats) -> Floats:
             return maximum_modulus_tail(t, count, df)
 
-        return Rule(distributions.invert_tail(tail, alpha, pointwise, bonferroni), tail)
-    check_family_size(count, family.rank or 1)
-    rows = family.unit_rows()
-    check_family_size(*rows.shape)
+        return IntervalRule(distributions.invert_tail(tail, alpha, pointwise, bonferroni), tail)
+    check_cost(count, joint.rank or 1)
+    rows = joint.unit_rows()
+    check_cost(*rows.shape)
     law = MaximumT(rows, df, check_count("seed", seed, 0))
     critical = distributions.invert_tail(law.tail, alpha, pointwise, bonferroni)
-    return Rule(critical, law.tail, float(law.tail_and_error(np.array([critical]))[1][0]))
+    return IntervalRule(critical, law.tail, float(law.tail_and_error(np.array([critical]))[1][0]))
 
 
 COLUMNS = ("estimate", "se", "statistic", "df", "p", "lower", "upper")
 
 
-def critical_values(rule: Rule, df: float, own_df: Floats | None) -> Floats | float:
+def critical_values(rule: IntervalRule, df: float, own_df: Floats | None) -> Floats | float:
     """For rows with df of their own: where each has the tail that the rule leaves on `df`."""
     if own_df is None:
         return rule.critical
@@ -108,7 +109,9 @@ def critical_values(rule: Rule, df: float, own_df: Floats | None) -> Floats | fl
     return distributions.t_critical(tail, distinct)[places]
 
 
-def describe_rule(table: pd.DataFrame, rule: Rule, critical: Floats | float) -> pd.DataFrame:
+def describe_rule(
+    table: pd.DataFrame, rule: IntervalRule, critical: Floats | float
+) -> pd.DataFrame:
     """The table, with the largest multiplier and the error of the level in its `attrs`."""
     largest = np.fmax.reduce(np.ravel(critical), initial=rule.critical)
     table.attrs.update(critical=float(largest), error=rule.error)
@@ -120,7 +123,7 @@ def interval_table(
     estimate: Floats,
     se: Floats,
     df: float,
-    rule: Rule,
+    rule: IntervalRule,
     own_df: Floats | None = None,
 ) -> pd.DataFrame:
     """The one table of estimates. Rows whose se is zero or NaN get no test.

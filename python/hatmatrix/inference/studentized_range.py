@@ -17,7 +17,7 @@ from hatmatrix.arrays import Floats
 from hatmatrix.errors import check_fraction
 from hatmatrix.inference.distributions import invert_tail, t_critical, t_p_value
 from hatmatrix.inference.maximum_t import mixed_over_scale
-from hatmatrix.inference.simultaneous import Rule
+from hatmatrix.inference.simultaneous import IntervalRule
 
 # The tail is under 1e-270 from here on.
 _WIDEST = 50.0
@@ -50,15 +50,15 @@ def range_tail(q: Floats, count: int, df: float) -> Floats:
     return mixed_over_scale(_known_variance(count), q / math.sqrt(2), df)
 
 
-def tukey_rule(count: int, df: float, level: float) -> Rule:
+def tukey_rule(count: int, df: float, level: float) -> IntervalRule:
     """For the t statistics of all pairs among `count` means."""
     alpha = 1 - check_fraction("level", level)
     single = float(t_critical(alpha, df))
     if count <= 2 or not df > 0:
-        return Rule(single, lambda t: t_p_value(t, df))
+        return IntervalRule(single, lambda t: t_p_value(t, df))
 
     def tail(t: Floats) -> Floats:
         return range_tail(t * math.sqrt(2), count, df)
 
     bonferroni = float(t_critical(alpha / math.comb(count, 2), df))
-    return Rule(invert_tail(tail, alpha, single, bonferroni), tail)
+    return IntervalRule(invert_tail(tail, alpha, single, bonferroni), tail)
