@@ -4,28 +4,17 @@ The public names are listed once, in ``__init__.pyi``, where type checkers and e
 Each is imported on first use, so that ``import hatmatrix`` loads no heavy library.
 """
 
-import os
+import lazy_loader
 
-with open(os.path.join(os.path.dirname(__file__), "__init__.pyi"), encoding="utf-8") as _stub:
-    # Each line reads: from HOME import NAME as NAME
-    _HOMES = {words[3]: words[1] for words in map(str.split, _stub) if words[:1] == ["from"]}
+_import_name, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 # A star import must work without the extra that plotting needs.
-__all__ = sorted(_HOMES.keys() - {"plot"})
+__all__ = [name for name in __all__ if name != "plot"]
 
 
 def __getattr__(name: str) -> object:
-    import importlib
-
     if name == "__version__":
-        return importlib.import_module("importlib.metadata").version(__name__)
-    if name not in _HOMES:
-        raise AttributeError(f"module 'hatmatrix' has no attribute {name!r}")
-    home = importlib.import_module(_HOMES[name], __name__)
-    value = vars(home).get(name) or importlib.import_module(f"{home.__name__}.{name}")
-    globals()[name] = value
-    return value
+        from importlib.metadata import version
 
-
-def __dir__() -> list[str]:
-    return sorted(_HOMES)
+        return version(__name__)
+    return _import_name(name)
