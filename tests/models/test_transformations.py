@@ -4,7 +4,6 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special
 
 import hatmatrix as hm
-from hatmatrix.models.transformations import box_cox
 from tests.support.cases import Q
 from tests.support.reference import r_answers
 
@@ -54,15 +53,69 @@ def test_a_far_power_or_a_wide_range_is_found(power):
     assert hm.box_cox(x, y).power == pytest.approx(power, rel=2e-3, abs=2e-3)
 
 
-def test_predictions_on_the_original_scale(monkeypatch):
+def test_predictions_on_the_original_scale():
     found = hm.box_cox(FORMULAS["trees"], TREES, shift=2)
     centres, errors = found.fit.predict(TREES), found.fit.residuals.to_numpy()
     assert_allclose(centres + errors, special.boxcox(TREES.Volume + 2, found.power))
     assert_allclose(found.predict(TREES), special.inv_boxcox(centres, found.power) - 2)
     smeared = special.inv_boxcox(centres[:, None] + errors, found.power).mean(axis=1) - 2
     assert_allclose(found.predict(TREES, kind="mean"), smeared)
-    monkeypatch.setattr(box_cox, "_MOST_SMEARED", 0)
-    assert_allclose(found.predict(TREES, kind="mean"), smeared)
+    assert_allclose(found.fitted + found.residuals, TREES.Volume)
+    ends = found.fit.predict(TREES, interval="prediction", level=0.8)
+    table = found.predict(TREES, interval="prediction", level=0.8)
+    columns = ["estimate", "lower", "upper"]
+    assert_allclose(table[columns], special.inv_boxcox(ends[columns], found.power) - 2)
+    slope = (found.inverse(centres + 1e-6) - found.inverse(centres - 1e-6)) / 2e-6
+    assert_allclose(table.se, ends.se * slope, 1e-6)
+
+
+@pytest.mark.parametrize("n", [40, 5000])
+def test_the_smearing_points_stand_for_skewed_residuals_and_hold_none(n):
+    random = np.random.default_rng(0)
+    x = random.random(n)
+    found = hm.box_cox(x, np.exp(x + random.exponential(1, n))).with_power(0)
+    errors = found.fit.residual_values
+    assert_allclose(found.predict(kind="mean"), found.predict() * np.exp(errors).mean())
+    stored = [*found.smearing.points, found.smearing.ceiling]
+    assert len(stored) <= 17
+    assert not np.isin(stored, errors).any()
+
+
+def test_past_the_range_of_a_negative_power():
+    found = hm.box_cox("Volume ~ Girth", TREES).with_power(-1)
+    with pytest.warns(hm.HatmatrixWarning, match="1 predictions of the median"):
+        table = found.predict({"Girth": [10, 19, 90]}, interval="prediction")
+    assert np.isfinite(table.iloc[0]).all()
+    assert table.upper[1] == np.inf
+    assert table.iloc[2].isna().all()
+
+
+def test_a_saved_box_cox_model_answers_as_the_result_does(tmp_path):
+    data = hm.datasets.load("warpbreaks").assign(w=np.arange(54) % 3 + 1)
+    found = hm.box_cox("breaks ~ wool + tension", data, shift=1, weights="w").with_power(0.5)
+    found.save(tmp_path / "model.json")
+    model = hm.load(tmp_path / "model.json")
+    new = data.assign(wool=["C", *data.wool[1:]])
+    for options in ({}, {"kind": "mean", "weights": "w"}, {"interval": "prediction", "weights": 2}):
+        ours, theirs = (np.asarray(m.predict(new, unseen="nan", **options)) for m in (model, found))
+        np.testing.assert_array_equal(ours, theirs)
+        assert np.isnan(ours[0]).all()
+        assert np.isfinite(ours[1:]).all()
+    assert (repr(model), model.power, model.interval) == (repr(found), 0.5, found.interval)
+    assert (model.formula, model.terms) == ("breaks ~ wool + tension", ("wool", "tension"))
+    assert model.table().equals(found.fit.table())
+    assert model.coef.equals(found.fit.coef)
+    with pytest.raises(hm.DataError, match="needs the rows"):
+        model.profile()
+
+
+def test_a_saved_box_tidwell_model_predicts_from_untransformed_rows(tmp_path):
+    found = hm.box_tidwell(FORMULAS["trees"], TREES, transform="Girth", shift=1, level=0.9)
+    found.save(tmp_path / "model.json")
+    model = hm.load(tmp_path / "model.json")
+    assert repr(model) == repr(found)
+    assert_allclose(model.predict(TREES), hm.ols(model.formula, TREES).fitted)
+    assert model.predict(TREES, interval="mean").equals(found.fit.predict(TREES, interval="mean"))
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,8 @@ from hatmatrix.models.biased.ridge import RidgeModel
 from hatmatrix.models.linear.model import LinearModel
 from hatmatrix.models.linear.multivariate import MultivariateModel
 from hatmatrix.models.model import Deferred, Model
+from hatmatrix.models.transformations.box_cox_model import BoxCoxModel
+from hatmatrix.models.transformations.box_tidwell import BoxTidwellModel
 
 FORMAT = 1
 KINDS: dict[str, type[Model]] = {
@@ -38,6 +40,8 @@ KINDS: dict[str, type[Model]] = {
     "principal components": PcrModel,
     "latent roots": LatentRootModel,
     "partial least squares": PlsModel,
+    "Box-Cox": BoxCoxModel,
+    "Box-Tidwell": BoxTidwellModel,
 }
 
 

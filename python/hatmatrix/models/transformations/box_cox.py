@@ -1,11 +1,14 @@
-"""The power of the response that makes a regression most nearly normal, additive and even."""
+"""The power of the response that makes a regression most nearly normal, additive and even.
+
+It maximises the profile likelihood, in a range that is widened until it holds the interval.
+"""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,19 +16,20 @@ from numpy.typing import ArrayLike
 from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Floats
 from hatmatrix.design import Data, Design, Missing, PerRow, Regressors, prepare
-from hatmatrix.errors import DataError, check_choice, check_fraction, check_number, warn
+from hatmatrix.errors import DataError, check_fraction, check_number
 from hatmatrix.formulas.powers import ShiftedPower
+from hatmatrix.inference.estimates import Coefficients
 from hatmatrix.inference.results import HypothesisTest
-from hatmatrix.models.description import design_note, model_title
+from hatmatrix.models.fit import Fit
 from hatmatrix.models.linear import LinearFit, fit_design
+from hatmatrix.models.transformations.box_cox_model import BoxCoxModel
 from hatmatrix.models.transformations.positive import (
     logs_of,
     scaled_power,
     shifted_name,
 )
-from hatmatrix.models.transformations.response_profile import Profile, shifted_response
-from hatmatrix.models.transformations.smearing import quadrature
-from hatmatrix.report import Facts, Report, Reportable, Section
+from hatmatrix.models.transformations.response_profile import PowerProfile, shifted_response
+from hatmatrix.models.transformations.smearing import Smearing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,8 +39,6 @@ _FIRST_REACH = 4.0
 _LONGEST_REACH = 64.0
 # Up to here the whole range costs little, and is searched at once.
 _FEW_ROWS = 20_000
-_CONVENIENT = (1, 0, 0.5, -1, 2, -0.5, 1 / 3, -2, 3)
-_MOST_SMEARED = 20_000_000
 
 
 def box_cox(
@@ -84,12 +86,12 @@ def box_cox(
     design.schema.check_one_response("box_cox")
     if design.schema.offsets:
         raise DataError("box_cox cannot take an offset, whose scale would change with the power")
-    with design.unchanged():
+    with design:
         logs = logs_of(design, partial(shifted_response, shift), design.schema.responses[0], shift)
         first = _LONGEST_REACH if design.n <= _FEW_ROWS else _FIRST_REACH
         reach = min(max(first, 1.01 * logs.reach), _LONGEST_REACH)
         while True:
-            profile = Profile.of(design, shift, logs, reach / logs.reach)
+            profile = PowerProfile.of(design, shift, logs, reach / logs.reach)
             power = float(profile.peaks[0])
             lower, upper = profile.interval(level)
             if math.isfinite(upper - lower) or reach == _LONGEST_REACH:
@@ -100,38 +102,33 @@ def box_cox(
             f"the likelihood still rises at a power of {power:.3g}, so it has no usable maximum; "
             "the response may have too few distinct values"
         )
-    return BoxCox(design, power, (lower, upper), level, shift, power, profile)
+    return BoxCox(design, profile, power, (lower, upper), level, shift)
 
 
 def _transformed(shift: float, scale: float, power: float, block: Block) -> Block:
     return replace(block, y=(scaled_power(np.log(shifted_response(shift, block) / scale), power),))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class BoxCox(Reportable):
-    """What `box_cox` found.
+class BoxCox(Fit, BoxCoxModel):
+    """What `box_cox` found. `fitted` is the median, and it and `residuals` are in y's units."""
 
-    Attributes
-    ----------
-    power : float
-        The estimate, or the one given to `with_power`. `fit` and `predict` use it.
-    interval : pair of floats
-        The powers that a likelihood ratio test accepts.
-    """
+    made_by = "hm.box_cox"
+    _profile: PowerProfile
 
-    design: Design
-    power: float
-    interval: tuple[float, float]
-    level: float
-    shift: float
-    _estimate: float
-    _profile: Profile
-
-    @property
-    def convenient(self) -> float | None:
-        """The nearest of -2, -1, -1/2, 0, 1/3, 1/2, 1, 2 and 3, if one is within the interval."""
-        inside = [power for power in _CONVENIENT if self.interval[0] <= power <= self.interval[1]]
-        return min(inside, key=lambda power: abs(power - self._estimate), default=None)
+    # Not a dataclass of its own, since the fields that cost a pass are worked out on first use.
+    def __init__(
+        self,
+        design: Design,
+        profile: PowerProfile,
+        power: float,
+        interval: tuple[float, float],
+        level: float,
+        shift: float,
+    ) -> None:
+        vars(self).update(design=design, _profile=profile, power=power, interval=interval)
+        vars(self).update(level=level, shift=shift, best_power=float(profile.peaks[0]))
+        vars(self).update(scale=profile.logs.safe_scale(power))
+        self.__post_init__()
 
     @property
     def cutoff(self) -> float:
@@ -140,10 +137,11 @@ class BoxCox(Reportable):
 
     def with_power(self, power: float) -> BoxCox:
         """The same result, with `fit` and `predict` at another power."""
-        self._reaching(check_number("power", power))
-        return replace(self, power=float(power))
+        self._reaching(power := check_number("power", power))
+        return BoxCox(self.design, self._profile, power, self.interval, self.level, self.shift)
 
-    def _reaching(self, powers: ArrayLike) -> Profile:
+    def _reaching(self, powers: ArrayLike) -> PowerProfile:
+        """A profile that holds at these powers, which takes a pass if they are far out."""
         logs = self._profile.logs
         given = np.asarray(powers)
         sizes = np.abs(given) if given.dtype.kind in "iuf" else np.array(np.nan)
@@ -153,7 +151,7 @@ class BoxCox(Reportable):
             )
         if sizes.max(initial=0) <= self._profile.limit:
             return self._profile
-        return Profile.of(self.design, self.shift, logs, float(sizes.max()))
+        return PowerProfile.of(self.design, self.shift, logs, float(sizes.max()))
 
     def profile(self, powers: ArrayLike | None = None) -> pd.Series[float]:
         """The log-likelihood of y by power. The default is 201 powers around the interval."""
@@ -161,7 +159,7 @@ class BoxCox(Reportable):
 
         if powers is None:
             limit = self._profile.limit
-            ends = self._estimate + 2.5 * (np.array(self.interval) - self._estimate)
+            ends = self.best_power + 2.5 * (np.array(self.interval) - self.best_power)
             powers = np.linspace(max(ends[0], -limit), min(ends[1], limit), 201)
         profile, values = self._reaching(powers), np.asarray(powers, float).ravel()
         return pd.Series(profile.loglik(values), pd.Index(values, name="power"), name="loglik")
@@ -169,87 +167,43 @@ class BoxCox(Reportable):
     def test(self, power: float) -> HypothesisTest:
         """The likelihood ratio test of a power: 1 is no transformation, and 0 the logarithm."""
         power = check_number("power", power)
-        ratio = 2 * (self._profile.at(self._estimate) - self._reaching(power).at(power))
+        ratio = 2 * (self._profile.at(self.best_power) - self._reaching(power).at(power))
         ratio = max(ratio, 0)
         return HypothesisTest(
             f"Test of the power {power:g}", "LR", ratio, 1, self._profile.p_value(ratio)
         )
 
-    @property
-    def scale(self) -> float:
-        """What y is divided by in `fit`: 1, or its geometric mean if digits would be lost."""
-        return self._profile.logs.safe_scale(self.power)
-
     @cached_property
     def fit(self) -> LinearFit:
         """Least squares on ``((y / scale)**power - 1) / power``, taking the power as known."""
-        name = shifted_name(self.design.schema.responses[0], self.shift)
-        name += f" / {self.scale:.6g}" * (self.scale != 1)
-        schema = self.design.schema.with_response_name(
+        name = shifted_name(self.schema.responses[0], self.shift)
+        if self.scale != 1:
+            name += f" / {self.scale:.6g}"
+        schema = self.schema.with_response_name(
             f"box_cox({name}, {self.power:.4g})", ShiftedPower(self.shift, self.scale, self.power)
         )
         change = partial(_transformed, self.shift, self.scale, self.power)
-        note = "Standard errors take the power as known." * (self.power == self._estimate)
-        return fit_design(self.design.map(change, schema=schema), notes=[note] if note else [])
+        notes = (
+            ["Standard errors take the power as known."] if self.power == self.best_power else []
+        )
+        return fit_design(self.design.map(change, schema=schema), notes=notes)
 
-    def inverse(self, values: ArrayLike) -> Floats:
-        """From the scale of `fit`, as for the ends of its prediction intervals, back to y."""
-        z, power = np.asarray(values, float), self.power
-        with np.errstate(divide="ignore", over="ignore"):
-            logs = np.log1p(np.maximum(power * z, -1)) / power if power else z
-            return np.asarray(self.scale * np.exp(logs) - self.shift)
+    @cached_property
+    def estimates(self) -> Coefficients:
+        return self.fit.estimates
 
-    def predict(
-        self,
-        new: object = None,
-        *,
-        kind: Literal["median", "mean"] = "median",
-        weights: PerRow | None = None,
-    ) -> Floats:
-        """On the original scale. The mean averages over the residuals (Duan's smearing).
+    @cached_property
+    def smearing(self) -> Smearing:
+        return Smearing.of(self.fit.residual_values * np.sqrt(self.design.weights()))
 
-        Past the range of a positive power the response counts as 0. Past that of a negative one it
-        has no value, and the prediction is NaN. The mean of a weighted fit depends on the new rows'
-        `weights`.
-        """
-        check_choice("kind", kind, ("median", "mean"))
-        if kind == "median" and weights is not None:
-            raise DataError("weights= needs kind='mean'; the median does not depend on them")
-        centres = self.fit.predict(new)
-        if kind == "median":
-            values = self.inverse(centres)
-        else:
-            values = self._smeared(centres, self.fit.weights_of(new, weights, len(centres)))
-        if unbounded := np.count_nonzero(np.isinf(values)):
-            warn(f"{unbounded:,} predictions of the {kind} are past the power's range, and so NaN")
-        return np.where(np.isinf(values), np.nan, values)
+    @cached_property
+    def tests(self) -> Floats:
+        return np.array([(test.statistic, test.p) for test in map(self.test, (0, 1))])
 
-    def _smeared(self, centres: Floats, weights: Floats) -> Floats:
-        errors, spread = self.fit.residual_values * np.sqrt(self.design.weights()), weights**-0.5
-        unbounded = np.isinf(self.inverse(centres + spread * errors.max()))
-        shares = np.full(len(errors), 1 / len(errors))
-        if len(centres) * len(errors) > _MOST_SMEARED:
-            errors, shares = quadrature(errors)
-        means = np.full(len(centres), np.inf)
-        for rows in np.array_split(
-            np.flatnonzero(~unbounded), 1 + len(centres) * len(errors) // 2**18
-        ):
-            means[rows] = self.inverse(centres[rows, None] + spread[rows, None] * errors) @ shares
-        return means
+    @cached_property
+    def fitted_values(self) -> Floats:
+        return np.asarray(self.predict())
 
-    def _report(self) -> Report:
-        import pandas as pd
-
-        tests = {"logarithm (0)": self.test(0), "no transformation (1)": self.test(1)}
-        rows = [(test.statistic, test.df, test.p) for test in tests.values()]
-        table = pd.DataFrame(rows, list(tests), ["statistic", "df", "p"])
-        facts = {"power": self._estimate, f"{self.level:.0%} interval": self.interval}
-        facts |= {} if self.convenient is None else {"convenient": float(self.convenient)}
-        used = f"The fit uses the power {self.power:g}." * (self.power != self._estimate)
-        parts: list[Section] = [
-            Facts(facts | {"n": self.design.n}),
-            table,
-            used,
-            design_note(self.design),
-        ]
-        return Report(model_title("Box-Cox", self.design.schema), parts)
+    @cached_property
+    def residual_values(self) -> Floats:
+        return np.subtract(self.design.collect(partial(shifted_response, 0)), self.fitted_values)

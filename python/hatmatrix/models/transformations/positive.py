@@ -14,6 +14,8 @@ from hatmatrix.errors import DataError
 
 
 class Logs(NamedTuple):
+    """Where the logarithms of a variable lie."""
+
     least: float
     most: float
     mean: float
@@ -32,7 +34,8 @@ class Logs(NamedTuple):
 
 
 def shifted_name(name: str, shift: float) -> str:
-    return f"({name} {'+-'[shift < 0]} {abs(shift):g})" if shift else name
+    sign = "-" if shift < 0 else "+"
+    return f"({name} {sign} {abs(shift):g})" if shift else name
 
 
 def _summary(values_of: Callable[[Block], Floats], block: Block) -> Floats:
@@ -46,7 +49,7 @@ def _merge(a: Floats, b: Floats) -> Floats:
 
 
 def logs_of(design: Design, values_of: Callable[[Block], Floats], name: str, shift: float) -> Logs:
-    """`values_of` gives the variable with its shift added."""
+    """The logs of a variable, which `values_of` gives with its shift added. It takes one pass."""
     least, most, total = design.reduce(partial(_summary, values_of), _merge)
     if least <= 0:
         raise DataError(

@@ -20,6 +20,7 @@ from hatmatrix.algebra.rank import echelon
 from hatmatrix.arrays import Floats
 from hatmatrix.design import Design
 from hatmatrix.errors import DataError
+from hatmatrix.inference.criteria import normal_loglik
 from hatmatrix.inference.distributions import f_critical, f_p_value
 from hatmatrix.models.transformations.positive import Logs, spread_out
 
@@ -43,8 +44,8 @@ def _polynomials(shift: float, logs: Logs, degree: int, block: Block) -> Block:
 
 
 @dataclass(frozen=True, eq=False)
-class Profile:
-    """It holds for powers from -limit to limit."""
+class PowerProfile:
+    """The log-likelihood as a function of the power, from -limit to limit."""
 
     limit: float
     logs: Logs
@@ -89,16 +90,13 @@ class Profile:
 
     def loglik(self, powers: Floats) -> Floats:
         series, log_scale = self._series(powers)
-        norms = np.maximum(np.linalg.norm(self.residuals @ series, axis=0), self._noise(series))
-        log_variance = 2 * (np.log(norms) + log_scale) - math.log(self.n)
-        normal = (self.log_weight - self.n * (math.log(2 * math.pi) + 1 + log_variance)) / 2
+        rounding = self.exact @ np.abs(series)
+        norms = np.maximum(np.linalg.norm(self.residuals @ series, axis=0), rounding)
+        normal = normal_loglik(norms, self.n, self.log_weight) - self.n * log_scale
         return np.asarray(normal + (powers - 1) * self.n * self.logs.mean)
 
     def at(self, power: float) -> float:
         return float(self.loglik(np.array([power]))[0])
-
-    def _noise(self, series: Floats) -> Floats:
-        return self.exact @ np.abs(series)
 
     @cached_property
     def peaks(self) -> Floats:
