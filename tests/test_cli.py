@@ -77,6 +77,14 @@ def test_names_stay_text_in_a_spreadsheet(run):
         (["select", "cement", "y ~ .", "--include", "w"], "--include"),
         (["anova", "cement", "y ~ x1", "--random", "x1"], "C(x1)"),
         ([], "required"),
+        (["fit", "cement", "y ~ .", "--penalty", "1"], "--model ols does not take --penalty"),
+        (["fit", "cement", "y ~ .", "--model", "pls", "--firth"], "does not take --firth"),
+        (["fit", "cement", "y ~ .", "--model", "ridge", "--level", ".9"], "--level"),
+        (["fit", "cement", "y ~ .", "--model", "ridge", "--penalty", "x"], "--penalty 'x'"),
+        (["fit", "cement", "y ~ .", "--model", "pcr", "--cluster", "x1"], "--cluster"),
+        (["select", "cement", "y ~ w", "--save", "absent/model.json"], "cannot be written"),
+        (["select", "cement", "y ~ w", "--save", "."], "folder"),
+        (["predict", "absent.json", "cement"], "absent.json"),
     ],
 )
 def test_a_mistake_gives_one_line_and_a_status(run, arguments, cause):
@@ -112,3 +120,45 @@ def test_too_many_threads_are_refused_by_name(run):
     status, _, error = run("fit", "cement", "y ~ x1", "--threads", "999999999999")
     assert status == 1
     assert "--threads 999999999999 is past the limit" in error
+
+
+@pytest.mark.parametrize(
+    ("model", "flags", "options"),
+    [
+        ("ridge", "--penalty 2.5 --no-scale", {"penalty": 2.5, "scale": False}),
+        ("ridge", "--penalty generalised", {"penalty": "generalised"}),
+        ("pcr", "--components 2", {"components": 2}),
+        ("pls", "--components one-se --folds 4", {"components": "one-se", "folds": 4}),
+    ],
+)
+def test_each_model_in_each_format(run, model, flags, options):
+    cars = hm.datasets.load("mtcars")
+    fit = getattr(hm, model)("am ~ wt + hp + qsec", cars, **options)
+    command = ["fit", "mtcars", "am ~ wt + hp + qsec", "--model", model, *flags.split()]
+    assert run(*command, "--save", "model.json")[1] == f"{fit}\n"
+    out = run(*command, "--format", "csv")[1]
+    assert_allclose(pd.read_csv(io.StringIO(out), index_col="term"), fit.table())
+    answer = json.loads(run(*command, "--format", "json")[1])
+    assert [row["estimate"] for row in answer["table"]] == fit.coef.tolist()
+    out = run("predict", "model.json", "mtcars", "--format", "csv")[1]
+    assert_allclose(pd.read_csv(io.StringIO(out)).estimate, fit.predict(cars))
+
+
+def test_select_saves_its_best_model(run):
+    assert run("select", "cement", "y ~ .", "--criterion", "aic", "--save", "model.json")[0] == 0
+    assert repr(hm.load("model.json")) == repr(hm.best_subsets("y ~ .", CEMENT).best("aic"))
+
+
+def test_saving_never_overwrites_the_data(run, tmp_path):
+    CEMENT.to_csv("data.csv", index=False)
+    (tmp_path / "link.json").symlink_to("data.csv")
+    (tmp_path / "parts").mkdir()
+    CEMENT.to_parquet("parts/0.parquet")
+    for data, path in [
+        ("*.csv", "./data.csv"),
+        ("data.csv", "link.json"),
+        ("parts", "parts/0.parquet"),
+    ]:
+        status, _, error = run("fit", data, "y ~ .", "--save", path)
+        assert (status, "over the data" in error) == (2, True)
+    assert pd.read_csv("data.csv").equals(pd.read_parquet("parts"))

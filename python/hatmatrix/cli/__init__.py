@@ -1,7 +1,6 @@
 """The `hatmatrix` command. Whatever goes wrong, the user gets one line and a status."""
 
 import contextlib
-import gc
 import io
 import os
 import sys
@@ -23,12 +22,8 @@ PIPE_CLOSED = 141
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, by default with the arguments of this process, and return its status."""
-    own_process = arguments is None
-    if own_process:
-        # Loading the libraries makes many objects and no garbage, so collect less often.
-        gc.set_threshold(100_000)
     try:
-        _run(arguments, own_process)
+        _run(arguments)
     except UsageError as error:
         return _fail(str(error), MISUSED)
     except (DataError, FormulaError, NotEstimableError) as error:
@@ -38,7 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         _discard_output()
         return PIPE_CLOSED
-    except OSError as error:
+    except (OSError, ImportError) as error:
         _discard_output()
         return _fail(str(error), FAILED)
     except MemoryError:
@@ -48,29 +43,29 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise
         details = "run it again as `python -X dev -m hatmatrix ...` to see where"
         return _fail(f"unexpected {type(error).__name__}: {error} ({details})", FAILED)
-    finally:
-        if own_process:
-            gc.freeze()  # which spares the interpreter a last search of them all as it exits
     return 0
 
 
-def _run(arguments: Sequence[str] | None, own_process: bool) -> None:
-    options = build_parser().parse_args(arguments)
+def _run(arguments: Sequence[str] | None) -> None:
+    options = vars(build_parser().parse_args(arguments))
+    command, output_format = options.pop("command"), options.pop("format")
+    if arguments is None and isinstance(sys.stdout, io.TextIOWrapper):
+        # A report is for the terminal, whatever it can show. Data must lose nothing.
+        if output_format == "text":
+            sys.stdout.reconfigure(errors="backslashreplace")
+        else:
+            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
     # Imported only now, so that help and mistakes of usage are answered at once.
     from hatmatrix.cli.commands import COMMANDS
-    from hatmatrix.cli.output import render
+    from hatmatrix.cli.output import write
 
-    with _plain_warnings() as notes:
-        text = render(COMMANDS[options.command](options), options.format, notes)
-    if own_process and isinstance(sys.stdout, io.TextIOWrapper):
-        # A report is for the terminal, whatever it can show. Data must lose nothing.
-        encoding = None if options.format == "text" else "utf-8"
-        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
-    print(text, flush=True)
+    with _warnings_as_lines() as notes:
+        write(COMMANDS[command](options), output_format, notes)
+    sys.stdout.flush()
 
 
 @contextlib.contextmanager
-def _plain_warnings() -> Iterator[list[str]]:
+def _warnings_as_lines() -> Iterator[list[str]]:
     """Print each warning once, as a line of its own, and gather them."""
     notes: list[str] = []
 
@@ -92,10 +87,9 @@ def _fail(message: str, status: int) -> int:
 
 def _say(message: str) -> None:
     line = " ".join(piece.strip() for piece in message.splitlines())
-    # Messages quote the data, whose control characters must not drive the terminal.
-    shown = printable(line)
     with contextlib.suppress(OSError):
-        print(f"hatmatrix: {shown}", file=sys.stderr)
+        # Messages quote the data, whose control characters must not drive the terminal.
+        print(f"hatmatrix: {printable(line)}", file=sys.stderr)
 
 
 def _discard_output() -> None:

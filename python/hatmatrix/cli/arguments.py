@@ -2,16 +2,17 @@
 
 import argparse
 import re
-from collections.abc import Sequence
 from typing import NoReturn
 
 EXAMPLES = """\
 examples:
   hatmatrix select uscrime "y ~ ."
   hatmatrix fit sales.csv "price ~ area + zone" --format json
+  hatmatrix fit birthwt "low ~ lwt + smoke" --model logit --save model.json
+  hatmatrix predict model.json new.csv --interval mean --keep id --format csv
   hatmatrix anova "trial-*.parquet" "yield ~ block + variety"
 """
-CRITERIA = ("aic", "aicc", "bic", "cp", "adj_r2", "mdl")
+MODELS = ("ols", "ridge", "pcr", "pls", "logit")
 
 
 class UsageError(Exception):
@@ -20,7 +21,7 @@ class UsageError(Exception):
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message} (see {self.prog} --help)")
+        raise UsageError(message)  # argparse would print the whole usage first
 
 
 class _Version(argparse.Action):
@@ -39,65 +40,100 @@ def build_parser() -> argparse.ArgumentParser:
         prog="hatmatrix",
         description="Linear models on a CSV or Parquet file of any size, or a bundled data set.",
         epilog=EXAMPLES,
+        argument_default=argparse.SUPPRESS,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, purpose, add_own in (
-        ("fit", "fit a model by least squares", _add_fit),
+        ("fit", "fit a model", _add_fit),
         ("select", "find the best subsets of a model's terms", _add_select),
         ("anova", "make an analysis of variance table", _add_anova),
+        ("predict", "predict each row of a file from a saved model", _add_predict),
     ):
         command = commands.add_parser(
-            name, help=purpose, description=f"{purpose}", argument_default=argparse.SUPPRESS
+            name, help=purpose, description=purpose, argument_default=argparse.SUPPRESS
         )
-        _add_shared(command)
-        add_own(command.add_argument_group(name))
+        add_own(command)
+        add = command.add_argument
+        add("--format", choices=("text", "csv", "json"), default="text", help="(default: text)")
+        add("--weights", metavar="COLUMN", help="weights, inversely proportional to the variances")
+        add("--offset", metavar="COLUMN", help="a known part of the response")
+        add("--threads", type=int, metavar="N", help="(default: every CPU available)")
+        add("--progress", action=argparse.BooleanOptionalAction, help="(default: on a terminal)")
         _add_reader(command.add_argument_group("CSV files (an error names any that is needed)"))
     return parser
 
 
-def _add_shared(command: argparse.ArgumentParser) -> None:
+def _add_data(command: argparse.ArgumentParser, *, formula: bool = True) -> None:
     add = command.add_argument
     add("data", nargs="+", help="files, a glob, a Parquet folder, or a bundled data set's name")
-    add("formula", help='such as "y ~ x + g", in quotes; "y ~ ." takes every other column')
-    add("--format", choices=("text", "csv", "json"), default="text", help="(default: text)")
-    add("--weights", metavar="COLUMN", help="weights, inversely proportional to the variances")
-    add("--offset", metavar="COLUMN", help="a known part of the response")
-    add("--missing", choices=("warn", "drop", "raise"), help="incomplete rows (default: warn)")
-    add("--threads", type=int, metavar="N", help="(default: every CPU available)")
-    add("--progress", action=argparse.BooleanOptionalAction, help="(default: on a terminal)")
+    if formula:
+        add("formula", help='such as "y ~ x + g", in quotes; "y ~ ." takes every other column')
+        add("--missing", choices=("warn", "drop", "raise"), help="incomplete rows (default: warn)")
 
 
-def _add_fit(group: argparse._ArgumentGroup) -> None:
-    add = group.add_argument
+def _add_fit(command: argparse.ArgumentParser) -> None:
+    _add_data(command)
+    add = command.add_argument
+    add("--model", choices=MODELS, default="ols", help="(default: ols)")
+    add("--save", metavar="FILE", help="write the model as JSON, for `predict`")
+    add("--level", type=float, help="of the intervals, which ridge lacks (default: 0.95)")
+    add = command.add_argument_group("ols and logit").add_argument
     add("--covariance", choices=("classical", "HC0", "HC1", "HC2", "HC3"), help="HC: robust errors")
     add("--cluster", metavar="COLUMN", help="errors robust to correlation within these groups")
-    add("--level", type=float, help="of the confidence intervals (default: 0.95)")
+    add = command.add_argument_group("ridge, pcr and pls").add_argument
+    add("--scale", action=argparse.BooleanOptionalAction, help="the regressors (default: scaled)")
+    add("--penalty", type=_number_or_word, help="ridge: a number, loo (the default), gcv, hkb, ...")
+    add("--components", type=_number_or_word, help="a number, cv (the default) or one-se")
+    add("--max-components", type=int, metavar="N", help="pls: the most that are tried")
+    add("--variance", type=float, metavar="SHARE", help="pcr: keep components that hold this much")
+    add("--folds", type=_number_or_word, help="a number or loo (default: 10)")
+    add("--groups", metavar="COLUMN", help="rows of one group stay in one fold")
+    add("--seed", type=int, metavar="N", help="for dealing rows into folds (default: 0)")
+    add = command.add_argument_group("logit").add_argument
+    add("--event", metavar="LABEL", help="the outcome modelled (default: 1, or the later label)")
+    add("--trials", metavar="COLUMN", help="the trials, where the response counts events")
+    add("--firth", action="store_true", help="Firth's estimate, which is finite under separation")
+    add("--prevalence", type=float, metavar="SHARE", help="of cases, for a case-control sample")
 
 
-def _add_select(group: argparse._ArgumentGroup) -> None:
-    add = group.add_argument
+def _add_select(command: argparse.ArgumentParser) -> None:
+    _add_data(command)
+    add = command.add_argument
+    add("--save", metavar="FILE", help="write the best model (by default by BIC), for `predict`")
     add("--n-best", type=int, metavar="N", help="models to keep of each size (default: 1)")
     add("--max-size", type=int, metavar="N", help="most columns in a model, without the intercept")
     add("--include", action="append", metavar="TERM", help="a term in every model; repeatable")
     add(
         "--criterion",
-        type=_criterion,
-        help=f"seek only the best by {', '.join(CRITERIA)}, or by a penalty for each parameter",
+        type=_number_or_word,
+        help="seek only the best by aic, aicc, bic, cp, adj_r2, mdl, or a penalty per parameter",
     )
     add(
         "--hierarchy",
         action=argparse.BooleanOptionalAction,
         help="whether an interaction or a power needs its margins (default: it does)",
     )
-    add("--time-limit", type=_seconds, metavar="SECONDS", help="or none (default: 60)")
+    add("--time-limit", type=seconds, metavar="SECONDS", help="or none (default: 60)")
 
 
-def _add_anova(group: argparse._ArgumentGroup) -> None:
-    add = group.add_argument
+def _add_anova(command: argparse.ArgumentParser) -> None:
+    _add_data(command)
+    add = command.add_argument
     add("--type", type=int, choices=(1, 2, 3), help="of the sums of squares (default: 2)")
     add("--random", action="append", metavar="FACTOR", help="a random factor; repeatable")
+
+
+def _add_predict(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("model", help="a file that --save, or a fit's `save`, wrote")
+    _add_data(command, formula=False)
+    add("--interval", choices=("mean", "prediction"), help="adds the columns se, lower and upper")
+    add("--level", type=float, help="of the intervals (default: 0.95)")
+    add("--unseen", choices=("raise", "nan"), help="rows with a new level (default: raise)")
+    add("--keep", nargs="+", action="extend", metavar="COLUMN", help="copy these to the output")
+    add("--kind", choices=("median", "mean"), help="for a Box-Cox model (default: median)")
 
 
 def _add_reader(group: argparse._ArgumentGroup) -> None:
@@ -106,6 +142,7 @@ def _add_reader(group: argparse._ArgumentGroup) -> None:
     add("--decimal", metavar="MARK", help="'.' or ','")
     add("--thousands", metavar="MARK", help="between groups of digits")
     add("--encoding", help="such as cp1252 or utf-16 (default: utf-8)")
+    add("--names", metavar="A,B,...", help="of the columns of a file that has no header")
     add("--skip-rows", type=int, metavar="N", help="lines above the header")
     add("--skip-after-header", type=int, metavar="N", help="lines below it, such as units")
     add("--skip-footer", type=int, metavar="N", help="lines at the end, such as totals")
@@ -115,33 +152,32 @@ def _add_reader(group: argparse._ArgumentGroup) -> None:
     add("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y")
 
 
-def _criterion(text: str) -> str | float:
-    if text.lower() in CRITERIA:
-        return text.lower()
-    return _number(text, CRITERIA)
-
-
-def _seconds(text: str) -> float | None:
-    return None if text.lower() == "none" else _number(text, ["none"])
-
-
-def _number(text: str, words: Sequence[str]) -> float:
+def _number_or_word(text: str) -> float | str:
+    """The function that takes the option knows which words are allowed."""
     try:
-        return float(text)
+        return int(text) if text.isdecimal() else float(text)
     except ValueError:
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is not {', '.join(words)} or a number"
-        ) from None
+        return text.lower()
+
+
+def seconds(text: str) -> float | None:
+    """None for "none". argparse quotes the name of this function when the text is neither."""
+    return None if text.lower() == "none" else float(text)
+
+
+def flag(option: str) -> str:
+    return "--" + option.replace("_", "-")
 
 
 def in_flags(message: str) -> str:
     """A message of the library, with its options spelled as the command takes them."""
     message = re.sub(r"csv_file\(\.\.\., .*?\) or (?=--)", "", message)
-    message = message.replace("hierarchy=False", "--no-hierarchy")
+    message = re.sub(r"\b(hierarchy|scale)=False", r"--no-\1", message)
+    message = re.sub(r"\b(firth|scale)=True", r"--\1", message)
     names = (
         "weights|offset|missing|threads|covariance|cluster|level|n_best|max_size|include|criterion"
-        "|time_limit|type|random|delimiter|decimal|thousands|encoding|skip_\\w+|date_format"
+        "|time_limit|type|random|delimiter|decimal|thousands|encoding|skip_\\w+|date_format|names"
+        "|penalty|(?:max_)?components|variance|folds|groups|seed|event|trials|prevalence|interval"
+        "|unseen|kind"
     )
-    return re.sub(
-        rf"(?<![\w'\"(-])({names})=(\s?)", lambda found: f"--{found[1].replace('_', '-')} ", message
-    )
+    return re.sub(rf"(?<![\w'\"(-])({names})=\s?", lambda found: f"{flag(found[1])} ", message)
