@@ -186,6 +186,3 @@ def centred_on(held_out: Triangle, means: Floats) -> Floats:
     centred = held_out.r[:, 1:].copy()
     centred[0] += held_out.r[0, 0] * (held_out.shift[1:] - means)
     return centred
-
-
-cross_validate = map_folds
