@@ -53,3 +53,18 @@ def test_labels_compare_in_the_order_of_the_fit(declared):
         )
         with pytest.raises(DataError, match=r"'x'.*unseen='nan'"):
             NewRows(schema, {"g": "x"})
+
+
+@pytest.mark.parametrize(
+    ("levels", "new", "positions"),
+    [
+        (["0.50", "02"], [0.5, 2, 3], [0, 1, None]),
+        (["1.1", "1.10", "2.50", "2.500"], [1.1, 2.5], [0, None]),
+        ([1.1, 7], ["1.1", "7.0", "007", "1.10"], [0, 1, 1, None]),
+        (["02", "10", "a "], ["10.0", "a", "010", "2"], [1, 2, None, None]),
+    ],
+)
+def test_a_level_in_another_spelling(levels, new, positions):
+    schema = prepare("y ~ 0 + C(g)", {"y": range(len(levels)), "g": levels}).schema
+    found = matrix(NewRows(schema, {"g": new}, unseen="nan"))
+    assert [None if np.isnan(row).all() else row.argmax() for row in found] == positions

@@ -145,7 +145,7 @@ class _NodeBuilder:
             case "comparisons":
                 return self._comparisons(tree)
             case "if":
-                return self._apply(tree, functions.choose, [*map(self._value, operands)], {})
+                return self._apply(tree, functions.if_else, [*map(self._value, operands)], {})
             case "call" | "method":
                 return self._call(tree)
         raise self._refusal(tree)

@@ -1,6 +1,7 @@
 """Factors: their levels, found over all the batches, and the columns that code them."""
 
 import re
+from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,15 +12,15 @@ from numpy.typing import NDArray
 
 from hatmatrix.arrays import Floats
 from hatmatrix.errors import DataError, FormulaError, listing, warn
-from hatmatrix.formulas.functions import as_text
+from hatmatrix.formulas.functions import as_r_prints
 from hatmatrix.formulas.limits import check_levels
 from hatmatrix.formulas.surveys import Learner, Survey
+from hatmatrix.formulas.syntax import NUMBER
 from hatmatrix.formulas.unseen import UnseenError
 from hatmatrix.sources import exact
 from hatmatrix.sources.portions import common_order
 from hatmatrix.sources.protocol import DATE_UNIT, Column
 
-_NUMBER = re.compile(r"\s*[-+−$€£]?(\d[\d,' ]*\.?\d*|[.,]\d+|\d[\d.]*,\d+)([eE][-+]?\d+)?\s*%?\s*")
 # So few whole numbers, written as text and repeated, are labels such as those of blocks.
 _FEW_LEVELS = 12
 
@@ -229,17 +230,35 @@ class Factor:
         return recoded
 
     def _position(self, label: Hashable) -> int:
-        """Or -1. A CSV file's cells lose the spaces around them, and its codes their zeros."""
-        if label in self.positions or not isinstance(label, str):
-            return self.positions.get(label, -1)
-        text = label.strip()
-        code = int(text) if re.fullmatch(r"[0-9]{1,18}", text) else text
-        found = [
-            position
-            for value, position in self.positions.items()
-            if (value.strip() == text if isinstance(value, str) else value == code)
-        ]
-        return found[0] if len(found) == 1 else -1
+        """Or -1. A level is also found under other spellings, where only one level has them."""
+        if label in self.positions:
+            return self.positions[label]
+        if isinstance(label, str):
+            text = label.strip()
+            # 1.10 may be another code than 1.1, but 007 is what pandas reads as 7.
+            number = _number_in(text) if _is_plain_number(text) or text.isdecimal() else None
+            keys: list[tuple[str, Hashable]] = [("text", text), ("number", number)]
+            keys += [("plain text", number)] if _is_plain_number(text) else []
+        else:
+            keys = [] if isinstance(label, bool) else [("plain text", label), ("any text", label)]
+        found = next((self._spellings[key] for key in keys if key in self._spellings), set())
+        return min(found) if len(found) == 1 else -1
+
+    @cached_property
+    def _spellings(self) -> dict[tuple[str, Hashable], set[int]]:
+        """The positions of the values by their text without spaces, and by the numbers they are."""
+        found = defaultdict(set)
+        for value, position in self.positions.items():
+            if not isinstance(value, str):
+                found["number", value].add(position)
+                continue
+            text = value.strip()
+            found["text", text].add(position)
+            if (number := _number_in(text)) is not None:
+                found["any text", number].add(position)
+                if _is_plain_number(text):
+                    found["plain text", number].add(position)
+        return dict(found)
 
     def _check_not_rounded(self, floats: Sequence[Any]) -> None:
         """A float cannot say which of several long integers it was."""
@@ -289,6 +308,18 @@ class Factor:
         return self._codings[reduced]
 
 
+def _number_in(text: str) -> float | None:
+    if re.fullmatch(r"[-+]?[0-9]{1,40}", text):
+        return int(text)
+    return float(text) if re.fullmatch(NUMBER, text.removeprefix("-")) else None
+
+
+def _is_plain_number(text: str) -> bool:
+    """Whether it is a number as Python or R would print it: 7, 7.0 or 1.1, not 007 or 1.10."""
+    number = _number_in(text)
+    return number is not None and text.removesuffix(".0") == as_r_prints(number)
+
+
 def _has_long_floats(column: Column) -> bool:
     """Whether it has numbers past 2^53 that came without all their digits, as 1e+18 does."""
     if column.values.dtype.kind != "f" or not exact.has_long(column.values):
@@ -307,8 +338,10 @@ def _plain_list(option: str, given: Any) -> list[Hashable]:
 
 def _as_in_data(typed: Sequence[Hashable], present: set[Hashable]) -> list[Hashable]:
     """R's levels are all text, so "6" names the number 6, and 6 the text."""
-    by_text = {as_text(value): value for value in present}
-    return [value if value in present else by_text.get(as_text(value), value) for value in typed]
+    by_text = {as_r_prints(value): value for value in present}
+    return [
+        value if value in present else by_text.get(as_r_prints(value), value) for value in typed
+    ]
 
 
 def sorted_labels(labels: set[Any]) -> list[Any]:
@@ -320,7 +353,12 @@ def sorted_labels(labels: set[Any]) -> list[Any]:
 
 def _check_not_numbers(name: str, levels: Sequence[Hashable], rows: int) -> None:
     texts = [level for level in levels if isinstance(level, str)]
-    words = [text for text in texts if not _NUMBER.fullmatch(text)]
+    if not any(re.search(r"\d", text) for text in texts):
+        return
+    # Its module loads PyArrow.
+    from hatmatrix.sources.csv.numbers import looks_like_number
+
+    words = [text for text in texts if not looks_like_number(text)]
     if 2 * (len(texts) - len(words)) <= len(levels):
         return
     remedy = f"convert the column to numbers, or write C({name}) if it is a factor"

@@ -27,7 +27,7 @@ def logarithm(values: NDArray[Any], base: float | None = None) -> NDArray[Any]:
     return result
 
 
-def box_cox(values: NDArray[Any], power: float) -> NDArray[Any]:
+def box_cox_values(values: NDArray[Any], power: float) -> NDArray[Any]:
     logs: NDArray[Any] = np.log(values)
     return np.expm1(power * logs) / power if power else logs
 
@@ -58,7 +58,7 @@ def rounded(values: NDArray[Any], digits: int = 0) -> NDArray[Any]:
     return np.asarray(np.round(values, digits))
 
 
-def choose(test: NDArray[Any], yes: Any, no: Any) -> NDArray[Any]:
+def if_else(test: NDArray[Any], yes: Any, no: Any) -> NDArray[Any]:
     return np.asarray(np.where(test, yes, no))
 
 
@@ -79,10 +79,10 @@ def as_logical(values: NDArray[Any]) -> NDArray[Any]:
 
 
 def as_character(values: NDArray[Any]) -> NDArray[Any]:
-    return np.array([as_text(value) for value in values.tolist()], dtype=object)
+    return np.array([as_r_prints(value) for value in values.tolist()], dtype=object)
 
 
-def as_text(value: object) -> str:
+def as_r_prints(value: object) -> str:
     """A value as R prints it: 6, not 6.0."""
     if isinstance(value, bool):
         return str(value).upper()
@@ -132,10 +132,10 @@ _ROW_WISE: dict[str, Function] = {
     "as.logical": as_logical,
     "as.numeric": as_type,
     "between": between,
-    "box_cox": box_cox,
+    "box_cox": box_cox_values,
     "ceiling": np.ceil,
     "exp10": exp10,
-    "ifelse": choose,
+    "ifelse": if_else,
     "log": logarithm,
     "np.isin": is_among,
     "pmax": np.maximum,
@@ -149,7 +149,7 @@ _NUMPY_ROW_WISE: dict[str, Function] = {
     "interp": np.interp,
     "round": rounded,
     "sinc": np.sinc,
-    "where": choose,
+    "where": if_else,
 }
 # NumPy's and R's words for the options of the functions here.
 OPTION_NAMES = {
@@ -165,7 +165,7 @@ OPTION_NAMES = {
 LOOK_UPS: set[Function] = {is_among, is_not_among, np.digitize, np.interp}
 ORDERINGS: set[Function] = {np.less, np.less_equal, np.greater, np.greater_equal, between}
 COMPARISONS: set[Function] = {np.equal, np.not_equal, is_among, is_not_among, *ORDERINGS}
-TAKE_TEXT: set[Function] = {as_character, as_integer, as_type, choose, *COMPARISONS}
+TAKE_TEXT: set[Function] = {as_character, as_integer, as_type, if_else, *COMPARISONS}
 # These get the integers that float64 would round as they are.
 EXACT: set[Function] = {np.add, np.subtract, np.negative, np.mod, np.floor_divide, *TAKE_TEXT}
 

@@ -22,7 +22,7 @@ from hatmatrix.formulas.functions import (
     TAKE_TEXT,
     Function,
     as_integer,
-    as_text,
+    as_r_prints,
 )
 from hatmatrix.formulas.limits import check_levels
 from hatmatrix.formulas.syntax import brief, quoted
@@ -202,7 +202,7 @@ class Crossed:
             return Column(np.empty(0, np.intp), ())
         shape = [len(factor.levels) for factor in self.factors]
         check_levels(self.text, math.prod(shape))
-        slowest_first = itertools.product(*(map(as_text, f.levels) for f in self.factors[::-1]))
+        slowest_first = itertools.product(*(map(as_r_prints, f.levels) for f in self.factors[::-1]))
         labels = tuple(self.separator.join(levels[::-1]) for levels in slowest_first)
         if len(set(labels)) < len(labels):
             raise DataError(f"{self.text} gives two combinations one name; choose another sep=")

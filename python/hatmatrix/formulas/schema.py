@@ -115,14 +115,14 @@ class Schema(ABC):
         """The schema in strict JSON values, as docs/saved-models.md describes."""
         from hatmatrix.formulas import stored
 
-        return stored.written(self)
+        return stored.schema_json(self)
 
     @staticmethod
     def from_json(saved: Mapping[str, Any]) -> "Schema":
         """The schema that `to_json` wrote. Anything else raises a DataError."""
         from hatmatrix.formulas import stored
 
-        return stored.read(saved)
+        return stored.read_schema(saved)
 
     def encode(self, new: object, *, offset: object = None) -> Any:
         from hatmatrix.design.new_rows import NewRows
@@ -162,8 +162,9 @@ class Schema(ABC):
 
     def term_positions(self, names: object, option: str) -> list[int]:
         """The positions of the terms that a user names, in any spelling that `Names` takes."""
-        several = isinstance(names, Iterable) and not isinstance(names, str)
-        asked = list(names) if several else [names]  # type: ignore[call-overload]
+        asked = [names]
+        if isinstance(names, Iterable) and not isinstance(names, str):
+            asked = list(names)
         if not asked:
             return []
         own = [term.name for term in self.terms]

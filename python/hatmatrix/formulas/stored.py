@@ -30,7 +30,7 @@ _HOLDS = {
 }
 
 
-def written(schema: Schema) -> dict[str, Any]:
+def schema_json(schema: Schema) -> dict[str, Any]:
     words = {kind: word for word, kind in _HOLDS.items()}
     kinds = {name: kind for name, kind in schema.kinds.items() if name in schema.variables}
     saved: dict[str, Any] = {
@@ -63,7 +63,7 @@ def written(schema: Schema) -> dict[str, Any]:
     }
 
 
-def read(saved: Json) -> Schema:
+def read_schema(saved: Json) -> Schema:
     try:
         return _schema(saved)
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:

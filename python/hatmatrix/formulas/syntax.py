@@ -15,6 +15,7 @@ from hatmatrix.errors import FormulaError
 from hatmatrix.formulas.limits import MOST_CODE_LENGTH, MOST_NESTING, MOST_STEPS
 
 TICKED = r"`(?:\\.|[^`\\])*`"
+NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 STRING = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
 _TOKEN = re.compile(
     rf"""(?P<ticked>{TICKED}) | (?P<string>{STRING})

@@ -200,8 +200,10 @@ def coded_width(codings: Iterable[Coding]) -> int:
     )
 
 
-def only_labels(parts: Iterable[Part]) -> set[str]:
+def only_labels(parts: Sequence[Part]) -> set[str]:
     """The columns that serve as factors, and never as numbers."""
+    if not any(part.factor for part in parts):
+        return set()
     labels, computed = set(), set[str]()
     for part in parts:
         for node in part.node.arguments if isinstance(part.node, Crossed) else [part.node]:

@@ -21,8 +21,9 @@ import numpy as np
 from hatmatrix.arrays import Floats
 from hatmatrix.errors import FormulaError, listing
 from hatmatrix.formulas.naming import Names
+from hatmatrix.formulas.syntax import NUMBER
 
-_NUMBER = re.compile(r"([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_NUMBER = re.compile(NUMBER)
 _WORD = re.compile(r"[^\s=,;+*/-]+")
 _NAME_GOES_ON = re.compile(r"[\w.:\[(]")
 _DEEPEST = 50
