@@ -56,6 +56,16 @@ def test_each_of_many_coefficients_keeps_its_own_df(kind):
     assert_allclose(*t_values, rtol=0.06)
 
 
+@pytest.mark.parametrize("options", [{"covariance": "HC3"}, {"cluster": np.arange(600) // 7}])
+def test_the_df_of_a_pair_do_not_depend_on_the_baseline(options):
+    random = np.random.default_rng(0)
+    data = {"a": np.arange(600) % 30, "b": random.integers(4, size=600), "y": np.sin(range(600))}
+    pair = hm.ols("y ~ C(a) + C(b)", data, **options).estimate([np.eye(33)[31] - np.eye(33)[30]])
+    data["b"] = (data["b"] - 1) % 4
+    own = hm.ols("y ~ C(a) + C(b)", data, **options).table().iloc[30]
+    assert_allclose(pair.iloc[0], own, rtol=1e-6)
+
+
 def test_a_balanced_design_keeps_its_usual_df():
     data = pd.DataFrame({"g": np.repeat(list("abcdefgh"), 5), "y": np.sin(np.arange(40))})
     assert_allclose(hm.pairwise(hm.ols("y ~ g", data, covariance="HC2"), "g").df, 8)

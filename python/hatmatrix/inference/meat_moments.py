@@ -17,7 +17,7 @@ import numpy as np
 
 from hatmatrix.arrays import Booleans, Floats, Integers
 from hatmatrix.inference.leverage import FULL_LEVERAGE
-from hatmatrix.inference.robust_df import RobustDf, coefficient_directions, unit_rows
+from hatmatrix.inference.robust_df import RobustDf, coefficient_forms, unit_rows
 
 # A unit with less leverage carries under 2% of any variance.
 INFLUENTIAL = 0.02
@@ -25,6 +25,8 @@ INFLUENTIAL = 0.02
 _FEWEST_UNITS = 500
 # The covariance of the meat has about p^4 / 4 entries.
 _MOST_COEFFICIENTS = 16
+# Clusters times pairs of coefficients, past which differences are left to the bound.
+_MOST_WORK = 10**8
 
 
 def leading(leverage: Floats) -> Booleans:
@@ -70,6 +72,7 @@ class Meat:
             mean_root=identity * math.sqrt((1 - squares) * self.correction),
             covariance=None,
             coefficient_spreads=np.full(len(self.bread), 2 * half_spread),
+            difference_spreads=None,
             spread_bound=identity * half_spread,
             cluster_rank=len(identity),
             most_df=float(self.most_df),
@@ -93,7 +96,8 @@ class Meat:
         # The bounds allow for -F F' by raising E. Past a leverage of a half that allowance would
         # grow without limit, and the truth does not.
         raised = scores * np.minimum(1 / left, 2) ** 0.25
-        forms = unit_rows(coefficient_directions(self.bread, self.shift) @ mean_root)
+        coefficients = coefficient_forms(self.bread, self.shift) @ mean_root
+        forms = unit_rows(coefficients)
         parts = np.add.reduceat(np.square(raised @ forms.T), starts)
         spreads = 2 * (np.square(parts).sum(axis=0) + np.sum(forms @ rest * forms, axis=1) ** 2)
         exact = rows.shape[1] <= _MOST_COEFFICIENTS and _hides_rows(left[:, 0], rows.shape[1])
@@ -103,6 +107,7 @@ class Meat:
             mean_root=mean_root * math.sqrt(self.correction),
             covariance=_covariance(rows, scores, left, starts, rest) if exact else None,
             coefficient_spreads=spreads,
+            difference_spreads=None if exact else _differences(coefficients, raised, starts, rest),
             spread_bound=_sum_of_squares(raised, starts) + rest @ rest,
             cluster_rank=int(np.diff(starts, append=len(rows)).max()),
             most_df=float(self.most_df),
@@ -124,6 +129,33 @@ def _sum_of_squares(scores: Floats, starts: Integers) -> Floats:
         return np.asarray(scores.T @ (scores * np.square(scores).sum(axis=1, keepdims=True)))
     units = np.split(scores, starts[1:])
     return np.asarray(scores.T @ np.concatenate([unit @ unit.T @ unit for unit in units]))
+
+
+def _differences(forms: Floats, scores: Floats, starts: Integers, rest: Floats) -> Floats | None:
+    """The spread of the difference between each two forms; None where that is too much work."""
+
+    def of_differences(products: Floats) -> Floats:
+        return np.asarray(np.add.outer(np.diag(products), np.diag(products)) - 2 * products)
+
+    forms = forms / np.abs(forms).max()
+    loads = scores @ forms.T
+    if len(starts) == len(scores):
+        # The sum of (a - b)^4, multiplied out.
+        squares = loads * loads
+        half = (
+            np.sum(squares**2, axis=0) - 4 * loads.T @ (squares * loads) + 3 * squares.T @ squares
+        )
+        total = half + half.T
+    elif len(starts) * len(forms) ** 2 <= _MOST_WORK:
+        total = sum(of_differences(unit.T @ unit) ** 2 for unit in np.split(loads, starts[1:]))
+    else:
+        return None
+    total += of_differences(forms @ rest @ forms.T) ** 2
+    variances, sizes = of_differences(forms @ forms.T), np.square(forms).sum(axis=1)
+    # A difference that is lost in rounding gets 1 df, and so is left to the bound.
+    known = variances > np.maximum(1e-6 * np.add.outer(sizes, sizes), 1e-140)
+    spreads: Floats = np.divide(2 * total, variances**2, out=np.full(total.shape, 2.0), where=known)
+    return spreads
 
 
 def _covariance(

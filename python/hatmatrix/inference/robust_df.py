@@ -9,14 +9,15 @@ A form's *spread* is the variance of c'Mc over its squared mean, which is 2 / df
 """
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
-from hatmatrix.arrays import Floats
+from hatmatrix.arrays import Booleans, Floats
 
-_VALUES_AT_ONCE = 2**20
+_VALUES_AT_ONCE = 2**16
 _ALPHA = 0.05
+_MANY_FORMS = 10_000
 _LOG_DF = np.linspace(np.log(0.02), np.log(1e6), 1000)
 
 
@@ -31,8 +32,9 @@ class RobustDf:
     shift: Floats  # of the columns, which tells the intercept's direction
     mean_root: Floats  # R, where R R' is the meat's mean; the identity if it has no bias
     covariance: Floats | None  # of the entries in the meat's upper triangle, row by row
-    # In its absence these three serve.
+    # In its absence these serve.
     coefficient_spreads: Floats  # one for each coefficient
+    difference_spreads: Floats | None  # one for the difference of each two, unless too costly
     spread_bound: Floats  # H, where 2 c'Hc bounds the spread of any unit vector c
     cluster_rank: int  # the greatest rank of a cluster's rows; 1 without clusters
     most_df: float  # the residual df, or one fewer than the clusters
@@ -41,7 +43,11 @@ class RobustDf:
         """The df for the t test of each form, given on X B. None may be zero."""
         width = len(self.bread if self.covariance is None else self.covariance)
         portions = np.array_split(unit_rows(forms), 1 + len(forms) * width // _VALUES_AT_ONCE)
-        return np.concatenate([self._df_of_directions(portion) for portion in portions])
+        df = np.concatenate([self._df_of_directions(portion) for portion in portions])
+        if len(df) <= _MANY_FORMS:
+            return df
+        # Rounded down by up to 0.1%, so that many rows share each costly quantile of t.
+        return np.asarray(np.exp(np.floor(1000 * np.log(df)) / 1000))
 
     def df_of_all(self, forms: Floats) -> float:
         """The denominator df for the F test of independent forms, given on X B."""
@@ -64,10 +70,24 @@ class RobustDf:
         whitened = unit_rows(whitened)
         if self.covariance is not None:
             return self._df(1, _quadratic(_pairs(whitened, whitened), self.covariance), shortfall)
-        cosines = np.abs(directions @ coefficient_directions(self.bread, self.shift).T)
-        own = self.coefficient_spreads[cosines.argmax(axis=1)]
-        bound = 2 * _quadratic(whitened, self.spread_bound)
-        return self._df(1, np.where(cosines.max(axis=1) > 1 - 1e-12, own, bound), shortfall)
+        spreads = 2 * _quadratic(whitened, self.spread_bound)
+        coefficients = coefficient_forms(self.bread, self.shift)
+        if self.difference_spreads is not None:
+            weights = directions @ self._to_coefficients
+            j, k = weights.argmax(axis=1), weights.argmin(axis=1)
+            is_difference = _are_parallel(directions, coefficients[j] - coefficients[k])
+            spreads = np.minimum(
+                spreads, np.where(is_difference, self.difference_spreads[j, k], np.inf)
+            )
+        nearest = np.abs(directions @ unit_rows(coefficients).T).argmax(axis=1)
+        is_coefficient = _are_parallel(directions, coefficients[nearest])
+        spreads = np.where(is_coefficient, self.coefficient_spreads[nearest], spreads)
+        return self._df(1, spreads, shortfall)
+
+    @cached_property
+    def _to_coefficients(self) -> Floats:
+        """Takes a form on X B to its weights on the coefficients, each in standard errors."""
+        return np.asarray(np.linalg.pinv(unit_rows(coefficient_forms(self.bread, self.shift))))
 
     def _df(self, q: int, spread: Floats, shortfall: Floats) -> Floats:
         """For tests of q forms, whose true variance is `shortfall` times the mean estimate."""
@@ -85,11 +105,15 @@ def unit_rows(matrix: Floats) -> Floats:
     return np.asarray(scaled / np.maximum(np.linalg.norm(scaled, axis=1, keepdims=True), 1e-300))
 
 
-def coefficient_directions(bread: Floats, shift: Floats) -> Floats:
-    """A unit row for each of the user's coefficients, as a form on X B."""
+def coefficient_forms(bread: Floats, shift: Floats) -> Floats:
+    """A row for each of the user's coefficients, as a form on X B."""
     forms = bread.copy()
     forms[0] -= shift @ bread
-    return unit_rows(forms)
+    return forms
+
+
+def _are_parallel(directions: Floats, forms: Floats) -> Booleans:
+    return np.asarray(np.abs(np.einsum("ij,ij->i", directions, unit_rows(forms))) > 1 - 1e-12)
 
 
 def _quadratic(rows: Floats, matrix: Floats) -> Floats:
@@ -99,7 +123,10 @@ def _quadratic(rows: Floats, matrix: Floats) -> Floats:
 def _pairs(left: Floats, right: Floats) -> Floats:
     """For each pair of rows, what multiplies each entry of M's upper triangle in left' M right."""
     i, j = np.triu_indices(left.shape[1])
-    return np.asarray((left[:, i] * right[:, j] + left[:, j] * right[:, i]) / (1 + (i == j)))
+    a, b = np.ascontiguousarray(left.T), np.ascontiguousarray(right.T)
+    both_ways = 2 * a[i] * a[j] if left is right else a[i] * b[j] + a[j] * b[i]
+    both_ways[i == j] /= 2
+    return np.asarray(both_ways.T)
 
 
 @lru_cache(maxsize=32)

@@ -13,7 +13,7 @@ from hatmatrix.algebra.solve import solve
 from hatmatrix.algebra.triangle import Triangle
 from hatmatrix.arrays import Floats
 from hatmatrix.design import Design, PerRow
-from hatmatrix.diagnostics.deletion import deleted_squares
+from hatmatrix.diagnostics.rows import deleted_squares
 from hatmatrix.errors import DataError, check_choice
 from hatmatrix.models import folds as folding
 from hatmatrix.models.folds import FoldCount, Folds
