@@ -83,7 +83,7 @@ def test_names_stay_text_in_a_spreadsheet(run):
         (["fit", "cement", "y ~ .", "--model", "ridge", "--penalty", "x"], "--penalty 'x'"),
         (["fit", "cement", "y ~ .", "--model", "pcr", "--cluster", "x1"], "--cluster"),
         (["select", "cement", "y ~ w", "--save", "absent/model.json"], "cannot be written"),
-        (["select", "cement", "y ~ w", "--save", "."], "folder"),
+        (["select", "cement", "y ~ w", "--save", "."], "name of a file"),
         (["predict", "absent.json", "cement"], "absent.json"),
     ],
 )

@@ -48,7 +48,7 @@ def _fit(options: Options) -> Answer:
         fit.save(destination)
     return Answer(
         lambda: [_at_level(fit, level["level"]) if level else str(fit)],
-        lambda: [_by_term(fit.table(**level))],
+        lambda: _by_term(fit.table(**level)),
         {"formula": formula} | {name: getattr(fit, name) for name in _MEASURES[model]},
     )
 
@@ -75,7 +75,7 @@ def _select(options: Options) -> Answer:
     if destination:
         found.best().save(destination)
     facts = {"formula": formula, "n": found.n, "proven": found.proven}
-    return Answer(lambda: [str(found)], lambda: [found.table()], facts)
+    return Answer(lambda: [str(found)], found.table, facts)
 
 
 def _anova(options: Options) -> Answer:
@@ -86,7 +86,7 @@ def _anova(options: Options) -> Answer:
     title = model_title("Analysis of variance", fit.schema)
     report = Report(title, [table, data_note(fit.schema, fit.n_dropped)])
     facts = {"formula": formula, "n": fit.n}
-    return Answer(lambda: [as_text(report)], lambda: [_by_term(table)], facts)
+    return Answer(lambda: [as_text(report)], lambda: _by_term(table), facts)
 
 
 COMMANDS: dict[str, Callable[[Options], Answer]] = {

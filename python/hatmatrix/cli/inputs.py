@@ -61,8 +61,8 @@ def take_destination(options: Options, data: Any) -> Path | None:
         return None
     typed = options.pop("save")
     path = Path(os.path.expanduser(typed))
-    if path.is_dir() or typed.endswith(("/", os.sep)):
-        raise UsageError(f"--save needs the name of a file, and {typed!r} is that of a folder")
+    if (path.exists() and not path.is_file()) or typed.endswith(("/", os.sep)):
+        raise UsageError(f"--save needs the name of a file, which {typed!r} is not")
     inputs = data.paths if isinstance(data, CsvFile) else ()
     if isinstance(data, list):
         inputs = expand(data)

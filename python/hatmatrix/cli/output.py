@@ -23,53 +23,62 @@ _ACTIVE_NAME = re.compile(rf"[{_SIGNS}.'\d\s]")
 
 @dataclass(frozen=True)
 class Answer:
-    """`report` gives the text, and `tables` the consecutive rows of one table, for CSV and JSON.
+    """`report` gives the text, a piece at a time. CSV has the `table`, and JSON the `facts` too.
 
-    They are functions so that only what is printed is computed. JSON has the `facts` too.
+    Both are functions, so that only what is printed is computed. The table is a DataFrame about
+    a model, or a stream of Arrow tables with a row for each of the data's.
     """
 
     report: Callable[[], Iterable[str]]
-    tables: Callable[[], Iterable[pd.DataFrame | pa.Table]]
+    table: Callable[[], pd.DataFrame | Iterable[pa.Table]]
     facts: Mapping[str, object]
 
 
 def write(answer: Answer, output_format: str, warnings: Sequence[str]) -> None:
-    """`warnings` may grow until the last table has been made."""
+    """`warnings` may grow until the last row has been made."""
     if output_format == "text":
         for text in answer.report():
             print(text)
+    elif isinstance(table := answer.table(), pd.DataFrame):
+        if output_format == "csv":
+            rows = (",".join(map(_csv_cell, row)) for row in table.itertuples(index=False))
+            print(_header(table.columns), *rows, sep="\n")
+        else:
+            document = {**answer.facts, "table": table.to_dict("records"), "warnings": warnings}
+            print(_as_json(document, indent=2))
     elif output_format == "csv":
-        for place, table in enumerate(answer.tables()):
-            sys.stdout.write(_as_csv(table, header=place == 0))
+        _stream_csv(table)
     else:
-        _write_json(answer, warnings)
+        _stream_json(table, answer.facts, warnings)
 
 
-def _as_csv(table: pd.DataFrame | pa.Table, *, header: bool) -> str:
-    """A DataFrame's text is names of terms. That of an Arrow table is copied from the data."""
-    if isinstance(table, pd.DataFrame):
-        rows = pa.Table.from_pandas(table.map(_name_as_text), preserve_index=False)
-    else:
-        rows = pa.table(list(map(_without_formulas, table.columns)), table.column_names)
-    sink = pa.BufferOutputStream()
-    # Text is always quoted, so that a spreadsheet which splits at semicolons does not cut it up.
-    csv.write_csv(rows, sink, csv.WriteOptions(include_header=False))
-    text: str = sink.getvalue().to_pybytes().decode()
-    if rows.num_columns == 1 and rows[0].null_count:
-        text = re.sub(r"(?m)^\n", '""\n', text)  # readers skip an empty line
-    return ",".join(map(_heading, rows.column_names)) + "\n" + text if header else text
-
-
-def _name_as_text(value: object) -> object:
+def _csv_cell(value: object) -> str:
     if isinstance(value, tuple):
         value = " + ".join(value)
-    return f"'{value}" if isinstance(value, str) and _ACTIVE_NAME.match(value) else value
+    if isinstance(value, str):
+        text = f"'{value}" if _ACTIVE_NAME.match(value) else value
+        # Always quoted, so that a spreadsheet which splits at semicolons does not cut it up.
+        return '"' + text.replace('"', '""') + '"'
+    if value is None or value is pd.NA or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    return str(value)
 
 
-def _heading(name: str) -> str:
-    if name.isidentifier():
-        return name
-    return '"' + str(_name_as_text(name)).replace('"', '""') + '"'
+def _header(names: Iterable[str]) -> str:
+    return ",".join(name if name.isidentifier() else _csv_cell(name) for name in names)
+
+
+def _stream_csv(tables: Iterable[pa.Table]) -> None:
+    for place, table in enumerate(tables):
+        if place == 0:
+            print(_header(table.column_names))
+        rows = pa.table(list(map(_without_formulas, table.columns)), table.column_names)
+        sink = pa.BufferOutputStream()
+        csv.write_csv(rows, sink, csv.WriteOptions(include_header=False))
+        text = sink.getvalue().to_pybytes().decode()
+        if rows.num_columns == 1 and rows[0].null_count:
+            text = re.sub(r"(?m)^\n", '""\n', text)  # readers skip an empty line
+        sys.stdout.write(text)
 
 
 def _without_formulas(cells: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -83,15 +92,13 @@ def _without_formulas(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.if_else(active, pc.binary_join_element_wise("'", cells, ""), cells)
 
 
-def _write_json(answer: Answer, warnings: Sequence[str]) -> None:
+def _stream_json(
+    tables: Iterable[pa.Table], facts: Mapping[str, object], warnings: Sequence[str]
+) -> None:
     # Nothing is printed until there are rows, so that an early error leaves no output.
-    opening = _as_json({**answer.facts, "table": []}).removesuffix("]}") + "\n"
-    for table in answer.tables():
-        if isinstance(table, pd.DataFrame):
-            rows = _json_value(table.to_dict("records"))
-        else:
-            rows = pa.table(list(map(_finite, table.columns)), table.column_names).to_pylist()
-        if rows:
+    opening = _as_json({**facts, "table": []}).removesuffix("]}") + "\n"
+    for table in tables:
+        if rows := pa.table(list(map(_finite, table.columns)), table.column_names).to_pylist():
             sys.stdout.write(opening + json.dumps(rows, ensure_ascii=False)[1:-1])
             opening = ",\n"
     print(f'{opening.removeprefix(",")}], "warnings": {_as_json(warnings)}}}')
@@ -103,8 +110,8 @@ def _finite(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.if_else(pc.is_finite(cells), cells, None) if is_float else cells
 
 
-def _as_json(value: object) -> str:
-    return json.dumps(_json_value(value), ensure_ascii=False, default=str)
+def _as_json(value: object, indent: int | None = None) -> str:
+    return json.dumps(_json_value(value), indent=indent, ensure_ascii=False, default=str)
 
 
 def _json_value(value: object) -> object:

@@ -18,8 +18,8 @@ from hatmatrix.design.new_columns import expect_labels
 from hatmatrix.errors import DataError, check_fraction, listing, warn
 from hatmatrix.formulas.expressions import normal, spellings
 from hatmatrix.formulas.nodes import floats
+from hatmatrix.printing import printable
 from hatmatrix.progress import Progress
-from hatmatrix.report.cells import cell
 from hatmatrix.sources.columns import to_column
 from hatmatrix.sources.opening import open_file
 from hatmatrix.sources.protocol import Batch
@@ -46,7 +46,7 @@ def predict(options: Options) -> Answer:
     beside = [options[name] for name in ("weights", "offset") if name in options]
     batches = _batches(model, data, beside, keep, threads)
     tables = partial(_tables, model, batches, options, keep, headings, progress)
-    return Answer(lambda: _as_text(tables()), tables, {"formula": model.formula})
+    return Answer(lambda: _as_text(tables(), keep), tables, {"formula": model.formula})
 
 
 def _headings(model: Any, interval: bool) -> list[str]:
@@ -135,14 +135,21 @@ def _copied(name: str, cells: pa.Array) -> pa.Array:
         raise DataError(f"--keep cannot take {name}, which holds {kind}") from None
 
 
-def _as_text(tables: Iterator[pa.Table]) -> Iterator[str]:
+def _cells(column: pa.ChunkedArray, kept: bool) -> list[str]:
+    values = column.to_pylist()
+    if not kept:
+        return ["NaN" if value is None else f"{value:.6g}" for value in values]
+    return ["" if value is None else printable(str(value)) for value in values]
+
+
+def _as_text(tables: Iterator[pa.Table], keep: list[str]) -> Iterator[str]:
     """Aligned columns. Their widths come from the first rows, since the rest are not yet read."""
     widths: list[int] = []
     for table in tables:
-        columns = [list(map(cell, column.to_pylist())) for column in table.columns]
+        columns = [_cells(table[name], name in keep) for name in table.column_names]
         if not widths:
             columns = [
-                [cell(name), *cells]
+                [printable(name), *cells]
                 for name, cells in zip(table.column_names, columns, strict=True)
             ]
             widths = [max(_NUMBER_WIDTH, *map(len, cells)) for cells in columns]
