@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from hatmatrix import DataError, HatmatrixWarning
 from hatmatrix.algebra.block import Block
 from hatmatrix.design import prepare
+from hatmatrix.design.new_rows import NewRows
 from tests.support.cases import D
 
 CONTAINERS = {
@@ -41,7 +42,7 @@ Y = np.arange(6.0)
 
 
 def encoded(schema, new):
-    return Block(schema.encode(new).x).x_matrix()
+    return NewRows(schema, new).block.x_matrix()
 
 
 @containers
@@ -57,9 +58,9 @@ def test_every_container_gives_the_same_design(container):
 @containers
 def test_new_rows_may_come_in_another_container(container):
     design = prepare("y ~ .", pd.DataFrame(GAPS), missing="drop")
-    new = design.schema.encode(container(dict(reversed(GAPS.items()))))
+    new = NewRows(design.schema, container(dict(reversed(GAPS.items()))))
     assert_array_equal(new.complete, [True, False, False, True, False, True])
-    assert_array_equal(Block(new.x).x_matrix(), design.block().x_matrix())
+    assert_array_equal(new.block.x_matrix(), design.block().x_matrix())
 
 
 @containers
@@ -122,7 +123,7 @@ def test_a_table_as_x_is_matched_by_name(container):
     assert_array_equal(encoded(schema, [7, 1]), [[7, 1]])
     assert_array_equal(encoded(schema, pd.Series({"b": 1, "a": 7})), [[7, 1]])
     with pytest.raises(DataError, match="no column 'b'"):
-        schema.encode(container({"a": [1.0, 2.0, 3.0], "c": [1.0, 2.0, 3.0]}))
+        NewRows(schema, container({"a": [1.0, 2.0, 3.0], "c": [1.0, 2.0, 3.0]}))
 
 
 def test_a_column_of_x_may_be_the_weights():
@@ -186,16 +187,16 @@ def test_bad_input_says_why(x, y, options, message):
 
 def test_offsets_of_new_rows():
     named = prepare("y ~ x + offset(log(z + 1))", D).schema
-    assert_allclose(named.encode({"x": 1, "z": [0, 3]}).offset, np.log([1, 4]))
+    assert_allclose(NewRows(named, {"x": 1, "z": [0, 3]}).block.offset, np.log([1, 4]))
     given = prepare(X, Y, offset=Y).schema
-    assert_array_equal(given.encode(X[:2], offset=[5, np.nan]).offset, [5])
+    assert_array_equal(NewRows(given, X[:2], offset=[5, np.nan]).block.offset, [5])
     with pytest.raises(DataError, match="offset was an array"):
-        given.encode(X)
+        NewRows(given, X)
 
 
 def test_new_rows_of_which_none_is_complete():
-    new = prepare("y ~ x*g", D).schema.encode({"x": [1], "g": [None]})
-    assert (Block(new.x).x_matrix().shape, list(new.complete)) == ((0, 3), [False])
+    new = NewRows(prepare("y ~ x*g", D).schema, {"x": [1], "g": [None]})
+    assert (new.block.x_matrix().shape, list(new.complete)) == ((0, 3), [False])
 
 
 def test_a_sub_model_needs_only_its_own_variables():
@@ -205,7 +206,7 @@ def test_a_sub_model_needs_only_its_own_variables():
     schema = prepare(X, Y).select([1]).schema
     for new in ([[np.nan, 7]], [[7]], {"x1": 7}):
         assert_array_equal(encoded(schema, new), [[7]])
-    assert_array_equal(prepare("y ~ x", D).select([]).schema.encode(D).complete, [True] * 6)
+    assert_array_equal(NewRows(prepare("y ~ x", D).select([]).schema, D).complete, [True] * 6)
 
 
 def test_small_input_may_be_changed_afterwards():

@@ -217,3 +217,12 @@ def test_codes_stay_apart_in_an_interaction(tmp_path):
 def test_dask_takes_decimals_without_a_whole_part(tmp_path):
     table = pa.table({"y": [1, 2, 3, 5], "v": [Decimal(f"0.{k}0") for k in (1, 2, 3, 4)]})
     assert_allclose(hm.ols("y ~ v", dd.read_parquet(saved(table, tmp_path))).coef, [-0.5, 13])
+
+
+def test_periods_are_a_factor_in_arrow_and_its_files(tmp_path):
+    quarters = pd.PeriodIndex(["2021Q1", "2020Q2", None, "2020Q1"] * 2, freq="Q")
+    frame = pd.DataFrame({"q": quarters, "y": [3, 2, 0, 1, 5, 4, 0, 3]})
+    frame.to_parquet(path := tmp_path / "periods.parquet")
+    for data in (pa.table(frame), path, ds.dataset(path)):
+        coef = hm.ols("y ~ 0 + q", data, missing="drop").coef
+        assert coef.to_dict() == pytest.approx({"q[2020Q1]": 2, "q[2020Q2]": 3, "q[2021Q1]": 4})

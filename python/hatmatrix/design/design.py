@@ -18,6 +18,7 @@ from hatmatrix.design.encoder import Encoder
 from hatmatrix.design.passes import Rows
 from hatmatrix.design.used_data import UsedData
 from hatmatrix.errors import DataError
+from hatmatrix.formulas.powers import ShiftedPower
 from hatmatrix.formulas.schema import Schema
 from hatmatrix.sources.screening import Census
 
@@ -166,11 +167,9 @@ class Design:
         encoder = replace(self._encoder, changes=(*self._encoder.changes, change))
         return Design(self._rows, encoder, schema or self.schema)
 
-    def transformed(
-        self, position: int, name: str, function: Callable[[Floats], Floats]
-    ) -> "Design":
-        """With a function applied to a term of one numeric column, in new rows too."""
-        schema = self.schema.transformed(position, name, function)
+    def transformed(self, position: int, name: str, power: ShiftedPower) -> "Design":
+        """With a power taken of a term of one numeric column, in new rows too."""
+        schema = self.schema.transformed(position, name, power)
         return Design(self._rows, replace(self._encoder, schema=schema))
 
     def with_extra(self, name: str, values: NDArray[Any]) -> "Design":

@@ -1,6 +1,7 @@
 """What pandas and Polars meant by a table that they saved as Arrow: its index and its factors."""
 
 import base64
+import json
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import replace
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hatmatrix.sources.columns import declares_order, from_arrow, instance_of
+from hatmatrix.sources.columns import PERIOD, declares_order, from_arrow, from_periods, instance_of
 from hatmatrix.sources.portions import joined
 from hatmatrix.sources.protocol import Column
 
@@ -50,14 +51,14 @@ def restored(data: Any, mentioned: Collection[str] = ()) -> Any:
     import pyarrow as pa
 
     kept = set(data_names(data.schema.names, mentioned, data.schema))
-    names, columns = [], []
+    names, arrays = [], []
     for field, column in zip(described(data.schema), data.columns, strict=True):
         if field.name in kept:
             names.append(field.name)
             if is_factor(field) and not declares_order(field.type):
                 column = column.cast(pa.dictionary(pa.int32(), field.type.value_type, True))
-            columns.append(column)
-    return pa.table(columns, names=names) if names else data.select([])
+            arrays.append(column)
+    return pa.table(arrays, names=names) if names else data.select([])
 
 
 def pandas_factors(schema: "pa.Schema") -> set[str]:
@@ -138,13 +139,17 @@ def to_column(field: "pa.Field", array: "pa.Array | pa.ChunkedArray", factor: bo
     """A column of a file whose field was `described`; with `factor`, even numbers are labels."""
     import pyarrow as pa
 
+    notes = field.metadata or {}
+    if notes.get(b"ARROW:extension:name") == PERIOD.encode():
+        # Until pandas has registered this type with Arrow, it is read as integers with notes.
+        return from_periods(array, json.loads(notes[b"ARROW:extension:metadata"])["freq"])
     if factor and not pa.types.is_null(array.type):
         array = array.dictionary_encode()
     column = from_arrow(field.name, array)
     if levels := _enum_levels(field):
         ranked = joined([Column(np.empty(0, np.intp), levels), column])
         return replace(ranked, declared=ranked.labels == levels)
-    mark = (field.metadata or {}).get(_FACTOR)
+    mark = notes.get(_FACTOR)
     if mark is None or column.labels is None:
         return column
     return replace(column, declared=mark == _KEPT, order_lost=mark == _LOST)

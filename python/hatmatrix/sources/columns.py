@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 LOGICAL = (False, True)
+# The name of the Arrow type that pandas gives to a Period.
+PERIOD = "pandas.period"
 
 
 def instance_of(value: object, library: str, *classes: str) -> bool:
@@ -100,6 +102,8 @@ def from_arrow(name: str, array: "pa.Array | pa.ChunkedArray") -> Column:
             array = array.dictionary_encode()
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     kind, types = array.type, pa.types
+    if getattr(kind, "extension_name", None) == PERIOD:
+        return from_periods(array, kind.freq)
     if types.is_integer(kind):
         return exact.from_integers(array)
     if types.is_decimal(kind):
@@ -125,6 +129,15 @@ def from_arrow(name: str, array: "pa.Array | pa.ChunkedArray") -> Column:
         codes = np.append(np.where(present, np.cumsum(present) - 1, -1), -1)[codes]
         labels = labels.filter(present)
     return Column(codes, tuple(labels.to_pylist()), declared=declares_order(array.type))
+
+
+def from_periods(array: "pa.Array | pa.ChunkedArray", frequency: str) -> Column:
+    """Months, quarters and the like as a factor, as they are in pandas."""
+    import pandas as pd
+
+    ordinals = array.cast("int64").fill_null(pd.NaT.value).to_numpy()
+    codes, periods = pd.PeriodIndex.from_ordinals(ordinals, freq=frequency).factorize()
+    return Column(codes, tuple(periods))
 
 
 def declares_order(kind: "pa.DataType") -> bool:
