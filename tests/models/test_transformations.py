@@ -60,7 +60,8 @@ def test_predictions_on_the_original_scale():
     assert_allclose(found.predict(TREES), special.inv_boxcox(centres, found.power) - 2)
     smeared = special.inv_boxcox(centres[:, None] + errors, found.power).mean(axis=1) - 2
     assert_allclose(found.predict(TREES, kind="mean"), smeared)
-    assert_allclose(found.fitted + found.residuals, TREES.Volume)
+    assert_allclose(found.fitted + found.residuals, centres + errors)
+    assert_allclose(*(hm.partial_residuals(fit, "Girth") for fit in (found, found.fit)))
     ends = found.fit.predict(TREES, interval="prediction", level=0.8)
     table = found.predict(TREES, interval="prediction", level=0.8)
     columns = ["estimate", "lower", "upper"]

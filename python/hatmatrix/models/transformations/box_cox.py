@@ -110,10 +110,11 @@ def _transformed(shift: float, scale: float, power: float, block: Block) -> Bloc
 
 
 class BoxCox(Fit, BoxCoxModel):
-    """What `box_cox` found. `fitted` is the median, and it and `residuals` are in y's units."""
+    """What `box_cox` found. `fitted` and `residuals` are those of `fit`, on its scale."""
 
     made_by = "hm.box_cox"
     _profile: PowerProfile
+    _untransformed: Design
 
     # Not a dataclass of its own, since the fields that cost a pass are worked out on first use.
     def __init__(
@@ -125,9 +126,18 @@ class BoxCox(Fit, BoxCoxModel):
         level: float,
         shift: float,
     ) -> None:
-        vars(self).update(design=design, _profile=profile, power=power, interval=interval)
-        vars(self).update(level=level, shift=shift, best_power=float(profile.peaks[0]))
-        vars(self).update(scale=profile.logs.safe_scale(power))
+        scale = profile.logs.safe_scale(power)
+        vars(self).update(
+            design=design.map(partial(_transformed, shift, scale, power)),
+            power=power,
+            best_power=float(profile.peaks[0]),
+            interval=interval,
+            level=level,
+            shift=shift,
+            scale=scale,
+            _profile=profile,
+            _untransformed=design,
+        )
         self.__post_init__()
 
     @property
@@ -138,7 +148,9 @@ class BoxCox(Fit, BoxCoxModel):
     def with_power(self, power: float) -> BoxCox:
         """The same result, with `fit` and `predict` at another power."""
         self._reaching(power := check_number("power", power))
-        return BoxCox(self.design, self._profile, power, self.interval, self.level, self.shift)
+        return BoxCox(
+            self._untransformed, self._profile, power, self.interval, self.level, self.shift
+        )
 
     def _reaching(self, powers: ArrayLike) -> PowerProfile:
         """A profile that holds at these powers, which takes a pass if they are far out."""
@@ -151,7 +163,7 @@ class BoxCox(Fit, BoxCoxModel):
             )
         if sizes.max(initial=0) <= self._profile.limit:
             return self._profile
-        return PowerProfile.of(self.design, self.shift, logs, float(sizes.max()))
+        return PowerProfile.of(self._untransformed, self.shift, logs, float(sizes.max()))
 
     def profile(self, powers: ArrayLike | None = None) -> pd.Series[float]:
         """The log-likelihood of y by power. The default is 201 powers around the interval."""
@@ -186,7 +198,7 @@ class BoxCox(Fit, BoxCoxModel):
         notes = (
             ["Standard errors take the power as known."] if self.power == self.best_power else []
         )
-        return fit_design(self.design.map(change, schema=schema), notes=notes)
+        return fit_design(self._untransformed.map(change, schema=schema), notes=notes)
 
     @cached_property
     def estimates(self) -> Coefficients:
@@ -199,11 +211,3 @@ class BoxCox(Fit, BoxCoxModel):
     @cached_property
     def tests(self) -> Floats:
         return np.array([(test.statistic, test.p) for test in map(self.test, (0, 1))])
-
-    @cached_property
-    def fitted_values(self) -> Floats:
-        return np.asarray(self.predict())
-
-    @cached_property
-    def residual_values(self) -> Floats:
-        return np.subtract(self.design.collect(partial(shifted_response, 0)), self.fitted_values)
