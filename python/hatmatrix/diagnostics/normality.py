@@ -15,7 +15,7 @@ from hatmatrix.diagnostics.rows import deletion_columns, even_residuals
 from hatmatrix.errors import DataError, check_choice
 from hatmatrix.inference.results import HypothesisTest
 from hatmatrix.models.fit import Fit, check_fit
-from hatmatrix.models.linear import LinearFit
+from hatmatrix.models.linear import LinearFit, fit_design
 from hatmatrix.models.model import Model
 
 NormalityTest: TypeAlias = Literal[
@@ -29,6 +29,7 @@ _MOST_KURTOSIS = 0.2
 # Past this share of the rows spent on coefficients, residuals are too correlated, as in pairs.
 _MOST_SPENT = 0.4
 _ROUNDING = 1e-10
+_FEWEST_DF = 8
 
 
 def _shapiro_francia(z: Floats) -> tuple[float, float]:
@@ -109,13 +110,18 @@ def _to_test(fit: Fit) -> tuple[Floats, str, str]:
     if not fit.family.is_least_squares:
         raise DataError(f"normality is for additive errors, not for a {fit.family.name} fit")
     errors = even_residuals(fit)[0]
-    if not isinstance(fit, LinearFit):
-        exact = np.ptp(fit.residual_values) <= _ROUNDING * np.ptp(fit.fitted_values)
-        note = "The fit is exact, so its residuals are rounding." if exact else ""
-        return errors, "residuals that hold the fit's bias", note
-    if note := fit.unit_estimates.untestable:
-        return errors, "", note
-    return *_like_a_sample(fit, errors), ""
+    if isinstance(fit, LinearFit):
+        note = fit.unit_estimates.untestable
+        return (errors, "", note) if note else (*_like_a_sample(fit, errors), "")
+    if np.ptp(fit.residual_values) <= _ROUNDING * np.ptp(fit.fitted_values):
+        return errors, "", "The fit is exact, so its residuals are rounding."
+    if fit.n - len(fit.schema.names) >= _FEWEST_DF:
+        # Uneven leverages distort a biased fit's residuals too. Least squares has the same errors,
+        # and can allow for that.
+        values, kind, _ = _to_test(fit_design(fit.design, quiet=True))
+        if kind:
+            return values, f"{kind} of least squares", ""
+    return errors, "residuals that hold the fit's bias", ""
 
 
 def normality(fit: Fit | ArrayLike, /, *, test: NormalityTest | None = None) -> HypothesisTest:
@@ -126,7 +132,8 @@ def normality(fit: Fit | ArrayLike, /, *, test: NormalityTest | None = None) -> 
     fit : Fit or array
         A fit's weighted residuals are tested. Those of least squares are studentized if the
         leverages are uneven, and those of `blus` if the coefficients number over 40% of the rows;
-        the title says so. Those of a biased fit are taken as they are, with the bias in them.
+        the title says so. In those two cases a biased fit is tested by least squares' residuals,
+        and otherwise by its own.
     test : str, optional
         "shapiro-wilk" (the default up to 5,000 values), "anderson-darling" (the default beyond),
         "shapiro-francia", "jarque-bera", "dagostino" or "lilliefors".

@@ -46,17 +46,16 @@ class WeightedRows:
         left = self.predictor.residuals(block)
         return left if block.weights is None else left * np.sqrt(block.weights)
 
-    def for_deletion(self, block: Block) -> Floats:
-        """Three columns: the leverage; 1 less that, or NaN where it is 0; and the `errors`."""
-        leverage = self.hat.leverage(block, self.weights(block))
-        full = leverage > FULL_LEVERAGE
-        leverage[full] = 1
-        return np.array([leverage, np.where(full, np.nan, 1 - leverage), self.errors(block)]).T
+    def leverage_and_errors(self, block: Block) -> Floats:
+        return np.array([self.hat.leverage(block, self.weights(block)), self.errors(block)]).T
 
 
-def deletion_columns(fit: WaldFit) -> Floats:
-    """The three columns of `WeightedRows.for_deletion`, for all rows, ready to unpack."""
-    return fit.design.collect(WeightedRows(fit).for_deletion).T
+def deletion_columns(fit: WaldFit) -> tuple[Floats, Floats, Floats]:
+    """For each row: its leverage; its slack, 1 less that, or NaN for 0; and Pearson's residual."""
+    leverage, errors = fit.design.collect(WeightedRows(fit).leverage_and_errors).T
+    slack, full = 1 - leverage, leverage > FULL_LEVERAGE
+    leverage[full], slack[full] = 1, np.nan
+    return leverage, slack, errors
 
 
 def deleted_squares(fit: WaldFit) -> Floats:

@@ -13,7 +13,7 @@ from hatmatrix.errors import DataError, check_choice, listing
 from hatmatrix.experiments.factors import FactorNames, level_text
 from hatmatrix.experiments.means import Marginal
 from hatmatrix.inference.estimates import Estimates, row_norms
-from hatmatrix.inference.maximum_t import check_family_size
+from hatmatrix.inference.maximum_t import check_cost
 from hatmatrix.inference.simultaneous import (
     ADJUSTMENTS,
     Adjustment,
@@ -101,7 +101,7 @@ def _compare(
     # One pair for each later mean spans them all, which is all that Scheffé's rank needs.
     kept = np.unique(tested[0], return_index=True)[1] if adjust == "scheffe" else slice(None)
     if adjust in ("max-t", "dunnett"):
-        check_family_size(len(tested[0]), len(names) - 1)
+        check_cost(len(tested[0]), len(names) - 1)
     pairs = zip(later.tolist(), earlier.tolist(), strict=True)
     labels = pd.Index([f"{names[a]} - {names[b]}" for a, b in pairs])
 

@@ -112,6 +112,3 @@ def mixed_over_scale(
     density = np.exp(constant + half * (2 * log_s - np.expm1(2 * log_s)))
     tail = (density * known_variance(threshold * np.exp(log_s))).sum(axis=0) * (log_s[1] - log_s[0])
     return np.asarray(np.minimum(tail, 1))
-
-
-check_family_size = check_cost  # TEMPORARY
