@@ -1,8 +1,10 @@
 """Files as R, UCI, Excel, Stata and SPSS write them."""
 
+import gc
 import gzip
 import importlib.util
 import pickle
+import tempfile
 
 import openpyxl
 import pandas as pd
@@ -74,6 +76,17 @@ def test_tabs_and_spaces_mixed(write):
 @pytest.mark.parametrize("notes", [["a" * 140_000, *"bcdef"], [*"abcde", "average"]], ids=len)
 def test_unused_text_is_no_obstacle(write, notes):
     assert_is_d(write(D.assign(note=notes).to_csv(index=False)))
+
+
+def test_the_copy_of_a_recoded_file_goes_with_the_fit(write, tmp_path, monkeypatch):
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    fit = hm.ols("y ~ x", hm.csv_file(write(D.to_csv()), encoding="cp1252"))
+    pickled, residuals = pickle.dumps(fit), fit.residuals
+    del fit
+    gc.collect()
+    assert not list(scratch.iterdir())
+    assert_allclose(pickle.loads(pickled).residuals, residuals)
 
 
 def test_suffixes_of_compression(tmp_path):

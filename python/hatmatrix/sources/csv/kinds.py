@@ -78,7 +78,7 @@ class Numbers:
     missing: tuple[str, ...]
 
     def convert(self, name: str, cells: pa.Array, style: NumberStyle) -> Column:
-        if pc.min(pc.binary_length(cells)).as_py() == 0:
+        if not pc.binary_length(cells).to_numpy(zero_copy_only=False).all():
             cells = pc.if_else(pc.equal(cells, ""), None, cells)
         values = style.parse_bare(cells)
         if values is None:

@@ -4,7 +4,6 @@ Cells stay text here. That leaves the one thread that splits with little to do, 
 conversion to numbers can be shared among the others.
 """
 
-import io
 import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -16,10 +15,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow import csv
 
-from hatmatrix.sources import paths
+from hatmatrix.sources.csv.text import collapse_spaces
 
+# Arrow reads up to 32 blocks ahead.
 BLOCK_BYTES = 4 << 20
-LONGEST_LINE = 64 << 20
 _LINE_END = r"\r\n?|\n"
 _RECORD_END = "\x1e"
 
@@ -32,6 +31,7 @@ class Cells:
     lines: NDArray[np.int64]
     # The line and the text of each row among these that has too many cells, or too few.
     misfits: Sequence[tuple[int, str]] = ()
+    tall: bool = False  # whether some row may take several lines
     last: bool = False  # whether they end the file
 
     def where(self, kept: NDArray[np.bool_]) -> "Cells":
@@ -56,50 +56,16 @@ class RunawayError(Exception):
         self.line = line
 
 
-def _open_bytes(path: str) -> pa.NativeFile:
-    if paths.file_format(path) is paths.FileFormat.WORKBOOK:
-        from hatmatrix.sources.foreign import workbook_as_csv
-
-        return pa.BufferReader(workbook_as_csv(path, paths.stamp([path])))
-    return pa.input_stream(path, compression=paths.compression(path))
-
-
-def read_lines(path: str, encoding: str, errors: str = "surrogateescape") -> Iterator[str]:
-    """Each line as it stands, without its end."""
-    with paths.reading(path), io.TextIOWrapper(_open_bytes(path), encoding, errors) as text:
-        while line := text.readline(LONGEST_LINE):
-            yield line.removesuffix("\n")
-
-
-def collapse_spaces(text: bytes) -> bytes:
-    """Columns lined up by spaces and tabs, with one space between cells."""
-    text = re.sub(rb"[ \t]{2,}|\t", b" ", text.replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
-    return text.replace(b"\n ", b"\n").replace(b" \n", b"\n").strip(b" ")
-
-
-def _collapsing() -> Callable[[pa.Buffer], bytes]:
-    """`collapse_spaces` for a stream, whose pieces may end anywhere; an empty one is the last."""
-    held = b""
-
-    def transform(piece: pa.Buffer) -> bytes:
-        nonlocal held
-        text = held + piece.to_pybytes()
-        end = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1 if len(piece) else len(text)
-        held = text[end:]
-        return collapse_spaces(text[:end])
-
-    return transform
-
-
 def split_records(lines: Sequence[str], delimiter: str) -> list[list[str]]:
     """The cells of each record in a few lines, however many it has.
 
     PyArrow wants rows of one width. So it is given one cell a line, with a mark after the last
     of each record. Where such a break or mark falls within quotes, it is put back as it was.
     """
-    text = "".join(line + "\n" for line in lines).encode(errors="replace")
+    encoded = map(str.encode, lines)
     if delimiter == " ":
-        text = collapse_spaces(text)
+        encoded = map(collapse_spaces, encoded)
+    text = b"".join(line + b"\n" for line in encoded)
     text = re.sub(rb'(?<=[,;|]) +(?="[^"])', b"", text)  # a quote opens only a cell's very start
     text = text.replace(b"\n", b"\x1e\r").replace(delimiter.encode(), b"\n")
     column = csv.read_csv(
@@ -118,9 +84,8 @@ def split_records(lines: Sequence[str], delimiter: str) -> list[list[str]]:
 
 
 def read_cells(
-    path: str,
+    stream: pa.NativeFile,
     *,
-    encoding: str,
     delimiter: str,
     width: int,
     skip: int,
@@ -154,46 +119,38 @@ def read_cells(
         fits[gaps] = False
         heights = np.ones(len(fits), np.int64)
         heights[gaps] += np.array([len(re.findall(_LINE_END, row.text)) for row in aside], np.int64)
-        for column in filter(has_line_ends, table.columns):
+        broken = [column for column in table.columns if has_line_ends(column)]
+        for column in broken:
             breaks = pc.count_substring_regex(column.cast(pa.binary()), _LINE_END)
             heights[fits] += breaks.fill_null(0).to_numpy()
         starts = lines + 1 + heights.cumsum() - heights
         records, lines = records + len(fits), lines + int(heights.sum())
         misfits = [(int(line), row.text) for line, row in zip(starts[gaps], aside, strict=True)]
-        return Cells(table, starts[fits][: len(table)], [m for m in misfits if not is_blank(m[1])])
+        misfits = [(line, text) for line, text in misfits if not is_blank(text)]
+        return Cells(table, starts[fits][: len(table)], misfits, tall=bool(broken))
 
     schema = pa.schema((str(position), pa.string()) for position in range(width))
     runaway = False
-    with paths.reading(path):
-        stream = pa.transcoding_input_stream(_open_bytes(path), encoding, "utf-8")
-        if delimiter == " ":
-            stream = pa.TransformInputStream(stream, _collapsing())
-        try:
-            reader = csv.open_csv(
-                stream,
-                # Rows that are set aside have a number only without threads.
-                csv.ReadOptions(
-                    column_names=schema.names,
-                    skip_rows=skip,
-                    block_size=block_bytes,
-                    use_threads=False,
-                ),
-                csv.ParseOptions(
-                    delimiter=delimiter,
-                    newlines_in_values=True,
-                    ignore_empty_lines=False,
-                    invalid_row_handler=set_aside,
-                ),
-                csv.ConvertOptions(
-                    column_types=schema,
-                    check_utf8=False,
-                    null_values=["NA"],
-                    strings_can_be_null=True,
-                ),
-            )
-            yield from map(placed, filter(len, reader))
-        except pa.ArrowInvalid:
-            runaway = misfit_count <= most_misfits
+    try:
+        reader = csv.open_csv(
+            stream,
+            # Rows that are set aside have a number only without threads.
+            csv.ReadOptions(
+                column_names=schema.names, skip_rows=skip, block_size=block_bytes, use_threads=False
+            ),
+            csv.ParseOptions(
+                delimiter=delimiter,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=set_aside,
+            ),
+            csv.ConvertOptions(
+                column_types=schema, check_utf8=False, null_values=["NA"], strings_can_be_null=True
+            ),
+        )
+        yield from map(placed, filter(len, reader))
+    except pa.ArrowInvalid:
+        runaway = misfit_count <= most_misfits
     if skipped:
         yield placed(pa.RecordBatch.from_pylist([], schema))
     if runaway:

@@ -1,7 +1,7 @@
 """Text files as a source: blocks are converted on several threads, and used in order."""
 
 import unicodedata
-from collections.abc import Collection, Generator, Hashable, Iterator, Sequence
+from collections.abc import Collection, Generator, Hashable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import chain, islice
@@ -92,7 +92,7 @@ class DelimitedSource(FileSource):
         with closing(self._converted(names)) as converted:
             yield from (batch for _, _, batch in converted)
 
-    def _blocks(self) -> Iterator[tuple[TextTable, Cells]]:
+    def _blocks(self) -> Generator[tuple[TextTable, Cells], None, None]:
         return ((table, cells) for table in self._tables for cells in table.blocks())
 
     def _written(self, table: TextTable, cells: Cells, name: str) -> pa.Array:
@@ -118,7 +118,8 @@ class DelimitedSource(FileSource):
         names = [name for name in names if name not in self._keys[self._files[0]]]
         waiting = [name for name in names if name not in self._kinds]
         self._check_columns(waiting)
-        for table, cells in self._blocks() if waiting else ():
+        samples = ((table, cells) for table in self._tables for cells in table.samples())
+        for table, cells in samples if waiting else ():
             for name in waiting:
                 column = table.column(cells, name)
                 with table.naming_place(cells, name):
@@ -170,7 +171,8 @@ class DelimitedSource(FileSource):
             for name, kind in found.items()
             if isinstance(kind, Levels) and name not in self._reviewed
         }
-        with closing(map_in_threads(convert, chain(first, blocks), threads)) as converted:
+        converted = map_in_threads(convert, chain(first, blocks), threads)
+        with closing(blocks), closing(converted):
             for table, cells, batch in converted:
                 if self._file.skip_footer is None and cells.last:
                     table.check_totals(cells, batch, sums)

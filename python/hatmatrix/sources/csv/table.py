@@ -1,8 +1,8 @@
 """The table in one text file: its rows without what surrounds them, and errors that name lines."""
 
 import re
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 
@@ -15,22 +15,25 @@ from hatmatrix.errors import DataError
 from hatmatrix.sources import paths
 from hatmatrix.sources.csv import numbers, records
 from hatmatrix.sources.csv.header import LINES_SEARCHED, find_header
-from hatmatrix.sources.csv.kinds import CellError, Kind
+from hatmatrix.sources.csv.kinds import CellError, Kind, as_written
 from hatmatrix.sources.csv.options import CsvFile, option
-from hatmatrix.sources.csv.records import Cells, read_lines, split_records
+from hatmatrix.sources.csv.records import Cells, split_records
+from hatmatrix.sources.csv.text import TextFile, collapse_spaces
 from hatmatrix.sources.csv.totals import Sums, is_label
 from hatmatrix.sources.protocol import Batch
 
 SAMPLE_BYTES = 256 << 10
 LONGEST_FOOTER = 1000
 _BLANK = ' \t"\x1a`'  # with the end-of-file mark of DOS, and the fence of Markdown
-_UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 class TextTable:
+    """Opening one finds its header and the way that it writes numbers."""
+
     def __init__(self, path: str, file: CsvFile, mentioned: Sequence[str]) -> None:
-        if paths.file_format(path) is paths.FileFormat.WORKBOOK:
-            file = replace(file, delimiter=",", decimal=file.decimal or ".", encoding="utf-8")
+        self._text = TextFile(path, file.encoding)
+        if self._text.is_workbook:
+            file = replace(file, delimiter=",", decimal=file.decimal or ".")
         self.path, self._file = path, file
         top = self._top_lines()
         self.header = find_header(paths.shown(path), top, mentioned, file)
@@ -42,41 +45,21 @@ class TextTable:
         self._quotes_checked = False
         self.style = self._number_style(top[self._skip :])
 
-    def place(self, line: int) -> str:
-        return f"{paths.shown(self.path)}, line {line}"
+    def _place(self, line: int) -> str:
+        return self._text.place(line)
 
     def _top_lines(self) -> list[str]:
         """Enough lines to find the header in, and to see how numbers are written."""
         needed = (self._file.skip_rows or 0) + self._file.skip_after_header + 30
         top: list[str] = []
         size = 0
-        for line in self._checked_lines():
+        for line in self._text.lines():
             top.append(line)
             size += len(line)
             searched = len(top) > needed + LINES_SEARCHED or size > 16 * SAMPLE_BYTES
             if searched and len(top) > needed:
                 break
-        return [top[0].removeprefix("\ufeff"), *top[1:]] if top else []
-
-    def _checked_lines(self) -> Iterator[str]:
-        number = 0
-        try:
-            for number, line in enumerate(read_lines(self.path, self._file.encoding), 1):
-                if len(line) >= records.LONGEST_LINE:
-                    raise DataError(f"{self.place(number)}: a line of over 64 MB is not a row")
-                garbled = not line.isascii() and _UNDECODED.search(line)
-                if garbled or (number == 1 and "\0" in line):
-                    raise self._encoding_error(number)
-                yield line
-        except UnicodeError as error:
-            raise self._encoding_error(number + 1) from error
-
-    def _encoding_error(self, line: int) -> DataError:
-        return DataError(
-            f"{self.place(line)}: the text is not {self._file.encoding.upper()}; name its "
-            f"encoding, as in {option('encoding', 'cp1252')} (Excel's CSV in Western Europe and "
-            "the Americas; its 'Unicode text' is 'utf-16')"
-        )
+        return top
 
     def _number_style(self, lines: list[str]) -> numbers.NumberStyle:
         delimiter, file = self.header.delimiter, self._file
@@ -87,9 +70,10 @@ class TextTable:
         cells = pa.array([cell for row in rows for cell in row], pa.string())
         style = numbers.infer_style(cells, delimiter, file)
         if style.decimal is None:  # the first fraction may come further down
-            with closing(self._read()) as blocks:
-                columns = [column for block in islice(blocks, 1) for column in block.table.columns]
-            return numbers.infer_style(pa.concat_arrays([cells, *columns]), delimiter, file)
+            for block in islice(self._split(self._open()), int(self._has_rows)):
+                with self.checking_encoding():
+                    cells = as_written(pa.concat_arrays([cells, *block.table.columns]))
+                style = numbers.infer_style(cells, delimiter, file)
         return style
 
     def blocks(self) -> Iterator[Cells]:
@@ -98,7 +82,9 @@ class TextTable:
         The last two that Arrow gives are joined, so that a footer lies wholly in one.
         """
         held: list[Cells] = []
-        for cells in self._read():
+        for cells in self._split(self._open()) if self._has_rows else ():
+            if cells.tall and not self._quotes_checked and self._rows_in_doubt(cells):
+                self._check_quotes()
             held.append(self._without_filler(cells))
             if len(held) > 2:
                 self._check_widths(held[0])
@@ -109,13 +95,28 @@ class TextTable:
             self._check_widths(cells)
             yield cells
 
-    def _read_raw(self) -> Iterator[Cells]:
+    def samples(self) -> Iterator[Cells]:
+        """The same as `blocks`, after some first rows of a large file, which come more cheaply."""
+        with paths.reading(self.path), self._open() as stream:
+            start = stream.read_buffer(self._block_bytes)
+        if len(start) == self._block_bytes and self._has_rows:
+            for cells in islice(self._split(pa.BufferReader(start)), 1):
+                # The second half may hold a footer, or a row that was cut short.
+                yield self._without_filler(
+                    cells.where(np.arange(len(cells.lines)) < len(cells.lines) // 2)
+                )
+        yield from self.blocks()
+
+    def _open(self) -> pa.NativeFile:
+        with paths.reading(self.path):
+            return self._text.open(aligned=self.header.delimiter == " ")
+
+    def _split(self, stream: pa.NativeFile) -> Iterator[Cells]:
         blank = _BLANK + self.header.delimiter
         try:
-            with self.checking_encoding():
+            with paths.reading(self.path):
                 yield from records.read_cells(
-                    self.path,
-                    encoding=self._file.encoding,
+                    stream,
                     delimiter=self.header.delimiter,
                     width=len(self.header.names),
                     skip=self._skip,
@@ -125,12 +126,6 @@ class TextTable:
                 )
         except records.RunawayError as error:
             raise self._quote_error(error.line) from None
-
-    def _read(self) -> Generator[Cells, None, None]:
-        for cells in self._read_raw() if self._has_rows else ():
-            if not self._quotes_checked and self._rows_in_doubt(cells):
-                self._check_quotes()
-            yield cells
 
     def _rows_in_doubt(self, cells: Cells) -> list[int]:
         """The rows in which a cell holds what may be further rows: line ends and delimiters."""
@@ -149,17 +144,19 @@ class TextTable:
         A cell that was meant to hold lines stands in the file just as a program would write it.
         """
         delimiter, width = self.header.delimiter, len(self.header.names)
-        lines = enumerate(read_lines(self.path, self._file.encoding, "replace"), 1)
-        for cells in self._read_raw():
+        lines = enumerate(self._text.lines(), 1)
+        for cells in self._split(self._open()):
             for position in self._rows_in_doubt(cells):
                 start = int(cells.lines[position])
                 tall = [re.sub(r"\r\n?", "\n", cell) for cell in cells.row(position)]
                 tall = [cell for cell in tall if "\n" in cell]
                 height = 1 + sum(cell.count("\n") for cell in tall)
-                own = islice((line for number, line in lines if number >= start), height)
-                record = "".join(line + "\n" for line in own)
+                own: Iterator[str] = islice(
+                    (line for number, line in lines if number >= start), height
+                )
                 if delimiter == " ":
-                    record = records.collapse_spaces(record.encode()).decode()
+                    own = (collapse_spaces(line.encode()).decode() for line in own)
+                record = "".join(line + "\n" for line in own)
                 for cell in tall:
                     quoted = '"' + cell.replace('"', '""') + '"'
                     after = record.partition(quoted)[2]
@@ -170,7 +167,7 @@ class TextTable:
 
     def _quote_error(self, line: int) -> DataError:
         return DataError(
-            f"{self.place(line)}: a quote opens a cell and runs on over the rows below; remove "
+            f"{self._place(line)}: a quote opens a cell and runs on over the rows below; remove "
             f"it, or close it (a row may take up to {self._block_bytes >> 20} MB)"
         )
 
@@ -210,7 +207,7 @@ class TextTable:
         header = f"the header on line {self.header.end}" if self.header.text else "`names`"
         footer = self._footer_remedy(cells, line) if cells.last and len(found[0]) < width else ""
         raise DataError(
-            f"{self.place(line)}: the row has {len(found[0])} cells, but {header} has {width}, "
+            f"{self._place(line)}: the row has {len(found[0])} cells, but {header} has {width}, "
             f"split at {delimiter!r}; {remedy}, or correct the header with the options delimiter "
             f"and skip_rows (--delimiter, --skip-rows){footer}"
         )
@@ -231,7 +228,7 @@ class TextTable:
         if found:
             line, evidence = found
             raise DataError(
-                f"{self.place(line)}: this looks like a row of totals, since {evidence}; leave it "
+                f"{self._place(line)}: this looks like a row of totals, since {evidence}; leave it "
                 f"out with {self._footer_from(cells, line)}, or give 0 there if it is an "
                 "observation"
             )
@@ -242,7 +239,7 @@ class TextTable:
         try:
             yield
         except (UnicodeError, pa.ArrowInvalid):
-            for _ in self._checked_lines():
+            for _ in self._text.lines():
                 pass
             raise
 
@@ -261,12 +258,12 @@ class TextTable:
         if at_top and not any(re.match(r"\W*\d", cell) for cell in row):
             skip = option("skip_after_header", line - self.header.end)
             return DataError(
-                f"{self.place(line)}: this row holds no numbers, and looks like a row of units; "
+                f"{self._place(line)}: this row holds no numbers, and looks like a row of units; "
                 f"pass over it with {skip}. In column {name}, {error.complaint}"
             )
         is_note = _is_sparse(row) or any(map(is_label, row))
         footer = self._footer_remedy(cells, line) if cells.last and is_note else ""
-        return DataError(f"{self.place(line)}, column {name}: {error.complaint}{footer}")
+        return DataError(f"{self._place(line)}, column {name}: {error.complaint}{footer}")
 
     def _footer_from(self, cells: Cells, line: int) -> str:
         """The option that would leave out this line of the last block and all below it."""

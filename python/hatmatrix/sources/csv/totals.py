@@ -38,8 +38,9 @@ def _plain_numbers(batch: Batch) -> dict[str, np.ndarray]:
 def _sum_and_count(values: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
         total = values.sum(dtype=float)
-        known = values[~np.isnan(values)] if np.isnan(total) else values
-        return np.array([known.sum() if np.isnan(total) else total, len(known)])
+        if np.isnan(total):
+            return np.array([np.nansum(values), np.count_nonzero(~np.isnan(values))])
+        return np.array([total, len(values)])
 
 
 class Sums:
