@@ -20,11 +20,11 @@ from hatmatrix.formulas.nodes import Columns, Name, compared_orders, numbers
 from hatmatrix.formulas.schema import FormulaSchema, Schema, Variable
 from hatmatrix.formulas.terms import Part, Term, code_terms, only_labels, without_constants
 from hatmatrix.labels import RowLabels, as_given, check_numbered, name_for, shared_index
+from hatmatrix.sources.arrow_notes import data_names
 from hatmatrix.sources.columns import instance_of
 from hatmatrix.sources.dask_pairing import in_memory
 from hatmatrix.sources.opening import open_data
 from hatmatrix.sources.protocol import Source, argument_key, key_name
-from hatmatrix.sources.saved import data_names
 from hatmatrix.sources.screening import Screen
 from hatmatrix.sources.tables import Table
 from hatmatrix.threads import thread_count
