@@ -238,6 +238,10 @@ def test_row_with_only_unused_cells_is_incomplete_and_not_blank(read):
     assert read("price,note\n1,a\n,b\n,\n3,c\n", names=["price"]) == {"price": [1, None, 3]}
 
 
+def test_empty_line_within_a_single_column_is_a_missing_value(read):
+    assert read("price\n1\n\n3\n\n\n") == {"price": [1, None, 3]}
+
+
 def test_own_missing_values(read):
     assert read("price,n\n-999.0,1\n2,2\n", missing_values="-999")["price"] == [None, 2]
     assert read("price,n\n-,1\n-999,2\n3,3\n", missing_values=["-", -999])["price"] == [

@@ -140,6 +140,19 @@ def test_codes_stay_apart_across_files(write, tmp_path):
     assert list(means(tmp_path / "*.csv").items()) == list(expected.items())
 
 
+def test_periods_in_parquet_are_the_factor_that_they_are_in_pandas(tmp_path):
+    data = D.assign(g=pd.period_range("2024-01", periods=3, freq="M").repeat(2))
+    data.to_parquet(path := tmp_path / "a.parquet")
+    assert_is_d(path)
+    assert means(path, "g") == means(data, "g")
+    assert_allclose(hm.ols("y ~ g", path).predict(data), [2, 2, 3.5, 3.5, 5.5, 5.5])
+
+
+def test_padded_codes_are_predicted_from_numbers(write):
+    fit = hm.ols("y ~ C(g)", write(D.assign(g=["0.50"] * 3 + ["02"] * 3).to_csv()))
+    assert_allclose(fit.predict({"g": [0.5, 2]}), [2, 16 / 3])
+
+
 def test_c_makes_labels_of_numbers_and_words(write):
     path = write(D.assign(g=["01", "01", "02", "02", "x", "x"]).to_csv())
     assert means(path) == {"C(g)[01]": 2, "C(g)[02]": 3.5, "C(g)[x]": 5.5}

@@ -52,12 +52,13 @@ def find_header(
     else:
         starts = [n for n in range(file.skip_rows or 0, len(lines)) if lines[n].strip()][:1]
     delimiters = DELIMITERS if file.delimiter is None else (file.delimiter,)
-    trials = [
-        _Trial.of(lines, start, delimiter)
-        for start in starts
-        for delimiter in delimiters
-        if delimiter == delimiters[0] or delimiter in lines[start]
-    ]
+    trials: list[_Trial] = []
+    for start in starts:
+        tried = (d for d in delimiters if d == delimiters[0] or d in lines[start])
+        found = [_Trial.of(lines, start, delimiter) for delimiter in tried]
+        trials += found
+        if any(trial.merit(wanted)[:2] == (True, len(wanted)) for trial in found):
+            break  # no later line can do better
     if not trials:
         below = f" below line {file.skip_rows}" if file.skip_rows else ""
         raise DataError(f"{place} is empty{below}")
@@ -93,7 +94,7 @@ class _Trial:
 
     @classmethod
     def of(cls, lines: Sequence[str], start: int, delimiter: str) -> "_Trial":
-        sample = lines[start : start + 3 * ROWS_COMPARED]
+        sample = lines[start : start + 2 * ROWS_COMPARED]
         written, *rows = split_records(sample, delimiter) or [[]]
         cells = [tidy(cell).replace("\n", " ") for cell in written]
         rows = [row for row in rows if any(map(str.strip, row))]
@@ -103,21 +104,21 @@ class _Trial:
         return len(wanted.intersection(cell.casefold() for cell in self.cells))
 
     def merit(self, wanted: set[str]) -> tuple[int, ...]:
-        hits, filled = self.hits(wanted), _filled(self.cells)
-        usual = Counter(map(_filled, self.rows)).most_common(1)[0][0] if self.rows else filled
+        hits, filled = self.hits(wanted), filled_cells(self.cells)
+        usual = Counter(map(filled_cells, self.rows)).most_common(1)[0][0] if self.rows else filled
         fills_row = min(filled, usual) > 1 and filled >= usual - 1
         return fills_row and hits > 0, hits, fills_row, self.delimiter != " ", -self.start, filled
 
     def is_data(self, wanted: set[str]) -> bool:
         """Numbers can be names, as wavelengths are, but then the model names some column."""
-        numeric, filled = sum(map(looks_like_number, self.cells)), _filled(self.cells)
+        numeric, filled = sum(map(looks_like_number, self.cells)), filled_cells(self.cells)
         if numeric == filled > 0:
             return self.hits(wanted) < 2
         return bool(wanted) and not self.hits(wanted) and 2 * numeric > filled
 
 
-def _filled(row: Sequence[str]) -> int:
-    return sum(1 for cell in row if cell.strip())
+def filled_cells(row: Sequence[str]) -> int:
+    return len([cell for cell in row if cell.strip()])
 
 
 def _given_header(trials: Sequence[_Trial], names: tuple[str, ...]) -> Header:

@@ -53,9 +53,9 @@ def present(cells: pa.Array, missing: tuple[str, ...]) -> pa.Array:
     return pc.if_else(pc.is_in(cells, pa.array(missing, pa.string())), None, cells)
 
 
-def _first_failure(cells: pa.Array, failed: pa.Array) -> tuple[int, str] | None:
+def _first_failure(cells: pa.Array, failed: pa.Array) -> tuple[int, str]:
     row = pc.index(pc.and_(cells.is_valid(), failed), True).as_py()
-    return None if row < 0 else (row, cells[row].as_py())
+    return row, cells[row].as_py()
 
 
 def _quoted(cell: str) -> str:
@@ -85,8 +85,7 @@ class Numbers:
             cells = present(cells, self.missing)
             values = style.parse(cells)
         if values.null_count > cells.null_count:
-            row = pc.index(pc.and_(cells.is_valid(), values.is_null()), True).as_py()
-            cell = cells[row].as_py()
+            row, cell = _first_failure(cells, values.is_null())
             if reason := style.explain(cell):
                 raise CellError(row, f"{_quoted(cell)} {reason}; {_as_factor(name)}")
             raise CellError(row, _stray(name, cell, "a number"))
@@ -127,14 +126,11 @@ class Codes:
         digits = style.digits(present(written, ()))
         if numbers.count(digits, _PADDED_CODE):
             raise NotPlainError(name)
-        if column.exact is None and column.values.dtype.kind == "f" and _any_long(digits):
+        long = pc.greater(pc.binary_length(digits), exact.SHORT_DIGITS).true_count
+        if long and column.exact is None and column.values.dtype.kind == "f":
             digits = style.digits(present(cells, self.numbers.missing))
             return Column(column.values, exact=pc.if_else(np.isnan(column.values), None, digits))
         return column
-
-
-def _any_long(digits: pa.Array) -> bool:
-    return bool(pc.greater(pc.binary_length(digits), exact.SHORT_DIGITS).true_count)
 
 
 @dataclass(frozen=True)
@@ -146,8 +142,8 @@ class Dates:
         cells = present(cells, self.missing)
         encoded = cells.dictionary_encode(null_encoding="encode")
         times = dates.parse_dates(encoded.dictionary, self.date_format)[encoded.indices.to_numpy()]
-        if failure := _first_failure(cells, pa.array(np.isnat(times))):
-            row, cell = failure
+        if np.isnat(times).sum() > cells.null_count:
+            row, cell = _first_failure(cells, pa.array(np.isnat(times)))
             expected = f"a date in the format {self.date_format} (see date_format, --date-format)"
             raise CellError(row, _stray(name, cell, expected))
         return to_column(name, times)
@@ -160,8 +156,9 @@ class Truths:
     def convert(self, name: str, cells: pa.Array, style: NumberStyle) -> Column:
         cells = present(cells, self.missing)
         codes = pc.index_in(pc.ascii_lower(cells), pa.array(["false", "true"]))
-        if failure := _first_failure(cells, codes.is_null()):
-            raise CellError(failure[0], _stray(name, failure[1], "true or false"))
+        if codes.null_count > cells.null_count:
+            row, cell = _first_failure(cells, codes.is_null())
+            raise CellError(row, _stray(name, cell, "true or false"))
         return Column(codes.fill_null(-1).to_numpy(), LOGICAL)
 
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from hatmatrix.errors import DataError
 from hatmatrix.sources import paths
 from hatmatrix.sources.csv import numbers, records
-from hatmatrix.sources.csv.header import LINES_SEARCHED, find_header
+from hatmatrix.sources.csv.header import LINES_SEARCHED, filled_cells, find_header
 from hatmatrix.sources.csv.kinds import CellError, Kind, as_written
 from hatmatrix.sources.csv.options import CsvFile, option
 from hatmatrix.sources.csv.records import Cells, split_records
@@ -172,8 +172,12 @@ class TextTable:
         )
 
     def _without_filler(self, cells: Cells) -> Cells:
-        """Without rows of empty cells, or the header again, as in files that were joined."""
-        blank = repeated = np.ones(len(cells.lines), bool)
+        """Without rows of empty cells, or the header again, as in files that were joined.
+
+        In a table of one column, an empty line is how a spreadsheet saves a missing value.
+        """
+        blank = np.full(len(cells.lines), len(self.header.names) > 1)
+        repeated = np.ones(len(cells.lines), bool)
         for column, title in zip(cells.table.columns, self.header.written, strict=True):
             text = pc.ascii_trim(column, _BLANK).fill_null("NA")
             blank = blank & pc.equal(text, "").to_numpy(zero_copy_only=False)
@@ -185,6 +189,10 @@ class TextTable:
         return cells.where(~(blank | repeated))
 
     def _without_footer(self, cells: Cells) -> Cells:
+        if len(self.header.names) == 1:  # its empty lines are rows, but not those at the end
+            written = pc.ascii_trim(cells.table.column(0), _BLANK).fill_null("NA")
+            filled = pc.not_equal(written, "").to_numpy(zero_copy_only=False)
+            cells = cells.where(cells.lines <= cells.lines[filled].max(initial=0))
         if not self._file.skip_footer:
             return cells
         footer = _all_lines(cells)[-self._file.skip_footer :]
@@ -261,8 +269,7 @@ class TextTable:
                 f"{self._place(line)}: this row holds no numbers, and looks like a row of units; "
                 f"pass over it with {skip}. In column {name}, {error.complaint}"
             )
-        is_note = _is_sparse(row) or any(map(is_label, row))
-        footer = self._footer_remedy(cells, line) if cells.last and is_note else ""
+        footer = self._footer_remedy(cells, line) if cells.last and _is_note(row) else ""
         return DataError(f"{self._place(line)}, column {name}: {error.complaint}{footer}")
 
     def _footer_from(self, cells: Cells, line: int) -> str:
@@ -273,7 +280,7 @@ class TextTable:
     def _footer_remedy(self, cells: Cells, line: int) -> str:
         """Offered for a line below which no row looks like an observation."""
         rows = map(cells.row, np.flatnonzero(cells.lines > line).tolist())
-        if not all(_is_sparse(row) or any(map(is_label, row)) for row in rows):
+        if not all(map(_is_note, rows)):
             return ""
         return f"; if it is a note or totals below the table, use {self._footer_from(cells, line)}"
 
@@ -284,5 +291,5 @@ def _all_lines(cells: Cells) -> NDArray[np.int64]:
     return np.sort(np.append(cells.lines, misfits))
 
 
-def _is_sparse(row: Sequence[str]) -> bool:
-    return 2 * sum(1 for cell in row if cell.strip()) <= len(row)
+def _is_note(row: Sequence[str]) -> bool:
+    return 2 * filled_cells(row) <= len(row) or any(map(is_label, row))

@@ -4,6 +4,7 @@ Its numbers give it away: they are the sums of those above. A label such as "Tot
 since that is also an oil company, but with one less evidence will do, and means count too.
 """
 
+import math
 import re
 from collections.abc import Mapping
 
@@ -108,7 +109,7 @@ class Sums:
 
 
 def _is_near(value: float, targets: list[float], tolerance: float) -> bool:
-    return bool(np.isclose(targets, value, rtol=tolerance, atol=0).any())
+    return any(math.isclose(value, target, rel_tol=tolerance) for target in targets)
 
 
 def _can_be_sum(values: np.ndarray, row: int) -> bool:
