@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hatmatrix.design import Design
 from hatmatrix.errors import listing
 from hatmatrix.formulas.schema import Schema
 from hatmatrix.formulas.terms import Term
@@ -42,10 +41,6 @@ def data_note(schema: Schema, n_dropped: int) -> str:
         rows = "row was" if n_dropped == 1 else "rows were"
         note += f" {n_dropped:,} incomplete {rows} dropped."
     return note.strip()
-
-
-def design_note(design: Design) -> str:  # TEMPORARY
-    return data_note(design.schema, design.n_dropped)
 
 
 def _is_nested(term: Term, schema: Schema) -> bool:

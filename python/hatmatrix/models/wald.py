@@ -229,6 +229,7 @@ class WaldFit(Fit, WaldModel):
 
     made_by = "hm.ols or hm.logit"
 
+    estimates: Estimates
     # For an error variance of 1: root @ root.T is inv(X'WX), under any restrictions.
     unit_estimates: Estimates
     rank: int = field(init=False)

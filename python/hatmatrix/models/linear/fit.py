@@ -24,12 +24,6 @@ from hatmatrix.models.wald import WaldFit
 _ROUNDING = 1e-13
 
 
-def block_residuals(  # TEMPORARY: use Predictor.residuals
-    estimates: Estimates, intercept: bool, threads: int, block: Block
-) -> Floats:
-    return Predictor(estimates, intercept, threads).residuals(block)
-
-
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class LinearFit(WaldFit, LinearModel):
     """A linear model fitted by least squares. `hm.ols` makes one."""
@@ -80,9 +74,6 @@ class LinearFit(WaldFit, LinearModel):
             log_weight=triangle.log_weight,
             exact=exact,
         )
-
-    def weights_of(self, new: object, weights: object, count: int) -> Floats:  # TEMPORARY
-        return self._weights_of(self._rows(new, None, "raise", weights), weights)
 
     def restrict(self, equations: Equations, values: ArrayLike | None = None) -> LinearFit:
         """The least-squares fit that satisfies linear equations, given as in `test`.
