@@ -1,14 +1,22 @@
-"""Models fitted by maximum likelihood."""
+"""Models fitted by maximum likelihood.
+
+`LikelihoodModel` and `LikelihoodFit` serve any family. What is particular to binary responses is
+in logistic.py, with response.py, groups.py and firth.py.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 from hatmatrix.design import Design
-from hatmatrix.models.likelihood.estimation import fit_logit, least_deviance, logit
-from hatmatrix.models.likelihood.fit import LogitFit
+from hatmatrix.models.likelihood.fit import LikelihoodFit
+from hatmatrix.models.likelihood.logistic import (
+    LogitFit,
+    LogitModel,
+    fit_logit,
+    least_deviance,
+    logit,
+)
 from hatmatrix.models.likelihood.response import prepare_logit
-
-LikelihoodFit = LogitFit
 
 
 class Estimator(NamedTuple):
@@ -20,22 +28,7 @@ class Estimator(NamedTuple):
     separation_advice: str
 
 
-ESTIMATORS = {
-    "logit": Estimator(
-        prepare_logit,
-        fit_logit,
-        least_deviance,
-        "To use Firth's method, refit the selected terms by hm.logit(..., firth=True).",
-    )
-}
+_USE_FIRTH = "To use Firth's method, refit the selected terms by hm.logit(..., firth=True)."
+ESTIMATORS = {"logit": Estimator(prepare_logit, fit_logit, least_deviance, _USE_FIRTH)}
 
-__all__ = [
-    "ESTIMATORS",
-    "Estimator",
-    "LikelihoodFit",
-    "LogitFit",
-    "fit_logit",
-    "least_deviance",
-    "logit",
-    "prepare_logit",
-]
+__all__ = ["ESTIMATORS", "Estimator", "LikelihoodFit", "LogitFit", "LogitModel", "logit"]

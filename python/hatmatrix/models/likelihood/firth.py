@@ -7,22 +7,22 @@ leverage, since a far row either holds its own log odds near zero or is predicte
 no information. The search therefore moves between peaks by giving leverage to a row, or taking it.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 
 from hatmatrix.algebra.block import Block
-from hatmatrix.algebra.rows import product, squared_norms
+from hatmatrix.algebra.rows import product
 from hatmatrix.arrays import Floats
 from hatmatrix.design import Design
+from hatmatrix.inference.estimates import Estimates
+from hatmatrix.inference.leverage import HatMatrix
+from hatmatrix.models.families import response_of
 from hatmatrix.models.likelihood import newton
-from hatmatrix.models.likelihood.newton import Likelihood, Peak, Sums, variance
-from hatmatrix.models.likelihood.response import shares
-
-T = TypeVar("T")
+from hatmatrix.models.likelihood.newton import Likelihood, Peak, Sums
+from hatmatrix.models.likelihood.problem import Problem
 
 _LEVERAGE = "leverage"
 # The penalised likelihood is concave where no row's log odds have a variance above 2.
@@ -43,31 +43,20 @@ _FOR_ESTIMATES = 1e-18
 
 def _augmented(block: Block, leverage: Floats) -> Block:
     weights = block.row_weights()
-    y = (weights * shares(block) + leverage / 2) / (weights + leverage)
+    y = (weights * response_of(block) + leverage / 2) / (weights + leverage)
     return replace(block, y=(y,), weights=weights + leverage)
 
 
-@dataclass(frozen=True, eq=False)
-class _Augmented:
-    """The rows, each with the additions for a fixed leverage."""
-
-    design: Design
-
-    def reduce(self, summarise: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
-        return self.design.reduce(partial(_with_additions, summarise), merge)
-
-
-def _with_additions(summarise: Callable[[Block], T], block: Block) -> T:
-    return summarise(_augmented(block, block.extras[_LEVERAGE]))
+def _with_additions(block: Block) -> Block:
+    return _augmented(block, block.extras[_LEVERAGE])
 
 
 def _row_states(likelihood: Likelihood, coef: Floats, root: Floats, block: Block) -> Floats:
     """Each row's log odds, their variance, and its leverage."""
     eta = likelihood.times(block, coef) + (0 if block.offset is None else block.offset)
-    spread = squared_norms(
-        block, root, likelihood.shift, intercept=likelihood.intercept, threads=likelihood.threads
-    )
-    return np.array([eta, spread, block.row_weights() * variance(eta) * spread]).T
+    hat = HatMatrix(root, likelihood.shift, likelihood.intercept, likelihood.threads)
+    spread = hat.leverage(block, None)
+    return np.array([eta, spread, likelihood.family.working_weights(block, eta) * spread]).T
 
 
 def _augmented_sums(likelihood: Likelihood, coef: Floats, root: Floats, block: Block) -> Sums:
@@ -75,9 +64,38 @@ def _augmented_sums(likelihood: Likelihood, coef: Floats, root: Floats, block: B
     return likelihood.block_sums(coef, True, _augmented(block, leverage))
 
 
+class FirthProblem(Problem):
+    """A logit likelihood with Firth's penalty."""
+
+    penalised = True
+
+    def peaks(self, start: Estimates) -> list[Peak]:
+        search = self._search(start)
+        # A restriction or an offset can put the start far out, where only a concave fit is safe.
+        safe = start.restrictions is None and not self.design.schema.offsets
+        first = search.climb(search.origin if safe else search.near(0 * search.origin), _FOR_ESTIMATES)
+        found = search.explore([first], _MOST_PEAKS)
+        if found[0] is not first:
+            found[0] = search.climb(found[0].coef, _FOR_ESTIMATES)
+        return found
+
+    def peak_near(self, start: Estimates, known: Floats) -> Peak:
+        search = self._search(start)
+        return search.climb(search.near(known), _FOR_HEIGHT)
+
+    def best_peak(self, start: Estimates, known: list[Peak]) -> Peak:
+        found = [self.peak_near(start, peak.coef) for peak in _distinct(known)]
+        return self._search(start).explore(found, _AT_ENDS)[0]
+
+    def _search(self, start: Estimates) -> "_Search":
+        return _Search(self.design, self.likelihood, start.shifted_coef, start.root, self.start.root)
+
+_AT_ENDS = 6
+_SCALES = (2,)
+
 @dataclass(frozen=True, eq=False)
-class Firth:
-    """The search moves from `origin` within `space`; the information is that on `whole`."""
+class _Search:
+    """It moves from `origin` within `space`; the information in the penalty is that on `whole`."""
 
     design: Design
     likelihood: Likelihood
@@ -85,18 +103,14 @@ class Firth:
     space: Floats
     whole: Floats
 
-    def peaks(self, known: Sequence[Floats] = (), *, search: bool = True) -> list[Peak]:
-        """Highest first. `known` are coefficients, perhaps outside the space, to start near."""
-        # A restriction or an offset can put the origin far out, where only a concave fit is safe.
-        if not known and self.space.shape == self.whole.shape and not self.design.schema.offsets:
-            starts = [self.origin]
-        else:
-            leverages = (self._states(coef)[2] for coef in known or [0 * self.origin])
-            starts = [self._fit_with(leverage, self.origin) for leverage in leverages]
-        found = [self._climb(start, _FOR_HEIGHT if known else _FOR_ESTIMATES) for start in starts]
-        first = found[0]
+    def near(self, coef: Floats) -> Floats:
+        """A start in the space, with the leverages of coefficients that may be outside it."""
+        return self._fit_with(self._states(coef)[2], self.origin)
+
+    def explore(self, found: list[Peak], most: int) -> list[Peak]:
+        """These peaks and those that moves from the `most` best lead to, highest first."""
         found, left = _distinct(found), list[Peak]()
-        while search and len(left) < _MOST_PEAKS:
+        while len(left) < most:
             near = (peak for peak in found if peak.loss < found[0].loss + _NEAR)
             peak = next((peak for peak in near if not any(peak is old for old in left)), None)
             if peak is None:
@@ -104,8 +118,6 @@ class Firth:
             moves = self._moves(peak, first=not left)
             found = _distinct([*found, *(self._climb_from(move, peak.coef) for move in moves)])
             left.append(peak)
-        if not known and found[0] is not first:
-            found[0] = self._climb(found[0].coef, _FOR_ESTIMATES)
         return found
 
     def _states(self, coef: Floats) -> Floats:
@@ -123,6 +135,9 @@ class Firth:
         if first:
             yield np.zeros_like(leverage)
             yield self._states(0 * peak.coef)[2]
+        # Far rows can also hold all the slopes small together.
+        for scale in _SCALES:
+            yield self._states(scale * peak.coef)[2]
         # A column's far rows hold its slope near zero together, and let go of it together.
         if len(peak.coef) <= _FEW_COLUMNS and (not first or spread.max() > _FAR_ROW):
             for column in np.eye(len(peak.coef))[self.likelihood.intercept :]:
@@ -148,13 +163,13 @@ class Firth:
     def _climb_from(self, leverage: Floats, coef: Floats) -> Peak:
         coef = self._fit_with(leverage, coef)
         # Rows that ran far out are brought back by the concave fit, which cannot skip a peak.
-        return self._climb(self._fit_with(self._states(coef)[2], coef), _FOR_HEIGHT)
+        return self.climb(self._fit_with(self._states(coef)[2], coef), _FOR_HEIGHT)
 
     def _fit_with(self, leverage: Floats, coef: Floats) -> Floats:
-        rows = _Augmented(self.design.with_extra(_LEVERAGE, leverage))
+        rows = self.design.with_extra(_LEVERAGE, leverage).map(_with_additions)
         return self.likelihood.maximise(rows, coef, self.space, _FOR_HEIGHT).coef
 
-    def _climb(self, coef: Floats, tolerance: float) -> Peak:
+    def climb(self, coef: Floats, tolerance: float) -> Peak:
         """To the nearest peak. Scoring alone can crawl, so BFGS learns the penalty's curvature."""
         sums, augmented = self._sums(coef)
         for count in range(newton.MOST_STEPS):

@@ -10,19 +10,19 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from functools import partial
 
 import numpy as np
 
 from hatmatrix.arrays import Floats, Integers
+from hatmatrix.design import column_sums
 from hatmatrix.inference.distributions import chi_square_p_value
+from hatmatrix.inference.estimates import Estimates
 from hatmatrix.inference.results import HypothesisTest, chi_square_test
-from hatmatrix.models.likelihood.newton import probability
-from hatmatrix.models.likelihood.response import shares, trials_of
+from hatmatrix.models.families import LOGIT, response_of
+from hatmatrix.models.likelihood.problem import Problem
+from hatmatrix.models.likelihood.response import trials_of
 from hatmatrix.report.cells import p_value
-
-if TYPE_CHECKING:
-    from hatmatrix.models.likelihood.fit import LogitFit
 
 # The moments are sums over this many counts on each side of the expected one.
 _SIDE = 16
@@ -33,14 +33,10 @@ _CLOSE = 0.15
 
 
 def _terms(pearson: bool, events: Floats, trials: Floats, risks: Floats) -> Floats:
-    from scipy.special import rel_entr
-
-    expected = trials * risks
+    """Each group's part of Pearson's statistic, or of the deviance."""
     if pearson:
-        return (events - expected) ** 2 / (expected * (1 - risks))
-    return np.asarray(
-        2 * (rel_entr(events, expected) + rel_entr(trials - events, trials - expected))
-    )
+        return trials * (events / trials - risks) ** 2 / LOGIT.variance(risks)
+    return trials * LOGIT.deviance(events / trials, LOGIT.link(risks))
 
 
 def _moments(pearson: bool, trials: Floats, risks: Floats, rarest: float) -> Floats:
@@ -56,7 +52,7 @@ def _moments(pearson: bool, trials: Floats, risks: Floats, rarest: float) -> Flo
     # A wide binomial is smooth, and every so many counts stand for them all.
     counts = expected.round() + np.ceil(np.sqrt(expected) / 2.5) * np.arange(-_SIDE, _SIDE + 1)
     events = np.clip(counts, 0, trials)
-    logs = events * np.log(risks / (1 - risks)) - gammaln(events + 1) - gammaln(trials - events + 1)
+    logs = events * LOGIT.link(risks) - gammaln(events + 1) - gammaln(trials - events + 1)
     chances = np.exp(logs - logs.max(axis=1, keepdims=True)) * (events == counts)
     chances[chances < rarest] = 0
     chances /= chances.sum(axis=1, keepdims=True)
@@ -71,7 +67,8 @@ def _moments(pearson: bool, trials: Floats, risks: Floats, rarest: float) -> Flo
 class Groups:
     """Each is described by its less likely outcome, whose risk keeps its digits."""
 
-    fit: LogitFit
+    problem: Problem
+    unit_estimates: Estimates
     rows: Integers  # one row of the fit from each group
     events: Floats
     trials: Floats
@@ -79,33 +76,32 @@ class Groups:
     eta: Floats
 
     @classmethod
-    def of(cls, fit: LogitFit) -> Groups:
+    def of(cls, problem: Problem, unit_estimates: Estimates) -> Groups:
         """The rows, if they are counts; or else the sets of rows that have the same regressors."""
-        design = fit.design
-        with design.unchanged():
-            eta, share = design.collect(fit.predictor.fitted), design.collect(shares)
-            weights, trials = design.weights(), design.collect(trials_of)
+        space, groups = problem.start.root, partial(cls, problem, unit_estimates)
+        with problem.design as design:
+            eta = design.collect(problem.predictor(unit_estimates).fitted)
+            share, weights = design.collect(response_of), design.weights()
             share = np.where(eta > 0, 1 - share, share)
-            if fit.problem.counts.mixed:
-                return cls(fit, np.arange(fit.n), share * trials, trials, weights / trials, eta)
+            if problem.tally.grouped_rows:
+                trials = design.collect(trials_of)
+                return groups(np.arange(design.n), share * trials, trials, weights / trials, eta)
             # Only equal rows are equal along a random direction.
-            direction = fit.problem.space @ np.random.default_rng(0).normal(
-                size=fit.problem.space.shape[1]
-            )
-            point = replace(fit.unit_estimates, shifted_coef=direction)
-            keys = design.collect(replace(fit.predictor, estimates=point).fitted)
+            direction = space @ np.random.default_rng(0).normal(size=space.shape[1])
+            point = replace(unit_estimates, shifted_coef=direction)
+            keys = design.collect(problem.predictor(point).fitted)
         order = np.argsort(keys)
         starts = np.flatnonzero(np.diff(keys[order], prepend=-np.inf) > 1e-14 * np.abs(keys).max())
         events, trials = (np.add.reduceat(v[order], starts) for v in (weights * share, weights))
-        return cls(fit, order[starts], events, trials, np.ones(len(starts)), eta[order[starts]])
+        return groups(order[starts], events, trials, np.ones(len(starts)), eta[order[starts]])
 
     @property
     def risks(self) -> Floats:
-        return np.maximum(probability(-np.abs(self.eta)), 1e-100)
+        return np.maximum(LOGIT.mean(-np.abs(self.eta)), 1e-100)
 
     @property
     def df(self) -> int:
-        return round(float(self.copies.sum())) - self.fit.rank
+        return round(float(self.copies.sum())) - int(self.unit_estimates.root.shape[1])
 
     @property
     def replicated(self) -> bool:
@@ -135,27 +131,26 @@ class Groups:
         )
 
     def _null_moments(self, pearson: bool) -> tuple[float, float]:
-        fit, trials, risks = self.fit, np.maximum(self.trials.round(), 1), self.risks
+        design, estimates = self.problem.design, self.unit_estimates
+        trials, risks = np.maximum(self.trials.round(), 1), self.risks
         parts = [slice(i, i + _GROUPS_AT_ONCE) for i in range(0, len(trials), _GROUPS_AT_ONCE)]
         means, variances, covariances = self.copies * np.hstack(
             [_moments(pearson, trials[part], risks[part], _NEVER / len(trials)) for part in parts]
         )
-        by_row = np.zeros(fit.n)
+        by_row = np.zeros(design.n)
         by_row[self.rows] = np.where(self.eta > 0, -covariances, covariances)
-        sums = fit.unit_estimates.coordinates.shifted_forms(
-            fit.design.column_sums(by_row)[np.newaxis]
-        )
-        fixed = np.square(sums @ fit.unit_estimates.root).sum()
+        sums = column_sums(design, by_row)[np.newaxis]
+        fixed = np.square(estimates.coordinates.shifted_forms(sums) @ estimates.root).sum()
         # Each coefficient uses up one group's share.
         left = self.df / self.copies.sum()
         return left * means.sum(), math.sqrt(left * max(variances.sum() - fixed, 1e-12))
 
 
-def overdispersion_note(fit: LogitFit) -> str:
+def overdispersion_note(problem: Problem, unit_estimates: Estimates, covariance: str) -> str:
     """For counts that vary more than the binomial allows, if the errors rely on it."""
-    if not fit.problem.counts.mixed or fit.covariance != "classical":
+    if not problem.tally.grouped_rows or covariance != "classical":
         return ""
-    groups = Groups.of(fit)
+    groups = Groups.of(problem, unit_estimates)
     if groups.df < 1 or not groups.replicated:
         return ""
     ratio = groups.statistic(pearson=True) / groups.df

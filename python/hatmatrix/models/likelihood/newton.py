@@ -1,4 +1,4 @@
-"""Newton's method for logit, with a line search. Each step is one native pass over the rows.
+"""Newton's method for any family, with a line search. Each step is one native pass over the rows.
 
 It moves within the span of a given root, so aliased columns and restrictions need no code here.
 """
@@ -17,11 +17,12 @@ from hatmatrix.algebra.rows import multiply, product
 from hatmatrix.algebra.triangle import Triangle, check_range, r_factor
 from hatmatrix.arrays import Floats
 from hatmatrix.errors import DataError
+from hatmatrix.models.families import Family
 
 MOST_STEPS = 300
 MOST_HALVINGS = 60
 _MOST_STALLS = 3
-# About the root mean square of the change in the log odds: of any step, and of an unchecked one.
+# About the root mean square of the change in eta: of any step, and of an unchecked one.
 _LONGEST_STEP = 20
 _SAFE_STEP = 0.01
 MOST_APPROACHES = 25
@@ -29,19 +30,9 @@ MOST_APPROACHES = 25
 _WIDE = 48
 
 
-def probability(eta: Floats) -> Floats:
-    odds = np.exp(-np.abs(eta))
-    return np.asarray(np.where(eta > 0, 1, odds) / (1 + odds))
-
-
-def variance(eta: Floats) -> Floats:
-    odds = np.exp(-np.abs(eta))
-    return np.asarray(odds / (1 + odds) ** 2)
-
-
 class Sums(NamedTuple):
     loss: float  # minus the log-likelihood
-    least_variance: float
+    least_information: float  # of any row
     gradient: Floats
     r: Floats  # of the information, with a last column of zeros
 
@@ -60,6 +51,7 @@ class Peak(NamedTuple):
 class Likelihood:
     """Of coefficients in shifted coordinates. It holds no rows, and so is cheap to send to them."""
 
+    family: Family
     intercept: bool
     shift: Floats
     threads: int
@@ -72,29 +64,15 @@ class Likelihood:
 
     def block_sums(self, coef: Floats, information: bool, block: Block) -> Sums:
         rows = (len(block), self.intercept, block.x, block.y, block.offset, block.weights)
-        return Sums(*native.evaluate("logit", *rows, self.shift, coef, information, self.threads))
+        return Sums(*native.evaluate(self.family.name, *rows, self.shift, coef, information, self.threads))
 
     def times(self, block: Block, coef: Floats) -> Floats:
         """The rows times `coef`, without the offset."""
-        right = coef[:, np.newaxis]
-        return multiply(block, right, self.shift, intercept=self.intercept, threads=self.threads)[
-            :, 0
-        ]
+        column, shift = coef[:, np.newaxis], self.shift
+        return multiply(block, column, shift, intercept=self.intercept, threads=self.threads)[:, 0]
 
-    def maximise(
-        self,
-        rows: RowSource,
-        coef: Floats,
-        space: Floats,
-        tolerance: float,
-        root: Floats | None = None,
-    ) -> Peak:
-        """Until a step's squared length, in standard errors, is within `tolerance`.
-
-        Given a `root` that is roughly right, the first steps use that, and spare their passes the
-        factorisation.
-        """
-        coef = coef if root is None else self._approach(rows, coef, root, tolerance)
+    def maximise(self, rows: RowSource, coef: Floats, space: Floats, tolerance: float) -> Peak:
+        """The peak, once a step's squared length in standard errors is within `tolerance`."""
         sums, gain, stalls = self.sums(rows, coef), math.inf, 0
         for _ in range(MOST_STEPS):
             inverse, last = inverse_triangle(sums.r, space), gain
@@ -104,7 +82,7 @@ class Likelihood:
             change = math.hypot(*inverse @ effects) / math.sqrt(self.weight)
             # Rounding puts a floor under the gain, which shows as a step that fails to shrink.
             if gain <= tolerance or last <= gain <= 1e-12 * sums.loss or stalls == _MOST_STALLS:
-                finite = gain < sums.least_variance / 4
+                finite = gain < sums.least_information / 4
                 if change < _SAFE_STEP:
                     return Peak(coef + step, root, sums.loss - gain / 2, step, finite)
                 return Peak(coef, root, sums.loss, step, finite)
@@ -118,7 +96,7 @@ class Likelihood:
         raise no_convergence()
 
     def radius(self, coef: Floats, space: Floats) -> float:
-        """The longest step. Far rows can have any log odds, so it grows with those reached."""
+        """The longest step. Far rows can have any eta, so it grows with those reached."""
         return _LONGEST_STEP * math.sqrt(self.weight) + 4 * length_within(coef, space)
 
     def _descend(
@@ -141,8 +119,8 @@ class Likelihood:
             share = (low + high) / 2
         return best
 
-    def _approach(self, rows: RowSource, coef: Floats, root: Floats, tolerance: float) -> Floats:
-        """By BFGS, for as long as it does well."""
+    def approach(self, rows: RowSource, coef: Floats, root: Floats, tolerance: float) -> Floats:
+        """Nearer coefficients, by BFGS from a rough `root`. Its passes need no factorisation."""
         sums, last = self.sums(rows, coef, information=False), 0.0
         for _ in range(MOST_APPROACHES):
             effects = root.T @ sums.gradient
@@ -184,13 +162,13 @@ def _damped_step(sums: Sums, space: Floats, radius: float) -> Floats:
 
 
 def no_convergence() -> DataError:
-    return DataError("logit did not converge; look for extreme offsets, weights or regressors")
+    return DataError("the fit did not converge; look for extreme offsets, weights or regressors")
 
 
 def merge_sums(a: Sums, b: Sums) -> Sums:
     r = r_factor(np.vstack([a.r, b.r])) if a.r.size else a.r
     return Sums(
-        a.loss + b.loss, min(a.least_variance, b.least_variance), a.gradient + b.gradient, r
+        a.loss + b.loss, min(a.least_information, b.least_information), a.gradient + b.gradient, r
     )
 
 

@@ -1,94 +1,165 @@
-"""A logit likelihood with its rows: what a fit, its restrictions and its profiles all maximise."""
+"""A likelihood with its rows: what a fit, its restrictions and its profiles all maximise."""
 
 import math
-from collections.abc import Sequence
+import operator
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hatmatrix.algebra.block import Block, stacked
+from hatmatrix.algebra.solve import solve
+from hatmatrix.algebra.triangle import Triangle, triangulate
 from hatmatrix.arrays import Floats
 from hatmatrix.design import Design
-from hatmatrix.inference.estimates import Estimates
+from hatmatrix.inference.estimates import Estimates, unit_estimates_of
 from hatmatrix.inference.hypothesis import Equations
+from hatmatrix.inference.prediction import Predictor
 from hatmatrix.inference.restriction import restrict
-from hatmatrix.models.likelihood.firth import Firth
+from hatmatrix.models.families import Family
 from hatmatrix.models.likelihood.newton import Likelihood, Peak
-from hatmatrix.models.likelihood.response import Tally
 
-# The covariance is that of the point before the last step, which may move the log odds by about the
-# root of this.
+# The covariance is that of the point before the last step, which may move the linear predictor by
+# about the root of this.
 _LAST_STEP = 1e-14
+# A pilot fit takes between so many rows for each column, and at most one row in so many. It pays
+# from this many rows times columns squared.
+_PILOT_ROWS = (15, 1000)
+_LEAST_STRIDE = 7
+_WORTH_A_PILOT = 2e7
+
+
+class Tally(NamedTuple):
+    """Sums over the rows that no coefficient changes. All but the counts are weighted."""
+
+    rows: float
+    response: float
+    weight: float
+    grouped_rows: float  # those whose response is the mean of unequal trials
+    least_loss: float
+    log_constant: float  # the part of the log-likelihood that the loss leaves out
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
+    penalised: ClassVar[bool] = False
+
     design: Design
-    counts: Tally
-    firth: bool
-    sampling: float  # the offset that stands for case-control sampling
-    space: Floats  # spans the unrestricted coefficients, with X times it about orthonormal
+    tally: Tally
+    likelihood: Likelihood
+    # Where to start. Its root spans the coefficients, with X times it about orthonormal.
+    start: Estimates
+    piloted: bool  # whether the start is a fit to a sample, with its covariance
 
-    def likelihood(self, unit_estimates: Estimates) -> Likelihood:
-        design = self.design
-        return Likelihood(
-            design.schema.intercept,
-            unit_estimates.coordinates.shift,
-            design.threads,
-            self.counts.weight,
-        )
+    @classmethod
+    def of(cls, design: Design, family: Family, tally: Tally) -> Self:
+        """The problem, starting from a pilot fit where that pays and else from the null model."""
+        pilot = _pilot(design, family, tally)
+        start = pilot or _null_start(design, family, tally, design.triangle())
+        shift, intercept = start.coordinates.shift, design.schema.intercept
+        likelihood = Likelihood(family, intercept, shift, design.threads, tally.weight)
+        return cls(design, tally, likelihood, start, pilot is not None)
 
-    def maximise(self, start: Estimates, root: Floats | None = None) -> Peak:
-        return self.peaks(start, root)[0]
+    @classmethod
+    def least_deviance(cls, design: Design, family: Family, tally: Tally) -> tuple[int, float]:
+        """The rank and the deviance alone, which exist even if the outcomes are separated."""
+        problem = cls.of(design, family, tally)
+        return problem.start.root.shape[1], problem.deviance(problem.peaks(problem.start)[0].loss)
 
-    def peaks(
-        self,
-        start: Estimates,
-        root: Floats | None = None,
-        *,
-        known: Sequence[Floats] = (),
-        search: bool = True,
-    ) -> list[Peak]:
-        """Highest first. Only Firth's likelihood has several, and takes `known` and `search`."""
-        likelihood, coef, counts = self.likelihood(start), start.shifted_coef, self.counts
-        if self.firth:
-            firth = Firth(self.design, likelihood, coef, start.root, self.space)
-            return firth.peaks(known, search=search)
+    def peaks(self, start: Estimates) -> list[Peak]:
+        """The maxima within the span of the start's root, highest first. A likelihood has one."""
+        design, coef = self.design, start.shifted_coef
+        # More passes with less arithmetic pay only if the rows need no reading or coding.
+        if start is self.start and self.piloted and design.pass_cost == "arithmetic":
+            coef = self.likelihood.approach(design, coef, start.root, self._tolerance)
+        return [self.likelihood.maximise(design, coef, start.root, self._tolerance)]
+
+    def peak_near(self, start: Estimates, known: Floats) -> Peak:
+        """Of those maxima, the one that is most like the coefficients `known`."""
+        return self.peaks(start)[0]
+
+    def best_peak(self, start: Estimates, known: list[Peak]) -> Peak:
+        """The highest of those maxima, given some `known` under other restrictions."""
+        return self.peaks(start)[0]
+
+    @property
+    def _tolerance(self) -> float:
         # The cap makes even one separated row among billions run on until it shows.
-        tolerance = min(_LAST_STEP * counts.rows, 1e-7) * counts.weight / counts.rows
-        return [likelihood.maximise(self.design, coef, start.root, tolerance, root)]
+        return min(_LAST_STEP * self.tally.rows, 1e-7) * self.tally.weight / self.tally.rows
+
+    def predictor(self, estimates: Estimates) -> Predictor:
+        return Predictor(estimates, self.design.schema.intercept, self.design.threads)
 
     def deviance(self, loss: float) -> float:
-        return max(2 * (loss - self.counts.saturated_loss), 0.0)
+        return max(2 * (loss - self.tally.least_loss), 0.0)
 
-    def null_deviance(self, unit_estimates: Estimates) -> float:
-        schema, counts = self.design.schema, self.counts
+    def null_deviance(self, coef: Floats) -> float:
+        """The deviance with only the intercept, which starts as in `coef`, and the offset."""
+        schema, tally = self.design.schema, self.tally
         if schema.intercept and not schema.offsets:
-            outcomes = (counts.events, counts.weight - counts.events)
-            return self.deviance(-sum(k * math.log(k / counts.weight) for k in outcomes if k > 0))
-        space = np.eye(len(unit_estimates.coef), int(schema.intercept))
-        start = replace(
-            unit_estimates, shifted_coef=space @ space.T @ unit_estimates.shifted_coef, root=space
-        )
-        return self.deviance(replace(self, firth=False).maximise(start).loss)
+            # Every row has the mean response as its mean, and the loss is linear in the response.
+            mean = np.array(tally.response / tally.weight)
+            return self.deviance(tally.weight * float(self.likelihood.family.least_loss(mean)))
+        space = np.eye(len(coef), int(schema.intercept))
+        peak = self.likelihood.maximise(self.design, space @ (coef @ space), space, self._tolerance)
+        return self.deviance(peak.loss)
 
     def restricted_start(
         self, unit_estimates: Estimates, equations: Equations, values: ArrayLike | None = None
     ) -> Estimates:
         """A point that satisfies the equations, with the root that spans all such points."""
-        if unit_estimates.unbounded or self.firth:
+        near = unit_estimates
+        if unit_estimates.unbounded or self.penalised:
             # The fit may be far out, where the information is no guide.
             zeros = np.zeros_like(unit_estimates.coef)
-            earlier = unit_estimates.restrictions
-            unit_estimates = Estimates(
-                unit_estimates.names,
-                zeros,
-                zeros,
-                unit_estimates.coordinates,
-                root=self.space,
-                df=math.inf,
-            )
-            unit_estimates = (
-                unit_estimates if earlier is None else restrict(unit_estimates, earlier).estimates
-            )
-        return restrict(unit_estimates, equations, values).estimates
+            near = replace(self.start, coef=zeros, shifted_coef=zeros)
+            if unit_estimates.restrictions is not None:
+                near = restrict(near, unit_estimates.restrictions).estimates
+        return restrict(near, equations, values).estimates
+
+
+def _typical_mean(tally: Tally) -> Floats:
+    """The mean response, moved by half a row so that its link is finite."""
+    return np.array((tally.response / tally.weight * tally.rows + 0.5) / (tally.rows + 1))
+
+
+def _null_start(design: Design, family: Family, tally: Tally, triangle: Triangle) -> Estimates:
+    """The link of the mean, less as much of the offset as the columns can take up."""
+    start = unit_estimates_of(solve(triangle, None), triangle, design.schema.names, math.inf)
+    # The triangle's response is y - offset, and y is small beside any offset that matters.
+    coef = start.shifted_coef.copy() if design.schema.offsets else np.zeros(len(start.coef))
+    if triangle.intercept:
+        coef[0] += family.link(_typical_mean(tally))
+    return replace(start, shifted_coef=coef, refined_cov=None)
+
+
+def _every(stride: int, block: Block) -> list[Block]:
+    return [block.take(np.arange(0, len(block), stride))]
+
+
+def _pilot(design: Design, family: Family, tally: Tally) -> Estimates | None:
+    """A fit to every so many rows, if it has full rank and a maximum. Then so do all the rows."""
+    columns, intercept = design.schema.width + 1, design.schema.intercept
+    stride = max(design.n // (_PILOT_ROWS[1] * columns), _LEAST_STRIDE)
+    if design.n * columns**2 < _WORTH_A_PILOT or design.n < stride * _PILOT_ROWS[0] * columns:
+        return None
+    # An odd stride is less likely to fall in with a period in the data.
+    sample = stacked(design.reduce(partial(_every, stride | 1), operator.add))
+    triangle = triangulate(sample, intercept=intercept, threads=design.threads)
+    start = _null_start(design, family, tally, triangle)
+    if len(start.coordinates.aliased):
+        return None
+    shift, weight = start.coordinates.shift, tally.weight / stride
+    likelihood = Likelihood(family, intercept, shift, design.threads, weight)
+    # At the start every row has the information of the mean.
+    mean = _typical_mean(tally)
+    information = max(float(family.slope(family.link(mean)) ** 2 / family.variance(mean)), 1e-3)
+    root, tolerance = start.root / math.sqrt(information), 1e-3 * tally.weight / tally.rows
+    coef = likelihood.approach(sample, start.shifted_coef, root, tolerance)
+    peak = likelihood.maximise(sample, coef, start.root, tolerance)
+    if np.abs(likelihood.times(sample, peak.step)).max() > 0.5:
+        return None
+    root = peak.root * math.sqrt(len(sample) / design.n)
+    return replace(start, shifted_coef=peak.coef, root=root)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,6 +15,7 @@ from hatmatrix.errors import check_fraction
 from hatmatrix.inference.distributions import chi_square_p_value, t_critical
 from hatmatrix.inference.estimates import Estimates, row_norms
 from hatmatrix.labels import index_of
+from hatmatrix.models.likelihood.cone import coefficient_limits
 from hatmatrix.models.likelihood.newton import Peak
 from hatmatrix.models.likelihood.problem import Problem
 
@@ -25,51 +27,41 @@ _MOST_STRIDES = 20
 _MOST_SEARCHES = 10
 
 
+@dataclass(frozen=True, eq=False)
 class _Profile:
     """The likelihood ratio of one coefficient."""
 
-    def __init__(
-        self, problem: Problem, unit_estimates: Estimates, peaks: Sequence[Peak], form: Floats
-    ):
-        self._problem, self._basis, self._form, self._loss = (
-            problem,
-            unit_estimates,
-            form,
-            peaks[0].loss,
-        )
-        self._known = [peak.coef for peak in peaks]
-        self._followed = slice(1)
+    problem: Problem
+    held_at: Callable[[float], Estimates]  # a start with the coefficient at this value
+    peaks: list[Peak]  # of the fit, highest first
+    critical: float  # for the root of the ratio
 
-    def _best(self, value: float, *, search: bool) -> Peak:
-        start = self._problem.restricted_start(self._basis, self._form, value)
-        # Between searches, only the peak that was found last is followed.
-        known = self._known if search else self._known[self._followed]
-        return self._problem.peaks(start, known=known, search=search)[0]
+    def ratio(self, peak: Peak) -> float:
+        return max(2 * (peak.loss - self.peaks[0].loss), 0)
 
-    def ratio(self, value: float, *, search: bool = True) -> float:
-        return max(2 * (self._best(value, search=search).loss - self._loss), 0)
+    def best_at(self, value: float, *others: Peak) -> Peak:
+        return self.problem.best_peak(self.held_at(value), [*others, *self.peaks])
 
-    def end(self, critical: float, inside: float, step: float) -> float:
-        """Where the root of the ratio passes `critical`, going by `step` from a point within it."""
-        self._followed = slice(1)
+    def end(self, inside: float, step: float) -> float:
+        """Where the ratio becomes critical, going by `step` from a value that it accepts."""
+        followed = self.peaks[0]
         for _ in range(_MOST_SEARCHES):
-            inside = self._crossing(critical, inside, step)
-            if not self._problem.firth or math.isinf(inside):
+            inside = self._crossing(followed, inside, step)
+            if not self.problem.penalised or math.isinf(inside):
                 break
-            # The costly search for other peaks is made only here. A higher one moves the end on.
-            best = self._best(inside, search=True)
-            if 2 * (best.loss - self._loss) > critical**2 - 1e-4:
+            # Other peaks are sought only here. A higher one moves the end on.
+            followed = self.best_at(inside, followed)
+            if self.ratio(followed) > self.critical**2 - 1e-4:
                 break
-            self._known.append(best.coef)
-            self._followed = slice(-1, None)
         return inside
 
-    def _crossing(self, critical: float, inside: float, step: float) -> float:
+    def _crossing(self, followed: Peak, inside: float, step: float) -> float:
         from scipy.optimize import brentq
 
         @cache
         def excess(value: float) -> float:
-            return math.sqrt(self.ratio(value, search=False)) - critical
+            peak = self.problem.peak_near(self.held_at(value), followed.coef)
+            return math.sqrt(self.ratio(peak)) - self.critical
 
         for _ in range(_MOST_STRIDES):
             if excess(inside + step) > 0:
@@ -81,37 +73,27 @@ class _Profile:
 
 
 def profile_table(
-    problem: Problem, unit_estimates: Estimates, peaks: Sequence[Peak], limits: Floats, level: float
+    problem: Problem, unit_estimates: Estimates, peaks: Sequence[Peak], level: float
 ) -> pd.DataFrame:
-    """`limits` are where separation takes the unbounded coefficients: NaN for either way."""
+    """Each coefficient's estimate, likelihood-ratio test of zero, and interval."""
     import pandas as pd
 
     critical = float(t_critical(1 - check_fraction("level", level), math.inf))
-    count, unbounded = len(unit_estimates.coef), unit_estimates.unbounded_coefficients()
+    coordinates, forms = unit_estimates.coordinates, np.eye(len(unit_estimates.coef))
+    limits = coefficient_limits(problem, unit_estimates)
     # An unbounded coefficient has no standard error to step by, so it takes that of equal weights.
-    steps = np.where(
-        unbounded,
-        2 * row_norms(unit_estimates.coordinates.unshifted(problem.space)),
-        unit_estimates.se(),
-    )
-    rows = np.full((count, 3), np.nan)
+    rough_se = 2 * row_norms(coordinates.unshifted(problem.start.root))
+    steps = critical * np.where(limits == 0, unit_estimates.se(), rough_se)
     # An interval spans every peak that is high enough, though a valley may lie between them.
     high = [peak.coef for peak in peaks[1:] if 2 * (peak.loss - peaks[0].loss) < critical**2]
-    accepted = np.array([unit_estimates.coef, *map(unit_estimates.coordinates.unshifted, high)])
-    for position in np.flatnonzero(
-        unit_estimates.coordinates.estimable(np.eye(count)) & (steps > 0)
-    ):
-        form = np.eye(1, count, int(position))
-        profile, step = _Profile(problem, unit_estimates, peaks, form), critical * steps[position]
-        values = accepted[:, position]
-        ends = [
-            math.copysign(math.inf, stride)
-            if unbounded[position] and limits[position] != math.copysign(math.inf, -stride)
-            else profile.end(critical, inside, stride)
-            for inside, stride in ((values.min(), -step), (values.max(), step))
-        ]
-        rows[position] = profile.ratio(0), *ends
-    statistic, lower, upper = rows.T
+    accepted: Floats = np.array([unit_estimates.coef, *map(coordinates.unshifted, high)])
+    statistic, lower, upper = np.full((3, len(forms)), np.nan)
+    for at in np.flatnonzero(coordinates.estimable(forms) & (steps > 0)):
+        held_at = partial(problem.restricted_start, unit_estimates, forms[[at]])
+        profile = _Profile(problem, held_at, list(peaks), critical)
+        statistic[at] = profile.ratio(profile.best_at(0))
+        lower[at] = profile.end(accepted[:, at].min(), -steps[at]) if limits[at] >= 0 else -np.inf
+        upper[at] = profile.end(accepted[:, at].max(), steps[at]) if limits[at] <= 0 else np.inf
     columns = {"estimate": unit_estimates.shown_coef(), "statistic": statistic, "df": 1}
     columns |= {"p": chi_square_p_value(statistic, 1), "lower": lower, "upper": upper}
     return pd.DataFrame(columns, index_of(unit_estimates.names))

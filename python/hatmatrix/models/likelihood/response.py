@@ -5,7 +5,7 @@ import operator
 from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Floats, added
 from hatmatrix.design import Data, Design, PerRow, Regressors, prepare
 from hatmatrix.errors import DataError, listing
+from hatmatrix.models.families import LOGIT, response_of
+from hatmatrix.models.likelihood.problem import Tally
 
 # Each row's number of trials, where it is not the row's weight.
 _TRIALS = "trials"
@@ -45,9 +47,9 @@ def prepare_logit(
             )
         if trials is None and design.reduce(_has_empty_rows, operator.or_):
             # A weight of zero leaves a row out, as it does for trials=.
-            kept = design.for_all_rows(design.collect(_weights_unless_empty))
+            kept = design.data.for_all_rows(design.collect(_weights_unless_empty))
             if weights is None:  # so that incomplete rows are still counted as such
-                kept = kept + 1 - design.for_all_rows(np.ones(design.n))
+                kept = kept + 1 - design.data.for_all_rows(np.ones(design.n))
             options["missing"] = "drop"
             design = prepare(x, y, weights=kept, labels=True, **options)
             schema = design.schema
@@ -56,6 +58,10 @@ def prepare_logit(
     levels = levels or (0, 1)
     if len(levels) != 2:
         raise DataError(f"logit needs a response with two levels, but {name} has {listing(levels)}")
+    if isinstance(event, str) and event not in levels:  # the command line has only text
+        typed = [level for level in levels if not isinstance(level, str)]
+        spelled = {str(level).lower().removesuffix(".0"): level for level in typed}
+        event = spelled.get(event.lower(), event)
     if event is None or event == levels[1]:
         return design
     if event != levels[0]:
@@ -65,16 +71,12 @@ def prepare_logit(
     return design.map(_complement, schema=turned)
 
 
-def shares(block: Block) -> Floats:
-    return block.y_matrix()[:, 0]
-
-
 def trials_of(block: Block) -> Floats:
     return block.extras[_TRIALS] if _TRIALS in block.extras else block.row_weights()
 
 
 def _complement(block: Block) -> Block:
-    return replace(block, y=(1 - shares(block),))
+    return replace(block, y=(1 - response_of(block),))
 
 
 def _check_counts(name: str, events: Floats, trials: Floats) -> None:
@@ -87,8 +89,8 @@ def _check_counts(name: str, events: Floats, trials: Floats) -> None:
 
 
 def _from_trials(name: str, block: Block) -> Block:
-    _check_counts(name, shares(block), block.row_weights())
-    return replace(block, y=(shares(block) / block.row_weights(),))
+    _check_counts(name, response_of(block), block.row_weights())
+    return replace(block, y=(response_of(block) / block.row_weights(),))
 
 
 def _weights_unless_empty(block: Block) -> Floats:
@@ -107,33 +109,13 @@ def _from_two_counts(name: str, block: Block) -> Block:
     return replace(block, y=(share,), weights=trials * block.row_weights(), extras=extras)
 
 
-class Tally(NamedTuple):
-    """Sums over the rows."""
-
-    rows: float
-    events: float
-    weight: float
-    mixed: float  # rows with both events and failures
-    saturated_loss: float
-    log_orderings: float  # the binomial coefficients of the likelihood
-
-    @property
-    def trials(self) -> float:
-        """The total weight, but no less than one for each row."""
-        return max(self.weight, self.rows)
-
-    @property
-    def single_trials(self) -> bool:
-        return self.weight == self.rows and not self.mixed
-
-
 def tally(design: Design) -> Tally:
-    """It also checks the response."""
+    """The sums of a binomial response, or an error if it is not one."""
     return Tally(*design.reduce(partial(_tally, design.schema.responses[0]), added).tolist())
 
 
 def _tally(name: str, block: Block) -> Floats:
-    y, weights = shares(block), block.weights
+    y, weights = response_of(block), block.weights
     mixed = np.flatnonzero((y != 0) & (y != 1))
     sums = np.zeros(len(Tally._fields))
     if weights is None:
@@ -154,6 +136,5 @@ def _tally(name: str, block: Block) -> Floats:
     weights = weights[mixed]
     trials = trials_of(block)[mixed]
     orderings = gammaln(trials + 1) - gammaln(trials * y + 1) - gammaln(trials * (1 - y) + 1)
-    entropy = -y * np.log(y) - (1 - y) * np.log1p(-y)
-    sums[3:] = len(y), np.sum(weights * entropy), np.sum(weights / trials * orderings)
+    sums[3:] = len(y), np.sum(weights * LOGIT.least_loss(y)), np.sum(weights / trials * orderings)
     return sums

@@ -1,13 +1,12 @@
 """Whether the likelihood rises for ever along some direction, and which estimates that takes away.
 
-The last Newton step d gives rows the multipliers w (y - p) - w p (1 - p) x'd, which sum the rows to
+The last Newton step d gives rows the multipliers w (score - information x'd), which sum the rows to
 zero. If no |x'd| reaches 1, each keeps its sign, and by Stiemke's theorem no direction separates.
 Otherwise the rows that still move are suspects. They are separated if some direction leaves every
 other row where it is, and moves each of them towards its own outcome.
 """
 
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,24 +15,22 @@ from hatmatrix.algebra.solve import solve
 from hatmatrix.algebra.triangle import Triangle, merge, triangulate
 from hatmatrix.arrays import Booleans, Floats
 from hatmatrix.design import Design
-from hatmatrix.inference.estimates import Estimates
+from hatmatrix.models.families import Family, response_of
 from hatmatrix.models.likelihood.newton import Likelihood, Peak
-from hatmatrix.models.likelihood.response import shares
 
 _SUSPECT = "suspect"
-# Log odds beyond which a row is as good as certain; Newton's method takes separated rows past it.
+# The eta beyond which a row is as good as certain; Newton's method takes separated rows past it.
 _CERTAIN = 12.0
 
 
-class Separation(NamedTuple):
-    rows: int  # how many are predicted perfectly
-    directions: Floats  # in shifted coordinates: those that the other rows do not see
+def outcome_signs(family: Family, block: Block) -> Floats:
+    """1 or -1 for a row that is fitted best at that infinity of eta, and 0 for any other."""
+    best = family.link(response_of(block))
+    return np.where(np.isinf(best), np.sign(best), 0)
 
 
 def _towards_outcome(likelihood: Likelihood, coef: Floats, block: Block) -> Floats:
-    """How far each row moves towards its outcome. One with both outcomes cannot."""
-    y = shares(block)
-    return np.asarray(likelihood.times(block, coef) * ((y == 1) * 1.0 - (y == 0)))
+    return likelihood.times(block, coef) * outcome_signs(likelihood.family, block)
 
 
 def _others(intercept: bool, block: Block) -> Triangle:
@@ -63,17 +60,21 @@ def _unseen(design: Design, likelihood: Likelihood, suspects: Booleans, space: F
 
 def find_separation(
     design: Design, likelihood: Likelihood, peak: Peak, space: Floats
-) -> Separation | None:
-    """`space` is the one that was searched, scaled so that X times it is about orthonormal."""
+) -> tuple[int, Floats]:
+    """How many rows are predicted perfectly, and the directions that no other row sees.
+
+    `space` is the one that was searched, scaled so that X times it is about orthonormal.
+    """
+    none = 0, space[:, :0]
     if peak.is_finite:
-        return None
+        return none
 
     def moves(coef: Floats) -> Floats:
         return design.collect(partial(_towards_outcome, likelihood, coef))
 
     stepped = moves(peak.step)
     if stepped.max() < 0.5:
-        return None
+        return none
     # Rows that ran ahead may have stopped moving, so first try all that are predicted perfectly.
     for direction, suspects in (
         (peak.coef, (stepped >= 0.5) | (moves(peak.coef) > _CERTAIN)),
@@ -84,30 +85,6 @@ def find_separation(
             part = unseen @ np.linalg.lstsq(inside[:, :-1], inside[:, -1])[0]
             cleared = suspects & (moves(part) < 0.01)
             if not cleared.any():
-                return Separation(int(suspects.sum()), unseen)
+                return int(suspects.sum()), unseen
             suspects = suspects & ~cleared
-    return None
-
-
-def unseen_parts(unit_estimates: Estimates, forms: Floats) -> Floats:
-    """The rows' coordinates along the directions that have no finite estimate."""
-    assert unit_estimates.blind is not None
-    return unit_estimates.coordinates.overlap(forms, unit_estimates.blind)
-
-
-def limits(parts: Floats, separated: Floats) -> Floats:
-    """Infinite log odds for rows that every separating direction moves one way, and else NaN.
-
-    Those are the positive combinations of the `separated` rows, each signed by its outcome.
-    """
-    from scipy.optimize import nnls
-
-    unit = np.abs(separated).max(axis=0, initial=1e-300)
-    cone = np.unique(separated / unit, axis=0).T
-    distinct, places = np.unique(parts / unit, axis=0, return_inverse=True)
-
-    def inside(row: Floats) -> bool:
-        return bool(nnls(cone, row)[1] <= 1e-9 * np.linalg.norm(row))
-
-    found = [np.inf if inside(row) else -np.inf if inside(-row) else np.nan for row in distinct]
-    return np.array(found)[places.ravel()]
+    return none
