@@ -5,8 +5,8 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special
 
 import hatmatrix as hm
-from hatmatrix.models.likelihood import estimation
-from tests.support.reference import r_answers
+from hatmatrix.models.likelihood import problem
+from tests.support.reference import outside, r_answers
 
 pytestmark = pytest.mark.kernel
 R, BIRTHS = r_answers("logit"), hm.datasets.load("birthwt")
@@ -85,7 +85,7 @@ def test_a_pilot_fit_changes_nothing(monkeypatch):
     x = random.normal(1e6, size=(20_000, 3))
     y = random.random(20_000) < special.expit((x - 1e6) @ [1, -2, 0])
     plain = hm.logit(x, y)
-    monkeypatch.setattr(estimation, "_WORTH_A_PILOT", 0)
+    monkeypatch.setattr(problem, "_WORTH_A_PILOT", 0)
     assert_allclose(
         hm.logit(x, y).table()[["estimate", "se"]], plain.table()[["estimate", "se"]], 1e-5
     )
@@ -322,3 +322,9 @@ def test_every_table_names_its_event():
         tables = [fit.table(), fit.odds_ratios(), fit.profile(), fit.estimate("smoke")]
         tables += [fit.predict(data[:2], interval="mean"), hm.marginal_effects(fit)]
         assert all(f"status = {event}" in str(table) for table in tables)
+
+
+def test_firth_finds_the_peak_beyond_a_near_separation():
+    fit = hm.logit("y ~ .", outside("brca.csv"), firth=True)
+    # The peak nearest the null model has a penalised loss of 90.33.
+    assert fit.peaks[0].loss < 87.93

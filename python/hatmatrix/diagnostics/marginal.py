@@ -13,6 +13,7 @@ import numpy as np
 
 from hatmatrix.arrays import Floats
 from hatmatrix.design import column_sums
+from hatmatrix.design.new_rows import linear_forms
 from hatmatrix.errors import DataError, listing, warn
 from hatmatrix.formulas.schema import Schema
 from hatmatrix.inference.estimates import UNKNOWN_VARIANCE
@@ -52,7 +53,9 @@ def _check_smooth(schema: Schema, table: pd.DataFrame, name: str, step: Floats) 
     rates = []
     for size in (step[rows], 4 * step[rows]):
         low, high = np.clip([values[rows] - size, values[rows] + size], values.min(), values.max())
-        before, after = (schema.forms(table.iloc[rows].assign(**{name: v})) for v in (low, high))
+        before, after = (
+            linear_forms(schema, table.iloc[rows].assign(**{name: v})) for v in (low, high)
+        )
         rates.append((after - before) / np.where(high > low, high - low, np.inf)[:, np.newaxis])
     cut = any(p.categorical and name in p.variables for term in schema.terms for p in term.factors)
     unsteady = (np.abs(rates[0] - rates[1]) > 0.1 * np.abs(rates[0]).max(axis=0)).any()
@@ -116,7 +119,8 @@ def _of_any_terms(fit: LikelihoodFit, eta: Floats, weights: Floats) -> _Effects:
             ends = [
                 value[rows] if isinstance(value, np.ndarray) else value for value in (start, end)
             ]
-            x, low, high = map(schema.forms, [part, *(part.assign(**{name: v}) for v in ends)])
+            x = linear_forms(schema, part)
+            low, high = (linear_forms(schema, part.assign(**{name: value})) for value in ends)
             if isinstance(start, np.ndarray):
                 gap = np.subtract(ends[1], ends[0])
                 rate = (high - low) / np.where(gap > 0, gap, np.nan)[:, np.newaxis]

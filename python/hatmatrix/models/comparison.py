@@ -12,15 +12,16 @@ from hatmatrix.arrays import Floats
 from hatmatrix.errors import DataError, check_choice, listing
 from hatmatrix.inference.hypothesis import Hypothesis
 from hatmatrix.inference.results import HypothesisTest, chi_square_test, f_test
-from hatmatrix.models.fit import Fit
-from hatmatrix.models.likelihood import LogitFit
+from hatmatrix.models.fit import check_fit
+from hatmatrix.models.likelihood import LikelihoodFit
 from hatmatrix.models.linear import LinearFit
+from hatmatrix.models.wald import WaldFit
 
 _TOLERANCE = 1e-8
 
 
 def compare(
-    first: Fit, second: Fit, /, *, test: Literal["F", "LR"] | None = None
+    first: WaldFit, second: WaldFit, /, *, test: Literal["F", "LR"] | None = None
 ) -> HypothesisTest:
     """Test a fit against a larger one that contains it. They may come in either order.
 
@@ -40,17 +41,17 @@ def compare(
     >>> round(test.statistic, 4), test.df, round(test.p, 4)
     (0.8391, (2, 8), 0.4668)
     """
-    if not isinstance(first, Fit) or type(first) is not type(second):
+    for fit in (first, second):
+        check_fit(fit, WaldFit, "compare")
+        if isinstance(fit, LikelihoodFit):
+            fit.check_unpenalised("compare")
+    if first.family != second.family:
         raise DataError(
-            "compare takes two linear fits of one response each, or two logit fits, not "
+            "compare takes two fits of one kind, such as two linear or two logit fits, not "
             f"{type(first).__name__} and {type(second).__name__}"
         )
-    check_choice("test", test, (None, "F", "LR") if isinstance(first, LinearFit) else (None, "LR"))
-    if any(isinstance(fit, LogitFit) and fit.problem.firth for fit in (first, second)):
-        raise DataError(
-            "fits with Firth's penalty have different penalties, so their likelihoods do not "
-            "compare; use the larger fit's profile or test method"
-        )
+    tests = ("F", "LR") if first.family.estimates_dispersion else ("LR",)
+    check_choice("test", test, (None, *tests))
     small, large = sorted((first, second), key=lambda fit: fit.rank)
     if small.n != large.n:
         raise DataError(
@@ -68,8 +69,8 @@ def compare(
         return _robust_test(small, large, hypothesis, test, title)
     note = " ".join(dict.fromkeys([*small.notes, *large.notes]))
     if isinstance(small, LinearFit) and isinstance(large, LinearFit) and test != "LR":
-        if large.unit_estimates.untestable:
-            return f_test(title, math.nan, q, large.df_resid, large.unit_estimates.untestable)
+        if large.estimates.untestable:
+            return f_test(title, math.nan, q, large.df_resid, large.estimates.untestable)
         ratio = small.residual_norm / large.residual_norm
         statistic = max(ratio * ratio - 1, 0) * large.df_resid / q
         return f_test(title, statistic, q, large.df_resid, note)
@@ -78,14 +79,14 @@ def compare(
     return chi_square_test(title, statistic, q, note)
 
 
-def _label(fit: Fit) -> str:
-    restrictions = fit.unit_estimates.restrictions
-    model = fit.formula or f"[{listing(fit.unit_estimates.names)}]"
+def _label(fit: WaldFit) -> str:
+    restrictions = fit.estimates.restrictions
+    model = fit.formula or f"[{listing(fit.estimates.names)}]"
     return f"{model} with {restrictions}" if restrictions else model
 
 
 def _robust_test(
-    small: Fit, large: Fit, hypothesis: Hypothesis | None, test: str | None, title: str
+    small: WaldFit, large: WaldFit, hypothesis: Hypothesis | None, test: str | None, title: str
 ) -> HypothesisTest:
     if test == "LR":
         raise DataError("the likelihood ratio cannot honour a robust covariance; leave test= out")
@@ -95,7 +96,7 @@ def _robust_test(
             "the larger; fit both with the same"
         )
     if hypothesis is not None:
-        hypothesis = hypothesis.independent(large.unit_estimates.restrictions)
+        hypothesis = hypothesis.independent(large.estimates.restrictions)
     if hypothesis is None or len(hypothesis) != large.rank - small.rank:
         raise DataError(
             "with a robust covariance the smaller model must be the larger with columns left out "
@@ -104,32 +105,27 @@ def _robust_test(
     return large.estimates.wald(hypothesis, title)
 
 
-def _hypothesis_by_name(small: Fit, large: Fit) -> Hypothesis | None:
+def _hypothesis_by_name(small: WaldFit, large: WaldFit) -> Hypothesis | None:
     """What turns `large` into `small`, if names and triangles show it without a pass over rows."""
-    names, intercept = large.unit_estimates.names, large.design.schema.intercept
+    names, intercept = large.estimates.names, large.schema.intercept
     places = {name: position for position, name in enumerate(names)}
-    if small.design.schema.intercept != intercept or not places.keys() >= set(
-        small.unit_estimates.names
-    ):
+    if small.schema.intercept != intercept or not places.keys() >= set(small.estimates.names):
         return None
-    shared = [places[name] for name in small.unit_estimates.names]
+    shared = [places[name] for name in small.estimates.names]
     cut = large.design.triangle().select(position - intercept for position in shared[intercept:])
     if not _same_moments(cut, small.design.triangle()):
         return None
-    extra = sorted(set(range(len(names))) - {*shared, *large.unit_estimates.coordinates.aliased})
+    extra = sorted(set(range(len(names))) - {*shared, *large.estimates.coordinates.aliased})
     hypothesis = Hypothesis.zeros(extra, names)
-    if own := small.unit_estimates.restrictions:
+    if own := small.estimates.restrictions:
         matrix = np.zeros((len(own), len(names)))
         matrix[:, shared] = own.matrix
         hypothesis += replace(own, matrix=matrix)
     try:
-        implied = (
-            not large.unit_estimates.restrictions
-            or not large.unit_estimates.restrictions.independent(hypothesis)
-        )
-    except DataError:
-        implied = False
-    return hypothesis if implied else None
+        held = large.estimates.restrictions
+        return None if held and held.independent(hypothesis) else hypothesis
+    except DataError:  # the two contradict each other
+        return None
 
 
 def _same_moments(a: Triangle, b: Triangle) -> bool:
@@ -146,7 +142,7 @@ def _outcome(block: Block) -> Floats:
     return np.column_stack([block.y_matrix(), block.row_weights()])
 
 
-def _check_nested(small: Fit, large: Fit) -> None:
+def _check_nested(small: WaldFit, large: WaldFit) -> None:
     """A point taken at random in the smaller model lies in the larger only if all of them do."""
     outcomes = [fit.design.collect(_outcome) for fit in (small, large)]
     if outcomes[0].shape != outcomes[1].shape or not np.allclose(

@@ -26,6 +26,7 @@ from hatmatrix.models.biased.latent_root import LatentRootModel
 from hatmatrix.models.biased.pcr import PcrModel
 from hatmatrix.models.biased.pls import PlsModel
 from hatmatrix.models.biased.ridge import RidgeModel
+from hatmatrix.models.likelihood import LogitModel
 from hatmatrix.models.linear.model import LinearModel
 from hatmatrix.models.linear.multivariate import MultivariateModel
 from hatmatrix.models.model import Deferred, Model
@@ -36,6 +37,7 @@ FORMAT = 1
 KINDS: dict[str, type[Model]] = {
     "least squares": LinearModel,
     "multivariate least squares": MultivariateModel,
+    "logit": LogitModel,
     "ridge": RidgeModel,
     "principal components": PcrModel,
     "latent roots": LatentRootModel,

@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 
 from hatmatrix.algebra.block import Block
-from hatmatrix.arrays import Floats
+from hatmatrix.arrays import Floats, Integers
 from hatmatrix.inference.estimates import Estimates, row_norms
 from hatmatrix.inference.prediction import Predictor
 from hatmatrix.models.families import Family
@@ -23,6 +23,8 @@ from hatmatrix.models.likelihood.separation import outcome_signs
 _MOST_ROWS = 2000
 _SPARE_RAYS = 200  # beyond two for each direction
 _ROUNDING = 1e-11
+_ROUND_ROWS = 2  # for each direction
+_STEPS = 100  # any weights give a true bound, so they need not converge
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,16 +52,15 @@ def separating_cone(problem: Problem, unit_estimates: Estimates) -> SeparatingCo
     """The summary of a fit's separating directions, or None if it has none."""
     if not unit_estimates.unbounded:
         return None
-    rows, margins = _boundary_rows(problem, unit_estimates)
-    if (rays := _extreme_rays(rows)) is not None:
-        return SeparatingCone(rays, rays[:, :0])
-    # The rows nearest the boundary say the most about it.
-    weights = np.maximum((margins.min() / margins) ** POWER, 1e-6)
-    q, r = np.linalg.qr(rows * weights[:, np.newaxis])
-    axis, inverse = q.sum(axis=0), np.linalg.inv(r)
-    return SeparatingCone(inverse @ axis[:, np.newaxis], inverse * np.sqrt(max(axis @ axis - 1, 0)))
+    rows = _boundary_rows(problem, unit_estimates)
+    # In coordinates where the rows are spread evenly, tolerances do not depend on units.
+    unit = np.abs(rows).max(axis=0)
+    rows, triangle = np.linalg.qr(rows / unit / row_norms(rows / unit)[:, np.newaxis])
+    back = np.linalg.inv(triangle) / unit[:, np.newaxis]
+    rays = _extreme_rays(rows)
+    rays, spread = _round_cone(rows) if rays is None else (rays, rays[:, :0])
+    return SeparatingCone(back @ rays, back @ spread)
 
-POWER = 3
 
 def coefficient_limits(problem: Problem, unit_estimates: Estimates) -> Floats:
     """Where separation takes each coefficient: 0 if nowhere, NaN if either way, or an infinity.
@@ -71,7 +72,7 @@ def coefficient_limits(problem: Problem, unit_estimates: Estimates) -> Floats:
     limits = np.zeros(len(unit_estimates.coef))
     if unit_estimates.blind is None:
         return limits
-    rows = _boundary_rows(problem, unit_estimates)[0]
+    rows = _boundary_rows(problem, unit_estimates)
     unit = np.abs(rows).max(axis=0)
     parts = unit_estimates.coordinates.overlap(np.eye(len(limits)), unit_estimates.blind) / unit
     for at in np.flatnonzero(parts.any(axis=1)):
@@ -81,16 +82,15 @@ def coefficient_limits(problem: Problem, unit_estimates: Estimates) -> Floats:
     return limits
 
 
-def _boundary_rows(problem: Problem, unit_estimates: Estimates) -> tuple[Floats, Floats]:
-    """The signed parts of the separated rows nearest the boundary, and how far out each ran."""
+def _boundary_rows(problem: Problem, unit_estimates: Estimates) -> Floats:
+    """The signed parts of the separated rows nearest the boundary, the nearest first."""
     summarise = partial(_signed_rows, problem.likelihood.family, problem.predictor(unit_estimates))
-    found = problem.design.reduce(summarise, _nearest)
-    return found[:, 1:], found[:, 0]
+    return problem.design.reduce(summarise, _nearest)[:, 1:]
 
 
 def _signed_rows(family: Family, predictor: Predictor, block: Block) -> Floats:
     parts = unbounded_parts(predictor, block) * outcome_signs(family, block)[:, np.newaxis]
-    margins = np.maximum(np.abs(predictor.fitted(block)), 1)
+    margins = np.abs(predictor.fitted(block))
     return _nearest(np.column_stack([margins, parts])[parts.any(axis=1)])
 
 
@@ -107,7 +107,7 @@ def _nearest(*portions: Floats) -> Floats:
     return rows[kept]
 
 
-def _spanning(rows: Floats) -> Floats:
+def _spanning(rows: Floats) -> Integers:
     """The positions of as many rows as there are columns, as far from dependent as may be."""
     from scipy.linalg import qr
 
@@ -119,9 +119,8 @@ def _extreme_rays(rows: Floats) -> Floats | None:
 
     By double description: start from a few rows, and cut with the one that is most violated.
     """
-    count, unit = rows.shape[1], np.abs(rows).max(axis=0)
-    rows, triangle = np.linalg.qr(rows / unit / row_norms(rows / unit)[:, np.newaxis])
-    rays = np.linalg.inv(rows[_spanning(rows)]).T
+    count = rows.shape[1]
+    rays = np.asarray(np.linalg.inv(rows[_spanning(rows)]).T, float)
     tight = 1 - np.eye(count)  # for each ray, a 1 for each cut that passes through it
     while len(rays) <= 2 * count + _SPARE_RAYS:
         rays /= row_norms(rays)[:, np.newaxis]
@@ -130,7 +129,7 @@ def _extreme_rays(rows: Floats) -> Floats | None:
         inside, outside = np.flatnonzero(cut > _ROUNDING), np.flatnonzero(cut < -_ROUNDING)
         if not len(outside):
             # Drawn in a little, so that rounding cannot put a boundary row in doubt.
-            return np.linalg.solve(triangle, (rays + 1e-9 * rays.sum(axis=0)).T) / unit[:, None]
+            return np.asarray(rays + 1e-9 * rays.sum(axis=0)).T
         # The cut crosses the edge between two rays if no third lies on all the cuts that both do.
         pairs = np.nonzero(tight[inside] @ tight[outside].T >= count - 2)
         a, b = inside[pairs[0]], outside[pairs[1]]
@@ -142,3 +141,23 @@ def _extreme_rays(rows: Floats) -> Floats | None:
         on_cut = np.append(cut[kept] <= _ROUNDING, np.ones(is_edge.sum()))
         tight = np.column_stack([np.vstack([tight[kept], shared[is_edge]]), on_cut])
     return None
+
+
+def _round_cone(rows: Floats) -> tuple[Floats, Floats]:
+    """The axis and the spread of a round cone that holds every d with rows @ d >= 0."""
+    nearest = np.arange(min(_ROUND_ROWS * rows.shape[1], len(rows)))
+    rows = rows[np.union1d(nearest, _spanning(rows))]
+    # It is narrowest if the rows balance about its centre: d = sum w a, with w a'd each row's
+    # leverage h, as in John's ellipsoid. Newton's steps on |d|^2 / 2 - sum h log w lead there.
+    weights, leverages = np.ones((2, len(rows)))
+    for _ in range(_STEPS):
+        weighted = rows * weights[:, np.newaxis]
+        gradient = weighted @ weighted.sum(axis=0) - leverages
+        step = np.linalg.solve(weighted @ weighted.T + np.diag(leverages), gradient)
+        weights *= 1 - step / (1 + np.abs(step).max())
+        if np.abs(step).max() < 0.5:
+            q = np.linalg.qr(weighted / np.sqrt(leverages)[:, np.newaxis]).Q
+            leverages = np.square(q).sum(axis=1) + 1e-3
+    q, r = np.linalg.qr(rows * weights[:, np.newaxis])
+    axis, inverse = q.sum(axis=0), np.linalg.inv(r)
+    return inverse @ axis[:, np.newaxis], inverse * np.sqrt(max(axis @ axis - 1, 0))

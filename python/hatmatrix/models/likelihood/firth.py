@@ -73,7 +73,9 @@ class FirthProblem(Problem):
         search = self._search(start)
         # A restriction or an offset can put the start far out, where only a concave fit is safe.
         safe = start.restrictions is None and not self.design.schema.offsets
-        first = search.climb(search.origin if safe else search.near(0 * search.origin), _FOR_ESTIMATES)
+        first = search.climb(
+            search.origin if safe else search.near(0 * search.origin), _FOR_ESTIMATES
+        )
         found = search.explore([first], _MOST_PEAKS)
         if found[0] is not first:
             found[0] = search.climb(found[0].coef, _FOR_ESTIMATES)
@@ -84,14 +86,19 @@ class FirthProblem(Problem):
         return search.climb(search.near(known), _FOR_HEIGHT)
 
     def best_peak(self, start: Estimates, known: list[Peak]) -> Peak:
-        found = [self.peak_near(start, peak.coef) for peak in _distinct(known)]
-        return self._search(start).explore(found, _AT_ENDS)[0]
+        found = [self.peak_near(start, known[0].coef)]
+        for peak in known[1:]:
+            # A restriction can only lower a peak, so those that are too low already are passed by.
+            if peak.loss < min(other.loss for other in found):
+                found.append(self.peak_near(start, peak.coef))
+        # The fit's search has covered the ground, so only the best is moved from.
+        return self._search(start).explore(found, 1)[0]
 
     def _search(self, start: Estimates) -> "_Search":
-        return _Search(self.design, self.likelihood, start.shifted_coef, start.root, self.start.root)
+        return _Search(
+            self.design, self.likelihood, start.shifted_coef, start.root, self.start.root
+        )
 
-_AT_ENDS = 6
-_SCALES = (2,)
 
 @dataclass(frozen=True, eq=False)
 class _Search:
@@ -135,9 +142,8 @@ class _Search:
         if first:
             yield np.zeros_like(leverage)
             yield self._states(0 * peak.coef)[2]
-        # Far rows can also hold all the slopes small together.
-        for scale in _SCALES:
-            yield self._states(scale * peak.coef)[2]
+        # Near separation, a weaker penalty lets all the slopes out to the peaks that lie beyond.
+        yield leverage / 10
         # A column's far rows hold its slope near zero together, and let go of it together.
         if len(peak.coef) <= _FEW_COLUMNS and (not first or spread.max() > _FAR_ROW):
             for column in np.eye(len(peak.coef))[self.likelihood.intercept :]:

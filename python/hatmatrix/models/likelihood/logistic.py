@@ -14,7 +14,15 @@ from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Floats
 from hatmatrix.design import Data, Design, Missing, PerRow, Regressors
 from hatmatrix.design.new_rows import NewRows
-from hatmatrix.errors import DataError, NeedsRowsError, check_choice, check_flag, check_fraction, check_size, warn
+from hatmatrix.errors import (
+    DataError,
+    NeedsRowsError,
+    check_choice,
+    check_flag,
+    check_fraction,
+    check_size,
+    warn,
+)
 from hatmatrix.inference.covariance import CLUSTER, Covariance, check_covariance
 from hatmatrix.models.description import aliasing_warning
 from hatmatrix.models.families import LOGIT
@@ -119,7 +127,9 @@ class LogitFit(LikelihoodFit, LogitModel):
     def __post_init__(self) -> None:
         super().__post_init__()
         note = partial(overdispersion_note, self.problem, self.unit_estimates, self.covariance)
-        vars(self).update(grouped=self.problem.tally.grouped_rows > 0, overdispersion=Deferred(note))
+        vars(self).update(
+            grouped=self.problem.tally.grouped_rows > 0, overdispersion=Deferred(note)
+        )
 
     @property
     def sampled_by_outcome(self) -> bool:

@@ -64,7 +64,9 @@ class Likelihood:
 
     def block_sums(self, coef: Floats, information: bool, block: Block) -> Sums:
         rows = (len(block), self.intercept, block.x, block.y, block.offset, block.weights)
-        return Sums(*native.evaluate(self.family.name, *rows, self.shift, coef, information, self.threads))
+        return Sums(
+            *native.evaluate(self.family.name, *rows, self.shift, coef, information, self.threads)
+        )
 
     def times(self, block: Block, coef: Floats) -> Floats:
         """The rows times `coef`, without the offset."""

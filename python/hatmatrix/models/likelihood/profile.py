@@ -67,7 +67,7 @@ class _Profile:
             if excess(inside + step) > 0:
                 if excess(inside) >= 0:
                     return inside
-                return float(brentq(excess, inside, inside + step, xtol=1e-8 * abs(step)))
+                return float(brentq(excess, inside, inside + step, xtol=1e-7 * abs(step)))
             inside, step = inside + step, 3 * step
         return math.copysign(math.inf, step)
 

@@ -1,6 +1,5 @@
 """The forms that a binomial response comes in, all turned into a share of events and a weight."""
 
-import copy
 import operator
 from collections.abc import Hashable
 from dataclasses import replace
@@ -66,9 +65,7 @@ def prepare_logit(
         return design
     if event != levels[0]:
         raise DataError(f"event={event!r} is not a value of {name}, which has {listing(levels)}")
-    turned = copy.copy(schema)
-    turned.response_levels = levels[::-1]
-    return design.map(_complement, schema=turned)
+    return design.map(_complement, schema=replace(schema, response_levels=levels[::-1]))
 
 
 def trials_of(block: Block) -> Floats:
