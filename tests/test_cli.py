@@ -129,6 +129,7 @@ def test_too_many_threads_are_refused_by_name(run):
         ("ridge", "--penalty generalised", {"penalty": "generalised"}),
         ("pcr", "--components 2", {"components": 2}),
         ("pls", "--components one-se --folds 4", {"components": "one-se", "folds": 4}),
+        ("logit", "--event 0 --firth", {"event": 0, "firth": True}),
     ],
 )
 def test_each_model_in_each_format(run, model, flags, options):

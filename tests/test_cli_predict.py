@@ -151,3 +151,9 @@ def test_a_long_file_keeps_its_order_and_a_closed_pipe_ends_it_quietly(predict):
         process.stdout.readline()
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 141)
+
+
+def test_a_logit_of_events_and_failures_has_one_probability(predict):
+    model = hm.logit("y + z ~ x", DATA)
+    out = predict(DATA.to_csv(index=False), "--interval mean", model)[1]
+    assert read(out).equals(model.predict(DATA, interval="mean"))
