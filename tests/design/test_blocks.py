@@ -124,7 +124,7 @@ def test_values_given_by_row_follow_their_rows(data, files, small_blocks):
         assert_array_equal(np.array(found.extra_levels("firm"))[codes], used.g)
         numbered = found.with_extra("place", np.arange(found.n))
         assert_array_equal(numbered.collect(lambda block: block.extras["place"]), range(found.n))
-        assert_array_equal(found.variables(["h", "z"]).astype(object), used[["h", "z"]])
+        assert_array_equal(found.data.variables(["h", "z"]).astype(object), used[["h", "z"]])
 
 
 def test_select_and_map(data):

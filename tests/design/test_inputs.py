@@ -214,7 +214,7 @@ def test_small_input_may_be_changed_afterwards():
     arrays, formula = prepare(x, Y), prepare("y ~ x", data)
     x[0, 0] = data["x"][0] = data["z"][0] = 99
     assert_array_equal(arrays.block().x_matrix(), X)
-    assert_array_equal(formula.variables(["x", "z"]), D[["x", "z"]])
+    assert_array_equal(formula.data.variables(["x", "z"]), D[["x", "z"]])
 
 
 def test_large_input_is_not_copied_and_a_change_is_noticed():

@@ -79,9 +79,6 @@ class Triangle:
             r = r_factor(self.r[:, columns], threads)
         return replace(self, r=r, shift=self.shift[columns], responses=len(y))
 
-    def response(self, position: int) -> "Triangle":
-        return self.select(responses=[position])
-
 
 def triangulate(block: Block, *, intercept: bool, threads: int = 1) -> Triangle:
     """Reduce a block to its triangle, in one pass."""

@@ -1,7 +1,7 @@
 """A design: the rows of a model, as blocks of numbers that can be passed over."""
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from hatmatrix.algebra.block import Block, RowSource, width
 from hatmatrix.algebra.rows import group_sums
-from hatmatrix.algebra.triangle import Triangle, merge, triangulate
-from hatmatrix.arrays import Booleans, Floats, Integers, added
+from hatmatrix.algebra.triangle import Triangle, merge
+from hatmatrix.arrays import Floats, added
 from hatmatrix.design.blocks import Blocks, PassCost
 from hatmatrix.design.encoder import Encoder
 from hatmatrix.design.passes import Rows
@@ -184,40 +184,6 @@ class Design:
     def with_responses(self, values: Floats) -> "Design":
         """The same regressors and weights, with these columns as responses and no offset."""
         return self.with_extra(_RESPONSES, values).map(_with_given_responses)
-
-    # Former names, until their callers have moved
-
-    def unchanged(self) -> Self:
-        return self
-
-    @property
-    def in_memory(self) -> bool:
-        return self.pass_cost != "reading"
-
-    def whole_matrix(self) -> NDArray[Any] | None:
-        usable = self.pass_cost == "arithmetic" and self._blocks._is_one_matrix()
-        return self.block().x[0] if usable else None
-
-    def triangle_with_intercept(self) -> Triangle:
-        return self.reduce(partial(triangulate, intercept=True, threads=self.threads), merge)
-
-    def column_sums(self, values: Floats) -> Floats:
-        return column_sums(self, values)
-
-    def rows_labelled(self, labels: object) -> Booleans:
-        return self.data.rows_labelled(labels)
-
-    def for_all_rows(self, values: Floats) -> Floats:
-        return self.data.for_all_rows(values)
-
-    def level_codes(self, parts: Sequence[Any]) -> Integers:
-        return self.data.level_codes(parts)
-
-    def codes(self, option: str, labels: Any) -> Integers:
-        return self.data.group_codes(option, labels)
-
-    def variables(self, names: Sequence[Any], *, any_order: bool = False) -> "pd.DataFrame":
-        return self.data.variables(names, any_order=any_order)
 
 
 def column_sums(design: Design, values: Floats) -> Floats:

@@ -29,9 +29,6 @@ def key_name(key: str) -> str:
     return key.lstrip("\0")
 
 
-shown = key_name
-
-
 @dataclass(frozen=True, slots=True)
 class Column:
     """One column of one batch. `columns.from_arrow` and `columns.to_column` make them.
