@@ -68,3 +68,9 @@ def test_a_level_in_another_spelling(levels, new, positions):
     schema = prepare("y ~ 0 + C(g)", {"y": range(len(levels)), "g": levels}).schema
     found = matrix(NewRows(schema, {"g": new}, unseen="nan"))
     assert [None if np.isnan(row).all() else row.argmax() for row in found] == positions
+
+
+def test_numbers_find_the_padded_codes_of_a_file(tmp_path):
+    (path := tmp_path / "codes.csv").write_text("y,g\n1,0.50\n3,0.50\n2,02\n5,02\n")
+    schema = prepare("y ~ 0 + C(g)", path).schema
+    assert_array_equal(matrix(NewRows(schema, {"g": [0.5, 2]})), np.eye(2))

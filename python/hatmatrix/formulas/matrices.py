@@ -25,7 +25,7 @@ def _default_names(count: int) -> tuple[str, ...]:
     return tuple([f"x{position}" for position in range(count)])
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class MatrixSchema(Schema):
     """The source holds the one matrix X, or, if `separate`, a column for each of `given` names.
 

@@ -49,7 +49,7 @@ class Variable:
 PLAIN_NUMBERS = Variable()
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Schema(ABC):
     """The columns and terms of a model, without any rows."""
 
@@ -123,19 +123,6 @@ class Schema(ABC):
         from hatmatrix.formulas import stored
 
         return stored.read_schema(saved)
-
-    def encode(self, new: object, *, offset: object = None) -> Any:
-        from hatmatrix.design.new_rows import NewRows
-
-        rows = NewRows(self, new, offset=offset)
-        from collections import namedtuple
-
-        return namedtuple("E", "x offset complete")(rows.block.x, rows.block.offset, rows.complete)
-
-    def forms(self, table: object) -> Floats:
-        from hatmatrix.design.new_rows import linear_forms
-
-        return linear_forms(self, table)
 
     def with_response_name(self, name: str, box_cox: ShiftedPower | None = None) -> Self:
         """For a design whose response is changed, perhaps by this transformation."""
@@ -212,7 +199,7 @@ class Schema(ABC):
         return {name: self.kinds.get(name, PLAIN_NUMBERS) for name in names if name != OFFSET}
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class FormulaSchema(Schema):
     coded_terms: tuple[Term, ...]
     # The formula as it was typed, for as long as that describes the model.
@@ -300,9 +287,3 @@ def distinct_names(names: Sequence[str], intercept: bool) -> tuple[str, ...]:
     if intercept and INTERCEPT in distinct:
         return tuple(f"`{name}`" if name == INTERCEPT else name for name in names)
     return tuple(names)
-
-
-def read_by_name(source: Any, names: Sequence[str]) -> Any:
-    from hatmatrix.design.new_columns import read_by_name
-
-    return read_by_name(source, names)
