@@ -66,7 +66,7 @@ def deleted_squares(fit: WaldFit) -> Floats:
 
 def even_residuals(fit: Fit) -> tuple[Floats, str]:
     """Residuals in which the weights make no difference of size, and what to call them."""
-    errors = np.asarray(fit.residuals)
+    errors = fit.residual_values.ravel()
     if not fit.family.is_least_squares:
         return errors, "deviance residual"
     if fit.weighted:
