@@ -325,6 +325,6 @@ def test_every_table_names_its_event():
 
 
 def test_firth_finds_the_peak_beyond_a_near_separation():
-    fit = hm.logit("y ~ .", outside("brca.csv"), firth=True)
+    fit = hm.logit("y ~ .", pd.read_csv(outside("brca.csv")), firth=True)
     # The peak nearest the null model has a penalised loss of 90.33.
     assert fit.peaks[0].loss < 87.93

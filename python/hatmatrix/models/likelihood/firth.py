@@ -7,7 +7,7 @@ leverage, since a far row either holds its own log odds near zero or is predicte
 no information. The search therefore moves between peaks by giving leverage to a row, or taking it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -39,6 +39,8 @@ _SAME_HEIGHT = 1e-5
 # steps are short while a far row is still on its way out.
 _FOR_HEIGHT = 1e-8
 _FOR_ESTIMATES = 1e-18
+# The squared distance, in standard errors, at which a climb has come back to a known peak.
+_ARRIVED = 0.01
 
 
 def _augmented(block: Block, leverage: Floats) -> Block:
@@ -122,8 +124,8 @@ class _Search:
             peak = next((peak for peak in near if not any(peak is old for old in left)), None)
             if peak is None:
                 break
-            moves = self._moves(peak, first=not left)
-            found = _distinct([*found, *(self._climb_from(move, peak.coef) for move in moves)])
+            for move in self._moves(peak, first=not left):
+                found = _distinct([*found, self._climb_from(move, peak.coef, found)])
             left.append(peak)
         return found
 
@@ -166,19 +168,22 @@ class _Search:
         changed[0] += self.likelihood.shift[: len(coef)] @ (changed - coef)
         return changed
 
-    def _climb_from(self, leverage: Floats, coef: Floats) -> Peak:
+    def _climb_from(self, leverage: Floats, coef: Floats, known: list[Peak]) -> Peak:
         coef = self._fit_with(leverage, coef)
         # Rows that ran far out are brought back by the concave fit, which cannot skip a peak.
-        return self.climb(self._fit_with(self._states(coef)[2], coef), _FOR_HEIGHT)
+        return self.climb(self._fit_with(self._states(coef)[2], coef), _FOR_HEIGHT, known)
 
     def _fit_with(self, leverage: Floats, coef: Floats) -> Floats:
         rows = self.design.with_extra(_LEVERAGE, leverage).map(_with_additions)
         return self.likelihood.maximise(rows, coef, self.space, _FOR_HEIGHT).coef
 
-    def climb(self, coef: Floats, tolerance: float) -> Peak:
+    def climb(self, coef: Floats, tolerance: float, known: Sequence[Peak] = ()) -> Peak:
         """To the nearest peak. Scoring alone can crawl, so BFGS learns the penalty's curvature."""
         sums, augmented = self._sums(coef)
         for count in range(newton.MOST_STEPS):
+            for peak in known:  # most moves lead back to one
+                if np.square(augmented.r[:, :-1] @ (coef - peak.coef)).sum() < _ARRIVED:
+                    return peak
             scoring, gradient = newton.inverse_root(augmented.r, self.space), augmented.gradient
             if np.square(gradient @ scoring).sum() <= max(tolerance, 1e-18 * sums.loss):
                 break
