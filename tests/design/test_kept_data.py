@@ -132,3 +132,14 @@ def test_a_pickle_keeps_the_order_of_an_enum_that_was_used(tmp_path):
     fit = pickle.loads(pickle.dumps(hm.ols("y ~ g", path)))
     assert list(fit.coef.index) == ["Intercept", "g[T.a]"]
     assert_allclose(fit.residuals, hm.ols("y ~ g", frame).residuals)
+
+
+def test_a_small_file_is_not_read_at_every_pass_but_is_still_watched(tmp_path, monkeypatch):
+    DATA.dropna().to_parquet(path := tmp_path / "data.parquet")
+    design = prepare("y ~ x", path)
+    assert design.n == design.reduce(len, int.__add__) == 59
+    monkeypatch.delattr("hatmatrix.sources.streams.StreamedSource.reduce")
+    assert_allclose(design.collect(lambda block: block.x_matrix()[:, 0]), DATA.dropna().x)
+    DATA.dropna()[:20].to_parquet(path)
+    with pytest.raises(hm.DataError, match="have changed"):
+        design.reduce(len, int.__add__)

@@ -58,7 +58,7 @@ class Blocks:
         schema = self.encoder.schema
         columns = schema.width + len(schema.responses) + 1
         step = max(BLOCK_VALUES // columns, 2 * columns)
-        if isinstance(self.rows, HeldRows) and self.rows.census.used <= step:
+        if self.rows.verifiable and self.rows.census and self.rows.census.used <= step:
             return summarise(self.whole())
         unlimited = self._are_views and (in_place or self._is_one_matrix())
         return self._run(summarise, merge, None if unlimited else step, step, ordered)
@@ -90,7 +90,7 @@ class Blocks:
             return self._small
         block = stacked(self._run(lambda block: [block], operator.add, None, None, ordered=True))
         small = len(block) * self.encoder.schema.width <= BLOCK_VALUES
-        if small and isinstance(self.rows, HeldRows):
+        if small and self.rows.verifiable:
             self._small = block
         return block
 

@@ -82,6 +82,8 @@ class Rows(ABC):
     """The rows that a model uses. They are the same in every pass, or the pass is refused."""
 
     census: Census | None = None
+    # Whether `verify` notices a change without a pass, so that a few rows may be kept.
+    verifiable = True
     # How many `with` blocks are open, and whether data in memory are known to be as they were.
     _open_blocks, _checked = 0, False
 
@@ -233,6 +235,7 @@ class StreamedRows(Rows):
         self._arguments = {k: replace(c, values=c.values.copy()) for k, c in arguments.items()}
         self._stamp = source.stamp()
         self._fixed_order = source.fixed_order
+        self.verifiable = self._stamp is not None and self._fixed_order
         if arguments and not self._fixed_order:
             raise unpaired(next(iter(arguments)))
         # What the first pass found, by the columns that it read beside the model's.
