@@ -8,12 +8,10 @@ from __future__ import annotations
 import datetime
 import math
 import sys
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from decimal import Decimal
-from fractions import Fraction
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
-from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -72,15 +70,11 @@ def to_json(label: Any) -> Any:
         return int(label) if abs(label) < 2**53 else {"integer": str(int(label))}
     if isinstance(label, float):
         return label if math.isfinite(label) else {"float": str(label)}
-    if isinstance(label, tuple):
-        return {"tuple": [*map(to_json, label)]}
-    return _rarer_json(label)
-
-
-def _rarer_json(label: Any) -> dict[str, Any]:
     import pandas as pd
 
     match label:
+        case tuple():
+            return {"tuple": [*map(to_json, label)]}
         case pd.Interval():
             return {"interval": [to_json(label.left), to_json(label.right)], "closed": label.closed}
         case pd.Period():
@@ -88,7 +82,7 @@ def _rarer_json(label: Any) -> dict[str, Any]:
         case pd.Timedelta() | np.timedelta64():
             return {"timedelta": pd.Timedelta(label).isoformat()}
         case np.datetime64():
-            return _rarer_json(pd.Timestamp(label))
+            return to_json(pd.Timestamp(label))
         case datetime.datetime():
             kind = "timestamp" if isinstance(label, pd.Timestamp) else "datetime"
             return {kind: label.isoformat(), "zone": getattr(label.tzinfo, "key", None)}
@@ -100,12 +94,8 @@ def _rarer_json(label: Any) -> dict[str, Any]:
             return {"duration": [label.days, label.seconds, label.microseconds]}
         case Decimal():
             return {"decimal": str(label)}
-        case Fraction():
-            return {"fraction": [to_json(label.numerator), to_json(label.denominator)]}
         case bytes():
             return {"bytes": label.hex()}
-        case UUID():
-            return {"uuid": str(label)}
     raise DataError(
         f"the label {label!r} cannot be saved, since it is a {type(label).__name__}; convert such "
         "labels to text, and fit again"
@@ -122,43 +112,35 @@ def from_json(value: Any) -> Any:
         raise DataError(f"{value!r:.200} is not a saved label") from None
 
 
-def _from_object(value: object) -> Any:
+def _from_object(value: Any) -> Any:
     import pandas as pd
 
+    from_text: dict[str, Callable[[str], object]] = {
+        "integer": int,
+        "float": float,
+        "decimal": Decimal,
+        "bytes": bytes.fromhex,
+        "date": datetime.date.fromisoformat,
+        "time": datetime.time.fromisoformat,
+        "timedelta": pd.Timedelta,
+    }
     match value:
         case {"name": str(text), "label": label}:
             return name_for(from_json(label), text)
-        case {"integer": str(text)}:
-            return int(text)
-        case {"float": str(text)}:
-            return float(text)
         case {"tuple": list(items)}:
             return tuple(map(from_json, items))
         case {"interval": [left, right], "closed": closed}:
             return pd.Interval(from_json(left), from_json(right), closed)
         case {"period": int(ordinal), "frequency": str(frequency)}:
             return pd.Period(ordinal=ordinal, freq=frequency)
-        case {"timedelta": str(text)}:
-            return pd.Timedelta(text)
         case {"timestamp": str(text), "zone": zone}:
             return _in_zone(pd.Timestamp(text), zone)
         case {"datetime": str(text), "zone": zone}:
             return _in_zone(datetime.datetime.fromisoformat(text), zone)
-        case {"date": str(text)}:
-            return datetime.date.fromisoformat(text)
-        case {"time": str(text)}:
-            return datetime.time.fromisoformat(text)
         case {"duration": [days, seconds, microseconds]}:
             return datetime.timedelta(days, seconds, microseconds)
-        case {"decimal": str(text)}:
-            return Decimal(text)
-        case {"fraction": [numerator, denominator]}:
-            return Fraction(from_json(numerator), from_json(denominator))
-        case {"bytes": str(text)}:
-            return bytes.fromhex(text)
-        case {"uuid": str(text)}:
-            return UUID(text)
-    raise ValueError
+    ((kind, text),) = dict(value).items()
+    return from_text[kind](text)
 
 
 def _in_zone(moment: datetime.datetime, zone: str | None) -> datetime.datetime:

@@ -3,9 +3,7 @@
 import datetime
 import enum
 import json
-import uuid
 from decimal import Decimal
-from fractions import Fraction
 
 import numpy as np
 import pandas as pd
@@ -114,8 +112,6 @@ LEVELS = [
     [Decimal("0.10000000000000000001"), Decimal("0.1"), Decimal(3)],
     [("a", 1), ("a", 2.5), ("b", None)],
     [b"a", b"\xff", b""],
-    [Fraction(1, 3), Fraction(2, 3), Fraction(1)],
-    [uuid.UUID(int=n) for n in range(3)],
     [datetime.date(2024, 1, day) for day in (1, 2, 3)],
     [datetime.time(hour) for hour in (1, 2, 3)],
     [datetime.datetime(2024, 1, day, 5) for day in (1, 2, 3)],

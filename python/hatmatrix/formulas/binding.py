@@ -7,8 +7,7 @@ from hatmatrix.errors import FormulaError
 from hatmatrix.formulas.expressions import Expression, normal, read_expression, unknown_column
 from hatmatrix.formulas.factors import Factor
 from hatmatrix.formulas.grammar import Atom, Formula
-from hatmatrix.formulas.nodes import Columns, Learned, Name, Node, numbers
-from hatmatrix.formulas.syntax import as_term
+from hatmatrix.formulas.nodes import Columns, Learned, Name, numbers
 from hatmatrix.formulas.terms import Part, offset_terms
 from hatmatrix.sources.columns import LOGICAL, is_logical
 from hatmatrix.sources.portions import take
@@ -26,9 +25,9 @@ class BoundFormula:
         self.responses = [part for atom in formula.responses for part in self._responses(atom)]
         taken = {name for part in self.responses for name in part.variables}
         for expression in map(self._expression, formula.regressor_atoms()):
-            if expression.role == "offset" and isinstance(expression.nodes[0], Name):
-                taken.add(expression.nodes[0].text)
-        others = dict.fromkeys(columns.values()) if ("dot", None) in formula.right else ()
+            if expression.role == "offset" and isinstance(expression.parts[0].node, Name):
+                taken.add(expression.parts[0].name)
+        others = dict.fromkeys(columns.values()) if formula.dots else ()
         self._left_out = [name for name in others if name in reserved and name not in taken]
         taken.update(reserved)
         self.intercept, products = formula.expand([normal(n) for n in others if n not in taken])
@@ -36,8 +35,7 @@ class BoundFormula:
         terms: dict[frozenset[Part], tuple[Part, ...]] = {}
         for atoms in products:
             if len(atoms) == 1 and atoms[0][1] and self._expression(atoms[0]).role == "offset":
-                (node,) = self._expression(atoms[0]).nodes
-                self.offsets.append(_of_node(node))
+                self.offsets += self._expression(atoms[0]).parts
             else:
                 # Two spellings of one call are one part.
                 parts = tuple(dict.fromkeys(map(self._part, atoms)))
@@ -45,10 +43,11 @@ class BoundFormula:
         self.products = list(terms.values())
         self.parts = list(self._parts.values())
         names = {part.name for part in self.responses}
-        if both := [
-            parts[0].name for parts in self.products if len(parts) == 1 and parts[0].name in names
-        ]:
-            raise FormulaError(f"{both[0]} is on both sides of the formula; take it off the right")
+        for first, *rest in self.products:
+            if not rest and first.name in names:
+                raise FormulaError(
+                    f"{first.name} is on both sides of the formula; take it off the right"
+                )
 
     def written(self, offsets: Sequence[Part]) -> str:
         """The formula as typed, with what the options did to it: their offsets, and their columns
@@ -63,38 +62,27 @@ class BoundFormula:
             if code:
                 self._read[atom] = read_expression(text, self._columns)
             elif text in self._columns:
-                self._read[atom] = Expression(self._columns[text], (Name(self._columns[text]),))
+                self._read[atom] = Expression(text, [Part.of(Name(self._columns[text]))])
             else:
                 raise unknown_column(text, self._columns)
         return self._read[atom]
 
     def _responses(self, atom: Atom) -> list[Part]:
         expression = self._expression(atom)
-        several = (isinstance(n, Learned) and n.transform.fields for n in expression.nodes)
+        several = (
+            isinstance(p.node, Learned) and p.node.transform.fields for p in expression.parts
+        )
         if expression.role == "offset" or any(several):
             raise FormulaError(f"{expression.name} cannot be a response")
-        if expression.role == "cbind":
-            return [*map(_of_node, expression.nodes)]
-        return [_as_part(atom, expression)]
+        return expression.parts
 
     def _part(self, atom: Atom) -> Part:
         expression = self._expression(atom)
         if expression.role is not None:
             where = "a term of its own" if expression.role == "offset" else "left of '~'"
             raise FormulaError(f"{expression.name} must be {where}")
-        key = (expression.name, atom[1])
-        if key not in self._parts:
-            self._parts[key] = _as_part(atom, expression)
-        return self._parts[key]
-
-
-def _as_part(atom: Atom, expression: Expression) -> Part:
-    code = as_term(expression.name) if atom[1] else None
-    return Part(expression.name, expression.nodes[0], expression.factor, code)
-
-
-def _of_node(node: Node) -> Part:
-    return Part(node.text, node, code=None if isinstance(node, Name) else as_term(node.text))
+        (part,) = expression.parts
+        return self._parts.setdefault((part.name, atom[1]), part)
 
 
 def as_regressor(part: Part, head: Columns) -> Part:

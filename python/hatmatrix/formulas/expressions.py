@@ -7,9 +7,8 @@ transformations and factors named here can run.
 import difflib
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +18,8 @@ from hatmatrix.formulas.factors import Factor
 from hatmatrix.formulas.intervals import cut
 from hatmatrix.formulas.nodes import Call, Crossed, Learned, Name, Node
 from hatmatrix.formulas.splines import SPLINES
-from hatmatrix.formulas.syntax import Syntax, brief
+from hatmatrix.formulas.syntax import Syntax, as_term, brief
+from hatmatrix.formulas.terms import Part
 from hatmatrix.formulas.transforms import TRANSFORMS, Transform
 
 _LEARNED: dict[str, Callable[..., Transform]] = {**TRANSFORMS, **SPLINES, "cut": cut}
@@ -39,13 +39,11 @@ _ROW_BY_ROW = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Expression:
-    """A term's part. `role` is "offset" or "cbind" for those calls, with their arguments."""
+class Expression(NamedTuple):
+    """One part; or, where `role` is "offset" or "cbind", a part for each argument of that call."""
 
     name: str
-    nodes: tuple[Node, ...]
-    factor: Factor | None = None
+    parts: list[Part]
     role: str | None = None
 
 
@@ -96,13 +94,12 @@ class _NodeBuilder:
         if called in ("offset", "cbind"):
             if tree.options or not tree.operands or (called == "offset" and len(tree.operands) > 1):
                 raise FormulaError(f"{self._name} has the wrong arguments")
-            return Expression(tree.text, tuple(map(self._node, tree.operands)), role=called)
-        if called in (*_FACTORS, "interaction", "as.character"):
-            node, factor = self._factor(tree)
-            return Expression(tree.text, (node,), factor)
-        node = self._node(tree)
+            return Expression(tree.text, [Part.of(self._node(o)) for o in tree.operands], called)
+        node, factor = self._factor(tree)
         labelled = isinstance(node, Learned) and node.transform.levels is not None
-        return Expression(tree.text, (node,), Factor(deliberate=True) if labelled else None)
+        is_factor = labelled or called in (*_FACTORS, "interaction", "as.character")
+        part = Part(tree.text, node, factor if is_factor else None, as_term(tree.text))
+        return Expression(tree.text, [part])
 
     def _factor(self, tree: Syntax) -> tuple[Node, Factor]:
         """A node to be taken as a factor, as the calls around it say: relevel(factor(k), 6)."""
@@ -142,10 +139,6 @@ class _NodeBuilder:
             case "operator":
                 table = functions.PREFIXES if len(operands) == 1 else functions.OPERATORS
                 return self._apply(tree, table[tree.value], [*map(self._value, operands)], {})
-            case "comparisons":
-                return self._comparisons(tree)
-            case "if":
-                return self._apply(tree, functions.if_else, [*map(self._value, operands)], {})
             case "call" | "method":
                 return self._call(tree)
         raise self._refusal(tree)
@@ -157,23 +150,10 @@ class _NodeBuilder:
         if tree.kind == "word":
             if (value := constants.constant(name)) is not None or name in ("None", "NULL"):
                 return value
-            if name.rpartition(".")[0] in self._columns and hasattr(
-                np.ndarray, name.rpartition(".")[2]
-            ):
+            owner, _, attribute = name.rpartition(".")
+            if owner in self._columns and hasattr(np.ndarray, attribute):
                 raise self._refusal(tree)
         raise unknown_column(name, self._columns)
-
-    def _comparisons(self, tree: Syntax) -> object:
-        """1 < x < 4 is (1 < x) & (x < 4)."""
-        result = None
-        for place, symbol in enumerate(tree.value):
-            sides = tree.operands[place : place + 2]
-            if place and any(piece.kind == "comparisons" for piece in sides[0].walk()):
-                # The middle is computed twice, so nesting would double the work at each level.
-                raise FormulaError(f"{self._within(tree)} chains comparisons of comparisons; use &")
-            link = self._apply(tree, functions.OPERATORS[symbol], [*map(self._value, sides)], {})
-            result = self._apply(tree, np.logical_and, [result, link], {}) if place else link
-        return result
 
     def _call(self, tree: Syntax) -> object:
         called = _called(tree)
@@ -199,11 +179,8 @@ class _NodeBuilder:
         of_a_row = None if tree.kind == "method" else functions.row_wise(called)
         if called in _OF_MISSING_VALUES or method in _OF_MISSING_VALUES:
             raise self._no_missing_values(tree)
-        if (
-            of_a_row is None
-            and tree.kind == "call"
-            and callable(make := constants.constant(called))
-        ):
+        is_other_call = of_a_row is None and tree.kind == "call"
+        if is_other_call and callable(make := constants.constant(called)):
             options = self._options(tree)
             return self._attempt(tree, make, map(self._constant, tree.operands), options)
         by_column = of_a_row is None and owner in self._columns

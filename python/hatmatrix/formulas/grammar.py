@@ -10,10 +10,10 @@ The right side starts as "1 +", and 0 is -1. The terms are multiplied out once t
 dot stands for.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NoReturn, TypeAlias
+from typing import NoReturn, TypeAlias
 
 from hatmatrix.errors import FormulaError
 from hatmatrix.formulas.expressions import mentioned_names, normal
@@ -23,12 +23,9 @@ from hatmatrix.formulas.tokens import Token, fail, tidied, tokenize
 
 # A column's name, or the code of a call, and whether it is code.
 Atom: TypeAlias = tuple[str, bool]
-# A side of a formula in postfix order: a kind or an operator, and an atom or an exponent.
-_Step: TypeAlias = tuple[str, Any]
-# Terms in the order typed, each under the set of its atoms, since a:b is b:a.
+# Terms in the order typed, each under the set of its atoms, since a:b is b:a. The
+# intercept has no atoms.
 _Terms: TypeAlias = dict[frozenset[Atom], tuple[Atom, ...]]
-
-_INTERCEPT: frozenset[Atom] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -37,7 +34,7 @@ class Formula:
 
     text: str
     responses: tuple[Atom, ...]
-    right: tuple[_Step, ...]
+    right: tuple[Token, ...]
     # Places in the text.
     tilde: int
     dots: tuple[int, ...]
@@ -52,7 +49,7 @@ class Formula:
         return text
 
     def regressor_atoms(self) -> list[Atom]:
-        return [value for kind, value in self.right if kind == "atom"]
+        return _atoms(self.right)
 
     def mentioned(self) -> list[str]:
         """Whatever may name a column, responses first."""
@@ -63,9 +60,8 @@ class Formula:
 
     def expand(self, others: Sequence[str]) -> tuple[bool, list[tuple[Atom, ...]]]:
         """Whether there is an intercept, and the terms by degree, with `others` for the dot."""
-        terms = _multiplied_out(self.right, others)
-        intercept = terms.pop(_INTERCEPT, None) is not None
-        return intercept, sorted(terms.values(), key=len)
+        terms = _TermReader(self.text, self.right, others).whole()
+        return () in terms.values(), sorted(filter(None, terms.values()), key=len)
 
 
 @lru_cache(maxsize=64)
@@ -81,24 +77,40 @@ def parse(text: str) -> Formula:
         raise FormulaError(f"{brief(text)!r} is not a formula of the form 'response ~ terms'")
     left, (tilde, *right) = tokens[: tildes[0]], tokens[tildes[0] :]
     dots = tuple(token.start for token in right if token.kind == "dot")
-    responses = _responses(text, _SideReader(text, left).steps(intercept=False))
-    steps = _SideReader(text, right).steps(intercept=True)
-    return Formula(text, responses, steps, tilde.start, dots)
+    one_plus = (Token("value", "1", 0), Token("operator", "+", 0))
+    formula = Formula(text, _responses(text, left), (*one_plus, *right), tilde.start, dots)
+    # A trial finds mistakes before any data are opened.
+    formula.expand([".1", ".2"])
+    return formula
 
 
-class _SideReader:
-    def __init__(self, text: str, tokens: Sequence[Token]) -> None:
+def _atoms(tokens: Iterable[Token]) -> list[Atom]:
+    return [(text, kind == "code") for kind, text, _ in tokens if kind in ("name", "code")]
+
+
+def _responses(text: str, tokens: Sequence[Token]) -> tuple[Atom, ...]:
+    if any(
+        kind not in ("name", "code") and sign not in ("+", "(", ")") for kind, sign, _ in tokens
+    ):
+        raise FormulaError(
+            f"the left of {brief(text)!r} must list responses, joined by '+'; write arithmetic "
+            "inside I(), as in I(a / b), and a name with symbols in backticks"
+        )
+    return tuple(atom for (atom,) in _TermReader(text, tokens, ()).whole().values())
+
+
+class _TermReader:
+    """Multiplies out one side of a formula, with `others` for the dot."""
+
+    def __init__(self, text: str, tokens: Sequence[Token], others: Sequence[str]) -> None:
         # Reversed, so that the next is last.
-        self._text, self._tokens = text, list(reversed(tokens))
-        self._steps: list[_Step] = []
+        self._text, self._tokens, self._others = text, list(reversed(tokens)), others
 
-    def steps(self, *, intercept: bool) -> tuple[_Step, ...]:
-        if intercept:
-            self._tokens += [Token("operator", "+", 0), Token("value", "1", 0)]
-        self._sum()
+    def whole(self) -> _Terms:
+        terms = self._sum()
         if self._tokens:
             self._fail()
-        return tuple(self._steps)
+        return terms
 
     def _take(self, *symbols: str, kind: str = "operator") -> str | None:
         if self._tokens and self._tokens[-1].kind == kind and self._tokens[-1].text in symbols:
@@ -110,8 +122,8 @@ class _SideReader:
             fail(self._text, "it ends too soon")
         fail(self._text, f"{brief(self._tokens[-1].text)!r} is out of place")
 
-    def _sum(self) -> None:
-        self._steps.append(("nothing", None))
+    def _sum(self) -> _Terms:
+        terms: _Terms = {}
         sign: str | None = "+"
         while sign:
             negative = sign == "-"
@@ -120,23 +132,36 @@ class _SideReader:
             if self._take("0", kind="value"):
                 self._tokens.append(Token("value", "1", 0))
                 negative = not negative
-            self._chain(("*", "/", "%in%"), self._interaction)
-            self._steps.append(("-" if negative else "+", None))
+            for key, atoms in self._crossing().items():
+                if negative:
+                    terms.pop(key, None)
+                else:
+                    terms.setdefault(key, atoms)
             sign = self._take("+", "-")
+        return terms
 
-    def _chain(self, symbols: Sequence[str], operand: Callable[[], None]) -> None:
-        operand()
-        while symbol := self._take(*symbols):
-            operand()
-            self._steps.append((symbol, None))
+    def _crossing(self) -> _Terms:
+        terms = self._interaction()
+        while symbol := self._take("*", "/", "%in%"):
+            right = self._interaction()
+            if symbol == "*":
+                terms = _union(terms, right, _product(terms, right))
+            elif symbol == "/":
+                terms = _union(terms, _product(_as_one_term(terms), right))
+            else:
+                terms = _product(terms, _as_one_term(right))
+        return terms
 
-    def _interaction(self) -> None:
-        self._chain((":",), self._power)
+    def _interaction(self) -> _Terms:
+        terms = self._power()
+        while self._take(":"):
+            terms = _product(terms, self._power())
+        return terms
 
-    def _power(self) -> None:
-        self._operand()
+    def _power(self) -> _Terms:
+        base = self._operand()
         if not self._take("**", "^"):
-            return
+            return base
         bracketed = self._take("(")
         kind, digits, _ = self._tokens.pop() if self._tokens else ("end", "", 0)
         whole = kind == "value" and digits.isdecimal() and float(digits) > 0
@@ -145,75 +170,26 @@ class _SideReader:
                 "the power of a sum of terms must be a positive whole number; for the power of a "
                 "variable write I(x**0.5)"
             )
-        self._steps.append(("power", digits))
+        return _raised(base, digits)
 
-    def _operand(self) -> None:
+    def _operand(self) -> _Terms:
         if self._take("("):
-            self._sum()
+            terms = self._sum()
             if not self._take(")"):
                 self._fail()
-        elif self._take("1", kind="value"):
-            self._steps.append(("intercept", None))
-        elif not self._tokens or self._tokens[-1].kind == "operator":
+            return terms
+        if self._take("1", kind="value"):
+            return {frozenset(): ()}
+        if not self._tokens or self._tokens[-1].kind == "operator":
             self._fail()
-        else:
-            kind, text, _ = self._tokens.pop()
-            if kind == "value":
-                raise FormulaError(
-                    f"{brief(text)} cannot be a term; write arithmetic inside I(), as in "
-                    "I(2 * x), and a column of that name in backticks"
-                )
-            self._steps.append(("dot", None) if kind == "dot" else ("atom", (text, kind == "code")))
-
-
-def _responses(text: str, steps: Sequence[_Step]) -> tuple[Atom, ...]:
-    if any(kind not in ("nothing", "atom", "+") for kind, _ in steps):
-        raise FormulaError(
-            f"the left of {brief(text)!r} must list responses, joined by '+'; write arithmetic "
-            "inside I(), as in I(a / b), and a name with symbols in backticks"
-        )
-    return tuple(dict.fromkeys(value for kind, value in steps if kind == "atom"))
-
-
-def _multiplied_out(steps: Sequence[_Step], others: Sequence[str]) -> _Terms:
-    stack: list[_Terms] = []
-    for kind, value in steps:
-        match kind:
-            case "nothing":
-                stack.append({})
-            case "intercept":
-                stack.append({_INTERCEPT: ()})
-            case "atom":
-                stack.append(_single([value]))
-            case "dot":
-                stack.append(_single((name, False) for name in others))
-            case "power":
-                stack.append(_power(stack.pop(), value))
-            case _:
-                right = stack.pop()
-                stack.append(_combine(kind, stack.pop(), right))
-    return stack.pop()
-
-
-def _single(atoms: Iterable[Atom]) -> _Terms:
-    return {frozenset((atom,)): (atom,) for atom in atoms}
-
-
-def _combine(operator: str, left: _Terms, right: _Terms) -> _Terms:
-    if operator == "-":
-        for key in right:
-            left.pop(key, None)
-        return left
-    if operator == "+":
-        return _extend(left, right)
-    if operator == ":":
-        return _product(left, right)
-    if operator == "*":
-        products = _product(left, right)
-        return _extend(_extend(left, right), products)
-    if operator == "%in%":
-        return _product(left, _as_one_term(right))
-    return _extend(left, _product(_as_one_term(left), right))
+        token = self._tokens.pop()
+        if token.kind == "value":
+            raise FormulaError(
+                f"{brief(token.text)} cannot be a term; write arithmetic inside I(), as in "
+                "I(2 * x), and a column of that name in backticks"
+            )
+        atoms = _atoms([token]) or [(name, False) for name in self._others]
+        return {frozenset([atom]): (atom,) for atom in atoms}
 
 
 def _as_one_term(terms: _Terms) -> _Terms:
@@ -221,10 +197,11 @@ def _as_one_term(terms: _Terms) -> _Terms:
     return {frozenset(atoms): atoms}
 
 
-def _extend(terms: _Terms, more: _Terms) -> _Terms:
-    for key, atoms in more.items():
-        terms.setdefault(key, atoms)
-    return terms
+def _union(*several: _Terms) -> _Terms:
+    union: _Terms = {}
+    for terms in several:
+        union |= {key: atoms for key, atoms in terms.items() if key not in union}
+    return union
 
 
 def _product(left: _Terms, right: _Terms) -> _Terms:
@@ -243,7 +220,7 @@ def _product(left: _Terms, right: _Terms) -> _Terms:
     return products
 
 
-def _power(base: _Terms, exponent: str) -> _Terms:
+def _raised(base: _Terms, exponent: str) -> _Terms:
     if len(base) == 1 and float(exponent) > 1:
         exponent = brief(exponent)
         name = ":".join(text for atoms in base.values() for text, _ in atoms)

@@ -17,7 +17,7 @@ from hatmatrix.formulas.matrices import MatrixSchema, array_response
 from hatmatrix.formulas.nodes import Call, Name, State
 from hatmatrix.formulas.powers import ShiftedPower
 from hatmatrix.formulas.schema import FormulaSchema, Schema, Variable
-from hatmatrix.formulas.syntax import as_term, brief
+from hatmatrix.formulas.syntax import brief
 from hatmatrix.formulas.terms import OFFSET, Part, Term, coded_width
 from hatmatrix.sources.protocol import DATE_UNIT, DURATION_UNIT
 
@@ -168,8 +168,8 @@ def _part(saved: Json) -> Part:
         shift, scale, power = map(_number, (saved["shift"], saved["scale"], saved["power"]))
         return _part(saved["base"]).raised(name, ShiftedPower(shift, scale, power))
     if "code" in saved:
-        expression = read_expression(name, spellings(_names(saved["columns"])))
-        part = Part(name, expression.nodes[0], expression.factor, as_term(name))
+        (part,) = read_expression(name, spellings(_names(saved["columns"]))).parts
+        part = replace(part, name=name)
     elif "column" in saved:
         part = Part(name, Name(name))
     else:

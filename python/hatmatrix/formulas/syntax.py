@@ -1,7 +1,8 @@
 """The code inside a term, read into a tree. It takes R's operators and Python's, in R's order.
 
 Nothing here knows the data or runs anything. Each piece of the tree holds its own text in one
-standard spelling, which reads back as the same tree and is the name that a term goes by.
+standard spelling, which reads back as the same tree and is the name that a term goes by. Python's
+own parser will not do: it has no operator that binds as R's %% and %in% do.
 """
 
 import ast
@@ -29,7 +30,7 @@ _PLAIN_NAME = re.compile(r"[^\W\d][\w.]*")
 _RESPELT = {"^": "**", "&&": "&", "||": "|"}
 
 # How tightly each operator binds.
-_IF, _OR, _AND, _NOT, _COMPARE, _SUM, _PRODUCT, _SPECIAL, _RANGE, _SIGN, _POWER, _ATOM = range(12)
+_OR, _AND, _NOT, _COMPARE, _SUM, _PRODUCT, _SPECIAL, _RANGE, _SIGN, _POWER, _ATOM = range(11)
 _INFIX = {
     **dict.fromkeys(("|", "or"), _OR),
     **dict.fromkeys(("&", "and"), _AND),
@@ -48,7 +49,7 @@ class Syntax:
     """A piece of code. What `value` holds depends on its `kind`.
 
     constant: the number or text. word, column: the name, bare or quoted. operator: its symbol.
-    comparisons: their symbols. call, method, attribute: the name. list, dict, if, index: nothing.
+    call, method: the name. list, dict, lookup (x[0] or x.size, which are refused): nothing.
     """
 
     kind: str
@@ -119,7 +120,7 @@ class _CodeReader:
         self._tokens = [("end", ""), ("end", ""), *reversed(tokens)]
 
     def whole(self) -> Syntax:
-        tree = self._expression(_IF)
+        tree = self._expression()
         if self._next():
             self._fail(f"{brief(self._next())!r} is out of place")
         return tree
@@ -165,7 +166,7 @@ class _CodeReader:
             )
         return Syntax(kind, text, value, tuple(operands), tuple(options), binding, depth)
 
-    def _expression(self, least: int) -> Syntax:
+    def _expression(self, least: int = _OR) -> Syntax:
         """As much as is joined by operators that bind at least this tightly."""
         self._nesting += 1
         if self._nesting > MOST_NESTING:
@@ -176,12 +177,6 @@ class _CodeReader:
         left = self._operand()
         while (binding := _INFIX.get(self._infix(), -1)) >= least:
             left = self._comparisons(left) if binding == _COMPARE else self._binary(left, binding)
-        if least == _IF and self._take("if"):
-            test = self._expression(_OR)
-            self._expect("else")
-            other = self._expression(_IF)
-            text = f"{left.within(_OR)} if {test.within(_OR)} else {other.text}"
-            left = self._joined("if", text, None, (test, left, other), _IF)
         self._nesting -= 1
         return left
 
@@ -197,16 +192,22 @@ class _CodeReader:
         text = (":" if symbol == ":" else f" {symbol} ").join(texts)
         return self._joined("operator", text, symbol, (left, right), binding)
 
-    def _comparisons(self, first: Syntax) -> Syntax:
-        symbols, operands, text = [], [first], first.within(_SUM)
+    def _comparisons(self, left: Syntax) -> Syntax:
+        """1 < x < 4 is (1 < x) & (x < 4), but keeps its spelling."""
+        links: list[Syntax] = []
+        text = left.within(_SUM)
         while _INFIX.get(symbol := self._infix()) == _COMPARE:
+            if links and any(piece.binding == _COMPARE for piece in left.walk()):
+                # The middle is computed twice, so nesting would double the work at each level.
+                self._fail("it chains comparisons of comparisons; use &")
             del self._tokens[-len(symbol.split()) :]
-            symbols.append(symbol)
-            operands.append(self._expression(_SUM))
-            text += f" {symbol} {operands[-1].within(_SUM)}"
-            if len(symbols) > MOST_NESTING:
-                self._fail(f"it chains more comparisons than the limit of {MOST_NESTING}")
-        return self._joined("comparisons", text, tuple(symbols), operands, _COMPARE)
+            right = self._expression(_SUM)
+            text += f" {symbol} {right.within(_SUM)}"
+            links.append(self._joined("operator", text, symbol, (left, right), _COMPARE))
+            if len(links) == 2:
+                links = [self._joined("operator", text, "&", links, _COMPARE)]
+            left = right
+        return links[0]
 
     def _operand(self) -> Syntax:
         binding = _PREFIX.get(symbol := self._next())
@@ -221,13 +222,13 @@ class _CodeReader:
             owner = tree.within(_ATOM)
             if self._take("["):
                 items, _ = self._items("]")
-                tree = self._joined("index", f"{owner}[{_listed(items)}]", None, (tree, *items))
+                tree = self._joined("lookup", f"{owner}[{_listed(items)}]", None, (tree, *items))
             elif self._tokens[-1][0] == "word" and self._next().startswith("."):
                 name = self._tokens.pop()[1][1:]
                 if self._take("("):
                     tree = self._call("method", name, f"{owner}.{name}", (tree,))
                 else:
-                    tree = self._joined("attribute", f"{owner}.{name}", name, (tree,))
+                    tree = self._joined("lookup", f"{owner}.{name}", None, (tree,))
             else:
                 return tree
 
@@ -245,7 +246,7 @@ class _CodeReader:
                 return Syntax("column", call.text, call.operands[0].value)
             return call
         if token == "(":
-            first = self._expression(_IF)
+            first = self._expression()
             if not self._take(","):
                 self._expect(")")
                 return first
@@ -289,9 +290,9 @@ class _CodeReader:
                 if key in options:
                     self._fail(f"{key}= is given twice")
                 del self._tokens[-2:]
-                options[key] = self._expression(_IF)
+                options[key] = self._expression()
             else:
-                items.append(self._expression(_IF))
+                items.append(self._expression())
             if self._next() != close:
                 self._expect(",")
         return items, list(options.items())
@@ -301,7 +302,7 @@ class _CodeReader:
         while not self._take("}"):
             key = self._expression(_SIGN)
             self._expect(":")
-            items += [key, self._expression(_IF)]
+            items += [key, self._expression()]
             texts.append(f"{key.within(_SIGN)}: {items[-1].text}")
             if self._next() != "}":
                 self._expect(",")

@@ -26,7 +26,7 @@ from hatmatrix.formulas.nodes import (
     State,
 )
 from hatmatrix.formulas.powers import ShiftedPower
-from hatmatrix.formulas.syntax import quoted
+from hatmatrix.formulas.syntax import as_term, quoted
 from hatmatrix.sources.protocol import Column, argument_key
 
 OFFSET = argument_key("offset")
@@ -43,6 +43,10 @@ class Part:
     code: str | None = None
     # The part that it is a power of, if Box-Tidwell chose one.
     base: "Part | None" = None
+
+    @classmethod
+    def of(cls, node: Node) -> Self:
+        return cls(node.text, node, code=None if isinstance(node, Name) else as_term(node.text))
 
     def raised(self, name: str, power: ShiftedPower) -> "Part":
         node = Call(name, power, (self.node,), {})
