@@ -328,3 +328,18 @@ def test_firth_finds_the_peak_beyond_a_near_separation():
     fit = hm.logit("y ~ .", pd.read_csv(outside("brca.csv")), firth=True)
     # The peak nearest the null model has a penalised loss of 90.33.
     assert fit.peaks[0].loss < 87.93
+
+
+@pytest.mark.filterwarnings("ignore:.*separation")
+@pytest.mark.parametrize("seed", [20, 98, 148, 179])
+def test_newton_returns_from_far_offsets_and_heavy_tails(seed):
+    random = np.random.default_rng(seed)
+    x = np.exp(3 * random.normal(size=(30, 4)))
+    x[:, 0] = random.random(30) < 0.15
+    x[:, 1] = x[:, 1] ** 2 if seed % 2 else random.normal(size=30)
+    y = x @ random.normal(size=4) + random.logistic(size=30) > 0
+    offset = random.normal(size=30) * (seed % 3) * 30
+    held = hm.logit(x, y, offset=offset).restrict("x3 = 30")
+    # The loss is convex, so the maximum is where the score is zero.
+    free = np.column_stack([np.ones(30), x[:, :3]])
+    assert_allclose((y - held.fitted) @ (free / np.abs(free).max(axis=0)), 0, atol=1e-5)

@@ -88,10 +88,8 @@ class Likelihood:
                 if change < _SAFE_STEP:
                     return Peak(coef + step, root, sums.loss - gain / 2, step, finite)
                 return Peak(coef, root, sums.loss, step, finite)
-            if not change <= _LONGEST_STEP:
-                radius = self.radius(coef, space)
-                if not change * math.sqrt(self.weight) <= radius:
-                    step = _damped_step(sums, space, radius)
+            if change > _LONGEST_STEP:
+                step *= min(self.radius(coef, space) / (change * math.sqrt(self.weight)), 1)
             before = sums.loss
             coef, sums = self._descend(rows, coef, sums, step)
             stalls = stalls + 1 if sums.loss >= before * (1 - 1e-12) else 0
@@ -149,18 +147,6 @@ def length_within(coef: Floats, space: Floats) -> float:
     unit = np.abs(space).max(axis=1)
     free = unit > 0
     return math.hypot(*np.linalg.lstsq(space[free] / unit[free, None], coef[free] / unit[free])[0])
-
-
-def _damped_step(sums: Sums, space: Floats, radius: float) -> Floats:
-    """Levenberg's step, no longer than `radius` in the coordinates of the space.
-
-    A vast step comes from a direction that has lost its information. Merely shortening it would
-    stop all the other directions too.
-    """
-    gradient = space.T @ sums.gradient
-    _, values, right = np.linalg.svd(sums.r[:, :-1] @ space, full_matrices=False)
-    damping = math.hypot(*gradient) / radius
-    return np.asarray(space @ (right.T @ (right @ gradient / (values**2 + damping))))
 
 
 def no_convergence() -> DataError:
