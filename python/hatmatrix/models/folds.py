@@ -74,10 +74,6 @@ def assign_folds(n: int, folds: FoldCount, *, seed: int, groups: Integers | None
     return Folds(codes if groups is None else codes[groups], count, description)
 
 
-def group_codes(block: Block) -> Integers:
-    return block.extras[GROUPS]
-
-
 def pooled(squares: Floats, weights: Floats) -> tuple[Floats, Floats]:
     """Mean squared errors from each fold's sums of squares, and their standard errors."""
     mse = squares.sum(axis=0) / weights.sum()

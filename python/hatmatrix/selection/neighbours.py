@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -34,32 +34,6 @@ class Position(NamedTuple):
     loss: float
 
 
-class Neighbours(Protocol):
-    loss_name: str
-    # How many coefficients it takes to fit any response, and the data's size in words.
-    capacity: float
-    extent: str
-    # Whether there are so many candidates that criteria break down.
-    crowded: bool
-
-    def look(self, held: frozenset[int], moves: Sequence[int]) -> tuple[Position, Floats, Floats]:
-        """The model, and its rank and loss after each move: a term leaves if held, else enters."""
-
-    def error(self, ranks: Floats, losses: Floats) -> tuple[Floats, Floats]:
-        """The variance against which a fall in loss is tested, and its degrees of freedom."""
-
-    def scores(self, criterion: Criterion, ranks: Floats, losses: Floats) -> Floats:
-        """The criterion on the scale of AIC, lower being better."""
-
-    def quoted(self, criterion: Criterion, ranks: Floats, losses: Floats) -> Floats:
-        """The criterion as it is usually quoted."""
-
-    def beats_chance(self, small: Position, large: Position, log_ways: float) -> bool:
-        """Whether `large` gains more than noise would, in any of so many ways of enlarging."""
-
-    def fit(self, held: Sequence[int], notes: Sequence[str]) -> Fit: ...
-
-
 class LinearNeighbours:
     """All from the triangle, by one factorisation for each step."""
 
@@ -68,6 +42,7 @@ class LinearNeighbours:
     def __init__(self, design: Design, structure: Structure) -> None:
         self._design, self._structure = design, structure
         self._measures = Measures(design.triangle(), structure)
+        # How many coefficients it takes to fit any response, and the data's size in words.
         self.capacity, self.extent = float(design.n), f"{design.n:,} rows"
         self.crowded = self._measures.crowded
 
@@ -79,6 +54,7 @@ class LinearNeighbours:
         return echelon(replace(chosen, responses=responses), threads=self._design.threads)
 
     def look(self, held: frozenset[int], moves: Sequence[int]) -> tuple[Position, Floats, Floats]:
+        """The model, and its rank and loss after each move: a term leaves if held, else enters."""
         entering = [term for term in moves if term not in held]
         form = self._form(sorted(held), entering)
         after = self._entries(form, entering) | self._exits(form, sorted(held), set(moves))
@@ -128,20 +104,24 @@ class LinearNeighbours:
         return exits
 
     def error(self, ranks: Floats, losses: Floats) -> tuple[Floats, Floats]:
+        """The variance against which a fall in loss is tested, and its degrees of freedom."""
         df = np.where(ranks < self._design.n, self._design.n - ranks, np.nan)
         return losses / df, df
 
     def scores(self, criterion: Criterion, ranks: Floats, losses: Floats) -> Floats:
+        """The criterion on the scale of AIC, lower being better."""
         sizes = ranks - self._design.schema.intercept
         return self._measures.scores(criterion, sizes, losses, bar=False)
 
     def quoted(self, criterion: Criterion, ranks: Floats, losses: Floats) -> Floats:
+        """The criterion as it is usually quoted."""
         sizes = ranks - self._design.schema.intercept
         if isinstance(criterion, str):
             return self._measures.table(sizes, losses)[criterion]
         return np.asarray(self._design.n * np.log(losses) + criterion * sizes)
 
     def beats_chance(self, small: Position, large: Position, log_ways: float) -> bool:
+        """Whether `large` gains more than noise would, in any of so many ways of enlarging."""
         df = self._design.n - large.rank
         gain = math.log(small.loss) - math.log(large.loss)
         return df > 0 and bool(gain > chance_gain(large.rank - small.rank, df, log_ways))
@@ -151,7 +131,7 @@ class LinearNeighbours:
 
 
 class LikelihoodNeighbours:
-    """Each neighbour is fitted. Tests are likelihood ratios."""
+    """As `LinearNeighbours`, but each neighbour is fitted, and tests are likelihood ratios."""
 
     loss_name = "deviance"
 
@@ -203,3 +183,6 @@ class LikelihoodNeighbours:
         if caution := f"{aliasing_warning(fit)} {fit.separation_note()} {advice}".strip():
             warn(caution)
         return fit
+
+
+Neighbours: TypeAlias = LinearNeighbours | LikelihoodNeighbours

@@ -81,13 +81,8 @@ class Stepwise(Reportable):
 
     def _report(self) -> Report:
         steps = self._steps if len(self._steps) else "No term entered or left."
-        parts = [
-            steps,
-            f"Selected: {sum_of(self.fit.schema)}",
-            self.fit.response_note,
-            *self._notes,
-        ]
-        return Report(self._title, parts)
+        selected = f"Selected: {sum_of(self.fit.schema)}"
+        return Report(self._title, [steps, selected, self.fit.response_note, *self._notes])
 
 
 def stepwise(
@@ -163,12 +158,12 @@ def stepwise(
     with (estimator.prepare if estimator else prepare)(x, y, **options) as design:
         schema = design.schema
         structure = Structure.of(schema, include, hierarchy)
-        if (start is None and direction == "backward") or (
-            isinstance(start, str) and start == "all"
-        ):
+        if start is None:
+            start = "all" if direction == "backward" else ()
+        if isinstance(start, str) and start == "all":
             held = frozenset(range(len(structure.widths)))
         else:
-            first = schema.term_positions(() if start is None else start, "start")
+            first = schema.term_positions(start, "start")
             held = frozenset(structure.completed([*first, *structure.include]))
         neighbours: Neighbours
         if estimator:

@@ -166,9 +166,6 @@ class BestSubsets(Reportable):
         by_size = self.search.criterion is None
         return places - np.searchsorted(sizes, sizes) if by_size else places
 
-    def _names(self, terms: Iterable[int]) -> tuple[Any, ...]:
-        return tuple([self.terms[term] for term in terms])
-
     def table(self) -> pd.DataFrame:
         """One row for each model, by size and then rank, or by rank under the search's criterion.
 
@@ -181,12 +178,8 @@ class BestSubsets(Reportable):
         if self.search.criterion != "aicc":
             del criteria["aicc"]
         terms, _, _, proven, bounds = zip(*self.subsets, strict=True)
-        columns = {
-            "size": sizes.astype(int),
-            "rank": self._ranks,
-            "terms": [self._names(some) for some in terms],
-            "rss": rss,
-        }
+        names = [tuple(self.terms[term] for term in some) for some in terms]
+        columns = {"size": sizes.astype(int), "rank": self._ranks, "terms": names, "rss": rss}
         return inert(pd.DataFrame(columns | criteria).assign(proven=proven, rss_bound=bounds))
 
     def default_criterion(self, criterion: Criterion | None) -> Criterion:
@@ -280,8 +273,9 @@ class BestSubsets(Reportable):
             if rank == 1:
                 base, last = last, terms
             origin = base if rank == 1 or self.search.criterion is None else last
-            added, left = (self._names(sorted(s)) for s in (terms - origin, origin - terms))
-            changes.append(" ".join([*(f"+{t}" for t in added), *(f"-{t}" for t in left)]))
+            added = [f"+{self.terms[term]}" for term in sorted(terms - origin)]
+            left = [f"-{self.terms[term]}" for term in sorted(origin - terms)]
+            changes.append(" ".join(added + left))
         return changes
 
     def _report(self) -> Report:

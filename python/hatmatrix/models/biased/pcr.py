@@ -43,8 +43,12 @@ if TYPE_CHECKING:
 
 def _held_out(split: Split, count: int) -> tuple[Floats, Floats]:
     spectrum = Spectrum.of(split.training)
-    scores = spectrum.scores(split.held_z, split.training)[:, :count]
-    return scores, (spectrum.effects / spectrum.values[:, np.newaxis])[:count]
+    if spectrum.left is None:
+        scores = split.held_z @ spectrum.right
+    else:  # V = Z'U / values is not formed, since it is as large as X
+        left = spectrum.left[:, : spectrum.rank]
+        scores = split.training.times(split.held_z.T).T @ left / spectrum.values
+    return scores[:, :count], (spectrum.effects / spectrum.values[:, np.newaxis])[:count]
 
 
 def _leading(spectrum: Spectrum, sample: Sample, count: int | None) -> Components:

@@ -47,11 +47,6 @@ def lower_grid(grid: Floats, errors: Floats) -> Floats | None:
     return np.asarray(grid[0] * np.exp(_STEP * np.arange(-123, 0)))
 
 
-def removed_shares(spectrum: Spectrum, penalties: Floats) -> Floats:
-    """k / (s^2 + k), with a row for each component and a column for each penalty."""
-    return penalties / (spectrum.values[:, np.newaxis] ** 2 + penalties)
-
-
 def generalised_errors(spectrum: Spectrum, removed: Floats, threads: int) -> Floats:
     """GCV, as a mean squared error over the responses."""
     scaling = spectrum.scaling

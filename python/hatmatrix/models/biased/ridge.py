@@ -152,8 +152,11 @@ def _coefficient_errors(
     if scaling.intercept:
         at_zero = math.hypot(scaling.total_weight**-0.5, *(scaling.x_mean @ root))
         spread = np.append(at_zero, spread)
-    se = np.outer(spread, spectrum.sigmas(removed))
-    return CoefficientErrors.of(path.design, scaling, slopes, se)
+    if spectrum.df_resid:
+        variances = spectrum.rss / spectrum.df_resid
+    else:  # least squares has no residual, so this fit's own must do
+        variances = spectrum.rss_without(removed) / (float(removed @ removed) or np.nan)
+    return CoefficientErrors.of(path.design, scaling, slopes, np.outer(spread, np.sqrt(variances)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,7 +170,7 @@ class _Path:
     _errors: dict[str, Floats] = field(default_factory=dict)
 
     def errors_at(self, rule: str, points: Floats) -> Floats:
-        removed = penalties.removed_shares(self.spectrum, points)
+        removed = points / (self.spectrum.values[:, np.newaxis] ** 2 + points)
         if rule == "loo":
             return penalties.leave_one_out_errors(self.design, self.spectrum, removed)
         return penalties.generalised_errors(self.spectrum, removed, self.design.threads)

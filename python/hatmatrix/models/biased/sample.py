@@ -138,7 +138,10 @@ class Sample:
             return cls.of_rows(
                 in_place(design), design.schema.intercept, convention, design.threads
             )
-        return cls.of_triangle(design.triangle(), convention, design.threads, total_weight(design))
+        triangle, weight = design.triangle(), None
+        if design.weighted and not triangle.intercept:  # only an intercept records the total
+            weight = design.reduce(lambda block: float(block.row_weights().sum()), float.__add__)
+        return cls.of_triangle(triangle, convention, design.threads, weight)
 
     @classmethod
     def of_triangle(
@@ -199,12 +202,6 @@ def _is_one_matrix(design: Design) -> bool:
     x, *more = design.block().x
     by_rows = x.ndim == 2 and x.flags.c_contiguous and x.flags.aligned
     return not more and by_rows and x.dtype == np.float64
-
-
-def total_weight(design: Design) -> float:
-    if design.schema.intercept or not design.weighted:
-        return design.triangle().total_weight
-    return design.reduce(lambda block: float(block.row_weights().sum()), float.__add__)
 
 
 def in_place(design: Design) -> Block:

@@ -70,19 +70,6 @@ class Spectrum:
     def rss_without(self, removed: Floats) -> Floats:
         return np.asarray(self.rss + np.square(self.effects * removed[:, np.newaxis]).sum(axis=0))
 
-    def sigmas(self, removed: Floats) -> Floats:
-        """Of each response: from least squares, or if that has no residual from this fit."""
-        if self.df_resid:
-            return np.sqrt(self.rss / self.df_resid)
-        return np.sqrt(self.rss_without(removed) / (float(removed @ removed) or np.nan))
-
-    def scores(self, z: Floats, sample: Sample) -> Floats:
-        """z @ V, for a few standardised rows."""
-        if self.right is not None:
-            return z @ self.right
-        assert self.left is not None
-        return sample.times(z.T).T @ self.left[:, : self.rank] / self.values
-
 
 def _of_triangle(sample: Sample) -> Spectrum:
     scaling = sample.scaling

@@ -15,7 +15,7 @@ from hatmatrix.design import Design
 from hatmatrix.errors import DataError
 from hatmatrix.models import folds as folding
 from hatmatrix.models.biased.sample import Convention, Sample, in_place, is_wide
-from hatmatrix.models.folds import FoldCount, Folds
+from hatmatrix.models.folds import GROUPS, FoldCount, Folds
 
 T = TypeVar("T")
 
@@ -52,7 +52,7 @@ class Resampling:
 
     @cached_property
     def folds(self) -> Folds:
-        groups = self.design.collect(folding.group_codes) if self.grouped else None
+        groups = self.design.collect(lambda block: block.extras[GROUPS]) if self.grouped else None
         return folding.assign_folds(self.design.n, self.fold_count, seed=self.seed, groups=groups)
 
     @cached_property
@@ -73,20 +73,19 @@ class Resampling:
 
     def map(self, evaluate: Callable[[Split], T]) -> list[T]:
         """What `evaluate` gives for each fold."""
-        if is_wide(self.design):
+        design = self.design
+        if is_wide(design):
             return self._map_rows(evaluate)
-        of_fold, design = partial(self._on_triangles, evaluate), self.design
+
+        def of_fold(training: Triangle, held_out: Triangle) -> T:
+            sample = Sample.of_triangle(training, self.convention, 1)
+            held = folding.centred_on(held_out, training.means)
+            z, y = held[:, : -training.responses], held[:, -training.responses :]
+            return evaluate(Split(sample, z * sample.scaling.factor, y, held_out.total_weight))
+
         return folding.map_folds(
             self._triangles, of_fold, threads=design.threads, progress=self.progress, design=design
         )
-
-    def _on_triangles(
-        self, evaluate: Callable[[Split], T], training: Triangle, held_out: Triangle
-    ) -> T:
-        sample = Sample.of_triangle(training, self.convention, 1)
-        held = folding.centred_on(held_out, training.means)
-        z, y = held[:, : -training.responses], held[:, -training.responses :]
-        return evaluate(Split(sample, z * sample.scaling.factor, y, held_out.total_weight))
 
     def _map_rows(self, evaluate: Callable[[Split], T]) -> list[T]:
         design, folds = self.design, self.folds
