@@ -9,7 +9,7 @@ import math
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -43,9 +43,10 @@ if TYPE_CHECKING:
 
 def _held_out(split: Split, count: int) -> tuple[Floats, Floats]:
     spectrum = Spectrum.of(split.training)
-    if spectrum.left is None:
+    if spectrum.right is not None:
         scores = split.held_z @ spectrum.right
     else:  # V = Z'U / values is not formed, since it is as large as X
+        assert spectrum.left is not None
         left = spectrum.left[:, : spectrum.rank]
         scores = split.training.times(split.held_z.T).T @ left / spectrum.values
     return scores[:, :count], (spectrum.effects / spectrum.values[:, np.newaxis])[:count]
@@ -72,7 +73,7 @@ def _of_rows_used(resampling: Resampling, spectrum: Spectrum, count: int | None)
 def _least_squares(design: Design) -> Estimates | None:
     if is_wide(design) or len(design.schema.responses) > 1:
         return None
-    return cast(Estimates, fit_design(design, quiet=True).estimates)
+    return fit_design(design, quiet=True).estimates
 
 
 def _validated(resampling: Resampling, spectrum: Spectrum) -> Validation:
