@@ -104,8 +104,8 @@ def test_the_file_does_not_grow_with_the_rows_and_holds_none(kind, columns, tmp_
         fit.save(tmp_path / "model.json")
         stored = numbers(json.loads((tmp_path / "model.json").read_text()))
         assert not np.isin(data.drop(columns="g"), stored).any()
-        if kind.startswith("p"):  # the quantiles end at the largest and the smallest
-            assert np.isin(fit.outliers().q, stored).sum() <= 6
+        if kind.startswith("p"):
+            assert not np.isin(fit.outliers()[["t2", "q"]], stored).any()
         counts.append(len(stored))
     assert counts[0] == counts[1]
 

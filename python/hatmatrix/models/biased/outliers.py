@@ -19,6 +19,8 @@ _VALUES_AT_ONCE = 2**20
 # A tail is kept at these shares, and at so many more that are evenly spaced in their logs.
 _USUAL_SHARES = (0.5, 0.25, 0.2, 0.1, 0.05, 0.025, 0.02, 0.01, 0.005, 0.001)
 _OTHER_SHARES = 20
+# Each quantile is the mean of those this many ranks either side. More would cost power in the tail.
+_BLUR = 0.25
 # T² and Q are made comparable by dividing each by its limit at this level of significance.
 _USUAL_ALPHA = 0.05
 # Up to so many of the rows used can be flagged for an extreme T², however small the sample.
@@ -56,11 +58,13 @@ class Tail:
 
     @classmethod
     def of(cls, distances: Floats) -> "Tail":
-        count = len(distances)
-        ranked = np.arange(1, count + 1) / (count + 1)
-        others = np.geomspace(ranked[0], ranked[-1], _OTHER_SHARES)
-        shares = np.sort([*_USUAL_SHARES, _FEW_ROWS / count, *others]).clip(ranked[0], ranked[-1])
-        return cls(shares, np.interp(shares, ranked, np.sort(distances)[::-1]))
+        """Each is blurred over neighbouring ranks, so that none is a row's own distance."""
+        count, falling = len(distances), np.sort(distances)[::-1]
+        ranked, blur = np.arange(1, count + 1) / (count + 1), _BLUR / (count + 1)
+        ends = ranked[0] + blur, ranked[-1] - blur
+        others = np.geomspace(*ends, _OTHER_SHARES)
+        shares = np.sort([*_USUAL_SHARES, _FEW_ROWS / count, *others]).clip(*ends)
+        return cls(shares, np.interp([shares - blur, shares + blur], ranked, falling).mean(axis=0))
 
     def quantile(self, share: float) -> float:
         return float(np.interp(share, self.shares, self.values))
