@@ -18,11 +18,13 @@ nav:
       - formulas.md
       - files.md
       - large-data.md
+      - saved-models.md
       - command-line.md
       - scikit-learn.md
   - Reference:
       - api.md
       - coming-from.md
+      - model-format.md
       - accuracy.md
       - benchmarks.md
       - search.md

@@ -3,7 +3,6 @@ from . import datasets as datasets
 from . import linalg as linalg
 from . import plot as plot
 from .diagnostics.binomial import goodness_of_fit as goodness_of_fit
-from .diagnostics.binomial import marginal_effects as marginal_effects
 from .diagnostics.blus import blus as blus
 from .diagnostics.collinearity import collinearity as collinearity
 from .diagnostics.deletion import dfbetas as dfbetas
@@ -12,6 +11,7 @@ from .diagnostics.deletion import influence_curve as influence_curve
 from .diagnostics.deletion import outlier_test as outlier_test
 from .diagnostics.deletion import press as press
 from .diagnostics.deletion import without_rows as without_rows
+from .diagnostics.marginal import marginal_effects as marginal_effects
 from .diagnostics.normality import normality as normality
 from .diagnostics.partial import added_variable as added_variable
 from .diagnostics.partial import partial_residuals as partial_residuals

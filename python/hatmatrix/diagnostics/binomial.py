@@ -5,7 +5,6 @@ from typing import Literal
 
 import numpy as np
 
-from hatmatrix.diagnostics.marginal import marginal_effects as marginal_effects  # TEMPORARY
 from hatmatrix.errors import DataError, check_choice, check_count
 from hatmatrix.inference.results import HypothesisTest, chi_square_test
 from hatmatrix.models.families import response_of

@@ -109,10 +109,6 @@ def coefficient_parts(model: WaldModel) -> list[Section]:
     ]
 
 
-def closing_parts(model: WaldModel) -> list[Section]:
-    return [data_note(model.schema, model.n_dropped), *model.notes]  # TEMPORARY
-
-
 def _covariance_note(model: WaldModel) -> str:
     if model.covariance == "classical":
         return ""

@@ -11,7 +11,6 @@ from hatmatrix.arrays import Floats
 from hatmatrix.design import Design
 from hatmatrix.errors import DataError, NeedsRowsError
 from hatmatrix.formulas.schema import Schema
-from hatmatrix.inference.estimates import unit_estimates_of as unit_estimates_of  # TEMPORARY
 from hatmatrix.models.model import Deferred, Model
 
 if TYPE_CHECKING:
