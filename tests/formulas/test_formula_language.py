@@ -36,6 +36,7 @@ def values(code, data=D):
         ("!x > 2 & z", [1, 0, 0, 0, 0, 0]),
         ("!g %in% c('a', 'b')", [0, 0, 0, 0, 1, 1]),
         ("(x & z) == 0", [0, 1, 1, 0, 0, 1]),
+        ("1 < x <= 5 != k + 1", [0, 1, 1, 0, 1, 0]),
         ("2 * x %% 3", [2, 4, 0, 2, 4, 0]),
         ("-x %/% 2", [-1, -1, -2, -2, -3, -3]),
         ("-x^2 + 2^-1", 0.5 - D.x**2),
@@ -174,6 +175,7 @@ def test_new_rows_must_keep_dates_durations_and_numbers_apart(by_formula):
     ("right", "message"),
     [
         ("x + Error(g/k)", "random="),
+        ("I(0 < (1 < x < 4) < 2)", "use &"),
         ("is.na(x)", "missing values"),
         ("I(k %in% c('4'))", "numbers with text"),
         ("bs(x, knots=np.linspace(0, 1, 10**10))", "limit"),

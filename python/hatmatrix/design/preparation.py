@@ -18,7 +18,7 @@ from hatmatrix.formulas.grammar import parse
 from hatmatrix.formulas.matrices import MatrixSchema, X
 from hatmatrix.formulas.nodes import Columns, Name, compared_orders, numbers
 from hatmatrix.formulas.schema import FormulaSchema, Schema, Variable
-from hatmatrix.formulas.terms import Part, Term, code_terms, only_labels, without_constants
+from hatmatrix.formulas.terms import Part, Term, code_terms, has_one_level, only_labels
 from hatmatrix.labels import RowLabels, as_given, check_numbered, name_for, shared_index
 from hatmatrix.sources.arrow_notes import data_names
 from hatmatrix.sources.columns import instance_of
@@ -167,7 +167,9 @@ def _from_formula(
 
     constant = bound.intercept and (intercept is None or bool(intercept))
     products = [tuple([fitted[part] for part in product]) for product in bound.products]
-    products, skipped = without_constants(products) if skip_constant else (products, ())
+    idle = {parts: None for parts in products if skip_constant and any(map(has_one_level, parts))}
+    products = [parts for parts in products if parts not in idle]
+    skipped = tuple(":".join(part.name for part in parts) for parts in idle)
     as_typed = constant == bound.intercept and not skipped
     responses = [fitted[part] for part in bound.responses]
     schema = FormulaSchema(
@@ -203,16 +205,12 @@ def _with_labels(terms: tuple[Term, ...], names: Sequence[str]) -> tuple[Term, .
     """A term that is just a column takes that column's label, where this is not text."""
     pairs = zip(names, as_given(names), strict=True)
     labels = {name: label for name, label in pairs if not isinstance(label, str)}
-    if not labels:
-        return terms
-    labelled = []
-    for term in terms:
-        node = term.factors[0].node
-        if term.is_plain and node.text in labels:
-            labelled.append(replace(term, name=name_for(labels[node.text], term.name)))
-        else:
-            labelled.append(term)
-    return tuple(labelled)
+    return tuple(
+        replace(term, name=name_for(labels[column], term.name))
+        if (column := term.factors[0].node.text) in labels and term.is_plain
+        else term
+        for term in terms
+    )
 
 
 def _from_arrays(x: Regressors, y: Data, intercept: bool, request: _Request) -> Design:

@@ -52,7 +52,7 @@ def sequence(
 
 
 def as_date(text: str) -> float:
-    return float(to_column(text, np.array([text], dtype="datetime64")).values[0])
+    return float(to_column(text, np.array([text], dtype="datetime64[us]")).values[0])
 
 
 _NAMED: dict[str, object] = {

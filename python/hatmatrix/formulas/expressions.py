@@ -72,12 +72,7 @@ def unknown_column(name: str, columns: Mapping[str, str]) -> FormulaError:
 
 def read_expression(code: str, columns: Mapping[str, str]) -> Expression:
     """Read a call; `columns` gives the data's own spelling of each name that may be typed."""
-    try:
-        return _NodeBuilder(syntax.read(code), columns).read()
-    except RecursionError:
-        raise FormulaError(
-            f"the term {brief(code)} has too many operations; add it to the data as a column"
-        ) from None
+    return _NodeBuilder(syntax.read(code), columns).read()
 
 
 def _called(tree: Syntax) -> str | None:
@@ -110,14 +105,12 @@ class _NodeBuilder:
         return node, self._configured(tree, partial(_FACTORS[called], factor))
 
     def _node(self, tree: Syntax) -> Node:
-        value = self._value(tree)
-        if not isinstance(value, Node):
+        if not isinstance(value := self._value(tree), Node):
             raise FormulaError(f"{self._within(tree)} uses no column of the data")
         return value
 
     def _constant(self, tree: Syntax) -> Any:
-        value = self._value(tree)
-        if isinstance(value, Node):
+        if isinstance(value := self._value(tree), Node):
             raise FormulaError(f"{self._within(tree)} must be a constant, not a column")
         return value
 
@@ -168,7 +161,9 @@ class _NodeBuilder:
         if called == "interaction":
             self._first(tree)
             nodes, factors = zip(*map(self._factor, tree.operands), strict=True)
-            return self._attempt(tree, Crossed.of, [tree.text, nodes, factors], self._options(tree))
+            # Combinations that do not occur are dropped, whatever `drop` says.
+            options = {key: value for key, value in self._options(tree).items() if key != "drop"}
+            return self._attempt(tree, Crossed, [tree.text, nodes, factors], options)
         if called in (*_FACTORS, "offset", "cbind"):
             raise FormulaError(f"{called}() must be outermost, not inside {self._name}")
         return self._function_call(tree)

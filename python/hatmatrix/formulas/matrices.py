@@ -82,20 +82,17 @@ class MatrixSchema(Schema):
         return (self.separate or self.chosen is None) and not self.powers
 
     def x(self, columns: Columns) -> Pieces:
-        pieces = self._before_powers(columns)
+        if X not in columns:
+            pieces = tuple([regressor(name, columns[name]) for name in self.chosen_names])
+        elif self.chosen is None or columns[X].values.shape[1] != self.full_width:
+            pieces = (columns[X].values,)
+        else:
+            pieces = (columns[X].values[:, list(self.chosen)],)
         if not self.powers:
             return pieces
         values = pieces[0].T if X in columns else pieces
         named = dict(zip(self.chosen_names, map(Column, values), strict=True))
         return tuple([term.factors[0].evaluate(named) for term in self.terms])
-
-    def _before_powers(self, columns: Columns) -> Pieces:
-        if X not in columns:
-            return tuple([regressor(name, columns[name]) for name in self.chosen_names])
-        matrix = columns[X].values
-        if self.chosen is None or matrix.shape[1] != self.full_width:
-            return (matrix,)
-        return (matrix[:, list(self.chosen)],)
 
     def columns_of(self, term_positions: Iterable[int]) -> list[int]:
         return list(term_positions)

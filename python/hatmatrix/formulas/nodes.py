@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from hatmatrix.arrays import Floats
 from hatmatrix.errors import DataError, FormulaError, listing
+from hatmatrix.formulas.constants import as_date
 from hatmatrix.formulas.factors import Factor
 from hatmatrix.formulas.functions import (
     COMPARISONS,
@@ -82,7 +83,8 @@ class Call:
         values = column.values
         if column.labels is not None and self.function in TAKE_TEXT:
             return _labels(column).take(values)
-        if column.labels is None and self.function in EXACT and _are_long_integers(values):
+        is_wide = column.labels is None and values.dtype in (np.int64, np.uint64)
+        if is_wide and self.function in EXACT and exact.has_long(values):
             return values.astype(object)
         if column.exact is not None and self.function in EXACT and exact.has_long(values):
             codes, labels = exact.coded(column.exact)
@@ -99,7 +101,7 @@ class Call:
     def _as_days(self, text: str) -> float:
         if re.fullmatch(r"\d{4}-\d\d-\d\d([ T][\d:.]+)?", text):
             with suppress(ValueError):
-                return float(to_column(self.text, np.array([text], "datetime64[us]")).values[0])
+                return as_date(text)
         raise FormulaError(f"{brief(self.text)} compares dates with text; write '2024-01-31'")
 
     def _check_comparable(self, columns: Sequence[Column], arguments: Sequence[object]) -> None:
@@ -181,20 +183,7 @@ class Crossed:
     text: str
     arguments: tuple["Node", ...]
     factors: tuple[Factor, ...]
-    separator: str
-
-    @classmethod
-    def of(
-        cls,
-        text: str,
-        arguments: tuple["Node", ...],
-        factors: tuple[Factor, ...],
-        *,
-        sep: str = ".",
-        drop: bool = True,
-    ) -> Self:
-        """Combinations that do not occur are dropped, whatever `drop` says."""
-        return cls(text, arguments, factors, str(sep))
+    sep: object = "."
 
     def evaluate(self, columns: Columns) -> Column:
         given = [argument.evaluate(columns) for argument in self.arguments]
@@ -203,7 +192,7 @@ class Crossed:
         shape = [len(factor.levels) for factor in self.factors]
         check_levels(self.text, math.prod(shape))
         slowest_first = itertools.product(*(map(as_r_prints, f.levels) for f in self.factors[::-1]))
-        labels = tuple(self.separator.join(levels[::-1]) for levels in slowest_first)
+        labels = tuple(str(self.sep).join(levels[::-1]) for levels in slowest_first)
         if len(set(labels)) < len(labels):
             raise DataError(f"{self.text} gives two combinations one name; choose another sep=")
         codes = [factor.codes(column) for factor, column in zip(self.factors, given, strict=True)]
@@ -346,12 +335,6 @@ def multiplied(factors: Iterator[Powers]) -> Powers:
         for base, power in factor.items():
             product[base] = product.get(base, 0) + power
     return product
-
-
-def _are_long_integers(values: NDArray[Any]) -> bool:
-    if values.dtype.kind not in "iu" or values.itemsize < 8:
-        return False
-    return bool(values.max(initial=0) >= 2**53 or values.min(initial=0) <= -(2**53))
 
 
 def _has_ordered_text(column: Column) -> bool:

@@ -275,26 +275,13 @@ def code_terms(products: Iterable[tuple[Part, ...]], *, intercept: bool) -> tupl
     return tuple(terms)
 
 
-def without_constants(
-    products: Iterable[tuple[Part, ...]],
-) -> tuple[list[tuple[Part, ...]], tuple[str, ...]]:
-    """The products that hold no factor of one level, and the names of those that do."""
-    kept, skipped = [], []
-    for parts in products:
-        if any(map(_has_one_level, parts)):
-            skipped.append(":".join(part.name for part in parts))
-        else:
-            kept.append(parts)
-    return kept, tuple(skipped)
-
-
-def _has_one_level(part: Part) -> bool:
+def has_one_level(part: Part) -> bool:
     return part.levels is not None and len(part.levels) < 2
 
 
 def _check_varied(parts: Iterable[Part]) -> None:
     for part in parts:
-        if part.levels and _has_one_level(part):
+        if part.levels and has_one_level(part):
             raise DataError(
                 f"{part.name} has the one level {part.levels[0]!r} in the rows used, so it can "
                 "explain nothing; leave it out"
