@@ -42,7 +42,7 @@ class Fit(Model):
     @property
     def model(self) -> Model:
         """The model without its rows: what `save` writes, and `hm.load` gives back."""
-        kind = next(base for base in type(self).__mro__ if not issubclass(base, Fit))
+        kind: Any = next(base for base in type(self).__mro__ if not issubclass(base, Fit))
         with self.design:
             parts = {part.name: _without_rows(getattr(self, part.name)) for part in fields(kind)}
         model: Model = kind(**parts)
