@@ -48,9 +48,14 @@ def _label(value: Any) -> Any:
     return tuple(map(_label, value)) if isinstance(value, tuple) else _Label(value)
 
 
-def _inert_values(index: pd.Index[Any]) -> pd.Index[Any]:
+def _inert_index(index: pd.Index[Any]) -> pd.Index[Any]:
     import pandas as pd
 
+    if any(map(_has_codes, index.names)):
+        index = index.set_names([*map(_label, index.names)])
+    if isinstance(index, pd.MultiIndex):
+        levels = [*map(_inert_index, index.levels)]
+        return index.set_levels(levels, verify_integrity=False)  # type: ignore[arg-type]
     if index.dtype.kind not in "OU" or isinstance(index, pd.PeriodIndex | pd.IntervalIndex):
         return index
     values = index.to_numpy(object).tolist()
@@ -62,19 +67,6 @@ def _inert_values(index: pd.Index[Any]) -> pd.Index[Any]:
         return index
     # As objects, since pandas' own type for text would turn the labels back into plain strings.
     return pd.Index([*map(_label, values)], dtype=object, name=index.name, tupleize_cols=False)
-
-
-def _inert_index(index: pd.Index[Any]) -> pd.Index[Any]:
-    import pandas as pd
-
-    if any(map(_has_codes, index.names)):
-        index = index.set_names([*map(_label, index.names)])
-    if not isinstance(index, pd.MultiIndex):
-        return _inert_values(index)
-    for place, level in enumerate(index.levels):
-        if (safe := _inert_values(level)) is not level:
-            index = index.set_levels([safe], level=[place])  # type: ignore[list-item]
-    return index
 
 
 def inert(labelled: _Labelled) -> _Labelled:
@@ -94,7 +86,7 @@ def inert(labelled: _Labelled) -> _Labelled:
     given.columns = _inert_index(given.columns)
     for place, dtype in enumerate(given.dtypes):
         if dtype.kind in "OU":
-            cells = pd.Index(given.iloc[:, place], tupleize_cols=False)
-            if (safe := _inert_values(cells)) is not cells:
+            cells = pd.Index(given.iloc[:, place], tupleize_cols=False).rename(None)
+            if (safe := _inert_index(cells)) is not cells:
                 given.isetitem(place, pd.Series(safe, given.index, dtype=object))
     return labelled

@@ -5,7 +5,7 @@ import io
 import os
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from hatmatrix.cli.arguments import UsageError, build_parser, in_flags
 from hatmatrix.errors import DataError, FormulaError, HatmatrixWarning, NotEstimableError
@@ -49,6 +49,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _run(arguments: Sequence[str] | None) -> None:
     options = vars(build_parser().parse_args(arguments))
     command, output_format = options.pop("command"), options.pop("format")
+    if "~" not in (formula := options.get("formula", "~")):
+        raise UsageError(f'end with a formula in quotes, such as "y ~ x", not {formula!r}')
     if arguments is None and isinstance(sys.stdout, io.TextIOWrapper):
         # A report is for the terminal, whatever it can show. Data must lose nothing.
         if output_format == "text":
@@ -59,25 +61,17 @@ def _run(arguments: Sequence[str] | None) -> None:
     from hatmatrix.cli.commands import COMMANDS
     from hatmatrix.cli.output import write
 
-    with _warnings_as_lines() as notes:
-        write(COMMANDS[command](options), output_format, notes)
-    sys.stdout.flush()
-
-
-@contextlib.contextmanager
-def _warnings_as_lines() -> Iterator[list[str]]:
-    """Print each warning once, as a line of its own, and gather them."""
     notes: list[str] = []
 
-    def show(message: Warning | str, *_: object, **__: object) -> None:
+    def show_once(message: Warning | str, *_: object, **__: object) -> None:
         if (note := in_flags(str(message))) not in notes:
             notes.append(note)
             _say(f"warning: {note}")
 
-    with warnings.catch_warnings():
-        warnings.simplefilter("always", HatmatrixWarning)
-        warnings.showwarning = show
-        yield notes
+    with warnings.catch_warnings(action="always", category=HatmatrixWarning):
+        warnings.showwarning = show_once
+        write(COMMANDS[command](options), output_format, notes)
+    sys.stdout.flush()
 
 
 def _fail(message: str, status: int) -> int:

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from importlib.metadata import version
 from typing import NoReturn
 
 EXAMPLES = """\
@@ -12,7 +13,6 @@ examples:
   hatmatrix predict model.json new.csv --interval mean --keep id --format csv
   hatmatrix anova "trial-*.parquet" "yield ~ block + variety"
 """
-MODELS = ("ols", "ridge", "pcr", "pls", "logit")
 
 
 class UsageError(Exception):
@@ -24,16 +24,6 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(message)  # argparse would print the whole usage first
 
 
-class _Version(argparse.Action):
-    """Looks the version up only when it is asked for, since that is slow."""
-
-    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        from importlib.metadata import version
-
-        print(f"hatmatrix {version('hatmatrix')}")
-        parser.exit()
-
-
 def build_parser() -> argparse.ArgumentParser:
     """Options that are not typed stay unset, so that the functions' own defaults hold."""
     parser = _Parser(
@@ -43,7 +33,7 @@ def build_parser() -> argparse.ArgumentParser:
         argument_default=argparse.SUPPRESS,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    parser.add_argument("--version", action="version", version=f"hatmatrix {version('hatmatrix')}")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, purpose, add_own in (
         ("fit", "fit a model", _add_fit),
@@ -76,7 +66,12 @@ def _add_data(command: argparse.ArgumentParser, *, formula: bool = True) -> None
 def _add_fit(command: argparse.ArgumentParser) -> None:
     _add_data(command)
     add = command.add_argument
-    add("--model", choices=MODELS, default="ols", help="(default: ols)")
+    add(
+        "--model",
+        choices=("ols", "ridge", "pcr", "pls", "logit"),
+        default="ols",
+        help="(default: ols)",
+    )
     add("--save", metavar="FILE", help="write the model as JSON, for `predict`")
     add("--level", type=float, help="of the intervals, which ridge lacks (default: 0.95)")
     add = command.add_argument_group("ols and logit").add_argument
@@ -105,16 +100,10 @@ def _add_select(command: argparse.ArgumentParser) -> None:
     add("--n-best", type=int, metavar="N", help="models to keep of each size (default: 1)")
     add("--max-size", type=int, metavar="N", help="most columns in a model, without the intercept")
     add("--include", action="append", metavar="TERM", help="a term in every model; repeatable")
-    add(
-        "--criterion",
-        type=_number_or_word,
-        help="seek only the best by aic, aicc, bic, cp, adj_r2, mdl, or a penalty per parameter",
-    )
-    add(
-        "--hierarchy",
-        action=argparse.BooleanOptionalAction,
-        help="whether an interaction or a power needs its margins (default: it does)",
-    )
+    criteria = "aic, aicc, bic, cp, adj_r2, mdl, or a penalty per parameter"
+    add("--criterion", type=_number_or_word, help=f"seek only the best by {criteria}")
+    margins = "whether an interaction or a power needs its margins (default: it does)"
+    add("--hierarchy", action=argparse.BooleanOptionalAction, help=margins)
     add("--time-limit", type=seconds, metavar="SECONDS", help="or none (default: 60)")
 
 

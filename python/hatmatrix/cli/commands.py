@@ -1,20 +1,12 @@
 """What each command computes: a call of the library with the options that were typed."""
 
-from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
 
 import hatmatrix as hm
 from hatmatrix.cli.arguments import UsageError
-from hatmatrix.cli.inputs import (
-    Options,
-    check_taken,
-    take,
-    take_data,
-    take_destination,
-    take_formula,
-)
+from hatmatrix.cli.inputs import Options, check_taken, take, take_data, take_destination
 from hatmatrix.cli.output import Answer
 from hatmatrix.cli.predict import predict
 from hatmatrix.errors import check_fraction
@@ -33,7 +25,7 @@ _MEASURES = {
 
 
 def _fit(options: Options) -> Answer:
-    formula, model = take_formula(options), options.pop("model")
+    formula, model = options.pop("formula"), options.pop("model")
     data = take_data(options)
     destination = take_destination(options, data)
     level = take(options, "level")
@@ -69,7 +61,7 @@ def _at_level(fit: Any, level: float) -> str:
 
 
 def _select(options: Options) -> Answer:
-    formula, data = take_formula(options), take_data(options)
+    formula, data = options.pop("formula"), take_data(options)
     destination = take_destination(options, data)
     found = hm.best_subsets(formula, data, **options)
     if destination:
@@ -79,7 +71,7 @@ def _select(options: Options) -> Answer:
 
 
 def _anova(options: Options) -> Answer:
-    formula, data = take_formula(options), take_data(options)
+    formula, data = options.pop("formula"), take_data(options)
     own = take(options, "type", "random")
     fit = hm.ols(formula, data, **options)
     table = hm.anova(fit, **own)
@@ -89,9 +81,4 @@ def _anova(options: Options) -> Answer:
     return Answer(lambda: [as_text(report)], lambda: _by_term(table), facts)
 
 
-COMMANDS: dict[str, Callable[[Options], Answer]] = {
-    "fit": _fit,
-    "select": _select,
-    "anova": _anova,
-    "predict": predict,
-}
+COMMANDS = {"fit": _fit, "select": _select, "anova": _anova, "predict": predict}

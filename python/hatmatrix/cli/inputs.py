@@ -48,13 +48,6 @@ def take_data(options: Options) -> Any:
     return csv_file(paths, **reader) if reader else paths
 
 
-def take_formula(options: Options) -> str:
-    formula: str = options.pop("formula")
-    if "~" not in formula:
-        raise UsageError(f'end with a formula in quotes, such as "y ~ x", not {formula!r}')
-    return formula
-
-
 def take_destination(options: Options, data: Any) -> Path | None:
     """Where to save the model, if anywhere. It is tried now, since the fit may take long."""
     if "save" not in options:

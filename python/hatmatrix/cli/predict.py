@@ -135,24 +135,20 @@ def _copied(name: str, cells: pa.Array) -> pa.Array:
         raise DataError(f"--keep cannot take {name}, which holds {kind}") from None
 
 
-def _cells(column: pa.ChunkedArray, kept: bool) -> list[str]:
-    values = column.to_pylist()
-    if not kept:
-        return ["NaN" if value is None else f"{value:.6g}" for value in values]
-    return ["" if value is None else printable(str(value)) for value in values]
+def _cell(value: Any, kept: bool) -> str:
+    if kept:
+        return "" if value is None else printable(str(value))
+    return "NaN" if value is None else f"{value:.6g}"
 
 
 def _as_text(tables: Iterator[pa.Table], keep: list[str]) -> Iterator[str]:
     """Aligned columns. Their widths come from the first rows, since the rest are not yet read."""
     widths: list[int] = []
     for table in tables:
-        columns = [_cells(table[name], name in keep) for name in table.column_names]
+        columns = table.to_pydict().items()
+        cells = [[_cell(value, name in keep) for value in values] for name, values in columns]
+        rows = list(zip(*cells, strict=True))
         if not widths:
-            columns = [
-                [printable(name), *cells]
-                for name, cells in zip(table.column_names, columns, strict=True)
-            ]
-            widths = [max(_NUMBER_WIDTH, *map(len, cells)) for cells in columns]
-        yield "\n".join(
-            "  ".join(map(str.rjust, row, widths)) for row in zip(*columns, strict=True)
-        )
+            rows.insert(0, tuple(map(printable, table.column_names)))
+            widths = [max(_NUMBER_WIDTH, *map(len, column)) for column in zip(*rows, strict=True)]
+        yield "\n".join("  ".join(map(str.rjust, row, widths)) for row in rows)

@@ -43,14 +43,12 @@ _FOR_ESTIMATES = 1e-18
 _ARRIVED = 0.01
 
 
-def _augmented(block: Block, leverage: Floats) -> Block:
+def _augmented(block: Block, leverage: Floats | None = None) -> Block:
+    """The rows with their additions. By default the block carries the leverages."""
     weights = block.row_weights()
+    leverage = block.extras[_LEVERAGE] if leverage is None else leverage
     y = (weights * response_of(block) + leverage / 2) / (weights + leverage)
     return replace(block, y=(y,), weights=weights + leverage)
-
-
-def _with_additions(block: Block) -> Block:
-    return _augmented(block, block.extras[_LEVERAGE])
 
 
 def _row_states(likelihood: Likelihood, coef: Floats, root: Floats, block: Block) -> Floats:
@@ -174,7 +172,7 @@ class _Search:
         return self.climb(self._fit_with(self._states(coef)[2], coef), _FOR_HEIGHT, known)
 
     def _fit_with(self, leverage: Floats, coef: Floats) -> Floats:
-        rows = self.design.with_extra(_LEVERAGE, leverage).map(_with_additions)
+        rows = self.design.with_extra(_LEVERAGE, leverage).map(_augmented)
         return self.likelihood.maximise(rows, coef, self.space, _FOR_HEIGHT).coef
 
     def climb(self, coef: Floats, tolerance: float, known: Sequence[Peak] = ()) -> Peak:

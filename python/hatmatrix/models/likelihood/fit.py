@@ -81,7 +81,9 @@ class LikelihoodFit(WaldFit, LikelihoodModel):
 
     def deviance_of(self, terms: Sequence[int]) -> float:
         """The least deviance of the model that has only the terms at these positions."""
-        return Problem.least_deviance(self.design.select(terms), self.family, self.problem.tally)[1]
+        return Problem.of(
+            self.design.select(terms), self.family, self.problem.tally
+        ).least_deviance()
 
     def check_unpenalised(self, purpose: str) -> None:
         """Refuse a penalised fit, for a purpose that compares likelihoods."""
@@ -130,9 +132,7 @@ def fitted_fields(problem: Problem, start: Estimates, covariance: str) -> dict[s
     }
 
 
-def _at_the_fit(
-    by_row: Callable[[Block, Floats], Floats], predictor: Predictor, block: Block
-) -> Floats:
+def _at_the_fit(by_row: Callable[..., Floats], predictor: Predictor, block: Block) -> Floats:
     return by_row(block, predictor.fitted(block))
 
 

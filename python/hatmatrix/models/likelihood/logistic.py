@@ -244,4 +244,5 @@ def fit_logit(
 
 def least_deviance(design: Design) -> tuple[int, float]:
     """The rank and the deviance of a design from `prepare_logit`."""
-    return Problem.least_deviance(design, LOGIT, tally(design))
+    problem = Problem.of(design, LOGIT, tally(design))
+    return problem.start.root.shape[1], problem.least_deviance()

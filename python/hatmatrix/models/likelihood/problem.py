@@ -62,11 +62,9 @@ class Problem:
         likelihood = Likelihood(family, intercept, shift, design.threads, tally.weight)
         return cls(design, tally, likelihood, start, pilot is not None)
 
-    @classmethod
-    def least_deviance(cls, design: Design, family: Family, tally: Tally) -> tuple[int, float]:
-        """The rank and the deviance alone, which exist even if the outcomes are separated."""
-        problem = cls.of(design, family, tally)
-        return problem.start.root.shape[1], problem.deviance(problem.peaks(problem.start)[0].loss)
+    def least_deviance(self) -> float:
+        """It exists even if the outcomes are separated."""
+        return self.deviance(self.peaks(self.start)[0].loss)
 
     def peaks(self, start: Estimates) -> list[Peak]:
         """The maxima within the span of the start's root, highest first. A likelihood has one."""

@@ -23,11 +23,7 @@ from hatmatrix.inference.results import HypothesisTest
 from hatmatrix.models.fit import Fit
 from hatmatrix.models.linear import LinearFit, fit_design
 from hatmatrix.models.transformations.box_cox_model import BoxCoxModel
-from hatmatrix.models.transformations.positive import (
-    logs_of,
-    scaled_power,
-    shifted_name,
-)
+from hatmatrix.models.transformations.positive import logs_of, scaled_power, shifted_name
 from hatmatrix.models.transformations.response_profile import PowerProfile, shifted_response
 from hatmatrix.models.transformations.smearing import Smearing
 
@@ -102,7 +98,7 @@ def box_cox(
             f"the likelihood still rises at a power of {power:.3g}, so it has no usable maximum; "
             "the response may have too few distinct values"
         )
-    return BoxCox(design, profile, power, (lower, upper), level, shift)
+    return BoxCox(design, profile, power, level)
 
 
 def _transformed(shift: float, scale: float, power: float, block: Block) -> Block:
@@ -117,21 +113,13 @@ class BoxCox(Fit, BoxCoxModel):
     _untransformed: Design
 
     # Not a dataclass of its own, since the fields that cost a pass are worked out on first use.
-    def __init__(
-        self,
-        design: Design,
-        profile: PowerProfile,
-        power: float,
-        interval: tuple[float, float],
-        level: float,
-        shift: float,
-    ) -> None:
-        scale = profile.logs.safe_scale(power)
+    def __init__(self, design: Design, profile: PowerProfile, power: float, level: float) -> None:
+        shift, scale = profile.shift, profile.logs.safe_scale(power)
         vars(self).update(
             design=design.map(partial(_transformed, shift, scale, power)),
             power=power,
             best_power=float(profile.peaks[0]),
-            interval=interval,
+            interval=profile.interval(level),
             level=level,
             shift=shift,
             scale=scale,
@@ -148,9 +136,7 @@ class BoxCox(Fit, BoxCoxModel):
     def with_power(self, power: float) -> BoxCox:
         """The same result, with `fit` and `predict` at another power."""
         self._reaching(power := check_number("power", power))
-        return BoxCox(
-            self._untransformed, self._profile, power, self.interval, self.level, self.shift
-        )
+        return BoxCox(self._untransformed, self._profile, power, self.level)
 
     def _reaching(self, powers: ArrayLike) -> PowerProfile:
         """A profile that holds at these powers, which takes a pass if they are far out."""
@@ -180,10 +166,8 @@ class BoxCox(Fit, BoxCoxModel):
         """The likelihood ratio test of a power: 1 is no transformation, and 0 the logarithm."""
         power = check_number("power", power)
         ratio = 2 * (self._profile.at(self.best_power) - self._reaching(power).at(power))
-        ratio = max(ratio, 0)
-        return HypothesisTest(
-            f"Test of the power {power:g}", "LR", ratio, 1, self._profile.p_value(ratio)
-        )
+        ratio, title = max(ratio, 0), f"Test of the power {power:g}"
+        return HypothesisTest(title, "LR", ratio, 1, self._profile.p_value(ratio))
 
     @cached_property
     def fit(self) -> LinearFit:
@@ -195,9 +179,8 @@ class BoxCox(Fit, BoxCoxModel):
             f"box_cox({name}, {self.power:.4g})", ShiftedPower(self.shift, self.scale, self.power)
         )
         change = partial(_transformed, self.shift, self.scale, self.power)
-        notes = (
-            ["Standard errors take the power as known."] if self.power == self.best_power else []
-        )
+        known = "Standard errors take the power as known."
+        notes = [known] if self.power == self.best_power else []
         return fit_design(self._untransformed.map(change, schema=schema), notes=notes)
 
     @cached_property

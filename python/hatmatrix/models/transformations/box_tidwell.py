@@ -27,10 +27,7 @@ from hatmatrix.models.fit import Fit
 from hatmatrix.models.linear import LinearFit, fit_design
 from hatmatrix.models.linear.model import LinearModel
 from hatmatrix.models.model import Model, Unseen
-from hatmatrix.models.transformations.positive import (
-    logs_of,
-    shifted_name,
-)
+from hatmatrix.models.transformations.positive import logs_of, shifted_name
 from hatmatrix.models.transformations.power_search import Powered, Trial, least_rss
 from hatmatrix.report import Facts, Report
 
@@ -178,7 +175,7 @@ def box_tidwell(
                 f"the data do not determine a power of {lost.name}: it has under three distinct "
                 "values, or depends on the other columns"
             )
-        end, steps, _ = least_rss(design, regressors, start)
+        end, steps = least_rss(design, regressors, start)
         fit = _final_fit(design, positions, regressors, end.powers)
 
     names = [regressor.name for regressor in regressors]

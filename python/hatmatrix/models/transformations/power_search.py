@@ -9,7 +9,6 @@ The RSS can have several minima, so the steps start from the valleys of a grid o
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
@@ -45,7 +44,7 @@ class Powered(NamedTuple):
         return np.log((x[:, self.column] + self.shift) / math.exp(self.logs.middle))
 
 
-def _reaches(regressors: Sequence[Powered]) -> Floats:
+def _reaches(regressors: list[Powered]) -> Floats:
     return np.array([regressor.logs.reach for regressor in regressors])
 
 
@@ -62,7 +61,7 @@ def _derivatives(logs: Floats, power: float) -> list[Floats]:
     return columns
 
 
-def _expanded(regressors: Sequence[Powered], powers: Floats, block: Block) -> Block:
+def _expanded(regressors: list[Powered], powers: Floats, block: Block) -> Block:
     x = block.x_matrix()
     each = [_derivatives(r.centred_logs(x), a) for r, a in zip(regressors, powers, strict=True)]
     others = np.delete(x, [r.column for r in regressors], axis=1)
@@ -72,7 +71,7 @@ def _expanded(regressors: Sequence[Powered], powers: Floats, block: Block) -> Bl
 class Trial:
     """The fit at some powers. `lost` has the regressors whose u depends on the other columns."""
 
-    def __init__(self, design: Design, regressors: Sequence[Powered], powers: Floats) -> None:
+    def __init__(self, design: Design, regressors: list[Powered], powers: Floats) -> None:
         self.powers, self.count = powers, len(powers)
         self.triangle = design.map(partial(_expanded, regressors, powers)).triangle()
         self.form = echelon(replace(self.triangle, responses=2 * self.count + 1))
@@ -111,13 +110,7 @@ class Trial:
         return fit.coef[-self.count :, 0] * known, root, df
 
 
-class Descent(NamedTuple):
-    end: Trial
-    steps: int
-    settled: bool  # whether it ended at a minimum
-
-
-def _on_grid(regressors: Sequence[Powered], block: Block) -> Block:
+def _on_grid(regressors: list[Powered], block: Block) -> Block:
     x = block.x_matrix()
     columns = []
     for r in regressors:
@@ -127,7 +120,7 @@ def _on_grid(regressors: Sequence[Powered], block: Block) -> Block:
     return replace(block, x=(others, *columns))
 
 
-def _valleys(design: Design, regressors: Sequence[Powered]) -> list[Floats]:
+def _valleys(design: Design, regressors: list[Powered]) -> list[Floats]:
     """Powers on a grid at which no step along it lowers the RSS, best first. It takes one pass."""
     count, size = len(regressors), len(_GRID)
     triangle = design.map(partial(_on_grid, regressors)).triangle()
@@ -166,17 +159,15 @@ def _valleys(design: Design, regressors: Sequence[Powered]) -> list[Floats]:
     return [_GRID[list(places)] / reach for places in sorted(ends, key=ends.__getitem__)]
 
 
-def least_rss(design: Design, regressors: Sequence[Powered], untransformed: Trial) -> Descent:
-    """The lowest of the minima that Newton's method finds from the grid's valleys."""
+def least_rss(design: Design, regressors: list[Powered], start: Trial) -> tuple[Trial, int]:
+    """The lowest minimum found from the grid's valleys, or else from `start`; and its steps."""
     starts = _valleys(design, regressors)[: _STARTS_EACH * len(regressors)]
     trials = [Trial(design, regressors, powers) for powers in starts]
     points = [trial for trial in trials if not len(trial.lost)]
-    best = min(
-        (_minimise(design, regressors, point) for point in points or [untransformed]),
-        key=lambda descent: descent.end.rss,
-    )
-    if not best.settled:
-        powers = best.end.powers
+    ends = [_minimise(design, regressors, point) for point in points or [start]]
+    best, steps = min(ends, key=lambda end: end[0].rss)
+    if steps is None:
+        powers = best.powers
         worst = int(np.abs(powers * _reaches(regressors)).argmax())
         raise DataError(
             f"box_tidwell found no best power of {regressors[worst].name}: the fit was still "
@@ -184,16 +175,17 @@ def least_rss(design: Design, regressors: Sequence[Powered], untransformed: Tria
             "have no effect, or one that is not monotone; try leaving it out of transform=, or a "
             "spline"
         )
-    return best
+    return best, steps
 
 
-def _minimise(design: Design, regressors: Sequence[Powered], point: Trial) -> Descent:
+def _minimise(design: Design, regressors: list[Powered], point: Trial) -> tuple[Trial, int | None]:
+    """Where Newton's steps end, and their count; None if that is no minimum."""
     reach = _reaches(regressors)
     steps, (step, fall) = 0, point.step()
     for _ in range(_MOST_PASSES):
         longest = np.abs(step * reach).max()
         if longest < 1e-9 or (fall <= 1e-15 * point.rss and longest < 1e-4):
-            return Descent(point, steps, True)
+            return point, steps
         step = step * min(1, _LONGEST_STEP / longest)
         trial = Trial(design, regressors, point.powers + step)
         if not trial.rss <= point.rss * (1 + 1e-14):
@@ -202,4 +194,4 @@ def _minimise(design: Design, regressors: Sequence[Powered], point: Trial) -> De
         point, steps, (step, fall) = trial, steps + 1, trial.step()
         if np.abs(point.powers * reach).max() > _LONGEST_REACH:
             break
-    return Descent(point, steps, False)
+    return point, None

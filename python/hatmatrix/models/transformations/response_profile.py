@@ -48,6 +48,7 @@ class PowerProfile:
     """The log-likelihood as a function of the power, from -limit to limit."""
 
     limit: float
+    shift: float  # added to y
     logs: Logs
     residuals: Floats  # has the cross-products of what X leaves of T_1, T_2, ...
     n: int
@@ -68,16 +69,8 @@ class PowerProfile:
             raise DataError("box_cox needs an intercept, or the power would depend on y's units")
         if design.n <= form.rank + 1:
             raise DataError(f"{design.n} rows are too few for {form.rank} coefficients and a power")
-        residuals = form.r[form.rank :, -degree:]
-        return cls(
-            limit,
-            logs,
-            residuals,
-            design.n,
-            design.n - form.rank - 1,
-            triangle.log_weight,
-            limits[1:],
-        )
+        residuals, df = form.r[form.rank :, -degree:], design.n - form.rank - 1
+        return cls(limit, shift, logs, residuals, design.n, df, triangle.log_weight, limits[1:])
 
     def _series(self, powers: Floats) -> tuple[Floats, Floats]:
         """The coefficients of (exp(a t) - 1) / power over exp|a|, and the log of what they lack."""
@@ -140,10 +133,8 @@ class PowerProfile:
         """From the least to the greatest power above the cutoff."""
         height = self.cutoff(level)
         high = self.peaks[self.loglik(self.peaks) >= height]
-        return (
-            self._crossing(high.min(), -self.limit, height),
-            self._crossing(high.max(), self.limit, height),
-        )
+        lower = self._crossing(high.min(), -self.limit, height)
+        return lower, self._crossing(high.max(), self.limit, height)
 
     def _crossing(self, start: float, end: float, height: float) -> float:
         """Where the likelihood first falls to `height`; infinite if it does not before `end`."""
