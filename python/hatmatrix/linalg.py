@@ -1,6 +1,6 @@
 """Least squares and QR on plain arrays, of any layout and real type, without copying them."""
 
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,7 +11,7 @@ from hatmatrix.algebra.rank import echelon
 from hatmatrix.algebra.rows import fingerprint, product, residuals
 from hatmatrix.algebra.solve import TOLERANCE, solve
 from hatmatrix.algebra.triangle import Triangle, check_range, r_factor
-from hatmatrix.arrays import Floats
+from hatmatrix.arrays import Floats, Integers
 from hatmatrix.errors import DataError, check_choice
 from hatmatrix.labels import shared_index
 from hatmatrix.threads import thread_count
@@ -20,8 +20,6 @@ __all__ = ["LeastSquares", "lstsq", "qr"]
 
 # Below so many values no second thread starts, and counting the CPUs would show in the time.
 _ONE_THREAD = 20_000
-
-_Mode = Literal["reduced", "r"]
 
 
 class LeastSquares(NamedTuple):
@@ -109,9 +107,40 @@ def _wide(a: NDArray[Any], b: NDArray[Any], threads: int) -> tuple[Floats, Float
     return x, np.zeros(x.shape[1]), rows
 
 
+@overload
 def qr(
-    a: ArrayLike, /, mode: _Mode = "reduced", *, pivoting: bool = False, threads: int | None = None
-) -> Any:
+    a: ArrayLike,
+    /,
+    mode: Literal["reduced"] = ...,
+    *,
+    pivoting: Literal[False] = ...,
+    threads: int | None = ...,
+) -> tuple[Floats, Floats]: ...
+@overload
+def qr(
+    a: ArrayLike,
+    /,
+    mode: Literal["reduced"] = ...,
+    *,
+    pivoting: Literal[True],
+    threads: int | None = ...,
+) -> tuple[Floats, Floats, Integers]: ...
+@overload
+def qr(
+    a: ArrayLike,
+    /,
+    mode: Literal["r"],
+    *,
+    pivoting: Literal[False] = ...,
+    threads: int | None = ...,
+) -> Floats: ...
+@overload
+def qr(
+    a: ArrayLike, /, mode: Literal["r"], *, pivoting: Literal[True], threads: int | None = ...
+) -> tuple[Floats, Integers]: ...
+def qr(
+    a: ArrayLike, /, mode: str = "reduced", *, pivoting: bool = False, threads: int | None = None
+) -> Floats | tuple[NDArray[Any], ...]:
     """Householder's QR factorisation. No number on the diagonal of R is negative.
 
     Parameters
@@ -131,7 +160,7 @@ def qr(
     array([[5., 3.],
            [0., 1.]])
     """
-    check_choice("mode", mode, get_args(_Mode))
+    check_choice("mode", mode, ("reduced", "r"))
     check_choice("pivoting", pivoting, (False, True))
     a = _checked("A", a, (2,))
     threads = 1 if threads is None and a.size < _ONE_THREAD else thread_count(threads)
