@@ -232,3 +232,7 @@ def test_arithmetic_left_of_the_tilde(left):
 def test_two_cluster_columns_are_refused_as_that():
     with pytest.raises(hm.DataError, match="two names"):
         hm.ols("y ~ x", D, cluster=["g", "k"])
+
+
+def test_pythons_conditional():
+    assert hm.ols("y ~ I(x if z > 0 else 0)", D).rss == pytest.approx(hm.ols("y ~ x:z", D).rss)

@@ -132,6 +132,8 @@ class _NodeBuilder:
             case "operator":
                 table = functions.PREFIXES if len(operands) == 1 else functions.OPERATORS
                 return self._apply(tree, table[tree.value], [*map(self._value, operands)], {})
+            case "if":
+                return self._apply(tree, functions.if_else, [*map(self._value, operands)], {})
             case "call" | "method":
                 return self._call(tree)
         raise self._refusal(tree)

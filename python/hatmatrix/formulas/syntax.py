@@ -30,7 +30,7 @@ _PLAIN_NAME = re.compile(r"[^\W\d][\w.]*")
 _RESPELT = {"^": "**", "&&": "&", "||": "|"}
 
 # How tightly each operator binds.
-_OR, _AND, _NOT, _COMPARE, _SUM, _PRODUCT, _SPECIAL, _RANGE, _SIGN, _POWER, _ATOM = range(11)
+_IF, _OR, _AND, _NOT, _COMPARE, _SUM, _PRODUCT, _SPECIAL, _RANGE, _SIGN, _POWER, _ATOM = range(12)
 _INFIX = {
     **dict.fromkeys(("|", "or"), _OR),
     **dict.fromkeys(("&", "and"), _AND),
@@ -166,7 +166,7 @@ class _CodeReader:
             )
         return Syntax(kind, text, value, tuple(operands), tuple(options), binding, depth)
 
-    def _expression(self, least: int = _OR) -> Syntax:
+    def _expression(self, least: int = _IF) -> Syntax:
         """As much as is joined by operators that bind at least this tightly."""
         self._nesting += 1
         if self._nesting > MOST_NESTING:
@@ -177,6 +177,12 @@ class _CodeReader:
         left = self._operand()
         while (binding := _INFIX.get(self._infix(), -1)) >= least:
             left = self._comparisons(left) if binding == _COMPARE else self._binary(left, binding)
+        if least == _IF and self._take("if"):
+            test = self._expression(_OR)
+            self._expect("else")
+            other = self._expression()
+            text = f"{left.within(_OR)} if {test.within(_OR)} else {other.text}"
+            left = self._joined("if", text, None, (test, left, other), _IF)
         self._nesting -= 1
         return left
 
