@@ -466,3 +466,46 @@ def test_unreadable_paths(tmp_path, name, content, message):
         (tmp_path / name).write_bytes(content)
     with pytest.raises(hm.DataError, match=message):
         read_source(tmp_path / name)
+
+
+@pytest.mark.usefixtures("small_blocks")
+class TestUnusedColumns:
+    """In the middle of a large file only the used columns are read, wherever a piece may end."""
+
+    ROWS = "".join(f"{n},{n % 7},a\n" for n in range(300))
+
+    def test_stray_quotes_hide_no_rows(self, read):
+        for shift in range(0, 130, 3):
+            rows = self.ROWS + "1,1,a\n" * shift
+            with pytest.raises(hm.DataError, match=f"line {302 + shift}: a quote"):
+                read(f'price,x,g\n{rows}1,",a\n2,",a\n{self.ROWS}', names=["price"])
+
+    def test_cell_of_several_lines_is_one_row(self, read):
+        for shift in range(90):
+            rows = self.ROWS + "1,1,a\n" * shift
+            found = read(f'price,x,g\n{rows}1,1,"a\n2,2,b"\n{self.ROWS}', names=["price"])
+            assert found["price"] == [*range(300), *[1] * (shift + 1), *range(300)]
+
+    @pytest.mark.parametrize(
+        ("row", "values"),
+        [
+            (",,", []),
+            ("price,x,g", []),
+            (",,a", [None]),
+            ("NA,1,a", [None]),
+            ("-999.0,1,a", [None]),
+            (" 2.5 ,1,a", [2.5]),
+        ],
+    )
+    @pytest.mark.parametrize("marks", [",.", ";,"])
+    def test_odd_row(self, read, row, values, marks):
+        content = f"price,x,g\n0.5,1,a\n{self.ROWS}{row}\n{self.ROWS}"
+        found = read(
+            content.translate(str.maketrans(",.", marks)), names=["price"], missing_values="-999"
+        )
+        assert found["price"] == [0.5, *range(300), *values, *range(300)]
+
+    def test_point_among_decimal_commas(self, read):
+        rows = self.ROWS.replace(",", ";")
+        with pytest.raises(hm.DataError, match=r"line 303, column price: '1\.234'"):
+            read(f"price;x;g\n0,5;1;a\n{rows}1.234;1;a\n{rows}")

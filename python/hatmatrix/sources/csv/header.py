@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -47,6 +47,7 @@ def find_header(
     A title can hold those names too, but it does not fill a row as the lines below it do.
     """
     wanted = {tidy(name).casefold() for name in mentioned}
+    starts: Iterable[int]
     if file.skip_rows is None and not file.names:
         starts = _likely_lines(lines, wanted)
     else:
@@ -130,7 +131,7 @@ def _given_header(trials: Sequence[_Trial], names: tuple[str, ...]) -> Header:
     return Header(best.delimiter, names, names, "", best.start)
 
 
-def _likely_lines(lines: Sequence[str], wanted: set[str]) -> list[int]:
+def _likely_lines(lines: Sequence[str], wanted: set[str]) -> Iterator[int]:
     """The first lines that hold a wanted name, and the very first in case the name is mistyped."""
     written = [n for n, line in enumerate(lines[:LINES_SEARCHED]) if line.strip()]
     spaced = str.maketrans(dict.fromkeys(',;\t|"', " "))
@@ -140,8 +141,8 @@ def _likely_lines(lines: Sequence[str], wanted: set[str]) -> list[int]:
         text = f" {tidy(line.translate(spaced)).casefold()} "
         return any(name in text for name in padded)
 
-    holding = islice((n for n in written if holds_name(lines[n])), LINES_TRIED)
-    return sorted({*holding, *written[:LINES_TRIED]})
+    yield from written[:LINES_TRIED]
+    yield from islice((n for n in written[LINES_TRIED:] if holds_name(lines[n])), LINES_TRIED)
 
 
 def _name_columns(header: _Trial, lines: Sequence[str]) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -35,10 +35,6 @@ class CellError(Exception):
 
     def __init__(self, row: int, complaint: str) -> None:
         self.row, self.complaint = row, complaint
-
-
-class Kind(Protocol):
-    def convert(self, name: str, cells: pa.Array, style: NumberStyle) -> Column: ...
 
 
 def as_written(cells: pa.Array) -> pa.Array:
@@ -78,6 +74,8 @@ class Numbers:
     missing: tuple[str, ...]
 
     def convert(self, name: str, cells: pa.Array, style: NumberStyle) -> Column:
+        if cells.type == pa.float64():
+            return self._without_codes(cells, style)
         if not pc.binary_length(cells).to_numpy(zero_copy_only=False).all():
             cells = pc.if_else(pc.equal(cells, ""), None, cells)
         values = style.parse_bare(cells)
@@ -195,6 +193,9 @@ class Levels:
                 int(np.argmax(codes == code)),
                 f"the column turns from words to numbers here, so {_stray(name, word, 'a number')}",
             )
+
+
+Kind: TypeAlias = Numbers | Codes | Dates | Truths | Levels
 
 
 def classify(name: str, cells: pa.Array, style: NumberStyle, file: CsvFile) -> Kind | None:

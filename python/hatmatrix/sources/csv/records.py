@@ -1,13 +1,10 @@
-"""PyArrow splits a text file into cells and unquotes them; this says which line each row is on.
-
-Cells stay text here. That leaves the one thread that splits with little to do, and their
-conversion to numbers can be shared among the others.
-"""
+"""PyArrow splits a text file into cells and unquotes them; this says which line each row is on."""
 
 import re
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -19,13 +16,19 @@ from hatmatrix.sources.csv.text import collapse_spaces
 
 # Arrow reads up to 32 blocks ahead.
 BLOCK_BYTES = 4 << 20
+# Pieces of this size stay in the cache, but those of a wide table need more to hold enough rows.
+PIECE_BYTES, PIECE_BYTES_PER_COLUMN = 1 << 20, 64 << 10
 _LINE_END = r"\r\n?|\n"
 _RECORD_END = "\x1e"
 
 
 @dataclass(frozen=True)
 class Cells:
-    """Consecutive rows as text, with null for NA, and the line on which each starts."""
+    """Consecutive rows, and the line on which each starts. Columns are named by their position.
+
+    The `last` of a file has every column as text, with null for NA. Others may have only the
+    columns that were asked for, and numbers among them as float64.
+    """
 
     table: pa.RecordBatch
     lines: NDArray[np.int64]
@@ -57,7 +60,13 @@ class RunawayError(Exception):
 
 
 def split_records(lines: Sequence[str], delimiter: str) -> list[list[str]]:
-    """The cells of each record in a few lines, however many it has.
+    """The cells of each record in a few lines, however many it has."""
+    cells, ends = split_cells(lines, delimiter)
+    return [cells[start:end].to_pylist() for start, end in pairwise([0, *ends])]
+
+
+def split_cells(lines: Sequence[str], delimiter: str) -> tuple[pa.Array, list[int]]:
+    """All the cells of a few lines, and how many there are up to the end of each record.
 
     PyArrow wants rows of one width. So it is given one cell a line, with a mark after the last
     of each record. Where such a break or mark falls within quotes, it is put back as it was.
@@ -66,21 +75,78 @@ def split_records(lines: Sequence[str], delimiter: str) -> list[list[str]]:
     if delimiter == " ":
         encoded = map(collapse_spaces, encoded)
     text = b"".join(line + b"\n" for line in encoded)
-    text = re.sub(rb'(?<=[,;|]) +(?="[^"])', b"", text)  # a quote opens only a cell's very start
+    if b' "' in text:  # a quote opens only a cell's very start
+        text = re.sub(rb'(?<=[,;|]) +(?="[^"])', b"", text)
     text = text.replace(b"\n", b"\x1e\r").replace(delimiter.encode(), b"\n")
     column = csv.read_csv(
         pa.BufferReader(text or b"\n"),
         csv.ReadOptions(column_names=["cell"], block_size=len(text) + 2, use_threads=False),
         csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False),
         csv.ConvertOptions(column_types={"cell": pa.string()}),
-    )["cell"]
-    records: list[list[str]] = [[]]
-    for marked in column.to_pylist():
-        cell = marked.replace("\n", delimiter).replace(_RECORD_END + "\r", "\n")
-        records[-1].append(cell.removesuffix(_RECORD_END))
-        if cell.endswith(_RECORD_END):
-            records.append([])
-    return records[:-1]
+    )["cell"].combine_chunks()
+    column = pc.replace_substring(column, "\n", delimiter)
+    column = pc.replace_substring(column, _RECORD_END + "\r", "\n")
+    ends = np.flatnonzero(pc.ends_with(column, _RECORD_END).to_numpy(zero_copy_only=False)) + 1
+    return pc.ascii_rtrim(column, _RECORD_END), ends.tolist()
+
+
+def pieces(stream: pa.NativeFile, size: int) -> Iterator[tuple[int, bytearray]]:
+    """Runs of whole lines, each with its offset and with an empty line added for `read_piece`.
+
+    At least `size` bytes are left over, and all of a stream that cannot seek.
+    """
+    start = 0
+    while stream.seekable() and start + 2 * size <= stream.size():
+        text = bytearray(size)
+        stream.seek(start)
+        stream.readinto(text)
+        if not (end := text.rfind(b"\n") + 1):
+            return
+        text[end:] = b"\n"
+        yield start, text
+        start += end
+
+
+def read_piece(
+    text: bytearray,
+    types: Mapping[int, pa.DataType],
+    *,
+    delimiter: str,
+    width: int,
+    skip: int,
+    decimal: str = ".",
+    missing: Sequence[str] = (),
+) -> Cells | None:
+    """These columns, or None unless they convert and each line is one row of the right width.
+
+    So a piece that was cut within quotes is never used, nor one in which a stray quote hides rows.
+    """
+    schema = pa.schema((str(position), kind) for position, kind in types.items())
+    try:
+        table = csv.read_csv(
+            pa.BufferReader(text),
+            csv.ReadOptions(
+                column_names=[str(position) for position in range(width)],
+                skip_rows=skip,
+                block_size=len(text) + 2,
+                use_threads=False,
+            ),
+            csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
+            csv.ConvertOptions(
+                column_types=schema,
+                include_columns=schema.names,
+                check_utf8=False,
+                decimal_point=decimal,
+                null_values=missing or ["NA"],
+                strings_can_be_null=not missing,
+            ),
+        )
+    except (pa.ArrowInvalid, UnicodeError):
+        return None
+    rows = np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")) - skip - 1
+    if len(table) != rows + 1:  # the empty line is a row too, unless a quote is left open
+        return None
+    return Cells(table.combine_chunks().to_batches()[0][:rows], np.arange(rows))
 
 
 def read_cells(
@@ -89,11 +155,15 @@ def read_cells(
     delimiter: str,
     width: int,
     skip: int,
+    passed: int,
     block_bytes: int,
     is_blank: Callable[[str], object],
     most_misfits: int,
 ) -> Iterator[Cells]:
-    """The rows below the first `skip` lines. They end early if there are too many misfits."""
+    """The rows below `skip` more lines of a stream that has `passed` some already.
+
+    They end early if there are too many misfits.
+    """
     skipped: deque[csv.InvalidRow] = deque()
     misfit_count = 0
 
@@ -104,7 +174,7 @@ def read_cells(
             misfit_count += 1
         return "skip" if misfit_count <= most_misfits else "error"
 
-    records = lines = skip
+    records, lines = skip, passed + skip
 
     def placed(table: pa.RecordBatch) -> Cells:
         """Arrow numbers the rows that it sets aside, so they can be put back among the others."""

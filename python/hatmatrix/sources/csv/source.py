@@ -1,7 +1,7 @@
 """Text files as a source: blocks are converted on several threads, and used in order."""
 
 import unicodedata
-from collections.abc import Collection, Generator, Hashable, Sequence
+from collections.abc import Collection, Generator, Hashable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import chain, islice
@@ -26,7 +26,7 @@ from hatmatrix.threads import map_in_threads
 T = TypeVar("T")
 
 SAMPLE_ROWS = 2000
-MOST_THREADS = 4  # the one thread that splits the file cannot feed more
+MOST_THREADS = 8  # each holds a few blocks in memory
 MOST_LEVELS_COMPARED = 10_000
 
 
@@ -80,7 +80,7 @@ class DelimitedSource(FileSource):
         done = 0
         while True:
             try:
-                for table, cells, batch in islice(self._converted(names), done, None):
+                for table, cells, batch in islice(self._converted(names, kept), done, None):
                     done += 1
                     if batch.rows:
                         yield batch, {name: self._written(table, cells, name) for name in kept}
@@ -92,8 +92,14 @@ class DelimitedSource(FileSource):
         with closing(self._converted(names)) as converted:
             yield from (batch for _, _, batch in converted)
 
-    def _blocks(self) -> Generator[tuple[TextTable, Cells], None, None]:
-        return ((table, cells) for table in self._tables for cells in table.blocks())
+    def _blocks(
+        self, wanted: Mapping[str, Kind | None], threads: int = 1
+    ) -> Generator[tuple[TextTable, Cells], None, None]:
+        """Columns whose kind is given as None come as text."""
+        for table in self._tables:
+            stored = {n: kind for n, kind in wanted.items() if n not in self._keys[table.path]}
+            with closing(table.blocks(stored, threads)) as blocks:
+                yield from ((table, cells) for cells in blocks)
 
     def _written(self, table: TextTable, cells: Cells, name: str) -> pa.Array:
         if name in self._keys[table.path]:
@@ -118,8 +124,7 @@ class DelimitedSource(FileSource):
         names = [name for name in names if name not in self._keys[self._files[0]]]
         waiting = [name for name in names if name not in self._kinds]
         self._check_columns(waiting)
-        samples = ((table, cells) for table in self._tables for cells in table.samples())
-        for table, cells in samples if waiting else ():
+        for table, cells in self._blocks(dict.fromkeys(waiting)) if waiting else ():
             for name in waiting:
                 column = table.column(cells, name)
                 with table.naming_place(cells, name):
@@ -136,7 +141,7 @@ class DelimitedSource(FileSource):
     def _codes_as_text(self, name: str) -> Levels:
         """The kind for codes such as 1.10 or 007, which keep the order of their numbers."""
         distinct = pa.array([], pa.string())
-        for table, cells in self._blocks():
+        for table, cells in self._blocks({name: None}):
             written = self._written(table, cells, name).unique()
             distinct = pa.concat_arrays([distinct, written]).unique()
             if len(distinct) > MOST_LEVELS_COMPARED:
@@ -153,7 +158,7 @@ class DelimitedSource(FileSource):
         return replace(kind, order=tuple(label for label in in_order if label not in twins))
 
     def _converted(
-        self, names: Sequence[str]
+        self, names: Sequence[str], kept: Sequence[str] = ()
     ) -> Generator[tuple[TextTable, Cells, Batch], None, None]:
         """One pass over the files, with the checks that need all their rows."""
         found = self._classify(names)
@@ -162,7 +167,7 @@ class DelimitedSource(FileSource):
             table, cells = block
             return table, cells, table.convert(cells, found)
 
-        blocks = self._blocks()
+        blocks = self._blocks({**found, **dict.fromkeys(kept)}, self._threads)
         first = list(islice(blocks, 2))
         threads = self._threads if len(first) > 1 else 1
         sums = Sums()

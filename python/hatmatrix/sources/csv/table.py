@@ -1,9 +1,10 @@
 """The table in one text file: its rows without what surrounds them, and errors that name lines."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -12,15 +13,16 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from hatmatrix.errors import DataError
-from hatmatrix.sources import paths
+from hatmatrix.sources import exact, paths
 from hatmatrix.sources.csv import numbers, records
 from hatmatrix.sources.csv.header import LINES_SEARCHED, filled_cells, find_header
-from hatmatrix.sources.csv.kinds import CellError, Kind, as_written
+from hatmatrix.sources.csv.kinds import MISSING_NUMBER, CellError, Kind, Numbers, as_written
 from hatmatrix.sources.csv.options import CsvFile, option
 from hatmatrix.sources.csv.records import Cells, split_records
 from hatmatrix.sources.csv.text import TextFile, collapse_spaces
 from hatmatrix.sources.csv.totals import Sums, is_label
 from hatmatrix.sources.protocol import Batch
+from hatmatrix.threads import map_in_threads
 
 SAMPLE_BYTES = 256 << 10
 LONGEST_FOOTER = 1000
@@ -45,9 +47,6 @@ class TextTable:
         self._quotes_checked = False
         self.style = self._number_style(top[self._skip :])
 
-    def _place(self, line: int) -> str:
-        return self._text.place(line)
-
     def _top_lines(self) -> list[str]:
         """Enough lines to find the header in, and to see how numbers are written."""
         needed = (self._file.skip_rows or 0) + self._file.skip_after_header + 30
@@ -66,23 +65,41 @@ class TextTable:
         sample = "\n".join(lines)[:SAMPLE_BYTES] + "\n"
         if delimiter == "," and not re.search(r"""\d(?:[ '\x80-\uffff]+\d|")""", sample):
             return numbers.NumberStyle(file.decimal or ".", file.thousands, file.units)
-        rows = split_records(sample.split("\n")[:-1], delimiter)
-        cells = pa.array([cell for row in rows for cell in row], pa.string())
+        cells, _ = records.split_cells(sample.split("\n")[:-1], delimiter)
         style = numbers.infer_style(cells, delimiter, file)
         if style.decimal is None:  # the first fraction may come further down
-            for block in islice(self._split(self._open()), int(self._has_rows)):
+            for block in islice(self._stream(), 1):
                 with self.checking_encoding():
                     cells = as_written(pa.concat_arrays([cells, *block.table.columns]))
                 style = numbers.infer_style(cells, delimiter, file)
         return style
 
-    def blocks(self) -> Iterator[Cells]:
-        """The rows a block at a time.
+    def blocks(
+        self, wanted: Mapping[str, Kind | None], threads: int = 1
+    ) -> Generator[Cells, None, None]:
+        """The rows a block at a time; which rows make a block does not depend on what is wanted.
 
-        The last two that Arrow gives are joined, so that a footer lies wholly in one.
+        While each line is a row, pieces of the file are split side by side. The rest is streamed,
+        and its last two blocks are joined, so that a footer lies wholly in one.
         """
+        offset, line = 0, self._skip
+        size = max(records.PIECE_BYTES, records.PIECE_BYTES_PER_COLUMN * len(self.header.names))
+
+        def split(piece: tuple[int, bytearray]) -> tuple[int, Cells | None]:
+            start, text = piece
+            return start + len(text) - 1, self._split_piece(text, wanted, at_top=not start)
+
+        with paths.reading(self.path), self._open() as stream:
+            pieces = records.pieces(stream, min(size, self._block_bytes))
+            with closing(map_in_threads(split, pieces, threads)) as results:
+                for end, cells in results:
+                    if cells is None:
+                        break
+                    kept = self._without_filler(cells)
+                    yield replace(kept, lines=kept.lines + line + 1)
+                    offset, line = end, line + len(cells.lines)
         held: list[Cells] = []
-        for cells in self._split(self._open()) if self._has_rows else ():
+        for cells in self._stream(offset, line if offset else 0):
             if cells.tall and not self._quotes_checked and self._rows_in_doubt(cells):
                 self._check_quotes()
             held.append(self._without_filler(cells))
@@ -95,31 +112,46 @@ class TextTable:
             self._check_widths(cells)
             yield cells
 
-    def samples(self) -> Iterator[Cells]:
-        """The same as `blocks`, after some first rows of a large file, which come more cheaply."""
-        with paths.reading(self.path), self._open() as stream:
-            start = stream.read_buffer(self._block_bytes)
-        if len(start) == self._block_bytes and self._has_rows:
-            for cells in islice(self._split(pa.BufferReader(start)), 1):
-                # The second half may hold a footer, or a row that was cut short.
-                yield self._without_filler(
-                    cells.where(np.arange(len(cells.lines)) < len(cells.lines) // 2)
-                )
-        yield from self.blocks()
-
     def _open(self) -> pa.NativeFile:
-        with paths.reading(self.path):
-            return self._text.open(aligned=self.header.delimiter == " ")
+        return self._text.open(aligned=self.header.delimiter == " ")
 
-    def _split(self, stream: pa.NativeFile) -> Iterator[Cells]:
+    def _split_piece(
+        self, text: bytearray, wanted: Mapping[str, Kind | None], *, at_top: bool
+    ) -> Cells | None:
+        """Only the wanted columns, with Arrow converting numbers; or else all of them as text."""
+        header, style = self.header, self.style
+        width, skip = len(header.names), self._skip if at_top else 0
+        read = partial(records.read_piece, text, delimiter=header.delimiter, width=width, skip=skip)
+        bare = style.decimal and not style.thousands and not style.units
+        types = {}
+        for name, kind in wanted.items():
+            # Below a name such as 900, the header again would pass for numbers.
+            typed = bare and isinstance(kind, Numbers) and not numbers.looks_like_number(name)
+            types[header.positions[name]] = pa.float64() if typed else pa.string()
+        if types and not at_top:  # a row of units is known by all its cells
+            missing = MISSING_NUMBER + self._file.missing_values
+            cells = read(types, decimal=style.decimal or ".", missing=missing)
+            sure = cells and self._without_filler(cells) is cells
+            if cells and sure and not any(map(_may_be_rounded, cells.table.columns)):
+                return cells
+        return read(dict.fromkeys(range(width), pa.string()))
+
+    def _stream(self, offset: int = 0, passed: int = 0) -> Iterator[Cells]:
+        """Every column as text, from an offset that has `passed` lines above it."""
+        if not self._has_rows:
+            return
         blank = _BLANK + self.header.delimiter
         try:
             with paths.reading(self.path):
+                stream = self._open()
+                if offset:
+                    stream.seek(offset)
                 yield from records.read_cells(
                     stream,
                     delimiter=self.header.delimiter,
                     width=len(self.header.names),
-                    skip=self._skip,
+                    skip=0 if offset else self._skip,
+                    passed=passed,
                     block_bytes=self._block_bytes,
                     is_blank=lambda text: not text.strip(blank) or text == self.header.text,
                     most_misfits=LONGEST_FOOTER + (self._file.skip_footer or 0),
@@ -145,7 +177,7 @@ class TextTable:
         """
         delimiter, width = self.header.delimiter, len(self.header.names)
         lines = enumerate(self._text.lines(), 1)
-        for cells in self._split(self._open()):
+        for cells in self._stream():
             for position in self._rows_in_doubt(cells):
                 start = int(cells.lines[position])
                 tall = [re.sub(r"\r\n?", "\n", cell) for cell in cells.row(position)]
@@ -167,7 +199,7 @@ class TextTable:
 
     def _quote_error(self, line: int) -> DataError:
         return DataError(
-            f"{self._place(line)}: a quote opens a cell and runs on over the rows below; remove "
+            f"{self._text.place(line)}: a quote opens a cell and runs on over the rows below; remove "
             f"it, or close it (a row may take up to {self._block_bytes >> 20} MB)"
         )
 
@@ -178,12 +210,16 @@ class TextTable:
         """
         blank = np.full(len(cells.lines), len(self.header.names) > 1)
         repeated = np.ones(len(cells.lines), bool)
-        for column, title in zip(cells.table.columns, self.header.written, strict=True):
-            text = pc.ascii_trim(column, _BLANK).fill_null("NA")
-            blank = blank & pc.equal(text, "").to_numpy(zero_copy_only=False)
-            title = title.strip(_BLANK)
-            is_title = pc.or_(pc.equal(text, title), pc.equal(text, "\ufeff" + title))
-            repeated = repeated & is_title.to_numpy(zero_copy_only=False)
+        for position, column in zip(cells.table.schema.names, cells.table.columns, strict=True):
+            if column.type == pa.float64():
+                blank &= column.is_null().to_numpy(zero_copy_only=False)
+                repeated[:] = False
+            else:
+                text = pc.ascii_trim(column, _BLANK).fill_null("NA")
+                blank &= pc.equal(text, "").to_numpy(zero_copy_only=False)
+                title = self.header.written[int(position)].strip(_BLANK)
+                is_title = pc.or_(pc.equal(text, title), pc.equal(text, "\ufeff" + title))
+                repeated &= is_title.to_numpy(zero_copy_only=False)
             if not (blank.any() or repeated.any()):
                 return cells
         return cells.where(~(blank | repeated))
@@ -215,13 +251,13 @@ class TextTable:
         header = f"the header on line {self.header.end}" if self.header.text else "`names`"
         footer = self._footer_remedy(cells, line) if cells.last and len(found[0]) < width else ""
         raise DataError(
-            f"{self._place(line)}: the row has {len(found[0])} cells, but {header} has {width}, "
+            f"{self._text.place(line)}: the row has {len(found[0])} cells, but {header} has {width}, "
             f"split at {delimiter!r}; {remedy}, or correct the header with the options delimiter "
             f"and skip_rows (--delimiter, --skip-rows){footer}"
         )
 
     def column(self, cells: Cells, name: str) -> pa.Array:
-        return cells.table.column(self.header.positions[name])
+        return cells.table.column(str(self.header.positions[name]))
 
     def convert(self, cells: Cells, kinds: Mapping[str, Kind]) -> Batch:
         columns = {}
@@ -236,7 +272,7 @@ class TextTable:
         if found:
             line, evidence = found
             raise DataError(
-                f"{self._place(line)}: this looks like a row of totals, since {evidence}; leave it "
+                f"{self._text.place(line)}: this looks like a row of totals, since {evidence}; leave it "
                 f"out with {self._footer_from(cells, line)}, or give 0 there if it is an "
                 "observation"
             )
@@ -266,11 +302,11 @@ class TextTable:
         if at_top and not any(re.match(r"\W*\d", cell) for cell in row):
             skip = option("skip_after_header", line - self.header.end)
             return DataError(
-                f"{self._place(line)}: this row holds no numbers, and looks like a row of units; "
+                f"{self._text.place(line)}: this row holds no numbers, and looks like a row of units; "
                 f"pass over it with {skip}. In column {name}, {error.complaint}"
             )
         footer = self._footer_remedy(cells, line) if cells.last and _is_note(row) else ""
-        return DataError(f"{self._place(line)}, column {name}: {error.complaint}{footer}")
+        return DataError(f"{self._text.place(line)}, column {name}: {error.complaint}{footer}")
 
     def _footer_from(self, cells: Cells, line: int) -> str:
         """The option that would leave out this line of the last block and all below it."""
@@ -283,6 +319,10 @@ class TextTable:
         if not all(map(_is_note, rows)):
             return ""
         return f"; if it is a note or totals below the table, use {self._footer_from(cells, line)}"
+
+
+def _may_be_rounded(column: pa.Array) -> bool:
+    return column.type == pa.float64() and exact.has_long(column.to_numpy(zero_copy_only=False))
 
 
 def _all_lines(cells: Cells) -> NDArray[np.int64]:
