@@ -475,7 +475,7 @@ class TestUnusedColumns:
     ROWS = "".join(f"{n},{n % 7},a\n" for n in range(300))
 
     def test_stray_quotes_hide_no_rows(self, read):
-        for shift in range(0, 130, 3):
+        for shift in range(0, 90, 2):
             rows = self.ROWS + "1,1,a\n" * shift
             with pytest.raises(hm.DataError, match=f"line {302 + shift}: a quote"):
                 read(f'price,x,g\n{rows}1,",a\n2,",a\n{self.ROWS}', names=["price"])
@@ -509,3 +509,8 @@ class TestUnusedColumns:
         rows = self.ROWS.replace(",", ";")
         with pytest.raises(hm.DataError, match=r"line 303, column price: '1\.234'"):
             read(f"price;x;g\n0,5;1;a\n{rows}1.234;1;a\n{rows}")
+
+    def test_bad_date_beside_numbers_has_its_line(self, read):
+        rows = self.ROWS.replace("a", "2024-01-15")
+        with pytest.raises(hm.DataError, match="line 302, column g: 'soon'"):
+            read(f"price,x,g\n{rows}1,1,soon\n{rows}")

@@ -17,7 +17,7 @@ from hatmatrix.sources.csv.text import collapse_spaces
 # Arrow reads up to 32 blocks ahead.
 BLOCK_BYTES = 4 << 20
 # Pieces of this size stay in the cache, but those of a wide table need more to hold enough rows.
-PIECE_BYTES, PIECE_BYTES_PER_COLUMN = 1 << 20, 64 << 10
+PIECE_BYTES, PIECE_BYTES_PER_COLUMN = 1 << 20, 128 << 10
 _LINE_END = r"\r\n?|\n"
 _RECORD_END = "\x1e"
 
@@ -48,7 +48,7 @@ class Cells:
         return Cells(table, np.append(self.lines, later.lines), [*self.misfits, *later.misfits])
 
     def row(self, position: int) -> list[str]:
-        cells = (column[position] for column in self.table.columns)
+        cells = (column[position:][:1].cast(pa.string())[0] for column in self.table.columns)
         return [str(c.as_buffer(), errors="replace") if c.is_valid else "NA" for c in cells]
 
 
@@ -90,13 +90,13 @@ def split_cells(lines: Sequence[str], delimiter: str) -> tuple[pa.Array, list[in
     return pc.ascii_rtrim(column, _RECORD_END), ends.tolist()
 
 
-def pieces(stream: pa.NativeFile, size: int) -> Iterator[tuple[int, bytearray]]:
+def pieces(stream: pa.NativeFile, size: int, left_over: int) -> Iterator[tuple[int, bytearray]]:
     """Runs of whole lines, each with its offset and with an empty line added for `read_piece`.
 
-    At least `size` bytes are left over, and all of a stream that cannot seek.
+    They leave at least `left_over` bytes, and all of a stream that cannot seek.
     """
     start = 0
-    while stream.seekable() and start + 2 * size <= stream.size():
+    while stream.seekable() and start + size + left_over <= stream.size():
         text = bytearray(size)
         stream.seek(start)
         stream.readinto(text)
@@ -125,21 +125,9 @@ def read_piece(
     try:
         table = csv.read_csv(
             pa.BufferReader(text),
-            csv.ReadOptions(
-                column_names=[str(position) for position in range(width)],
-                skip_rows=skip,
-                block_size=len(text) + 2,
-                use_threads=False,
-            ),
+            _read_options(width, skip, len(text) + 1),
             csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
-            csv.ConvertOptions(
-                column_types=schema,
-                include_columns=schema.names,
-                check_utf8=False,
-                decimal_point=decimal,
-                null_values=missing or ["NA"],
-                strings_can_be_null=not missing,
-            ),
+            _convert_options(schema, decimal, missing),
         )
     except (pa.ArrowInvalid, UnicodeError):
         return None
@@ -204,19 +192,14 @@ def read_cells(
     try:
         reader = csv.open_csv(
             stream,
-            # Rows that are set aside have a number only without threads.
-            csv.ReadOptions(
-                column_names=schema.names, skip_rows=skip, block_size=block_bytes, use_threads=False
-            ),
+            _read_options(width, skip, block_bytes),
             csv.ParseOptions(
                 delimiter=delimiter,
                 newlines_in_values=True,
                 ignore_empty_lines=False,
                 invalid_row_handler=set_aside,
             ),
-            csv.ConvertOptions(
-                column_types=schema, check_utf8=False, null_values=["NA"], strings_can_be_null=True
-            ),
+            _convert_options(schema),
         )
         yield from map(placed, filter(len, reader))
     except pa.ArrowInvalid:
@@ -225,6 +208,28 @@ def read_cells(
         yield placed(pa.RecordBatch.from_pylist([], schema))
     if runaway:
         raise RunawayError(lines + 1)
+
+
+def _read_options(width: int, skip: int, block_bytes: int) -> csv.ReadOptions:
+    names = [str(position) for position in range(width)]
+    # Rows that are set aside have a number only without threads.
+    return csv.ReadOptions(
+        column_names=names, skip_rows=skip, block_size=block_bytes, use_threads=False
+    )
+
+
+def _convert_options(
+    schema: pa.Schema, decimal: str = ".", missing: Sequence[str] = ()
+) -> csv.ConvertOptions:
+    """`missing` is for numbers. Text must stay as written, so there null can only stand for NA."""
+    return csv.ConvertOptions(
+        column_types=schema,
+        include_columns=schema.names,
+        check_utf8=False,
+        decimal_point=decimal,
+        null_values=missing or ["NA"],
+        strings_can_be_null=not missing,
+    )
 
 
 def has_line_ends(column: pa.Array) -> bool:

@@ -90,7 +90,7 @@ class TextTable:
             return start + len(text) - 1, self._split_piece(text, wanted, at_top=not start)
 
         with paths.reading(self.path), self._open() as stream:
-            pieces = records.pieces(stream, min(size, self._block_bytes))
+            pieces = records.pieces(stream, min(size, self._block_bytes), self._block_bytes)
             with closing(map_in_threads(split, pieces, threads)) as results:
                 for end, cells in results:
                     if cells is None:
@@ -198,9 +198,10 @@ class TextTable:
         self._quotes_checked = True
 
     def _quote_error(self, line: int) -> DataError:
-        return DataError(
-            f"{self._text.place(line)}: a quote opens a cell and runs on over the rows below; remove "
-            f"it, or close it (a row may take up to {self._block_bytes >> 20} MB)"
+        return self._text.error(
+            line,
+            f"a quote opens a cell and runs on over the rows below; remove "
+            f"it, or close it (a row may take up to {self._block_bytes >> 20} MB)",
         )
 
     def _without_filler(self, cells: Cells) -> Cells:
@@ -250,10 +251,11 @@ class TextTable:
             remedy = "give the row a delimiter for each empty cell"
         header = f"the header on line {self.header.end}" if self.header.text else "`names`"
         footer = self._footer_remedy(cells, line) if cells.last and len(found[0]) < width else ""
-        raise DataError(
-            f"{self._text.place(line)}: the row has {len(found[0])} cells, but {header} has {width}, "
+        raise self._text.error(
+            line,
+            f"the row has {len(found[0])} cells, but {header} has {width}, "
             f"split at {delimiter!r}; {remedy}, or correct the header with the options delimiter "
-            f"and skip_rows (--delimiter, --skip-rows){footer}"
+            f"and skip_rows (--delimiter, --skip-rows){footer}",
         )
 
     def column(self, cells: Cells, name: str) -> pa.Array:
@@ -271,10 +273,11 @@ class TextTable:
             found = sums.find_totals(cells, batch, self.style)
         if found:
             line, evidence = found
-            raise DataError(
-                f"{self._text.place(line)}: this looks like a row of totals, since {evidence}; leave it "
+            raise self._text.error(
+                line,
+                f"this looks like a row of totals, since {evidence}; leave it "
                 f"out with {self._footer_from(cells, line)}, or give 0 there if it is an "
-                "observation"
+                "observation",
             )
 
     @contextmanager
@@ -301,12 +304,13 @@ class TextTable:
         at_top = error.row == 0 and line <= self._skip + 3
         if at_top and not any(re.match(r"\W*\d", cell) for cell in row):
             skip = option("skip_after_header", line - self.header.end)
-            return DataError(
-                f"{self._text.place(line)}: this row holds no numbers, and looks like a row of units; "
-                f"pass over it with {skip}. In column {name}, {error.complaint}"
+            return self._text.error(
+                line,
+                f"this row holds no numbers, and looks like a row of units; "
+                f"pass over it with {skip}. In column {name}, {error.complaint}",
             )
         footer = self._footer_remedy(cells, line) if cells.last and _is_note(row) else ""
-        return DataError(f"{self._text.place(line)}, column {name}: {error.complaint}{footer}")
+        return self._text.error(line, error.complaint + footer, name)
 
     def _footer_from(self, cells: Cells, line: int) -> str:
         """The option that would leave out this line of the last block and all below it."""

@@ -33,8 +33,9 @@ class TextFile:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_copy": None}
 
-    def place(self, line: int) -> str:
-        return f"{paths.shown(self.path)}, line {line}"
+    def error(self, line: int, complaint: str, column: str | None = None) -> DataError:
+        where = "" if column is None else f", column {column}"
+        return DataError(f"{paths.shown(self.path)}, line {line}{where}: {complaint}")
 
     def _open_raw(self) -> pa.NativeFile:
         if self.is_workbook:
@@ -53,17 +54,18 @@ class TextFile:
             try:
                 while line := text.readline(LONGEST_LINE):
                     if len(line) == LONGEST_LINE:
-                        raise DataError(f"{self.place(number)}: a line of over 64 MB is no row")
+                        raise self.error(number, "a line of over 64 MB is no row")
                     garbled = not line.isascii() and _UNDECODED.search(line)
                     if garbled or (number == 1 and "\0" in line):
                         raise UnicodeError
                     yield line.removesuffix("\n").removeprefix("\ufeff")
                     number += 1
             except UnicodeError:
-                raise DataError(
-                    f"{self.place(number)}: the text is not {self._encoding.upper()}; name its "
+                raise self.error(
+                    number,
+                    f"the text is not {self._encoding.upper()}; name its "
                     f"encoding, as in {option('encoding', 'cp1252')} (Excel's CSV in Western "
-                    "Europe and the Americas; its 'Unicode text' is 'utf-16')"
+                    "Europe and the Americas; its 'Unicode text' is 'utf-16')",
                 ) from None
 
     def open(self, *, aligned: bool) -> pa.NativeFile:

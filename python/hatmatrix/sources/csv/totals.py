@@ -38,10 +38,10 @@ def _plain_numbers(batch: Batch) -> dict[str, np.ndarray]:
 
 def _sum_and_count(values: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
-        total = values.sum(dtype=float)
-        if np.isnan(total):
-            return np.array([np.nansum(values), np.count_nonzero(~np.isnan(values))])
-        return np.array([total, len(values)])
+        if np.isnan(total := values.sum(dtype=float)):
+            values = values[~np.isnan(values)]
+            total = values.sum()
+    return np.array([total, len(values)])
 
 
 class Sums:
