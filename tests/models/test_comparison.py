@@ -67,7 +67,7 @@ def test_restricted_fits_are_nested_in_their_parents(covariance):
         ("mpg ~ wt", CARS, {"weights": "carb"}, "weights"),
         ("mpg ~ qsec + wt", CARS, {}, "same model"),
         ("mpg ~ wt", CARS, {"covariance": "HC0"}, "fit both with the same"),
-        ("mpg + hp ~ wt", CARS, {}, "MultivariateFit"),
+        ("mpg + hp ~ wt", CARS, {}, "compare takes a fit of one response"),
     ],
 )
 def test_what_cannot_be_compared_is_refused(formula, data, options, cause):
