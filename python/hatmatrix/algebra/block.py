@@ -1,6 +1,6 @@
 """Rows as the kernels take them, and the protocol of anything that can be passed over."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias, TypeVar
 
@@ -87,14 +87,11 @@ def stacked(blocks: Sequence[Block]) -> Block:
     first = blocks[0]
     if len(blocks) == 1:
         return first
-
-    def stack(arrays: Iterable[Any]) -> NDArray[Any]:
-        return np.concatenate(list(arrays))
-
+    offsets = [block.offset for block in blocks if block.offset is not None]
     return Block(
-        tuple(map(stack, zip(*(block.x for block in blocks), strict=True))),
-        tuple(map(stack, zip(*(block.y for block in blocks), strict=True))),
-        None if first.weights is None else stack(block.weights for block in blocks),
-        None if first.offset is None else stack(block.offset for block in blocks),
-        {name: stack(block.extras[name] for block in blocks) for name in first.extras},
+        tuple(map(np.concatenate, zip(*(block.x for block in blocks), strict=True))),
+        tuple(map(np.concatenate, zip(*(block.y for block in blocks), strict=True))),
+        None if first.weights is None else np.concatenate([b.row_weights() for b in blocks]),
+        np.concatenate(offsets) if offsets else None,
+        {name: np.concatenate([b.extras[name] for b in blocks]) for name in first.extras},
     )

@@ -4,22 +4,24 @@ import operator
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hatmatrix.algebra.block import Block, RowSource, width
+from hatmatrix.algebra.block import Block, RowSource, stacked, width
 from hatmatrix.algebra.rows import group_sums
-from hatmatrix.algebra.triangle import Triangle, merge
+from hatmatrix.algebra.triangle import Triangle, merge, triangulate
 from hatmatrix.arrays import Floats, added
-from hatmatrix.design.blocks import Blocks, PassCost
+from hatmatrix.design.blocks import BLOCK_VALUES, rows_per_block
+from hatmatrix.design.cells import CellPlan
 from hatmatrix.design.encoder import Encoder
-from hatmatrix.design.passes import Rows
+from hatmatrix.design.passes import HeldRows, Pass, Rows
 from hatmatrix.design.used_data import UsedData
 from hatmatrix.errors import DataError
 from hatmatrix.formulas.powers import ShiftedPower
 from hatmatrix.formulas.schema import Schema
+from hatmatrix.sources.protocol import Batch, Merge
 from hatmatrix.sources.screening import Census
 
 if TYPE_CHECKING:
@@ -38,13 +40,18 @@ class Design:
     """
 
     def __init__(self, rows: Rows, encoder: Encoder, schema: Schema | None = None) -> None:
-        self._rows, self._encoder, self._blocks = rows, encoder, Blocks(rows, encoder)
+        self._rows, self._encoder = rows, encoder
         self.schema = schema or encoder.schema
         self.threads = rows.threads
         self._triangle: Triangle | None = None
         # Cuts the triangle from that of a design with more columns, which spares a pass.
         self._from_parent: Callable[[], Triangle] | None = None
         self._cell_rows: RowSource | None = None
+        # All the rows, if they are few and have been coded already.
+        self._small: Block | None = None
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_small": None}
 
     def __enter__(self) -> Self:
         self._rows.open()
@@ -92,18 +99,52 @@ class Design:
     # Passes
 
     @property
-    def pass_cost(self) -> PassCost:
+    def pass_cost(self) -> Literal["arithmetic", "coding", "reading"]:
         """The dearest step of a pass. If it is "arithmetic", `block` copies no regressor."""
-        return self._blocks.cost
+        if not isinstance(self._rows, HeldRows):
+            return "reading"
+        all_used = self.n == self._rows.census.rows
+        return "arithmetic" if all_used and self._encoder.gives_views else "coding"
 
     def reduce(
-        self, summarise: Callable[[Block], T], merge: Callable[[T, T], T], *, ordered: bool = False
+        self,
+        summarise: Callable[[Block], T],
+        merge: Merge[T],
+        *,
+        ordered: bool = False,
+        in_place: bool = False,
     ) -> T:
         """The merged summaries of one pass. No block is empty, and earlier rows come first.
 
         `ordered` says that the result depends on the order of the rows, which must then be fixed.
+        `in_place` says that `summarise` never joins a block into one matrix.
         """
-        return self._blocks.reduce(summarise, merge, ordered=ordered)
+        rows, schema = self._rows, self._encoder.schema
+        step = rows_per_block(schema.width + len(schema.responses) + 1)
+        if rows.verifiable and rows.census and rows.census.used <= step:
+            return summarise(self.block())
+        unlimited = self._encoder.gives_views and (in_place or self._is_one_matrix())
+        return self._run(summarise, merge, None if unlimited else step, step, ordered)
+
+    def _is_one_matrix(self) -> bool:
+        keys = self._encoder.schema.x_keys
+        if not isinstance(self._rows, HeldRows) or len(keys) != 1:
+            return False
+        return self._rows.head().columns[keys[0]].values.dtype == np.float64
+
+    def _run(
+        self,
+        summarise: Callable[[Block], T],
+        merge: Merge[T],
+        step: int | None,
+        step_copied: int | None,
+        ordered: bool,
+    ) -> T:
+        encoder = self._encoder
+        work, located = partial(_summarise, encoder, summarise), bool(encoder.by_position)
+        return self._rows.run(
+            Pass(encoder.keys(), work, merge, step, step_copied, located, any_order=not ordered)
+        )
 
     def collect(self, by_row: Callable[[Block], NDArray[Any]]) -> NDArray[Any]:
         """What a function gives for the rows of each block, joined in row order."""
@@ -112,7 +153,13 @@ class Design:
 
     def block(self) -> Block:
         """All the rows at once. It may share memory with the data, so do not edit it."""
-        return self._blocks.whole()
+        if self._small is not None:
+            self._rows.verify()
+            return self._small
+        block = stacked(self._run(lambda block: [block], operator.add, None, None, ordered=True))
+        if self._rows.verifiable and len(block) * self._encoder.schema.width <= BLOCK_VALUES:
+            self._small = block
+        return block
 
     def weights(self) -> Floats:
         """The weight of each row used."""
@@ -125,8 +172,19 @@ class Design:
         if self._triangle is None and self._from_parent:
             self._triangle, self._from_parent = self._from_parent(), None
         if self._triangle is None:
-            self._triangle, self._cell_rows = self._blocks.triangle(self.schema.intercept)
+            self._triangle = self._triangulate()
         return self._triangle
+
+    def _triangulate(self) -> Triangle:
+        rows, encoder, schema = self._rows, self._encoder, self._encoder.schema
+        intercept, threads = self.schema.intercept, rows.batch_threads
+        may_have_cells = not (encoder.changes or schema.passes_through)
+        if may_have_cells and rows.census and (plan := CellPlan.of(schema, rows.census.used)):
+            cells = plan.run(rows, encoder)
+            self._cell_rows = None if cells.varying or len(schema.responses) > 1 else cells
+            return cells.triangle(intercept=intercept, threads=self.threads)
+        summarise = partial(triangulate, intercept=intercept, threads=threads)
+        return self.reduce(summarise, partial(merge, threads=threads), in_place=True)
 
     @property
     def fewest_rows(self) -> RowSource:
@@ -188,16 +246,18 @@ class Design:
 
 def column_sums(design: Design, values: Floats) -> Floats:
     """The sum of each row of the design, with its intercept, times that row's value."""
-    summarise = partial(_column_sums, design.schema.intercept, design.threads)
-    return design.with_extra(_RESPONSES, values).reduce(summarise, added)
+    intercept, threads = design.schema.intercept, design.threads
+
+    def summarise(block: Block) -> Floats:
+        codes, shift = np.zeros(len(block), np.intp), np.zeros(intercept + width(block.x))
+        own = block.extras[_RESPONSES]
+        return group_sums(block, own, codes, 1, shift, intercept=intercept, threads=threads)
+
+    return np.asarray(design.with_extra(_RESPONSES, values).reduce(summarise, added)[0])
 
 
-def _column_sums(intercept: bool, threads: int, block: Block) -> Floats:
-    codes, shift = np.zeros(len(block), np.intp), np.zeros(intercept + width(block.x))
-    values = block.extras[_RESPONSES]
-    return np.asarray(
-        group_sums(block, values, codes, 1, shift, intercept=intercept, threads=threads)[0]
-    )
+def _summarise(encoder: Encoder, summarise: Callable[[Block], T], batch: Batch) -> T:
+    return summarise(encoder.block(batch))
 
 
 def _with_columns(x: list[int] | None, y: list[int] | None, block: Block) -> Block:

@@ -17,11 +17,11 @@ _MODULUS = 2**64
 class RowDigest(NamedTuple):
     """The sum of a hash of each row, which ignores their order, and its sum times their positions.
 
-    Neither depends on how the rows are cut into batches.
+    From `of`, neither depends on how the rows are cut into batches.
     """
 
-    rows: int = 0
-    content: int = 0
+    rows: int
+    content: int
     order: int = 0
 
     @classmethod
@@ -34,6 +34,12 @@ class RowDigest(NamedTuple):
                 hashes ^= hashes >> np.uint64(32)
         positions = np.arange(batch.rows, dtype=np.uint64)
         return cls(batch.rows, int(hashes.sum()), int(hashes @ positions))
+
+    @classmethod
+    def of_whole(cls, batch: Batch, names: Sequence[str], values_hash: int) -> "RowDigest":
+        """From the quicker hash of a batch, for rows that are always cut and ordered alike."""
+        labels = _text_digest([batch.columns[name].labels for name in names])
+        return cls(batch.rows, values_hash ^ labels)
 
     def then(self, later: "RowDigest") -> "RowDigest":
         order = self.order + later.order + self.rows * later.content
@@ -52,10 +58,6 @@ def _bits(column: Column) -> NDArray[np.uint64]:
 
 def _text_digest(value: object) -> int:
     return zlib.crc32(repr(value).encode())
-
-
-def labels_digest(batch: Batch, names: Sequence[str]) -> int:
-    return _text_digest([batch.columns[name].labels for name in names])
 
 
 def array_digest(values: NDArray[Any], threads: int) -> int:

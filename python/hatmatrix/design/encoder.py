@@ -24,6 +24,11 @@ class Encoder:
     by_position: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     changes: tuple[Callable[[Block], Block], ...] = ()
 
+    @property
+    def gives_views(self) -> bool:
+        """Whether a block is the source's own columns, and so takes no memory."""
+        return self.schema.passes_through and not self.changes
+
     def keys(self) -> list[str]:
         keys = [*self.schema.x_keys, *self.schema.other_keys()]
         keys += [key for key, _ in self.extras.values()]

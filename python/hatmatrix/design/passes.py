@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from hatmatrix.arrays import Booleans, Integers
-from hatmatrix.design.digests import RowDigest, array_digest, labels_digest
+from hatmatrix.design.digests import RowDigest, array_digest
 from hatmatrix.errors import DataError
 from hatmatrix.sources.dask_pairing import RUN_ONCE, unpaired
 from hatmatrix.sources.portions import joined, only_used, take
@@ -217,11 +217,11 @@ class HeldRows(Rows):
 
 @dataclass(frozen=True, slots=True)
 class _Found(Generic[T]):
-    """What a pass found in some batches of a stream. The tuples have an entry for each batch."""
+    """What a pass found in some batches of a stream."""
 
-    censuses: tuple[Census, ...]
-    digests: tuple[Any, ...]  # of the model's columns
-    other_digests: tuple[Any, ...]  # of those that are read beside them
+    censuses: tuple[Census, ...]  # one for each batch
+    digest: RowDigest  # of the model's columns
+    other_digest: RowDigest  # of those that are read beside them
     summary: tuple[T, ...]  # one for all the batches, or none if no row was used
 
 
@@ -239,7 +239,7 @@ class StreamedRows(Rows):
         if arguments and not self._fixed_order:
             raise unpaired(next(iter(arguments)))
         # What the first pass found, by the columns that it read beside the model's.
-        self._digests: dict[tuple[str, ...], tuple[Any, ...]] = {}
+        self._digests: dict[tuple[str, ...], RowDigest] = {}
         self._order_matters = False
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -274,9 +274,9 @@ class StreamedRows(Rows):
         self._record(Census.joined(found.censuses))
         any_order = (work.any_order or work.side_by_side) and not work.located
         if others:
-            self._compare(others, found.other_digests, any_order)
+            self._compare(others, found.other_digest, any_order)
         if not others or not self._fixed_order:
-            self._compare((), found.digests, any_order)
+            self._compare((), found.digest, any_order)
         elif self._stamp is None:
             # With other columns the batches may be cut elsewhere, and so have other hashes.
             self._screen_only()
@@ -298,14 +298,12 @@ class StreamedRows(Rows):
         if (census.rows, census.used) != (self.census.rows, self.census.used):
             raise self._changed()
 
-    def _compare(self, others: tuple[str, ...], digests: tuple[Any, ...], any_order: bool) -> None:
+    def _compare(self, others: tuple[str, ...], digest: RowDigest, any_order: bool) -> None:
         """Refuse other rows than the first pass found, or another order where that matters."""
-        if not self._fixed_order:
-            digests = reduce(RowDigest.then, digests)
-        first = self._digests.setdefault(others, digests)
-        if digests == first:
+        first = self._digests.setdefault(others, digest)
+        if digest == first:
             return
-        if self._fixed_order or RowDigest(*digests).content != RowDigest(*first).content:
+        if self._fixed_order or digest.content != first.content:
             raise self._changed()
         if not any_order:
             raise DataError(_REORDERED)
@@ -344,29 +342,26 @@ class _BatchReader(Generic[T]):
         work, screen = self.work, self.screen
         batch = self._with_arguments(batch)
         others = [name for name in work.names if name not in screen.names]
-        digests: tuple[object, object]
-        digest, finite = screen.digest(batch, self.threads)
+        values_hash, finite = screen.digest(batch, self.threads)
         if self.fixed_order:
-            other_digest, _ = Screen(others).digest(batch, self.threads)
-            digests = (
-                digest ^ labels_digest(batch, screen.names),
-                other_digest ^ labels_digest(batch, others),
-            )
+            others_hash, _ = Screen(others).digest(batch, self.threads)
+            digest = RowDigest.of_whole(batch, screen.names, values_hash)
+            other_digest = RowDigest.of_whole(batch, others, others_hash)
         else:
-            digests = RowDigest.of(batch, screen.names), RowDigest.of(batch, others)
+            digest, other_digest = RowDigest.of(batch, screen.names), RowDigest.of(batch, others)
         census = screen.census(batch, finite)
         start = None
         if self.unused is not None and batch.start is not None:
             start = batch.start - int(np.searchsorted(self.unused, batch.start))
         summaries = map(work.summarise, work.portions(batch, census.keep(), start))
         summary = (reduce(work.merge, summaries),) if census.used else ()
-        return _Found((census,), digests[:1], digests[1:], summary)
+        return _Found((census,), digest, other_digest, summary)
 
     def merge(self, a: _Found[T], b: _Found[T]) -> _Found[T]:
         both = a.summary + b.summary
         summary = (self.work.merge(*both),) if len(both) == 2 else both
-        other_digests = a.other_digests + b.other_digests
-        return _Found(a.censuses + b.censuses, a.digests + b.digests, other_digests, summary)
+        other_digest = a.other_digest.then(b.other_digest)
+        return _Found(a.censuses + b.censuses, a.digest.then(b.digest), other_digest, summary)
 
     def _with_arguments(self, batch: Batch) -> Batch:
         columns = dict(batch.columns)

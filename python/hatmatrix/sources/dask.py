@@ -12,8 +12,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import accumulate
-from operator import itemgetter
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import dask
 import numpy as np
@@ -132,7 +131,9 @@ def _frame_batch(
         return replace(head, start=start)
     for name, labels in beside.items():
         # Dask numbers the rows of each file from 0, where pandas would count on.
-        if not (_only_counts(partition.index) and _counts_from(start or 0, labels.index)):
+        index = np.asarray(labels.index)
+        positions = np.arange(len(index)) + (start or 0)
+        if not (_only_counts(partition.index) and np.array_equal(index, positions)):
             shared_index({"the data": partition, name: labels})
     columns = {}
     for (name, expected), (_, series) in zip(head.columns.items(), partition.items(), strict=True):
@@ -157,10 +158,6 @@ def _only_counts(index: Any) -> bool:
     if labels.dtype.kind not in "iu":
         return False
     return bool(labels[0] == 0 and ((np.diff(labels) == 1) | (labels[1:] == 0)).all())
-
-
-def _counts_from(first: int, index: Any) -> bool:
-    return np.array_equal(index, np.arange(first, first + len(index)))
 
 
 class DaskArraySource(Source):
@@ -218,18 +215,6 @@ def _array_batch(names: Sequence[str], start: int, *pieces: Any) -> Batch:
     return Batch(columns, len(pieces[0]) if pieces else 0, start)
 
 
-def _summarise_partition(
-    to_batch: Callable[..., Batch], summarise: Callable[[Batch], T], *pieces: Any
-) -> tuple[int, T]:
-    batch = to_batch(*pieces)
-    return batch.rows, summarise(batch)
-
-
-def _merge_summaries(merge: Callable[[T, T], T], *counted: tuple[int, T]) -> tuple[int, T]:
-    counts, summaries = zip(*counted, strict=True)
-    return sum(counts), reduce(merge, summaries)
-
-
 def _reduce(
     partitions: Sequence[tuple[Any, ...]],
     to_batch: Callable[..., Batch],
@@ -237,12 +222,12 @@ def _reduce(
     merge: Callable[[T, T], T],
     progress: bool | None,
 ) -> T:
-    # Bound beforehand, the functions are opaque to Dask, which takes dataclass arguments apart.
-    leaf = partial(_summarise_partition, to_batch, summarise)
-    branch = dask.delayed(partial(_merge_summaries, merge), pure=False)
+    # As closures, the functions are opaque to Dask, which takes dataclass arguments apart.
+    leaf = dask.delayed(lambda *pieces: summarise(to_batch(*pieces)), pure=False)
+    branch = dask.delayed(lambda *summaries: reduce(merge, summaries), pure=False)
     run = uuid.uuid4().hex
     leaves = level = [
-        dask.delayed(leaf, pure=False)(*pieces, dask_key_name=(f"{_SUMMARISE}-{run}", position))
+        leaf(*pieces, dask_key_name=(f"{_SUMMARISE}-{run}", position))
         for position, pieces in enumerate(partitions)
     ]
     # Neighbours only, so that the order of the rows is kept and the result is reproducible.
@@ -250,12 +235,10 @@ def _reduce(
         starts = range(0, len(level), MERGES_PER_TASK)
         level = [branch(*level[start : start + MERGES_PER_TASK]) for start in starts]
     with Progress("Reading", show=progress, total=len(leaves), unit=" partitions") as bar:
-        client = _active_client()
-        if client is None:
-            result: tuple[int, T] = _compute_here(level[0], bar)
-        else:
-            result = _compute_on_cluster(client, level[0], leaves, bar)
-    return result[1]
+        if client := _active_client():
+            return cast(T, _compute_on_cluster(client, level[0], leaves, bar))
+        with Callback(posttask=lambda key, *_: bar.advance(int(_SUMMARISE in str(key)))):
+            return cast(T, level[0].compute())
 
 
 def _active_client() -> Any:
@@ -266,20 +249,11 @@ def _active_client() -> Any:
     return owner if instance_of(owner, "distributed", "Client") else None
 
 
-def _compute_here(root: Any, bar: Progress) -> Any:
-    def finished(key: Any, *_: object) -> None:
-        if _SUMMARISE in str(key):
-            bar.advance(1)
-
-    with Callback(posttask=finished):
-        return root.compute()
-
-
 def _compute_on_cluster(client: Any, root: Any, leaves: Sequence[Any], bar: Progress) -> Any:
     from distributed import as_completed
 
     # Watching the leaves themselves would keep every summary alive until the end.
-    ticks = [dask.delayed(itemgetter(0), pure=False)(leaf) for leaf in leaves]
+    ticks = [dask.delayed(lambda summary: None, pure=False)(leaf) for leaf in leaves]
     futures = client.compute([root, *ticks])
     try:
         for future in as_completed(futures):

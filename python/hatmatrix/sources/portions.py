@@ -21,7 +21,7 @@ def take(column: Column, rows: slice, keep: Booleans | None) -> Column:
         by_column = values.ndim == 2 and values.strides[0] < values.strides[1]
         values = values.T.compress(keep, axis=1).T if by_column else values.compress(keep, axis=0)
     if column.exact is None:
-        return Column(values, column.labels, column.declared, column.unit, None, column.order_lost)
+        return replace(column, values=values)
     import pyarrow as pa
 
     digits = column.exact[rows] if keep is None else column.exact[rows].filter(keep)
@@ -103,10 +103,8 @@ def common_order(orders: Iterable[Sequence[Hashable]]) -> tuple[Hashable, ...] |
             return tuple(sorted(set().union(*distinct)))
     except TypeError:
         pass
-    graph: graphlib.TopologicalSorter[Hashable] = graphlib.TopologicalSorter()
     steps = {step for order in distinct for step in pairwise(order)}
-    for label in set().union(*distinct):
-        graph.add(label)
+    graph = graphlib.TopologicalSorter(dict.fromkeys(set().union(*distinct), ()))
     for earlier, later in steps:
         graph.add(later, earlier)
     try:
