@@ -184,7 +184,8 @@ class Design:
             self._cell_rows = None if cells.varying or len(schema.responses) > 1 else cells
             return cells.triangle(intercept=intercept, threads=self.threads)
         summarise = partial(triangulate, intercept=intercept, threads=threads)
-        return self.reduce(summarise, partial(merge, threads=threads), in_place=True)
+        merged: Merge[Triangle] = partial(merge, threads=threads)
+        return self.reduce(summarise, merged, in_place=True)
 
     @property
     def fewest_rows(self) -> RowSource:
