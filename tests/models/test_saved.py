@@ -156,6 +156,13 @@ def test_a_save_that_fails_leaves_the_old_file_whole(path, monkeypatch):
         fit_of("ols").save(path.parent)
 
 
+def test_a_save_does_not_write_over_data(tmp_path):
+    DATA.to_csv(source := tmp_path / "data.csv")
+    with pytest.raises(hm.DataError, match=r"write over.*data\.csv"):
+        hm.ols("y ~ x", source).save(source)
+    assert len(pd.read_csv(source)) == len(DATA)
+
+
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [

@@ -60,7 +60,7 @@ def load(path: str | os.PathLike[str], /) -> Any:
     """
     name = repr(os.fspath(path))
     try:
-        return _read(name, json.loads(Path(path).read_bytes()))
+        return _read(name, json.loads(Path(path).expanduser().read_bytes()))
     except OSError as error:
         raise DataError(f"cannot read {name}: {error.strerror}") from error
     except DataError:
@@ -96,9 +96,9 @@ def write(model: Model, path: str | os.PathLike[str]) -> None:
     kind = next(kind for kind, of_class in KINDS.items() if type(model) is of_class)
     fields = _converter().unstructure(model)
     document = {"format": FORMAT, "kind": kind, "sha256": _checksum(kind, fields), "model": fields}
-    target = Path(path).resolve()
-    if target.exists() and not target.is_file():
-        raise DataError(f"cannot save to {os.fspath(path)!r}, which is not a file")
+    target = Path(path).expanduser().resolve()
+    if target.exists():
+        _check_replaceable(target)
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("x", encoding="ascii") as file:
@@ -112,6 +112,15 @@ def write(model: Model, path: str | os.PathLike[str]) -> None:
         raise type(error)(error.errno, error.strerror or str(error), os.fspath(path)) from error
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _check_replaceable(target: Path) -> None:
+    """A slip in the path must not cost the user their data."""
+    if not target.is_file():
+        raise DataError(f"cannot save to {str(target)!r}, which is not a file")
+    with target.open("rb") as file:
+        if target.suffix.lower() != ".json" and file.read(1) not in (b"", b"{"):
+            raise DataError(f"saving would write over {str(target)!r}, which is not a saved model")
 
 
 def _checksum(kind: str, fields: object) -> str:
