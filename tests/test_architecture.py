@@ -16,6 +16,7 @@ LAYERS = [
         "arrays",
         "extras",
         "labels",
+        "lazy",
         "printing",
         "machine",
         "threads",

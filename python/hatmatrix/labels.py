@@ -11,16 +11,14 @@ import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from decimal import Decimal
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from hatmatrix.errors import DataError
+from hatmatrix.lazy import pd
 from hatmatrix.printing import inert
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 class _Name(str):
@@ -70,8 +68,6 @@ def to_json(label: Any) -> Any:
         return int(label) if abs(label) < 2**53 else {"integer": str(int(label))}
     if isinstance(label, float):
         return label if math.isfinite(label) else {"float": str(label)}
-    import pandas as pd
-
     match label:
         case tuple():
             return {"tuple": [*map(to_json, label)]}
@@ -113,8 +109,6 @@ def from_json(value: Any) -> Any:
 
 
 def _from_object(value: Any) -> Any:
-    import pandas as pd
-
     from_text: dict[str, Callable[[str], object]] = {
         "integer": int,
         "float": float,
@@ -149,8 +143,6 @@ def _in_zone(moment: datetime.datetime, zone: str | None) -> datetime.datetime:
 
 @lru_cache(maxsize=16)
 def _built(names: tuple[str, ...]) -> pd.Index[str]:
-    import pandas as pd
-
     return inert(pd.Index(names))
 
 
@@ -158,8 +150,6 @@ def index_of(names: Iterable[str]) -> pd.Index[Any]:
     """The index of a result, with the labels as given."""
     names = tuple(names)
     if _Name in set(map(type, names)):
-        import pandas as pd
-
         index: pd.Index[Any] = pd.Index(list(as_given(names)), tupleize_cols=False)
         return inert(index)
     # Building one takes longer than a small fit, so recent ones are shared.

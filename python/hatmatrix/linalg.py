@@ -14,6 +14,7 @@ from hatmatrix.algebra.triangle import Triangle, check_range, r_factor
 from hatmatrix.arrays import Floats, Integers
 from hatmatrix.errors import DataError, check_choice
 from hatmatrix.labels import shared_index
+from hatmatrix.lazy import scipy_linalg
 from hatmatrix.threads import thread_count
 
 __all__ = ["LeastSquares", "lstsq", "qr"]
@@ -77,14 +78,12 @@ def _careful(
         return solution.coef, solution.residual_norm, count
     x = np.zeros((count, triangle.responses))
     if form.rank:
-        from scipy.linalg import solve_triangular
-
         # The solutions are those of M x = c, with M the top rows. Reflections keep the digits of
         # small columns only if the large ones come first.
         top = form.r[: form.rank]
         order = np.argsort(-np.abs(top[:, :count]).max(axis=0), kind="stable")
         q, r = native.decompose(top[:, order].T, threads)
-        x[order] = q @ solve_triangular(r, top[:, count:], trans="T")
+        x[order] = q @ scipy_linalg.solve_triangular(r, top[:, count:], trans="T")
     return x, form.residual_norm, form.rank
 
 

@@ -7,10 +7,9 @@ pass through `inert` instead.
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
-if TYPE_CHECKING:
-    import pandas as pd
+from hatmatrix.lazy import pd
 
 _Labelled = TypeVar("_Labelled", bound="pd.Index[Any] | pd.Series[Any] | pd.DataFrame")
 
@@ -49,8 +48,6 @@ def _label(value: Any) -> Any:
 
 
 def _inert_index(index: pd.Index[Any]) -> pd.Index[Any]:
-    import pandas as pd
-
     if any(map(_has_codes, index.names)):
         index = index.set_names([*map(_label, index.names)])
     if isinstance(index, pd.MultiIndex):
@@ -74,8 +71,6 @@ def inert(labelled: _Labelled) -> _Labelled:
 
     A Series or table is changed in place, and only where it has such characters.
     """
-    import pandas as pd
-
     given: Any = labelled
     if isinstance(given, pd.Index):
         return cast("_Labelled", _inert_index(given))

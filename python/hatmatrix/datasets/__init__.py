@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from hatmatrix.errors import DataError
-
-if TYPE_CHECKING:
-    import pandas as pd
+from hatmatrix.lazy import pd
 
 __all__ = ["citation", "load", "names"]
 
@@ -81,8 +79,6 @@ def load(name: str) -> pd.DataFrame:
     >>> hm.datasets.load("cement").shape
     (13, 5)
     """
-    import pandas as pd
-
     entry = _entry(name)
     path = Path(__file__).with_name(f"{name}.csv")
     table = pd.read_csv(path, index_col=entry.labels)

@@ -13,6 +13,7 @@ from hatmatrix.formulas.matrices import X, array_response, as_matrix, regressor
 from hatmatrix.formulas.schema import distinct_names
 from hatmatrix.formulas.terms import Part
 from hatmatrix.labels import check_numbered, name_for, shared_index
+from hatmatrix.lazy import pd
 from hatmatrix.sources.arrow_notes import data_names, restored
 from hatmatrix.sources.columns import instance_of, to_array, to_column
 from hatmatrix.sources.dask_pairing import in_memory, is_dask, is_dask_frame, with_columns
@@ -200,8 +201,6 @@ def _split_responses(y: Any) -> dict[str, Any]:
 
 def column_values(column: Column) -> Any:
     """Numbers as an array, and a factor as a pandas Categorical."""
-    import pandas as pd
-
     if column.labels is None:
         return column.values
     labels = pd.Index(list(column.labels), tupleize_cols=False)

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,11 +21,9 @@ from hatmatrix.design.used_data import UsedData
 from hatmatrix.errors import DataError
 from hatmatrix.formulas.powers import ShiftedPower
 from hatmatrix.formulas.schema import Schema
+from hatmatrix.lazy import pd
 from hatmatrix.sources.protocol import Batch, Merge
 from hatmatrix.sources.screening import Census
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 T = TypeVar("T")
 

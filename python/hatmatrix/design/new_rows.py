@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from hatmatrix.formulas.schema import PLAIN_NUMBERS, Schema
 from hatmatrix.formulas.terms import OFFSET, Part
 from hatmatrix.formulas.unseen import UnseenError
 from hatmatrix.labels import RowLabels, shared_index
+from hatmatrix.lazy import pd
 from hatmatrix.printing import inert
 from hatmatrix.sources.columns import instance_of, to_column
 from hatmatrix.sources.dask_pairing import RUN_ONCE, is_dask_frame, shuffles
@@ -26,9 +27,6 @@ from hatmatrix.sources.opening import open_data
 from hatmatrix.sources.portions import take
 from hatmatrix.sources.protocol import Batch, Column
 from hatmatrix.sources.screening import Screen
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 class NewRows:

@@ -10,22 +10,20 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from hatmatrix.arrays import Booleans, Integers
 from hatmatrix.design.digests import RowDigest, array_digest
 from hatmatrix.errors import DataError
+from hatmatrix.lazy import pd
 from hatmatrix.sources.dask_pairing import RUN_ONCE, unpaired
 from hatmatrix.sources.portions import joined, only_used, take
 from hatmatrix.sources.protocol import Batch, Column, Source, fold, key_name
 from hatmatrix.sources.screening import Census, Screen
 from hatmatrix.sources.tables import SMALL, Table
 from hatmatrix.threads import map_in_threads
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 T = TypeVar("T")
 

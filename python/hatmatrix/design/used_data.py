@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,14 +16,12 @@ from hatmatrix.errors import DataError, listing
 from hatmatrix.formulas.schema import Schema
 from hatmatrix.formulas.terms import Part
 from hatmatrix.labels import RowLabels, as_given, names_among, shared_index
+from hatmatrix.lazy import pd
 from hatmatrix.printing import inert
 from hatmatrix.sources.dask_pairing import RUN_ONCE, in_memory, unpaired
 from hatmatrix.sources.portions import joined
 from hatmatrix.sources.protocol import Batch, Column, key_name
 from hatmatrix.sources.screening import Census
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -48,8 +46,6 @@ class UsedData:
         return inert(self._all_labels()[self._census.incomplete])
 
     def _all_labels(self) -> "pd.Index[Any]":
-        import pandas as pd
-
         labels = self._rows.source.row_labels()
         return pd.RangeIndex(self._census.rows) if labels is None else labels
 
@@ -84,8 +80,6 @@ class UsedData:
 
     def group_codes(self, option: str, labels: Any) -> Integers:
         """0, 1, ... for the labels in a named column, or given for each row."""
-        import pandas as pd
-
         if np.isscalar(labels):
             if str(labels) not in self._rows.screen.names:
                 self._rows.source.expect_labels([str(labels)])
@@ -117,8 +111,6 @@ class UsedData:
         Text comes as a Categorical, and a date as a number of days. `any_order` is for a caller
         that only sums over the rows, and so needs no fixed order.
         """
-        import pandas as pd
-
         among = [*self._rows.source.names, *self._schema.variables, *self._schema.responses]
         # A column labelled 0 may be asked for as 0, "0" or "x0".
         spelled = dict(zip(map(str, as_given(among)), among, strict=True))

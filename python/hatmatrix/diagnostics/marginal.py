@@ -7,7 +7,7 @@ in mean(eta). Their gradients in the coefficients give standard errors, by the d
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,11 +17,9 @@ from hatmatrix.design.new_rows import linear_forms
 from hatmatrix.errors import DataError, listing, warn
 from hatmatrix.formulas.schema import Schema
 from hatmatrix.inference.estimates import UNKNOWN_VARIANCE
+from hatmatrix.lazy import pd
 from hatmatrix.models.fit import analysis_of
 from hatmatrix.models.likelihood import LikelihoodFit
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _VALUES_AT_ONCE = 2**21
 _STEP = 1e-5

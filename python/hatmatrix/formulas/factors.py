@@ -17,6 +17,7 @@ from hatmatrix.formulas.limits import check_levels
 from hatmatrix.formulas.surveys import Learner, Survey
 from hatmatrix.formulas.syntax import NUMBER
 from hatmatrix.formulas.unseen import UnseenError
+from hatmatrix.lazy import pd
 from hatmatrix.sources import exact
 from hatmatrix.sources.portions import common_order
 from hatmatrix.sources.protocol import DATE_UNIT, Column
@@ -200,8 +201,6 @@ class Factor:
             least, greatest = int(values.min()), int(values.max())
             if greatest - least < min(len(values), 2**15) and greatest < 2**62:
                 return np.subtract(values, least, dtype=np.intp), range(least, greatest + 1)
-        import pandas as pd
-
         codes, distinct = pd.factorize(values)
         if column.unit == DATE_UNIT:
             times = np.round(distinct * 86_400_000).astype("datetime64[ms]")

@@ -31,6 +31,7 @@ from hatmatrix.inference.clusters import (
 from hatmatrix.inference.estimates import Estimates, row_norms
 from hatmatrix.inference.leverage import FULL_LEVERAGE, HatMatrix
 from hatmatrix.inference.meat_moments import INFLUENTIAL, Meat, contenders, leading, orthogonal
+from hatmatrix.lazy import scipy_linalg
 
 Covariance: TypeAlias = Literal["classical", "HC0", "HC1", "HC2", "HC3"]
 CLUSTER = "cluster"
@@ -228,11 +229,9 @@ def _echelon_basis(directions: Floats, sizes: Floats) -> Floats:
 
     `sizes` has the scale of each coefficient.
     """
-    from scipy.linalg import qr, solve_triangular
-
     scaled = directions.T / np.maximum(sizes, 1e-300)
     scaled[np.abs(scaled) < _ROUNDING] = 0
-    r, order = qr(scaled, mode="r", pivoting=True)
-    basis = solve_triangular(r[:, : len(r)], r)[:, np.argsort(order)]
+    r, order = scipy_linalg.qr(scaled, mode="r", pivoting=True)
+    basis = scipy_linalg.solve_triangular(r[:, : len(r)], r)[:, np.argsort(order)]
     basis[np.abs(basis) < _ROUNDING] = 0
     return np.ascontiguousarray((basis * sizes).T)

@@ -10,49 +10,44 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hatmatrix.arrays import Floats
+from hatmatrix.lazy import special
 
 
 def t_p_value(statistic: ArrayLike, df: ArrayLike) -> Floats:
     """P(|T| > |statistic|)."""
-    from scipy.special import stdtr
-
-    return np.asarray(2 * stdtr(np.asarray(df, float), -np.abs(np.asarray(statistic, float))))
+    return np.asarray(
+        2 * special.stdtr(np.asarray(df, float), -np.abs(np.asarray(statistic, float)))
+    )
 
 
 def t_critical(alpha: float | Floats, df: ArrayLike) -> Floats:
     """The value that |T| exceeds with probability alpha."""
-    from scipy.special import stdtrit
-
-    return np.asarray(-stdtrit(np.asarray(df, float), alpha / 2))
+    return np.asarray(-special.stdtrit(np.asarray(df, float), alpha / 2))
 
 
 def f_p_value(statistic: ArrayLike, numerator_df: ArrayLike, df: ArrayLike) -> Floats:
     """P(F > statistic)."""
-    from scipy.special import fdtrc
-
     value, q, nu = (np.asarray(a, float) for a in (statistic, numerator_df, df))
     infinite = np.isinf(nu)
-    finite_p = fdtrc(q, np.where(infinite, 1.0, nu), np.maximum(value, 0))
+    finite_p = special.fdtrc(q, np.where(infinite, 1.0, nu), np.maximum(value, 0))
     return np.where(infinite, chi_square_p_value(value * q, q), finite_p)
 
 
 def f_critical(alpha: float, numerator_df: float, df: float) -> float:
     """The value that F exceeds with probability alpha."""
-    from scipy.special import betainccinv, betaincinv, chdtri
-
     if math.isinf(df):
-        return float(chdtri(numerator_df, alpha)) / numerator_df
+        return float(special.chdtri(numerator_df, alpha)) / numerator_df
     if not (df > 0 and numerator_df > 0):
         return math.nan
     # Both parts of the beta variable are found directly, since either can be close to 1.
     a, b = numerator_df / 2, df / 2
-    return float(b / a * betainccinv(a, b, alpha) / betaincinv(b, a, alpha))
+    return float(b / a * special.betainccinv(a, b, alpha) / special.betaincinv(b, a, alpha))
 
 
 def chi_square_p_value(statistic: ArrayLike, df: ArrayLike) -> Floats:
-    from scipy.special import chdtrc
-
-    return np.asarray(chdtrc(np.asarray(df, float), np.maximum(np.asarray(statistic, float), 0)))
+    return np.asarray(
+        special.chdtrc(np.asarray(df, float), np.maximum(np.asarray(statistic, float), 0))
+    )
 
 
 def invert_tail(tail: Callable[[Floats], Floats], alpha: float, low: float, high: float) -> float:

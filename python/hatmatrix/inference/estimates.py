@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,9 +21,7 @@ from hatmatrix.inference.results import HypothesisTest, wald_test
 from hatmatrix.inference.robust_df import RobustDf
 from hatmatrix.inference.simultaneous import Adjustment, JointEstimates, interval_table, rule_for
 from hatmatrix.labels import index_of
-
-if TYPE_CHECKING:
-    import pandas as pd
+from hatmatrix.lazy import pd, scipy_linalg
 
 _ROUNDING = 1e-13
 UNKNOWN_VARIANCE = (
@@ -277,17 +274,15 @@ class Estimates(Coefficients):
                     "singular, as when they outnumber the clusters or components."
                 )
             else:
-                from scipy.linalg import solve_triangular
-
                 gaps = self.values(hypothesis.matrix) - hypothesis.values
-                distance = float(np.sum(solve_triangular(triangle, gaps, trans="T") ** 2))
+                distance = float(
+                    np.sum(scipy_linalg.solve_triangular(triangle, gaps, trans="T") ** 2)
+                )
                 df = self._joint_df(hypothesis.matrix)
         return wald_test(title, distance, len(hypothesis), df, note)
 
     def ellipse(self, forms: Equations, *, level: float = 0.95, points: int = 200) -> pd.DataFrame:
         """Points round the joint confidence region of two forms, one column for each."""
-        import pandas as pd
-
         asked = self._estimable(forms)
         if len(asked) != 2:
             raise DataError(

@@ -14,6 +14,7 @@ from hatmatrix.errors import DataError, listing
 from hatmatrix.formulas.naming import Names
 from hatmatrix.inference.parser import read_equations
 from hatmatrix.labels import as_given, names_among, shared_index
+from hatmatrix.lazy import pd
 from hatmatrix.report import number
 
 Equations: TypeAlias = "str | Sequence[str] | ArrayLike | Hypothesis"
@@ -66,8 +67,6 @@ class Hypothesis:
     def _from_matrix(
         cls, given: object, names: Sequence[str], values: ArrayLike | None
     ) -> Hypothesis:
-        import pandas as pd
-
         labels = None
         if isinstance(given, pd.DataFrame):
             shared_index({"the matrix": given, "values": values})

@@ -8,6 +8,7 @@ import numpy as np
 from hatmatrix.arrays import Floats
 from hatmatrix.errors import DataError
 from hatmatrix.inference.distributions import f_p_value, t_p_value
+from hatmatrix.lazy import special
 
 REPLICATES = 16
 DIRECTIONS = 2**13
@@ -35,14 +36,13 @@ class MaximumT:
     """
 
     def __init__(self, unit_rows: Floats, df: float, seed: int) -> None:
-        from scipy.special import ndtri
         from scipy.stats import qmc
 
         self.count, self.rank = unit_rows.shape
         self.df = df
         random = np.random.default_rng(seed)
         points = qmc.Sobol(self.rank, rng=random).random(DIRECTIONS)
-        normal = ndtri(np.clip(points, 1e-12, 1))
+        normal = special.ndtri(np.clip(points, 1e-12, 1))
         directions = (normal / np.linalg.norm(normal, axis=1, keepdims=True)).T.astype(np.float32)
         reach = np.zeros((REPLICATES, DIRECTIONS))
         for replicate in reach:

@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from hatmatrix.arrays import Floats
 from hatmatrix.inference.estimates import Estimates, row_norms
 from hatmatrix.inference.hypothesis import Equations, Hypothesis
+from hatmatrix.lazy import scipy_linalg
 
 
 class Restricted(NamedTuple):
@@ -25,8 +26,6 @@ class Restricted(NamedTuple):
 
 def restrict(unit: Estimates, equations: Equations, values: ArrayLike | None = None) -> Restricted:
     """Restrict estimates whose root is B, the one for an error variance of 1."""
-    from scipy.linalg import solve_triangular
-
     added = Hypothesis.read(equations, unit.names, values).independent(unit.restrictions)
     coordinates, rank = unit.coordinates, unit.root.shape[1]
     # Each row is one equation in (1, u, v), and `move` takes (1, u, v) to the shifted coefficients.
@@ -54,7 +53,7 @@ def restrict(unit: Estimates, equations: Equations, values: ArrayLike | None = N
     count = int(binding.sum())
     rotation, triangle = np.linalg.qr(system[binding, 1 : 1 + rank].T, mode="complete")
     gaps = system[binding, 0]
-    step = -solve_triangular(triangle[:count], gaps, trans="T") if count else gaps
+    step = -scipy_linalg.solve_triangular(triangle[:count], gaps, trans="T") if count else gaps
     turned = move[:, 1 : 1 + rank] @ rotation
     change, root = np.zeros(len(unit.coef)), np.zeros((len(unit.coef), rank - count))
     change[moving], root[moving] = move[:, 0] + turned[:, :count] @ step, turned[:, count:]

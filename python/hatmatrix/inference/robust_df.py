@@ -14,6 +14,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from hatmatrix.arrays import Booleans, Floats
+from hatmatrix.lazy import special
 
 _VALUES_AT_ONCE = 2**16
 _ALPHA = 0.05
@@ -131,6 +132,4 @@ def _pairs(left: Floats, right: Floats) -> Floats:
 
 @lru_cache(maxsize=32)
 def _log_critical_values(q: int) -> Floats:
-    from scipy.special import fdtri
-
-    return np.asarray(np.log(fdtri(q, np.exp(_LOG_DF), 1 - _ALPHA)))
+    return np.asarray(np.log(special.fdtri(q, np.exp(_LOG_DF), 1 - _ALPHA)))

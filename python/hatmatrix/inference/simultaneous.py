@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
+from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
@@ -14,9 +14,7 @@ from hatmatrix.errors import check_choice, check_count, check_fraction
 from hatmatrix.inference import distributions
 from hatmatrix.inference.maximum_t import MaximumT, check_cost, maximum_modulus_tail
 from hatmatrix.labels import index_of
-
-if TYPE_CHECKING:
-    import pandas as pd
+from hatmatrix.lazy import pd
 
 Adjustment: TypeAlias = Literal["bonferroni", "holm", "scheffe", "max-t", "max-modulus"]
 ADJUSTMENTS = (None, *get_args(Adjustment))
@@ -130,8 +128,6 @@ def interval_table(
 
     The rule is made for `df`. Rows that have their `own_df` enter it by their tail probabilities.
     """
-    import pandas as pd
-
     tested = (se > 0) & ~np.isnan(estimate) & ~np.isnan(rule.critical)
     statistic, p = np.full((2, len(estimate)), np.nan)
     statistic[tested] = estimate[tested] / se[tested]

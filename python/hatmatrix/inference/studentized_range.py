@@ -18,6 +18,7 @@ from hatmatrix.errors import check_fraction
 from hatmatrix.inference.distributions import invert_tail, t_critical, t_p_value
 from hatmatrix.inference.maximum_t import mixed_over_scale
 from hatmatrix.inference.simultaneous import IntervalRule
+from hatmatrix.lazy import special
 
 # The tail is under 1e-270 from here on.
 _WIDEST = 50.0
@@ -27,14 +28,15 @@ _WIDEST = 50.0
 def _known_variance(count: int) -> Callable[[Floats], Floats]:
     """The tail of the largest |z| among all pairs, which is the range over sqrt(2)."""
     from scipy.interpolate import CubicSpline
-    from scipy.special import ndtr
 
     w = np.append(np.arange(0, 12, 0.025), np.arange(12, _WIDEST + 0.1, 0.2))
     step = 0.1
     z = w[:, np.newaxis] / 2 + step * np.arange(-80, 96)
-    below = ndtr(z)
+    below = special.ndtr(z)
     with np.errstate(divide="ignore"):
-        outside = -np.expm1((count - 1) * np.log1p(-np.minimum(ndtr(z - w[:, None]) / below, 1)))
+        outside = -np.expm1(
+            (count - 1) * np.log1p(-np.minimum(special.ndtr(z - w[:, None]) / below, 1))
+        )
     density = np.exp((count - 1) * np.log(below) - z * z / 2) * (count / math.sqrt(2 * math.pi))
     logs = CubicSpline(w / math.sqrt(2), np.log((density * outside).sum(axis=1) * step))
 

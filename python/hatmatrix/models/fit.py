@@ -5,16 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from functools import cached_property, wraps
-from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, ParamSpec, TypeAlias, TypeVar
+from typing import Any, ClassVar, Concatenate, ParamSpec, TypeAlias, TypeVar
 
 from hatmatrix.arrays import Floats
 from hatmatrix.design import Design
 from hatmatrix.errors import DataError, NeedsRowsError
 from hatmatrix.formulas.schema import Schema
+from hatmatrix.lazy import pd
 from hatmatrix.models.model import Deferred, Model
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -20,14 +20,12 @@ from hatmatrix.formulas.schema import Schema
 from hatmatrix.inference.estimates import Coefficients
 from hatmatrix.inference.prediction import PointPredictor
 from hatmatrix.labels import as_given, index_of
+from hatmatrix.lazy import pd
 from hatmatrix.models.description import data_note, model_title
 from hatmatrix.models.families import GAUSSIAN, Family
 from hatmatrix.printing import inert
 from hatmatrix.report import Report, Reportable, Section
 from hatmatrix.threads import thread_count
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 T = TypeVar("T")
 Unseen: TypeAlias = Literal["raise", "nan"]
@@ -162,24 +160,18 @@ class Model(Reportable):
 
     def _by_response(self, values: Floats, index: pd.Index[Any] | None, name: str) -> Any:
         """A Series of this name, or a table if `values` has a column for several responses."""
-        import pandas as pd
-
         if values.ndim == 2 and values.shape[1] > 1:
             return pd.DataFrame(values, index, index_of(self.schema.responses), copy=False)
         return pd.Series(values.ravel(), index, name=name, copy=False)
 
     def _for_each_response(self, values: Sequence[float] | Floats, name: str) -> Any:
         """A number, or a Series if there are several responses."""
-        import pandas as pd
-
         if len(values) == 1:
             return float(values[0])
         return pd.Series(values, index_of(self.schema.responses), name=name, copy=True)
 
     def _stacked(self, tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
         """The table of the one response, or those of several, one under another."""
-        import pandas as pd
-
         if len(tables) == 1:
             return tables[0]
         keys = index_of(self.schema.responses)

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hatmatrix.errors import DataError, check_choice
 from hatmatrix.inference.simultaneous import COLUMNS
+from hatmatrix.lazy import pd
 from hatmatrix.models.wald import WaldModel
 from hatmatrix.printing import inert
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _STATISTICS = ("n", "df_resid", "sigma", "r2", "adj_r2", "deviance", "aic", "bic")
 
@@ -39,8 +37,6 @@ def side_by_side(
     x2 estimate    NaN  0.66
        se          NaN  0.05
     """
-    import pandas as pd
-
     if not isinstance(fits, Iterable):
         raise DataError("side_by_side takes a list or a dict of fits")
     named = dict(fits) if isinstance(fits, Mapping) else dict(enumerate(fits, 1))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,11 +27,9 @@ from hatmatrix.inference.simultaneous import (
     rule_for,
 )
 from hatmatrix.labels import as_given, index_of
+from hatmatrix.lazy import pd
 from hatmatrix.models.fit import Fit
 from hatmatrix.models.model import Model
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -84,8 +82,6 @@ class WaldModel(Model):
     @property
     def cov(self) -> pd.DataFrame:
         """The covariance of the coefficients."""
-        import pandas as pd
-
         names = index_of(self.estimates.names)
         return pd.DataFrame(self.estimates.cov(), index=names, columns=names, copy=False)
 
@@ -188,8 +184,6 @@ class WaldModel(Model):
         noise: Floats | None = None,
     ) -> pd.DataFrame:
         """The table of the linear predictor's `values`, plus any errors of the sizes `noise`."""
-        import pandas as pd
-
         predictor, estimates = self.predictor, self.estimates
         se = rows.collect(predictor.se)
         se[np.isnan(values)] = np.nan

@@ -5,14 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from hatmatrix.lazy import pd
 from hatmatrix.printing import printable
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 MOST_ROWS = 100
 MOST_COLUMNS = 24
@@ -84,8 +81,6 @@ class CellTable:
 
     @classmethod
     def of(cls, table: pd.DataFrame) -> CellTable:
-        import pandas as pd
-
         rows, width = table.shape
         half = MOST_ROWS // 4
         kept = np.r_[:half, rows - half : rows] if rows > MOST_ROWS else np.arange(rows)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from hatmatrix.arrays import Floats
 from hatmatrix.design import Design, PerRow
 from hatmatrix.diagnostics.rows import deleted_squares
 from hatmatrix.errors import DataError, check_choice
+from hatmatrix.lazy import pd
 from hatmatrix.models import folds as folding
 from hatmatrix.models.folds import FoldCount, Folds
 from hatmatrix.models.linear import LinearFit, fit_design
@@ -25,9 +25,6 @@ from hatmatrix.selection.notes import sum_of
 from hatmatrix.selection.resampling import check_found, repeating
 from hatmatrix.selection.search import Search, Subset
 from hatmatrix.selection.subsets import BestSubsets
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 def _folds(design: Design, folds: FoldCount, groups: PerRow | None, seed: int) -> Folds:
@@ -143,8 +140,6 @@ def cross_validate(
     >>> hm.cross_validate(found, rule="one-se").fit.terms
     ('bmi', 'bp', 's5')
     """
-    import pandas as pd
-
     check_found(found, "cross_validate")
     check_choice("rule", rule, folding.RULES)
     if found.search.criterion is not None:

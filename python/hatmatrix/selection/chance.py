@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hatmatrix.arrays import Floats
+from hatmatrix.lazy import special
 
 # At most how often the best single column of noise passes.
 _LEVEL = 0.1
@@ -47,13 +48,11 @@ def chance_gain(columns: ArrayLike, df: ArrayLike, log_ways: ArrayLike) -> Float
 
     `df` is what is left after them. For one way, the ratio of the two RSS has a beta law.
     """
-    from scipy.special import betaincinv, betaln
-
     a, b = np.asarray(df) / 2, np.asarray(columns) / 2
     log_tail = log_level(columns, log_ways)
     # Far out, the tail is its leading term.
-    far = (log_tail + np.log(a) + betaln(a, b)) / a
-    near = betaincinv(a, b, np.exp(np.maximum(log_tail, LEAST_LOG)))
+    far = (log_tail + np.log(a) + special.betaln(a, b)) / a
+    near = special.betaincinv(a, b, np.exp(np.maximum(log_tail, LEAST_LOG)))
     usable = (np.minimum(far, log_tail) > LEAST_LOG) & (near > 0)
     return -np.where(usable, np.log(np.where(usable, near, 1)), far)
 

@@ -17,6 +17,7 @@ from hatmatrix.algebra.triangle import Triangle
 from hatmatrix.arrays import Floats
 from hatmatrix.errors import DataError, check_choice, check_size
 from hatmatrix.inference.criteria import aic, bic, normal_loglik
+from hatmatrix.lazy import special
 from hatmatrix.selection.candidates import Structure
 from hatmatrix.selection.chance import chance_penalties, is_crowded
 
@@ -173,10 +174,8 @@ class Measures:
 
     def complexity(self, sizes: Floats, rss: Floats) -> Floats:
         """Rissanen's (2000) renormalised maximum likelihood, without its constants."""
-        from scipy.special import gammaln
-
         free = self.triangle.n - self.triangle.intercept - sizes
         defined = (sizes > 0) & (free > 0) & (rss > 0) & (rss < self.total)
         rss = np.where(defined, rss, np.nan)
         lengths = free * np.log(rss) + sizes * np.log(self.total - rss)
-        return np.asarray(lengths / 2 - gammaln(free / 2) - gammaln(sizes / 2))
+        return np.asarray(lengths / 2 - special.gammaln(free / 2) - special.gammaln(sizes / 2))

@@ -17,6 +17,7 @@ from hatmatrix.arrays import Floats
 from hatmatrix.design import Design
 from hatmatrix.errors import warn
 from hatmatrix.inference.criteria import aic, bic
+from hatmatrix.lazy import special
 from hatmatrix.models.description import aliasing_warning
 from hatmatrix.models.fit import Fit
 from hatmatrix.models.likelihood import Estimator
@@ -167,12 +168,10 @@ class LikelihoodNeighbours:
         return self.scores(criterion, ranks, losses) / (2 if criterion == "mdl" else 1)
 
     def beats_chance(self, small: Position, large: Position, log_ways: float) -> bool:
-        from scipy.special import chdtri
-
         # Towards separation the deviance of noise falls faster than chi-square says.
         gain = (small.loss - large.loss) * max(1 - large.rank / self._n * 2, 0.25)
         tail = math.exp(max(float(log_level(large.rank - small.rank, log_ways)), LEAST_LOG))
-        return bool(gain > chdtri(large.rank - small.rank, tail))
+        return bool(gain > special.chdtri(large.rank - small.rank, tail))
 
     def fit(self, held: Sequence[int], notes: Sequence[str]) -> Fit:
         design = self._design.select(held)

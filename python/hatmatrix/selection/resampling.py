@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -16,14 +16,12 @@ from hatmatrix.design import Design
 from hatmatrix.errors import DataError, check_choice, check_count, check_fraction, warn
 from hatmatrix.inference.results import HypothesisTest, simulated_p_value
 from hatmatrix.labels import index_of
+from hatmatrix.lazy import pd
 from hatmatrix.models.linear import LinearFit, fit_design
 from hatmatrix.progress import Progress
 from hatmatrix.selection.criteria import Criterion, Measures, describe
 from hatmatrix.selection.search import Subset
 from hatmatrix.selection.subsets import BestSubsets
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _COUNTS = "counts"
 _VALUES_AT_ONCE = 2**22
@@ -112,8 +110,6 @@ def inclusion(
     >>> shares[["bmi", "age"]].round(1).tolist()
     [1.0, 0.0]
     """
-    import pandas as pd
-
     check_found(found, "inclusion")
     check_choice("method", method, ("subsample", "bootstrap"))
     _check_repeats(repeats, seed)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from hatmatrix.design import Data, Missing, PerRow, Regressors, prepare
 from hatmatrix.errors import DataError, check_choice, check_fraction, check_size
 from hatmatrix.formulas.schema import Schema
 from hatmatrix.labels import as_given
+from hatmatrix.lazy import pd
 from hatmatrix.models.description import model_title
 from hatmatrix.models.likelihood import ESTIMATORS
 from hatmatrix.printing import inert
@@ -23,9 +24,6 @@ from hatmatrix.selection.criteria import Criterion, check_criterion, describe
 from hatmatrix.selection.neighbours import LikelihoodNeighbours, LinearNeighbours, Neighbours
 from hatmatrix.selection.notes import binary_note, selection_note, skipped_note, sum_of
 from hatmatrix.selection.walk import Step, StepCriterion, Walk
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _THRESHOLDS = {"f": (4.0, 4.0), "p": (0.05, 0.10)}
 
@@ -188,8 +186,6 @@ def stepwise(
 
 
 def _table(walk: Walk, steps: list[Step], schema: Schema) -> pd.DataFrame:
-    import pandas as pd
-
     names = as_given([term.name for term in schema.terms])
     rows = [(step.action, names[step.term], *step[2:5], step.after.loss) for step in steps]
     columns = [*Step._fields[:5], walk.neighbours.loss_name]

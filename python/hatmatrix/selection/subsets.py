@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from hatmatrix.arrays import Floats, Integers
 from hatmatrix.design import Data, Design, Missing, PerRow, Regressors, prepare
 from hatmatrix.errors import DataError, check_count, check_size, listing, warn
 from hatmatrix.labels import as_given
+from hatmatrix.lazy import pd
 from hatmatrix.models.description import data_note, model_title
 from hatmatrix.models.linear import LinearFit, fit_design
 from hatmatrix.printing import inert
@@ -23,9 +24,6 @@ from hatmatrix.selection.chance import crowding_note
 from hatmatrix.selection.criteria import Criterion, Measures, check_criterion, describe
 from hatmatrix.selection.notes import binary_note, selection_note, skipped_note, sum_of
 from hatmatrix.selection.search import Search, Subset
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 MOST_MODELS = 1_000_000
 
@@ -171,8 +169,6 @@ class BestSubsets(Reportable):
 
         `rss_bound` is the least RSS that a better model in that place could have.
         """
-        import pandas as pd
-
         sizes, rss = self.sizes_and_rss
         criteria = self.measures.table(sizes, rss)
         if self.search.criterion != "aicc":

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hatmatrix.errors import DataError
+from hatmatrix.lazy import pd
 from hatmatrix.sources import exact
 from hatmatrix.sources.protocol import DATE_UNIT, DURATION_UNIT, Column
 
 if TYPE_CHECKING:
-    import pandas as pd
     import polars as pl
     import pyarrow as pa
 
@@ -133,8 +133,6 @@ def from_arrow(name: str, array: "pa.Array | pa.ChunkedArray") -> Column:
 
 def from_periods(array: "pa.Array | pa.ChunkedArray", frequency: str) -> Column:
     """Months, quarters and the like as a factor, as they are in pandas."""
-    import pandas as pd
-
     ordinals = array.cast("int64").fill_null(pd.NaT.value).to_numpy()
     codes, periods = pd.PeriodIndex.from_ordinals(ordinals, freq=frequency).factorize()
     return Column(codes, tuple(periods))
@@ -160,8 +158,6 @@ def _is_text(kind: "pa.DataType") -> bool:
 
 
 def _from_pandas(name: str, series: "pd.Series[Any]") -> Column:
-    import pandas as pd
-
     dtype = series.dtype
     if isinstance(dtype, np.dtype):
         return _from_numpy(name, np.asarray(series.values))
@@ -195,8 +191,6 @@ def _from_numpy(name: str, array: NDArray[Any]) -> Column:
 
 
 def _from_objects(name: str, array: NDArray[Any]) -> Column:
-    import pandas as pd
-
     try:
         flat, distinct = pd.factorize(array.ravel())
     except TypeError as error:

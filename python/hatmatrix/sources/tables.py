@@ -4,20 +4,18 @@ import copy
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hatmatrix.errors import DataError, listing
 from hatmatrix.labels import name_for, shared_index
+from hatmatrix.lazy import pd
 from hatmatrix.sources.columns import instance_of, to_column
 from hatmatrix.sources.dask_pairing import in_memory
 from hatmatrix.sources.protocol import Batch, Column, Merge, Source, Summarise
 from hatmatrix.threads import map_in_threads
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 T = TypeVar("T")
 
@@ -117,8 +115,6 @@ def pandas_matrix(frame: "pd.DataFrame") -> NDArray[Any] | None:
 
 
 def _from_pandas(data: "pd.DataFrame", threads: int) -> Table:
-    import pandas as pd
-
     frame = data.copy(deep=data.size <= SMALL)
     names = [*map(name_for, frame.columns.tolist())]
     table = Table(names, len(frame), lambda at: _pandas_columns(frame, at), frame.index, threads)

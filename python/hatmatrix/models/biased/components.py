@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from hatmatrix.design import Design
 from hatmatrix.design.new_rows import NewRows
 from hatmatrix.errors import DataError, check_count, check_fraction
 from hatmatrix.labels import index_of
+from hatmatrix.lazy import pd, special
 from hatmatrix.models.biased.extraction import Components
 from hatmatrix.models.biased.model import BiasedModel, CoefficientErrors, shared_fields
 from hatmatrix.models.biased.outliers import Reference, Subspace
@@ -23,9 +24,6 @@ from hatmatrix.models.biased.sample import column_lengths, length, share
 from hatmatrix.models.biased.validation import HeldOutErrors, Validation
 from hatmatrix.models.fit import Fit
 from hatmatrix.models.model import Deferred, Unseen
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 def stopped_note(count: int, reason: str) -> str:
@@ -90,16 +88,12 @@ class ComponentModel(BiasedModel):
 
         `q2` is 1 - PRESS / TSS, with the total sum of squares that `r2` has.
         """
-        import pandas as pd
-
         errors, total = self.held_out.value, np.square(self.response_lengths).mean()
         q2 = 1 - share(errors.mse * errors.total_weight, total)
         columns = {"mse": errors.mse, "se": errors.se, "rmse": np.sqrt(errors.mse), "q2": q2}
         return pd.DataFrame(columns, pd.RangeIndex(len(q2), name="components"))
 
     def _by_component(self, values: Floats, index: Any) -> pd.DataFrame:
-        import pandas as pd
-
         labels = pd.Index(np.flatnonzero(self.shares) + 1, name="component")
         index = index_of(index) if isinstance(index, tuple) else index
         return pd.DataFrame(values, index, labels, copy=True)
@@ -197,11 +191,9 @@ class ComponentModel(BiasedModel):
         The interval is for the mean of the estimate over samples, which differs from the true
         coefficient by the bias. So there are no p-values.
         """
-        from scipy.special import stdtrit
-
         alpha, errors = 1 - check_fraction("level", level), self.errors.value
         assert errors.df is not None
-        return self._error_table(errors, stdtrit(errors.df, 1 - alpha / 2) * errors.se)
+        return self._error_table(errors, special.stdtrit(errors.df, 1 - alpha / 2) * errors.se)
 
     def outliers(
         self,
@@ -217,8 +209,6 @@ class ComponentModel(BiasedModel):
         are not an `outlier`, which marks the furthest of those past either limit. The rows used,
         which are the default, have limits of their own, also when all are given as `new`.
         """
-        import pandas as pd
-
         alpha, rows = 1 - check_fraction("level", level), self._rows(new, offset, unseen)
         scaling = self._x_mean, self.column_factors, self.variance_divisor
         subspace = Subspace(*scaling, self._used.basis, self._used.x_effects)
@@ -248,16 +238,12 @@ class ComponentFit(Fit, ComponentModel):
     @property
     def cov(self) -> pd.DataFrame:
         """The jackknife covariance of the coefficients."""
-        import pandas as pd
-
         names, unknown = index_of(self.estimates.names), np.isnan(self.errors.value.se[:, :1])
         roots = np.where(unknown, np.nan, self._refits.covariance_roots)
         return self._stacked([pd.DataFrame(root @ root.T, names, names) for root in roots])
 
     def trace(self) -> pd.DataFrame:
         """The coefficients with each number of leading components, from 0."""
-        import pandas as pd
-
         every, tables = self._refits.leading(None), []
         index = pd.RangeIndex(every.number + 1, name="components")
         for response, effects in enumerate(every.y_effects):

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from hatmatrix.arrays import Booleans, Floats
 from hatmatrix.design import Data, Missing, PerRow, Regressors, prepare
 from hatmatrix.errors import DataError, check_size
+from hatmatrix.lazy import pd
 from hatmatrix.models.biased.model import BiasedModel, shared_fields
 from hatmatrix.models.biased.sample import Convention, Sample
 from hatmatrix.models.biased.spectrum import Spectrum
 from hatmatrix.models.fit import Fit
 from hatmatrix.report import Report
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 def latent_root(
@@ -109,8 +107,6 @@ class LatentRootModel(BiasedModel):
 
         Exact dependences among the regressors alone are always dropped, and are not listed.
         """
-        import pandas as pd
-
         dropped = self.dropped_roots
         reasons = np.where(dropped, "small, and y is hardly in it", "small, but it predicts y")
         columns = {"eigenvalue": self.eigenvalues, "loading": self.response_loadings}

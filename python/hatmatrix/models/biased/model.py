@@ -10,7 +10,7 @@ which is a `Model` whose columns are shifted by their means.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -21,12 +21,10 @@ from hatmatrix.errors import DataError
 from hatmatrix.inference.estimability import Coordinates
 from hatmatrix.inference.estimates import Coefficients, unit_estimates_of
 from hatmatrix.labels import index_of
+from hatmatrix.lazy import pd
 from hatmatrix.models.biased.sample import Scaling, is_wide, share
 from hatmatrix.models.model import Model, Unseen
 from hatmatrix.report import Facts, Report, Section
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 def shared_fields(design: Design, scaling: Scaling, slopes: Floats, rss: Floats) -> dict[str, Any]:
@@ -118,8 +116,6 @@ class BiasedModel(Model):
 
     def _error_table(self, errors: CoefficientErrors, margin: Floats | None = None) -> pd.DataFrame:
         """The coefficients with their errors, and with intervals if they have a `margin`."""
-        import pandas as pd
-
         coef, names = self.estimates.coef.reshape(errors.se.shape), index_of(self.estimates.names)
         columns = {"estimate": coef, "se": errors.se}
         if margin is not None and errors.df is not None:

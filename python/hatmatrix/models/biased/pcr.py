@@ -9,7 +9,7 @@ import math
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,6 +21,7 @@ from hatmatrix.inference.distributions import t_p_value
 from hatmatrix.inference.estimates import Estimates
 from hatmatrix.inference.hypothesis import Equations
 from hatmatrix.inference.results import HypothesisTest
+from hatmatrix.lazy import pd
 from hatmatrix.models.biased.components import (
     ComponentFit,
     ComponentModel,
@@ -36,9 +37,6 @@ from hatmatrix.models.folds import GROUPS, RULES, FoldCount, Rule, check_folds
 from hatmatrix.models.linear.ols import fit_design
 from hatmatrix.models.model import Deferred
 from hatmatrix.report import Report
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 def _held_out(split: Split, count: int) -> tuple[Floats, Floats]:
@@ -239,8 +237,6 @@ class PcrFit(ComponentFit, PcrModel):
     @property
     def spectrum(self) -> pd.DataFrame:
         """For every component: its `eigenvalue`, its |t| with `p`, and the share that is `kept`."""
-        import pandas as pd
-
         spectrum, statistic = self._spectrum, np.abs(_t_statistics(self._spectrum))
         kept = np.pad(self.shares, (0, spectrum.rank - len(self.shares)))
         columns = {"eigenvalue": spectrum.values**2 / self.variance_divisor, "statistic": statistic}

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from hatmatrix.design.new_rows import NewRows
 from hatmatrix.errors import DataError, check_choice, check_count, check_fraction, warn
 from hatmatrix.inference.distributions import t_critical
 from hatmatrix.labels import index_of
+from hatmatrix.lazy import pd
 from hatmatrix.models.biased.components import (
     ComponentFit,
     ComponentModel,
@@ -34,9 +35,6 @@ from hatmatrix.models.biased.validation import Resampling, Split, Validation
 from hatmatrix.models.folds import GROUPS, RULES, FoldCount, Rule, check_folds
 from hatmatrix.models.model import Deferred
 from hatmatrix.report import Report
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _FIRST_TRIED = 20
 
@@ -194,8 +192,6 @@ class PlsModel(ComponentModel):
     @property
     def vip(self) -> pd.Series[float]:
         """Each column's importance in the projection. The squares average 1."""
-        import pandas as pd
-
         explained = column_lengths(self._used.y_effects)
         squares = self.x_weights.to_numpy() ** 2 @ (explained / math.hypot(*explained)) ** 2
         values = np.sqrt(np.count_nonzero(self.column_factors) * squares)
@@ -209,8 +205,6 @@ class PlsModel(ComponentModel):
     def _intervals(
         self, rows: NewRows | Design, values: Floats, used: Components, level: float
     ) -> pd.DataFrame:
-        import pandas as pd
-
         held_out, intercept = self.held_out.value, self.schema.intercept
         errors = held_out.mse_by_response[min(used.number, len(held_out.se) - 1)]
         if self.cross_validated:

@@ -9,7 +9,7 @@ import math
 from dataclasses import dataclass, field, replace
 from functools import partial
 from numbers import Real
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias, get_args
+from typing import Any, ClassVar, Literal, TypeAlias, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +19,7 @@ from hatmatrix.design import Data, Design, Missing, PerRow, Regressors, prepare
 from hatmatrix.errors import DataError, check_choice, check_size, warn
 from hatmatrix.inference.estimates import row_norms
 from hatmatrix.labels import index_of
+from hatmatrix.lazy import pd
 from hatmatrix.models.biased import penalties
 from hatmatrix.models.biased.model import BiasedModel, CoefficientErrors, shared_fields
 from hatmatrix.models.biased.sample import Convention, Sample
@@ -26,9 +27,6 @@ from hatmatrix.models.biased.spectrum import Spectrum
 from hatmatrix.models.fit import Fit
 from hatmatrix.models.model import Deferred
 from hatmatrix.report import Report
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 Rule: TypeAlias = Literal[
     "loo", "gcv", "hkb", "lawless-wang", "hkb-original", "lawless-wang-original", "generalised"
@@ -269,8 +267,6 @@ class RidgeFit(Fit, RidgeModel):
 
     def path(self) -> pd.DataFrame:
         """By penalty: `df`, `loo` and `gcv`."""
-        import pandas as pd
-
         path, squares = self._path, self._path.spectrum.values[:, np.newaxis] ** 2
         df = (squares / (squares + path.grid)).sum(axis=0)
         columns = {"df": df, "loo": path.errors("loo"), "gcv": path.errors("gcv")}
@@ -278,8 +274,6 @@ class RidgeFit(Fit, RidgeModel):
 
     def trace(self, *, standardised: bool = False) -> pd.DataFrame:
         """The coefficients by penalty; or the slopes on the scale that is penalised."""
-        import pandas as pd
-
         spectrum, grid = self._path.spectrum, self._path.grid
         sample, names = Sample.of(self.design, self._path.convention), self.estimates.names
         values, tables = spectrum.values[:, np.newaxis], []

@@ -16,6 +16,7 @@ from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Floats, Integers
 from hatmatrix.inference.estimates import Estimates, row_norms
 from hatmatrix.inference.prediction import Predictor
+from hatmatrix.lazy import scipy_linalg
 from hatmatrix.models.families import Family
 from hatmatrix.models.likelihood.problem import Problem
 from hatmatrix.models.likelihood.separation import outcome_signs
@@ -109,9 +110,7 @@ def _nearest(*portions: Floats) -> Floats:
 
 def _spanning(rows: Floats) -> Integers:
     """The positions of as many rows as there are columns, as far from dependent as may be."""
-    from scipy.linalg import qr
-
-    return np.asarray(qr(rows.T, mode="r", pivoting=True)[1][: rows.shape[1]])
+    return np.asarray(scipy_linalg.qr(rows.T, mode="r", pivoting=True)[1][: rows.shape[1]])
 
 
 def _extreme_rays(rows: Floats) -> Floats | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +17,7 @@ from hatmatrix.inference.covariance import CLUSTER, Sandwich
 from hatmatrix.inference.estimates import Estimates
 from hatmatrix.inference.hypothesis import Equations
 from hatmatrix.inference.prediction import Predictor
+from hatmatrix.lazy import pd
 from hatmatrix.models.families import Family
 from hatmatrix.models.likelihood.cone import separating_cone
 from hatmatrix.models.likelihood.model import LikelihoodModel
@@ -26,9 +27,6 @@ from hatmatrix.models.likelihood.profile import profile_table
 from hatmatrix.models.likelihood.separation import find_separation
 from hatmatrix.models.model import Deferred
 from hatmatrix.models.wald import WaldFit
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -19,6 +19,7 @@ from hatmatrix.design import column_sums
 from hatmatrix.inference.distributions import chi_square_p_value
 from hatmatrix.inference.estimates import Estimates
 from hatmatrix.inference.results import HypothesisTest, chi_square_test
+from hatmatrix.lazy import special
 from hatmatrix.models.families import LOGIT, response_of
 from hatmatrix.models.likelihood.problem import Problem
 from hatmatrix.models.likelihood.response import trials_of
@@ -45,14 +46,16 @@ def _moments(pearson: bool, trials: Floats, risks: Floats, rarest: float) -> Flo
     Counts that are `rarest` times as likely as the commonest, or less, are left out. They will
     not be met, but their vast terms would swamp the variance.
     """
-    from scipy.special import gammaln
-
     trials, risks = trials[:, np.newaxis], risks[:, np.newaxis]
     expected = trials * risks
     # A wide binomial is smooth, and every so many counts stand for them all.
     counts = expected.round() + np.ceil(np.sqrt(expected) / 2.5) * np.arange(-_SIDE, _SIDE + 1)
     events = np.clip(counts, 0, trials)
-    logs = events * LOGIT.link(risks) - gammaln(events + 1) - gammaln(trials - events + 1)
+    logs = (
+        events * LOGIT.link(risks)
+        - special.gammaln(events + 1)
+        - special.gammaln(trials - events + 1)
+    )
     chances = np.exp(logs - logs.max(axis=1, keepdims=True)) * (events == counts)
     chances[chances < rarest] = 0
     chances /= chances.sum(axis=1, keepdims=True)

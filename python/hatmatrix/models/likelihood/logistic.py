@@ -6,7 +6,7 @@ import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from hatmatrix.errors import (
     warn,
 )
 from hatmatrix.inference.covariance import CLUSTER, Covariance, check_covariance
+from hatmatrix.lazy import pd
 from hatmatrix.models.description import aliasing_warning
 from hatmatrix.models.families import LOGIT
 from hatmatrix.models.likelihood.firth import FirthProblem
@@ -35,9 +36,6 @@ from hatmatrix.models.likelihood.response import prepare_logit, tally
 from hatmatrix.models.model import Deferred
 from hatmatrix.printing import printable
 from hatmatrix.report import Report
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,12 +14,10 @@ from hatmatrix.errors import check_fraction
 from hatmatrix.inference.distributions import chi_square_p_value, t_critical
 from hatmatrix.inference.estimates import Estimates, row_norms
 from hatmatrix.labels import index_of
+from hatmatrix.lazy import pd
 from hatmatrix.models.likelihood.cone import coefficient_limits
 from hatmatrix.models.likelihood.newton import Peak
 from hatmatrix.models.likelihood.problem import Problem
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 # A far row can make the standard error a tiny part of the way to an end.
 _MOST_STRIDES = 20
@@ -76,8 +73,6 @@ def profile_table(
     problem: Problem, unit_estimates: Estimates, peaks: Sequence[Peak], level: float
 ) -> pd.DataFrame:
     """Each coefficient's estimate, likelihood-ratio test of zero, and interval."""
-    import pandas as pd
-
     critical = float(t_critical(1 - check_fraction("level", level), math.inf))
     coordinates, forms = unit_estimates.coordinates, np.eye(len(unit_estimates.coef))
     limits = coefficient_limits(problem, unit_estimates)

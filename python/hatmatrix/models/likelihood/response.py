@@ -12,6 +12,7 @@ from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Floats, added
 from hatmatrix.design import Data, Design, PerRow, Regressors, prepare
 from hatmatrix.errors import DataError, listing
+from hatmatrix.lazy import special
 from hatmatrix.models.families import LOGIT, response_of
 from hatmatrix.models.likelihood.problem import Tally
 
@@ -128,10 +129,12 @@ def _tally(name: str, block: Block) -> Floats:
             f"{name} holds {bad[0]:g}, but logit takes 0 and 1, two labels (write C({name})), "
             "counts with trials=, or shares with their trials as weights="
         )
-    from scipy.special import gammaln
-
     weights = weights[mixed]
     trials = trials_of(block)[mixed]
-    orderings = gammaln(trials + 1) - gammaln(trials * y + 1) - gammaln(trials * (1 - y) + 1)
+    orderings = (
+        special.gammaln(trials + 1)
+        - special.gammaln(trials * y + 1)
+        - special.gammaln(trials * (1 - y) + 1)
+    )
     sums[3:] = len(y), np.sum(weights * LOGIT.least_loss(y)), np.sum(weights / trials * orderings)
     return sums

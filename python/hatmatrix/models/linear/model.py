@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, overload
+from typing import Literal, overload
 
 import numpy as np
 
@@ -16,13 +16,11 @@ from hatmatrix.inference.criteria import normal_loglik
 from hatmatrix.inference.results import HypothesisTest, f_test
 from hatmatrix.inference.simultaneous import Adjustment
 from hatmatrix.labels import RowLabels, shared_index
+from hatmatrix.lazy import pd
 from hatmatrix.models.description import coefficient_parts
 from hatmatrix.models.model import Unseen
 from hatmatrix.models.wald import WaldModel
 from hatmatrix.report import Facts, Report
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,15 +20,13 @@ from hatmatrix.inference.hypothesis import Equations
 from hatmatrix.inference.results import HypothesisTest, f_test
 from hatmatrix.inference.simultaneous import Adjustment
 from hatmatrix.labels import as_given, index_of
+from hatmatrix.lazy import pd
 from hatmatrix.models.description import aliasing_note
 from hatmatrix.models.fit import Fit
 from hatmatrix.models.linear.fit import LinearFit
 from hatmatrix.models.linear.model import LinearModel
 from hatmatrix.models.model import Model, Unseen
 from hatmatrix.report import Facts, Report, number
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 def _shared(name: str) -> Any:
@@ -72,8 +70,6 @@ class MultivariateModel(Model):
     @property
     def residual_cov(self) -> pd.DataFrame:
         """The estimated covariance of the responses' errors."""
-        import pandas as pd
-
         root, names = self.residual_root, index_of(self.schema.responses)
         return pd.DataFrame(root.T @ root / (self.df_resid or math.nan), names, names)
 
@@ -144,8 +140,6 @@ class MultivariateModel(Model):
         return f_test(title, trace / rest * df[1] / df[0], *df, note)
 
     def _report(self) -> Report:
-        import pandas as pd
-
         quality = pd.concat([self.sigma, self.r2, self.adj_r2], axis=1)
         facts = Facts({"n": self.n, "residual df": self.df_resid})
         aliasing = aliasing_note(self.fits[0])

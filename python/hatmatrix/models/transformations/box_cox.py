@@ -8,7 +8,6 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,15 +19,13 @@ from hatmatrix.errors import DataError, check_fraction, check_number
 from hatmatrix.formulas.powers import ShiftedPower
 from hatmatrix.inference.estimates import Coefficients
 from hatmatrix.inference.results import HypothesisTest
+from hatmatrix.lazy import pd
 from hatmatrix.models.fit import Fit
 from hatmatrix.models.linear import LinearFit, fit_design
 from hatmatrix.models.transformations.box_cox_model import BoxCoxModel
 from hatmatrix.models.transformations.positive import logs_of, scaled_power, shifted_name
 from hatmatrix.models.transformations.response_profile import PowerProfile, shifted_response
 from hatmatrix.models.transformations.smearing import Smearing
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 # Limits on power times half the range of log y: of the first search, and of any.
 _FIRST_REACH = 4.0
@@ -153,8 +150,6 @@ class BoxCox(Fit, BoxCoxModel):
 
     def profile(self, powers: ArrayLike | None = None) -> pd.Series[float]:
         """The log-likelihood of y by power. The default is 201 powers around the interval."""
-        import pandas as pd
-
         if powers is None:
             limit = self._profile.limit
             ends = self.best_power + 2.5 * (np.array(self.interval) - self.best_power)

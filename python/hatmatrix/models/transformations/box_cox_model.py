@@ -8,7 +8,7 @@ The way back keeps quantiles, so it gives y's median and prediction interval, bu
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,13 +16,11 @@ from numpy.typing import ArrayLike
 from hatmatrix.arrays import Floats
 from hatmatrix.design import PerRow
 from hatmatrix.errors import DataError, check_choice, warn
+from hatmatrix.lazy import pd
 from hatmatrix.models.linear.model import LinearModel
 from hatmatrix.models.model import Model, Unseen
 from hatmatrix.models.transformations.smearing import Smearing
 from hatmatrix.report import Facts, Report
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _CONVENIENT = (1, 0, 0.5, -1, 2, -0.5, 1 / 3, -2, 3)
 
@@ -126,8 +124,6 @@ class BoxCoxModel(Model):
         return means
 
     def _report(self) -> Report:
-        import pandas as pd
-
         facts = {"power": self.best_power, f"{self.level:.0%} interval": self.interval}
         if self.convenient is not None:
             facts["convenient"] = float(self.convenient)

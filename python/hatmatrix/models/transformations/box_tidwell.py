@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from hatmatrix.formulas.powers import ShiftedPower
 from hatmatrix.formulas.schema import Schema
 from hatmatrix.inference.distributions import t_p_value
 from hatmatrix.inference.estimates import Estimates
+from hatmatrix.lazy import pd
 from hatmatrix.models.description import data_note, model_title
 from hatmatrix.models.fit import Fit
 from hatmatrix.models.linear import LinearFit, fit_design
@@ -30,9 +31,6 @@ from hatmatrix.models.model import Model, Unseen
 from hatmatrix.models.transformations.positive import logs_of, shifted_name
 from hatmatrix.models.transformations.power_search import Powered, Trial, least_rss
 from hatmatrix.report import Facts, Report
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 def _shifted(column: int, shift: float, block: Block) -> Floats:

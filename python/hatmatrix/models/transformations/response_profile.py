@@ -22,6 +22,7 @@ from hatmatrix.design import Design
 from hatmatrix.errors import DataError
 from hatmatrix.inference.criteria import normal_loglik
 from hatmatrix.inference.distributions import f_critical, f_p_value
+from hatmatrix.lazy import special
 from hatmatrix.models.transformations.positive import Logs, spread_out
 
 _MOST_PEAKS = 3
@@ -58,9 +59,7 @@ class PowerProfile:
 
     @classmethod
     def of(cls, design: Design, shift: float, logs: Logs, limit: float) -> Self:
-        from scipy.special import ive
-
-        sizes = ive(np.arange(1, 200), limit * logs.reach)
+        sizes = special.ive(np.arange(1, 200), limit * logs.reach)
         degree = max(int(np.count_nonzero(sizes > 1e-15 * sizes[0])), 2)
         triangle = design.map(partial(_polynomials, shift, logs, degree)).triangle()
         form = echelon(triangle, threads=design.threads)
@@ -74,12 +73,10 @@ class PowerProfile:
 
     def _series(self, powers: Floats) -> tuple[Floats, Floats]:
         """The coefficients of (exp(a t) - 1) / power over exp|a|, and the log of what they lack."""
-        from scipy.special import ive
-
         powers = np.where(powers == 0, 1e-100, powers)
         a = powers * self.logs.reach
         orders = np.arange(1, self.residuals.shape[1] + 1)[:, np.newaxis]
-        return 2 * ive(orders, a) / powers, np.abs(a) + powers * self.logs.middle
+        return 2 * special.ive(orders, a) / powers, np.abs(a) + powers * self.logs.middle
 
     def loglik(self, powers: Floats) -> Floats:
         series, log_scale = self._series(powers)
