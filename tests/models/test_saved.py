@@ -80,7 +80,6 @@ def test_the_files_of_every_release_open_and_predict(file):
         assert_allclose(found[question], np.array(values, float), 1e-9, 1e-12, err_msg=question)
 
 
-@pytest.mark.skipif(not RELEASED, reason="format 1 is not frozen")
 def test_every_kind_has_such_a_file():
     assert {json.loads(file.read_text())["kind"] for file in RELEASED} == set(saved.KINDS)
 
@@ -93,7 +92,8 @@ def test_every_key_of_those_files_is_documented():
             for inner in value.values() if isinstance(value, dict) else value:
                 yield from keys(inner)
 
-    documented = set(re.findall(r"`(\w+)`", (TOP / "docs" / "model-format.md").read_text("utf-8")))
+    page = (TOP / "docs" / "model-format.md").read_text("utf-8")
+    documented = set(re.findall(r'[`"](\w+)[`"]', page))
     assert not {key for file in RELEASED for key in keys(json.loads(file.read_text()))} - documented
 
 
