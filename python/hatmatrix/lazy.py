@@ -13,11 +13,12 @@ class _OnFirstUse:
         self._module = module
 
     def __getattr__(self, name: str) -> object:
-        if name.startswith("_"):
-            raise AttributeError(name)
         value = getattr(importlib.import_module(self._module), name)
         setattr(self, name, value)
         return value
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return importlib.import_module, (self._module,)
 
 
 if TYPE_CHECKING:
