@@ -1,9 +1,10 @@
 """Workbooks, Stata files and SPSS files, each of which pandas loads whole."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
+from typing import TypeAlias
 
 import pandas as pd
 import pyarrow as pa
@@ -12,6 +13,8 @@ from hatmatrix.errors import DataError
 from hatmatrix.extras import require
 from hatmatrix.sources import arrow_notes, paths
 from hatmatrix.sources.parquet import ParquetSource
+
+ROWS_SEARCHED = 1000
 
 # A fit makes several passes, so the file last loaded is remembered until its stamp changes.
 # A source does not hold it, since its pickle would then carry every column.
@@ -28,55 +31,84 @@ def _loading(path: str) -> Iterator[None]:
 
 
 @lru_cache(maxsize=1)
-def workbook_as_csv(path: str, stamp: object) -> bytes:
-    """The first sheet as text, since titles, units and totals surround it as they do a CSV file."""
+def workbook_as_csv(path: str, stamp: object, mentioned: tuple[str, ...]) -> bytes:
+    """The first sheet with the most of these names, as text.
+
+    Titles, units and totals surround its table as they do that of a CSV file.
+    """
     require("openpyxl", "excel")
     with _loading(path):
-        sheet = pd.read_excel(path, header=None, dtype=object, na_filter=False, engine="openpyxl")
-    return sheet.to_csv(header=False, index=False).encode()
+        sheets = pd.read_excel(
+            path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="openpyxl"
+        )
+    wanted = {name.casefold() for name in mentioned}
+
+    def names_held(sheet: pd.DataFrame) -> int:
+        rows = sheet.head(ROWS_SEARCHED).to_numpy()
+        held = (wanted & {str(cell).strip().casefold() for cell in row} for row in rows)
+        return max(map(len, held), default=0)
+
+    return max(sheets.values(), key=names_held).to_csv(header=False, index=False).encode()
 
 
-def _read_stata(path: str) -> pd.DataFrame:
+ValueLabels: TypeAlias = dict[str, dict[float, str]]
+
+
+def _read_stata(path: str) -> tuple[pd.DataFrame, ValueLabels]:
     with _loading(path):
-        frame = pd.read_stata(path)
-        partly_labelled = [
-            str(name)
-            for name, column in frame.select_dtypes("category").items()
-            if not all(isinstance(level, str) for level in column.cat.categories)
-        ]
-        if partly_labelled:
-            codes = pd.read_stata(path, convert_categoricals=False)
-            frame[partly_labelled] = codes[partly_labelled]
-    return frame
+        frame = pd.read_stata(path, convert_categoricals=False)
+        labelled = pd.read_stata(path).select_dtypes("category")
+    labels = {}
+    for name, column in labelled.items():
+        pairs = zip(frame[name].tolist(), column.tolist(), strict=True)
+        labels[str(name)] = {code: label for code, label in pairs if isinstance(label, str)}
+    return frame, labels
 
 
-def _read_spss(path: str) -> pd.DataFrame:
+def _read_spss(path: str) -> tuple[pd.DataFrame, ValueLabels]:
     require("pyreadstat", "spss")
     with _loading(path):
         # Its own conversion would sort the labels by the alphabet.
         frame = pd.read_spss(path, convert_categoricals=False)
     notes, frame.attrs = frame.attrs, {}
-    for name, labels in notes["variable_value_labels"].items():
-        if frame[name].dropna().isin(labels).all():
-            levels = list(dict.fromkeys(labels[code] for code in sorted(labels)))
-            frame[name] = pd.Categorical(frame[name].map(labels), levels, ordered=True)
-    return frame
+    return frame, notes["variable_value_labels"]
 
 
 @lru_cache(maxsize=1)
-def _labelled_table(path: str, stamp: object) -> pa.Table:
+def _labelled_table(path: str, stamp: object, factors: frozenset[str] | None) -> pa.Table:
+    """The file, with labels in place of the codes of `factors`, or else of all that have them."""
     is_stata = paths.file_format(path) is paths.FileFormat.STATA
-    frame = _read_stata(path) if is_stata else _read_spss(path)
+    frame, value_labels = _read_stata(path) if is_stata else _read_spss(path)
     for name in frame.select_dtypes(["object", "string"]):
         frame[name] = frame[name].mask(frame[name] == "")  # how both programs write missing text
+    for name, labels in value_labels.items():
+        strays = {code: f"code {code}" for code in set(frame[name].dropna()) - set(labels)}
+        is_factor = not strays if factors is None else name in factors
+        if is_factor:
+            named = {**labels, **strays}
+            levels = list(dict.fromkeys(named[code] for code in sorted(named)))
+            frame[name] = pd.Categorical(frame[name].map(named), levels, ordered=True)
     return pa.Table.from_pandas(frame, preserve_index=False)
 
 
 class LabelledSource(ParquetSource):
-    """Stata or SPSS files. A column whose values all have labels is a factor, in their order."""
+    """Stata or SPSS files. A column whose values all have labels is a factor, in their order.
+
+    New rows are read as the model's were, whichever codes they happen to hold.
+    """
+
+    _factors: frozenset[str] | None = None
+
+    def expect_labels(self, names: Collection[str], *, text: bool = False) -> None:
+        if text:
+            self._factors = frozenset(names)
+            self._describe_files()
+
+    def _table(self, path: str) -> pa.Table:
+        return _labelled_table(path, paths.stamp([path]), self._factors)
 
     def _describe(self, path: str) -> pa.Schema:
-        return arrow_notes.described(_labelled_table(path, paths.stamp([path])).schema)
+        return arrow_notes.described(self._table(path).schema)
 
     def _tables(self, path: str, names: list[str], rows: int) -> Iterator[pa.RecordBatch]:
-        yield from _labelled_table(path, paths.stamp([path])).select(names).to_batches(rows)
+        yield from self._table(path).select(names).to_batches(rows)

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hatmatrix.sources import arrow_notes, paths, streams
+from hatmatrix.sources.columns import PERIOD
 from hatmatrix.sources.file_columns import ArrowFiles, FileColumns, with_keys
 from hatmatrix.sources.files import BatchesWithKept, FileSource
 from hatmatrix.sources.partitions import partition_keys
@@ -17,22 +18,35 @@ from hatmatrix.threads import read_ahead
 BUFFER_BYTES = 4096
 
 
+def _as_written(field: pa.Field, array: pa.Array) -> pa.Array:
+    noted = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode()
+    if getattr(field.type, "extension_name", noted) == PERIOD:  # stored as counts of periods
+        periods = arrow_notes.to_column(field, array, False)
+        labels = pa.array(map(str, periods.labels or ()), pa.string())
+        return labels.take(pa.array(periods.values, mask=periods.values < 0))
+    return array.cast(field.type)  # which undoes the dictionary in which text is read
+
+
 class ParquetSource(ArrowFiles, FileSource):
     """Files with the same columns, one after another. Only the columns asked for are decoded."""
 
     def __init__(self, files: Sequence[str], mentioned: Sequence[str], threads: int) -> None:
         self._files, self._threads = files, threads
         self._keys = partition_keys(files, mentioned)
+        first = self._describe_files()
+        self.names = arrow_notes.data_names(dict.fromkeys(first.names), mentioned, first)
+
+    def _describe_files(self) -> pa.Schema:
+        """Learn the columns of each file, and return those of the first."""
         schemas: dict[str, pa.Schema] = {}
-        for path in files:
+        for path in self._files:
             with paths.reading(path):
                 schema = self._describe(path)
             keys = {n: value for n, value in self._keys[path].items() if n not in schema.names}
             self._keys[path] = keys
             schemas[path] = with_keys(schema, [pa.field(n, v.type) for n, v in keys.items()])
-        first = schemas[files[0]]
-        self.names = arrow_notes.data_names(dict.fromkeys(first.names), mentioned, first)
         self._columns = FileColumns(schemas)
+        return schemas[self._files[0]]
 
     def _describe(self, path: str) -> pa.Schema:
         with pq.ParquetFile(path) as file:
@@ -56,8 +70,7 @@ class ParquetSource(ArrowFiles, FileSource):
                 for table in self._tables(path, stored, streams.batch_rows(len(wanted))):
                     for name, value in keys.items():
                         table = table.append_column(name, pa.repeat(value, table.num_rows))
-                    # The cast undoes the dictionary in which text is read.
-                    written = {name: table[name].cast(schema.field(name).type) for name in kept}
+                    written = {name: _as_written(schema.field(name), table[name]) for name in kept}
                     if table.num_rows:
                         yield self._columns.batch(path, table.select(list(names))), written
 

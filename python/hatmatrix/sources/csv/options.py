@@ -53,7 +53,7 @@ def csv_file(
     ----------
     path : path, glob or list of paths
         Files that end in .gz, .bz2, .zst or .lz4 are unpacked as they are read. A workbook
-        (.xlsx) is read as if its first sheet had been saved as CSV.
+        (.xlsx) is read as if its first sheet with the formula's names had been saved as CSV.
     names : sequence of str
         A name for each column of a file that has no header. One string is split at its commas.
     delimiter : str, optional

@@ -33,7 +33,7 @@ class TextTable:
     """Opening one finds its header and the way that it writes numbers."""
 
     def __init__(self, path: str, file: CsvFile, mentioned: Sequence[str]) -> None:
-        self._text = TextFile(path, file.encoding)
+        self._text = TextFile(path, file.encoding, mentioned)
         if self._text.is_workbook:
             file = replace(file, delimiter=",", decimal=file.decimal or ".")
         self.path, self._file = path, file

@@ -5,7 +5,7 @@ import os
 import re
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -24,8 +24,8 @@ def collapse_spaces(line: bytes) -> bytes:
 
 
 class TextFile:
-    def __init__(self, path: str, encoding: str) -> None:
-        self.path = path
+    def __init__(self, path: str, encoding: str, mentioned: Sequence[str]) -> None:
+        self.path, self._mentioned = path, tuple(mentioned)
         self.is_workbook = paths.file_format(path) is paths.FileFormat.WORKBOOK
         self._encoding = "utf-8" if self.is_workbook else encoding
         self._copy: str | None = None
@@ -41,7 +41,9 @@ class TextFile:
         if self.is_workbook:
             from hatmatrix.sources.foreign import workbook_as_csv
 
-            return pa.BufferReader(workbook_as_csv(self.path, paths.stamp([self.path])))
+            return pa.BufferReader(
+                workbook_as_csv(self.path, paths.stamp([self.path]), self._mentioned)
+            )
         return pa.input_stream(self.path, compression=paths.compression(self.path))
 
     def lines(self) -> Iterator[str]:

@@ -24,6 +24,7 @@ _LABEL = re.compile(
     re.IGNORECASE,
 )
 ROWS_CHECKED = 4
+SMALL_COUNT = 100
 # Totals are often shown rounded.
 TOLERANCE, LABELLED_TOLERANCE = 1e-4, 2e-3
 
@@ -60,7 +61,7 @@ class Sums:
             label = _own_label(cells, row)
             if label and self._labelled_sums(cells, batch, row, style):
                 return int(cells.lines[row]), f"it is labelled {label!r} and sums up the rest"
-            if row == batch.rows - 1 and (name := self._bare_sum(batch)):
+            if row == batch.rows - 1 and (name := self._bare_sum(cells, batch)):
                 return int(cells.lines[row]), f"its {name} is the sum of the rows above"
         return None
 
@@ -92,12 +93,15 @@ class Sums:
                 are_means.append(_is_near(value, [total / max(count, 1)], LABELLED_TOLERANCE))
         return bool(are_means) and all(are_means)
 
-    def _bare_sum(self, batch: Batch) -> str | None:
+    def _bare_sum(self, cells: Cells, batch: Batch) -> str | None:
         """A column that the last row sums up, if it does so for at least half of them."""
         for column in batch.columns.values():
             if column.labels and column.values[-1] >= 0 and column.values[-1] in column.values[:-1]:
                 return None  # it belongs to a group, as observations do
         columns, row = _plain_numbers(batch), batch.rows - 1
+        small = any(values[row] in range(SMALL_COUNT) for values in columns.values())
+        if len(batch.columns) == 1 and all(map(str.strip, cells.row(row))) and small:
+            return None  # 1, 2, 3, 6 in rows that are all complete is no evidence
         above = self._above(columns, row)
         summed = [
             name
