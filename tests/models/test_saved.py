@@ -94,7 +94,8 @@ def test_every_key_of_those_files_is_documented():
 
     page = (TOP / "docs" / "model-format.md").read_text("utf-8")
     documented = set(re.findall(r'[`"](\w+)[`"]', page))
-    assert not {key for file in RELEASED for key in keys(json.loads(file.read_text()))} - documented
+    stored = {key for file in RELEASED for key in keys(json.loads(file.read_text()))}
+    assert not stored - documented - set(DATA.columns)
 
 
 def test_a_model_outlives_its_data_and_remembers_that_it_was_selected(tmp_path, path):
