@@ -30,6 +30,8 @@ def f_p_value(statistic: ArrayLike, numerator_df: ArrayLike, df: ArrayLike) -> F
     value, q, nu = (np.asarray(a, float) for a in (statistic, numerator_df, df))
     infinite = np.isinf(nu)
     finite_p = special.fdtrc(q, np.where(infinite, 1.0, nu), np.maximum(value, 0))
+    if not infinite.any():
+        return np.asarray(finite_p)
     return np.where(infinite, chi_square_p_value(value * q, q), finite_p)
 
 
