@@ -28,9 +28,10 @@ void check_terms(Index columns, const std::vector<Index>& widths,
 }
 
 py::tuple search(const Matrix& data, const Matrix& rounding, const std::vector<Index>& widths,
-                 const std::vector<core::Terms>& needs, const core::Terms& include, Index n_best,
-                 Index max_size, std::vector<double> penalty, bool logarithmic, double seconds,
-                 int threads, const std::optional<py::function>& progress) {
+                 const std::vector<core::Terms>& needs, const core::Terms& include,
+                 const std::vector<double>& ridge, bool count_terms, Index n_best, Index max_size,
+                 std::vector<double> penalty, bool logarithmic, double seconds, int threads,
+                 const std::optional<py::function>& progress) {
   const ConstMatrixView matrix = view(data);
   require(matrix.cols >= 1 && rounding.size() == matrix.cols,
           "expected a rounding for each column");
@@ -41,6 +42,9 @@ py::tuple search(const Matrix& data, const Matrix& rounding, const std::vector<I
   require(penalty.empty() || std::ssize(penalty) == max_size + 1,
           "a criterion needs a penalty for each size");
 
+  require(ridge.empty() || std::ssize(ridge) == matrix.cols - 1,
+          "a ridge needs a penalty for each column");
+
   core::Request request{n_best, max_size, {std::move(penalty), logarithmic}, seconds, {}};
   if (progress) {
     request.progress = [&](double used, Index settled, Index sizes) {
@@ -49,7 +53,10 @@ py::tuple search(const Matrix& data, const Matrix& rounding, const std::vector<I
     };
   }
   const core::Findings findings = run(threads, [&](Runner& runner) {
-    return core::search({matrix, rounding.data(), widths, needs, include}, request, runner);
+    core::Problem problem(matrix, rounding.data(), widths, needs, include);
+    problem.ridge = ridge;
+    problem.count_terms = count_terms;
+    return core::search(problem, request, runner);
   });
   py::list models;
   for (const core::Finding& model : findings.models) {

@@ -37,6 +37,9 @@ struct Problem {
   double response_length = 1;
   std::vector<Term> terms;
   Terms included;
+  // A penalty on each column's squared coefficient, in the units of the data; empty for none.
+  std::vector<double> ridge;
+  bool count_terms = false;  // whether a model's size is its number of terms, and not its rank
 };
 
 }  // namespace hatmatrix::subsets

@@ -8,6 +8,8 @@ def search(
     widths: Sequence[int],
     needs: Sequence[Sequence[int]],
     include: Sequence[int],
+    ridge: Sequence[float],
+    count_terms: bool,
     n_best: int,
     max_size: int,
     penalty: Sequence[float],

@@ -5,11 +5,12 @@
 
 from dataclasses import dataclass
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hatmatrix._native import subsets as native
+from hatmatrix.arrays import Floats
 from hatmatrix.progress import Progress
 from hatmatrix.selection.candidates import Structure
 from hatmatrix.selection.criteria import Criterion, Measures
@@ -43,6 +44,9 @@ class Search:
     criterion: Criterion | None = None
     time_limit: float | None = None
     threads: int = 1
+    count: str = "columns"  # or "terms": what a model's size counts
+    ridge: Floats | None = None  # a penalty for each column, where they far outnumber the rows
+    client: Any = None  # of dask.distributed
 
     def run(self, measures: Measures, progress: bool | None = False) -> tuple[list[Subset], bool]:
         """The subsets, by size and RSS or else by the criterion, and whether time sufficed.
@@ -50,7 +54,9 @@ class Search:
         If it did not, a size may have fewer subsets than it should.
         """
         triangle, structure = measures.triangle, self.structure
-        most = min(sum(structure.widths), triangle.n - triangle.intercept)
+        most = sum(structure.widths)
+        if self.ridge is None:
+            most = min(most, triangle.n - triangle.intercept)
         most = most if self.max_size is None else min(most, self.max_size)
         penalties, logarithmic = np.zeros(0), True
         if self.criterion is not None:
@@ -76,6 +82,8 @@ class Search:
                 structure.widths,
                 structure.needs,
                 structure.include,
+                [] if self.ridge is None else self.ridge.tolist(),
+                self.count == "terms",
                 min(self.n_best, 2**62),
                 most,
                 penalties.tolist(),
