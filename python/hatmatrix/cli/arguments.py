@@ -100,7 +100,7 @@ def _add_select(command: argparse.ArgumentParser) -> None:
     add("--n-best", type=int, metavar="N", help="models to keep of each size (default: 1)")
     add("--max-size", type=int, metavar="N", help="most columns in a model, without the intercept")
     add("--include", action="append", metavar="TERM", help="a term in every model; repeatable")
-    criteria = "aic, aicc, bic, cp, adj_r2, mdl, or a penalty per parameter"
+    criteria = "aic, aicc, bic, ebic, cp, adj_r2, mdl, or a penalty per parameter"
     add("--criterion", type=_number_or_word, help=f"seek only the best by {criteria}")
     margins = "whether an interaction or a power needs its margins (default: it does)"
     add("--hierarchy", action=argparse.BooleanOptionalAction, help=margins)

@@ -48,8 +48,11 @@ def chance_gain(columns: ArrayLike, df: ArrayLike, log_ways: ArrayLike) -> Float
 
     `df` is what is left after them. For one way, the ratio of the two RSS has a beta law.
     """
+    return _gain_of_noise(columns, df, log_level(columns, log_ways))
+
+
+def _gain_of_noise(columns: ArrayLike, df: ArrayLike, log_tail: Floats) -> Floats:
     a, b = np.asarray(df) / 2, np.asarray(columns) / 2
-    log_tail = log_level(columns, log_ways)
     # Far out, the tail is its leading term.
     far = (log_tail + np.log(a) + special.betaln(a, b)) / a
     near = special.betaincinv(a, b, np.exp(np.maximum(log_tail, LEAST_LOG)))
@@ -57,12 +60,30 @@ def chance_gain(columns: ArrayLike, df: ArrayLike, log_ways: ArrayLike) -> Float
     return -np.where(usable, np.log(np.where(usable, near, 1)), far)
 
 
+def log_choices(count: int, chosen: ArrayLike) -> Floats:
+    """log C(count, chosen). A number chosen that is out of range is taken at the nearer end."""
+    chosen = np.clip(chosen, 0, count)
+    orders = special.gammaln(chosen + 1) + special.gammaln(count - chosen + 1)
+    return np.asarray(special.gammaln(count + 1) - orders)
+
+
+def most_for_ebic(candidates: int, df: int, n: int) -> int:
+    """How many of the candidate columns EBIC can judge: any more, and noise would lower it."""
+    sizes = np.arange(1, min(candidates, df - 1) + 1)
+    log_ways = log_choices(candidates, sizes)
+    usual_best = _gain_of_noise(sizes, df - sizes, math.log(0.5) - log_ways)
+    fooled = n * usual_best > sizes * math.log(n) + 2 * log_ways
+    return max(int(fooled.argmax()), 1) if fooled.any() else candidates
+
+
 @lru_cache(maxsize=16)
 def chance_penalties(widths: Sequence[int], df: int) -> Floats:
     """What to add to log RSS for 0, 1, ... columns of terms with these widths, while df last."""
     most = max(min(sum(widths), df - 1), 0)
     log_ways = np.append(0.0, np.full(most, -np.inf))
-    for width in widths:
+    single = min(widths.count(1), most) + 1
+    log_ways[:single] = log_choices(widths.count(1), np.arange(single))
+    for width in (width for width in widths if width > 1):
         log_ways[width:] = np.logaddexp(log_ways[width:], log_ways[:-width])
     sizes = np.arange(1, most + 1)
     gains = chance_gain(sizes, df - sizes, np.maximum(log_ways[1:], 0))

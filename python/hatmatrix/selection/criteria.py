@@ -19,9 +19,9 @@ from hatmatrix.errors import DataError, check_choice, check_size
 from hatmatrix.inference.criteria import aic, bic, normal_loglik
 from hatmatrix.lazy import special
 from hatmatrix.selection.candidates import Structure
-from hatmatrix.selection.chance import chance_penalties, is_crowded
+from hatmatrix.selection.chance import chance_penalties, is_crowded, log_choices, most_for_ebic
 
-Named: TypeAlias = Literal["aic", "aicc", "bic", "cp", "adj_r2", "mdl"]
+Named: TypeAlias = Literal["aic", "aicc", "bic", "ebic", "cp", "adj_r2", "mdl"]
 # A number is the k of n log RSS + k size.
 Criterion: TypeAlias = Named | float
 
@@ -99,7 +99,21 @@ class Measures:
 
     def barred(self, criterion: Criterion) -> bool:
         """Whether a model must also beat noise. A penalty given as a number stands as it is."""
-        return isinstance(criterion, str) and self.crowded
+        return isinstance(criterion, str) and criterion != "ebic" and self.crowded
+
+    @cached_property
+    def ebic_limit(self) -> float:
+        """The largest size at which EBIC is defined. Further on it falls towards interpolation."""
+        candidates = sum(self.structure.candidate_widths)
+        if not is_crowded(candidates, self._rows_left):
+            return math.inf
+        df = self._rows_left - self.triangle.intercept
+        return self.smallest[0] + most_for_ebic(candidates, df, self.triangle.n)
+
+    def _extension(self, sizes: Floats) -> Floats:
+        """What EBIC adds to BIC; NaN past its limit."""
+        ways = log_choices(sum(self.structure.candidate_widths), sizes - self.smallest[0])
+        return np.where(sizes <= self.ebic_limit, 2 * ways, np.nan)
 
     def penalties(self, criterion: Criterion, sizes: Floats) -> tuple[Floats, bool]:
         """What ranks models, and whether it is added to log RSS rather than to RSS.
@@ -137,6 +151,9 @@ class Measures:
                 penalties = -np.log(n - p)
             elif criterion == "aicc":
                 penalties = np.where(p < n - 2, 2 * (p + 1) / (n - p - 2), np.inf)
+            elif criterion == "ebic":
+                penalties = (math.log(n) * p + self._extension(sizes)) / n
+                penalties = np.where(np.isnan(penalties), np.inf, penalties)
             elif isinstance(criterion, str):
                 penalties = (2 if criterion == "aic" else math.log(n)) * p / n
             else:
@@ -169,6 +186,7 @@ class Measures:
             "aic": aic(loglik, p + 1),
             "aicc": aic(loglik, (p + 1) * n / np.where(p < n - 2, n - p - 2, np.nan)),
             "bic": bic(loglik, p + 1, n),
+            "ebic": bic(loglik, p + 1, n) + self._extension(sizes),
             "mdl": (n * np.log(np.where(rss > 0, rss, np.nan) / n) + p * math.log(n)) / 2,
         }
 

@@ -23,7 +23,7 @@ from hatmatrix.models.fit import Fit
 from hatmatrix.models.likelihood import Estimator
 from hatmatrix.models.linear import fit_design
 from hatmatrix.selection.candidates import Structure
-from hatmatrix.selection.chance import LEAST_LOG, chance_gain, is_crowded, log_level
+from hatmatrix.selection.chance import LEAST_LOG, chance_gain, is_crowded, log_choices, log_level
 from hatmatrix.selection.criteria import Criterion, Measures
 
 
@@ -146,7 +146,9 @@ class LikelihoodNeighbours:
         # A plane separates about two random outcomes for each coefficient (Cover 1965).
         self.capacity, self.extent = self._n / 2, f"{self._n:,.0f} observations"
         included = len(structure.columns_of(structure.include))
-        self.crowded = is_crowded(sum(structure.candidate_widths), self.capacity - included)
+        self._candidates = sum(structure.candidate_widths)
+        self._least_rank = design.schema.intercept + included
+        self.crowded = is_crowded(self._candidates, self.capacity - included)
 
     def look(self, held: frozenset[int], moves: Sequence[int]) -> tuple[Position, Floats, Floats]:
         ranks, losses = np.array([self._measure(held ^ {m}) for m in moves]).reshape(-1, 2).T
@@ -159,6 +161,10 @@ class LikelihoodNeighbours:
         loglik = self._saturated_loglik - losses / 2
         if criterion in ("bic", "mdl"):
             return bic(loglik, ranks, self._n)
+        if criterion == "ebic":
+            ways = log_choices(self._candidates, ranks - self._least_rank)
+            # Past this many coefficients any outcomes can be separated.
+            return np.where(ranks < self.capacity, bic(loglik, ranks, self._n) + 2 * ways, np.inf)
         if criterion == "aicc":
             left = self._n - ranks - 1
             return np.where(left > 0, aic(loglik, ranks * self._n / np.maximum(left, 1e-9)), np.inf)

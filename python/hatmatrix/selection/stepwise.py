@@ -112,7 +112,7 @@ def stepwise(
     x, y
         A formula and its data, or X and y, as in `ols`.
     direction : {"both", "forward", "backward"}
-    criterion : {"f", "p", "aic", "aicc", "bic", "cp", "adj_r2", "mdl"} or float
+    criterion : {"f", "p", "aic", "aicc", "bic", "ebic", "cp", "adj_r2", "mdl"} or float
         By F or its p-value, the weakest term leaves if it can, and otherwise the strongest enters.
         By the others, which are those of `best_subsets`, the move that gains most is made.
     enter, remove : float, optional
@@ -170,7 +170,10 @@ def stepwise(
             neighbours, notes = LinearNeighbours(design, structure), [binary_note(design)]
         walk = Walk(neighbours, structure, direction, criterion, *thresholds)
         steps = walk.run(held, progress)
-        if neighbours.crowded and isinstance(criterion, str):
+        if criterion == "ebic":
+            if direction != "forward":
+                steps = walk.past_the_peak(neighbours.look(held, [])[0], steps, progress)
+        elif isinstance(criterion, str) and neighbours.crowded:
             origin = neighbours.look(held, [])[0]
             reached = steps[-1].after if steps else origin
             # The user's own thresholds stand, unless they too lead towards interpolation.

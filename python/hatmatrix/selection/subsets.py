@@ -58,7 +58,7 @@ def best_subsets(
         The most columns in a model, without the intercept.
     include : str or list of str
         Terms that every model holds.
-    criterion : {"aic", "aicc", "bic", "cp", "adj_r2", "mdl"} or float, optional
+    criterion : {"aic", "aicc", "bic", "ebic", "cp", "adj_r2", "mdl"} or float, optional
         Seek only the best models by this, which is far quicker than every size. A number is the
         penalty k of ``n log RSS + k size``. If the candidate columns are over 3/4 of the rows, a
         larger model must also gain more than the best of that many columns of noise would.
@@ -171,8 +171,8 @@ class BestSubsets(Reportable):
         """
         sizes, rss = self.sizes_and_rss
         criteria = self.measures.table(sizes, rss)
-        if self.search.criterion != "aicc":
-            del criteria["aicc"]
+        for name in {"aicc", "ebic"} - {self.search.criterion}:
+            del criteria[name]
         terms, _, _, proven, bounds = zip(*self.subsets, strict=True)
         names = [tuple(self.terms[term] for term in some) for some in terms]
         columns = {"size": sizes.astype(int), "rank": self._ranks, "terms": names, "rss": rss}
@@ -278,7 +278,7 @@ class BestSubsets(Reportable):
         table, searched = self.table(), self.search.criterion
         columns = ["size", "rank"] if self.search.n_best > 1 else ["size"]
         columns += ["rss", "adj_r2"]
-        columns += [searched] if searched in ("aic", "aicc", "cp", "mdl") else ["cp", "bic"]
+        columns += [searched] if searched in ("aic", "aicc", "ebic", "cp", "mdl") else ["cp", "bic"]
         if not self.proven:
             columns.append("rss_bound")
         table = table[columns].dropna(axis=1, how="all")

@@ -107,6 +107,26 @@ class Walk:
                 bar.advance(1)
         return steps
 
+    def past_the_peak(
+        self, start: Position, steps: list[Step], progress: bool | None
+    ) -> list[Step]:
+        """The path, carried on to any smaller model with a lower EBIC.
+
+        EBIC's penalty falls again as a model nears all the candidates, so from there every single
+        removal can look like a loss.
+        """
+        end = steps[-1].after if steps else start
+        exits = self._exits(end, progress)
+        ranks, losses = np.array([end[1:], *(step.after[1:] for step in exits)]).T
+        if not (count := int(self.neighbours.scores("ebic", ranks, losses).argmin())):
+            return steps
+        return steps + exits[:count] + self.run(exits[count - 1].after.terms, progress)
+
+    def _exits(self, start: Position, progress: bool | None) -> list[Step]:
+        """The steps by which every term that can leaves, the weakest first."""
+        downhill = replace(self, direction="backward", criterion="p", remove=-1)
+        return downhill.run(start.terms, progress)
+
     def without_noise(
         self, start: Position, steps: list[Step], progress: bool | None
     ) -> list[Step]:
@@ -118,8 +138,7 @@ class Walk:
         last = self._last_convincing(path)
         if self.direction == "forward":
             return steps[:last]
-        downhill = replace(self, direction="backward", criterion="p", remove=-1)
-        exits = downhill.run(path[last].terms, progress)
+        exits = self._exits(path[last], progress)
         uphill = [*(step.after for step in reversed(exits)), path[last]]
         return steps[:last] + exits[: len(exits) - self._last_convincing(uphill)]
 
