@@ -14,24 +14,64 @@ bool all_finite(const Matrix& array) {
                      [](double value) { return std::isfinite(value); });
 }
 
+bool are_terms(const core::Terms& terms, Index count) {
+  return std::ranges::all_of(terms, [&](int t) { return t >= 0 && t < count; });
+}
+
 void check_terms(Index columns, const std::vector<Index>& widths,
                  const std::vector<core::Terms>& needs, const core::Terms& include) {
   require(std::ranges::all_of(widths, [&](Index width) { return width > 0 && width <= columns; }) &&
               std::reduce(widths.begin(), widths.end()) == columns,
           "the widths must be positive and add up to the columns");
-  const auto known = [&](const core::Terms& terms) {
-    return std::ranges::all_of(terms, [&](int t) { return t >= 0 && t < std::ssize(widths); });
-  };
+  const auto known = [&](const core::Terms& terms) { return are_terms(terms, std::ssize(widths)); };
   require((needs.empty() || needs.size() == widths.size()) && std::ranges::all_of(needs, known) &&
               known(include),
           "needs and include must name terms by position");
+}
+
+// A piece as tuples, which pickle.
+using Models = std::vector<std::tuple<core::Terms, Index, double>>;
+using Branches = std::vector<std::tuple<core::Terms, core::Terms, Index, Index>>;
+using Piece = std::tuple<Models, Models, Branches>;
+
+core::Piece from_python(const Piece& given, Index term_count, Index max_size) {
+  const auto check = [&](const core::Terms& terms, Index size) {
+    require(are_terms(terms, term_count) && size <= max_size, "the piece is of another search");
+  };
+  const auto models = [&](const Models& from) {
+    std::vector<core::Model> to;
+    for (const auto& [terms, size, rss] : from) {
+      check(terms, size < 0 ? max_size + 1 : size);
+      to.push_back({terms, size, rss});
+    }
+    return to;
+  };
+  core::Piece piece{models(std::get<0>(given)), models(std::get<1>(given)), {}};
+  for (const auto& [fixed, free, least, most] : std::get<2>(given)) {
+    check(fixed, most);
+    check(free, most);
+    piece.branches.push_back({fixed, free, {std::max<Index>(least, 0), most}});
+  }
+  return piece;
+}
+
+Piece to_python(const core::Piece& piece) {
+  Piece result;
+  auto& [sealed, found, branches] = result;
+  for (const core::Model& m : piece.sealed) sealed.emplace_back(m.terms, m.size, m.rss);
+  for (const core::Model& m : piece.found) found.emplace_back(m.terms, m.size, m.rss);
+  for (const core::Branch& b : piece.branches) {
+    branches.emplace_back(b.fixed, b.free, b.sizes.least, b.sizes.most);
+  }
+  return result;
 }
 
 py::tuple search(const Matrix& data, const Matrix& rounding, const std::vector<Index>& widths,
                  const std::vector<core::Terms>& needs, const core::Terms& include,
                  const std::vector<double>& ridge, bool count_terms, Index n_best, Index max_size,
                  std::vector<double> penalty, bool logarithmic, double seconds, int threads,
-                 const std::optional<py::function>& progress) {
+                 const std::optional<py::function>& progress, const std::optional<Piece>& piece,
+                 double slice) {
   const ConstMatrixView matrix = view(data);
   require(matrix.cols >= 1 && rounding.size() == matrix.cols,
           "expected a rounding for each column");
@@ -45,7 +85,9 @@ py::tuple search(const Matrix& data, const Matrix& rounding, const std::vector<I
   require(ridge.empty() || std::ssize(ridge) == matrix.cols - 1,
           "a ridge needs a penalty for each column");
 
-  core::Request request{n_best, max_size, {std::move(penalty), logarithmic}, seconds, {}};
+  core::Request request{n_best, max_size, {std::move(penalty), logarithmic}, seconds, {},
+                        {},     slice};
+  if (piece) request.piece = from_python(*piece, std::ssize(widths), max_size);
   if (progress) {
     request.progress = [&](double used, Index settled, Index sizes) {
       const py::gil_scoped_acquire gil;
@@ -63,7 +105,7 @@ py::tuple search(const Matrix& data, const Matrix& rounding, const std::vector<I
     models.append(py::make_tuple(py::tuple(py::cast(model.terms)), model.size, model.rss,
                                  model.proven, model.rss_bound));
   }
-  return py::make_tuple(models, findings.complete);
+  return py::make_tuple(models, findings.complete, to_python(findings.rest));
 }
 
 void bind(py::module_& module) { module.def("search", &search); }

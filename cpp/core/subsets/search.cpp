@@ -1,6 +1,7 @@
-// The order of work. A search with time to spare is a local search and one pass over the tree. One
-// that may run out of time also spends it on what will be worth having then: better models, proofs
-// for the smallest and largest sizes, and higher bounds for the rest.
+// The order of work. A search is a local search and then one pass over the tree. Under a time limit
+// that pass gets most of the time, so that a limit never slows a proof. If it fails, the rest goes
+// on what is then worth having: better models, proofs for the smallest and largest sizes, and
+// higher bounds for the others.
 #include "core/subsets/search.hpp"
 
 #include <cmath>
@@ -11,6 +12,10 @@
 
 namespace hatmatrix::subsets {
 namespace {
+
+// Of the time limit. The first lets a search that needs t seconds be proved under a limit of 1.2 t.
+constexpr double kShareForProof = 0.85;
+constexpr double kShareForLongShot = 0.05;
 
 // The search sees a response of unit length.
 Criterion rescaled(Criterion criterion, const Problem& problem) {
@@ -33,8 +38,16 @@ class Search {
 
   void prepare();
   void start_locally();
-  void improve_locally(double deadline);
+  void improve_locally(double deadline, Index patience);
+  void restore(const Piece& piece);
+  std::vector<Model> models() const;
+  Branch whole(Sizes sizes) const { return {root_.fixed, terms_of(root_.free), sizes}; }
+  std::vector<Branch> share(Pass& pass, std::vector<Branch> branches);
+  void settle_outside(const std::vector<Branch>& branches);
   bool pass(Sizes sizes, double reach, double deadline);
+  Piece work_a_slice();
+  bool is_far_too_large() const;
+  void salvage();
   void settle_ends(double deadline);
   bool raise_floors();
   Findings findings() const;
@@ -98,18 +111,36 @@ void Search::prepare() {
 }
 
 void Search::start_locally() {
-  local_.emplace(problem_, board_, watch_);
-  watch_.finishes(after(0.5), [&] { local_->sweep(); });
-  watch_.finishes(after(0.9), [&] { local_->descend(); });
+  watch_.finishes(request_.seconds, [&] {
+    local_.emplace(problem_, board_, watch_);
+    local_->sweep();
+  });
+  if (local_) watch_.finishes(after(is_far_too_large() ? 0.3 : 1), [&] { local_->descend(); });
   board_.seal();
 }
 
-// Stops early once many rounds have brought nothing.
-void Search::improve_locally(double deadline) {
-  constexpr int kPatience = 50;
+void Search::restore(const Piece& piece) {
+  for (const Model& model : piece.sealed) board_.offer(model);
+  board_.seal();
+  for (const Model& model : piece.found) board_.offer(model);
+}
+
+std::vector<Model> Search::models() const {
+  std::vector<Model> models;
+  for (Index size = 0; size <= board_.max_size(); ++size) {
+    models.insert(models.end(), board_.of_size(size).begin(), board_.of_size(size).end());
+  }
+  return models;
+}
+
+// Stops early once `patience` rounds have brought nothing.
+void Search::improve_locally(double deadline, Index patience) {
   watch_.finishes(deadline, [&] {
+    watch_.check(0);
+    if (!local_) local_.emplace(problem_, board_, watch_);
     local_->descend();
-    for (int idle = 0; idle < kPatience; ++idle) {
+    for (Index idle = 0; idle < patience && !unsettled().empty(); ++idle) {
+      watch_.check(0);
       const long version = board_.version();
       for (Index size = sizes_.least; size <= local_->largest_size(); ++size) {
         if (!settled(size)) local_->perturb(size);
@@ -117,6 +148,23 @@ void Search::improve_locally(double deadline) {
       if (board_.version() != version) idle = 0;
     }
   });
+}
+
+std::vector<Branch> Search::share(Pass& pass, std::vector<Branch> branches) {
+  constexpr Index kWorthThreads = 28;  // columns
+  const int threads = total_width(root_.free) < kWorthThreads ? 1 : watch_.runner().threads();
+  return pass.share(std::move(branches), threads,
+                    [&](Worker& worker, const Branch& branch) { explore(root_, branch, worker); });
+}
+
+// The sizes that none of these branches has are proved.
+void Search::settle_outside(const std::vector<Branch>& branches) {
+  for (Index size = sizes_.least; size <= sizes_.most; ++size) {
+    const auto has_size = [&](const Branch& branch) {
+      return branch.sizes.least <= size && size <= branch.sizes.most;
+    };
+    if (std::ranges::none_of(branches, has_size)) floors_[size] = kInfinity;
+  }
 }
 
 // Searches these sizes up to the share `reach` of the way from the least possible RSS to the
@@ -147,10 +195,7 @@ bool Search::pass(Sizes sizes, double reach, double deadline) {
       }
     }
     if (sizes.empty()) return;
-    constexpr Index kWorthThreads = 28;
-    pass.share({root_.fixed, terms_of(root_.free), sizes},
-               terms < kWorthThreads ? 1 : runner.threads(),
-               [&](Worker& worker, const Branch& branch) { explore(root_, branch, worker); });
+    share(pass, {whole(sizes)});
     for (Index size = sizes.least; size <= sizes.most; ++size) record(size);
   });
 }
@@ -199,28 +244,67 @@ bool Search::raise_floors() {
   return reach > 0;
 }
 
+// If time runs out, the branches come back as they came.
+Piece Search::work_a_slice() {
+  Piece piece = request_.piece ? *request_.piece : Piece{models(), {}, {whole(unsettled())}};
+  Pass pass(problem_, board_, watch_, std::vector(floors_.size(), kInfinity));
+  // Setting up must stay a small part of the work, however short the slice.
+  constexpr double kWorkPerSetUp = 5;
+  const double set_up = request_.piece ? watch_.seconds() : 0;
+  pass.hand_back_at = watch_.seconds() + std::max(request_.slice, kWorkPerSetUp * set_up);
+  watch_.finishes(request_.seconds, [&] { piece.branches = share(pass, piece.branches); });
+  settle_outside(piece.branches);
+  piece.found = models();
+  return piece;
+}
+
+// Whether one pass over all the sizes has no chance, and would hold up the small ones for ever.
+bool Search::is_far_too_large() const {
+  constexpr Index kManyTerms = 200;
+  constexpr Index kManySizes = 12;
+  const Sizes open = unsettled();
+  const bool wide = root_.response() > 2 * root_.rows();
+  const bool every_size = !board_.has_criterion() && std::ssize(root_.free) > kManyTerms;
+  return (wide || every_size) && open.most - open.least > kManySizes;
+}
+
+// Uses all the time that is left, unless every size is proved first.
+void Search::salvage() {
+  constexpr Index kPatience = 50;
+  if (unsettled().empty()) return;
+  improve_locally(after(0.2), kPatience);
+  settle_ends(after(0.2));
+  if (!raise_floors()) settle_ends(after(0.8));
+  improve_locally(request_.seconds, std::numeric_limits<Index>::max());
+}
+
 Findings Search::run() {
   prepare();
-  if (sizes_.empty()) return {{}, true};
-  start_locally();
-  // Without an inverse, the middle sizes of a large problem would hold up the small ones for ever.
-  const bool wide = root_.response() > 2 * root_.rows();
-  if (request_.seconds == kInfinity) {
-    pass(unsettled(), 1, kInfinity);
-  } else if (!pass(unsettled(), 1, after(wide ? 0.1 : 0.2))) {
-    improve_locally(after(0.08));
-    settle_ends(after(0.12));
-    if (!raise_floors()) {
-      improve_locally(after(0.3));
-      settle_ends(request_.seconds);
-    }
-    improve_locally(unsettled().empty() ? 0 : request_.seconds);
+  if (sizes_.empty()) return {{}, true, {}};
+  if (request_.piece) {
+    restore(*request_.piece);
+  } else {
+    start_locally();
   }
-  return findings();
+  Piece rest;
+  if (request_.slice < kInfinity) {
+    rest = work_a_slice();
+  } else if (request_.piece) {
+    settle_outside(request_.piece->branches);
+    salvage();
+  } else if (request_.seconds == kInfinity) {
+    pass(unsettled(), 1, kInfinity);
+  } else {
+    pass(unsettled(), 1, after(is_far_too_large() ? kShareForLongShot : kShareForProof));
+    salvage();
+  }
+  Findings result = findings();
+  result.rest = std::move(rest);
+  return result;
 }
 
 Findings Search::findings() const {
-  Findings result{{}, unsettled().empty()};
+  Findings result{{}, unsettled().empty(), {}};
   const double unit = problem_.response_length * problem_.response_length;
   const auto add = [&](const Model& model, double floor) {
     const bool proven = floor >= model.rss * (1 - kTie);

@@ -2,11 +2,20 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 
 #include "core/parallel.hpp"
-#include "core/subsets/leaderboard.hpp"
+#include "core/subsets/worker.hpp"
 
 namespace hatmatrix::subsets {
+
+// A search in progress, or a share of one, that another process can take up. RSS are those of a
+// response of unit length.
+struct Piece {
+  std::vector<Model> sealed;  // the board as it was sealed, which decides ties
+  std::vector<Model> found;   // the best since
+  std::vector<Branch> branches;
+};
 
 struct Request {
   Index n_best = 1;
@@ -15,6 +24,10 @@ struct Request {
   double seconds = kInfinity;
   // Called on the caller's thread with the seconds used, the sizes settled and the sizes in all.
   std::function<void(double, Index, Index)> progress;
+  // Where to go on from. Every model outside its branches must have been searched.
+  std::optional<Piece> piece;
+  // After this many seconds in the tree, hand back the branches that are left.
+  double slice = kInfinity;
 };
 
 struct Finding {
@@ -28,6 +41,7 @@ struct Finding {
 struct Findings {
   std::vector<Finding> models;  // by size and then RSS, or else by the criterion
   bool complete = false;
+  Piece rest;  // after a slice
 };
 
 Findings search(const Problem& problem, const Request& request, Runner& runner);

@@ -20,9 +20,9 @@ void Pass::together(int threads, const std::function<void(Worker&)>& work) {
   if (stopped) throw Stopped();
 }
 
-void Pass::share(Branch root, int threads,
-                 const std::function<void(Worker&, const Branch&)>& explore) {
-  give(std::move(root));
+std::vector<Branch> Pass::share(std::vector<Branch> branches, int threads,
+                                const std::function<void(Worker&, const Branch&)>& explore) {
+  for (Branch& branch : branches) give(std::move(branch));
   together(threads, [&](Worker& worker) {
     while (const std::optional<Branch> branch = take(worker.number())) {
       explore(worker, *branch);
@@ -30,6 +30,7 @@ void Pass::share(Branch root, int threads,
       if (--unfinished_ == 0) changed_.notify_all();
     }
   });
+  return std::move(waiting_);
 }
 
 void Pass::give(Branch branch) {
@@ -44,13 +45,15 @@ std::optional<Branch> Pass::take(int worker) {
   std::unique_lock lock(mutex_);
   ++hunger_;
   while (waiting_.empty()) {
-    if (unfinished_ == 0) return std::nullopt;
+    if (unfinished_ == 0 || handing_back()) return std::nullopt;
     changed_.wait_for(lock, std::chrono::milliseconds(10));
     if (unfinished_ == 0) return std::nullopt;
     lock.unlock();
     watch.check(worker);
     lock.lock();
   }
+  // However little time there is, one branch is begun, so that a search in pieces gets on.
+  if (std::exchange(begun_, true) && handing_back()) return std::nullopt;
   Branch branch = std::move(waiting_.back());
   waiting_.pop_back();
   return branch;

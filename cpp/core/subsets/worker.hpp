@@ -40,23 +40,28 @@ class Pass {
 
   // Both throw Stopped at the watch's deadline.
   void together(int threads, const std::function<void(Worker&)>& work);
-  void share(Branch root, int threads, const std::function<void(Worker&, const Branch&)>& explore);
+  // Returns the branches that had not been begun when the watch reached `hand_back_at`.
+  std::vector<Branch> share(std::vector<Branch> branches, int threads,
+                            const std::function<void(Worker&, const Branch&)>& explore);
 
-  bool hungry() const { return hunger_.load(std::memory_order_relaxed) > 0; }
+  bool hungry() const { return hunger_.load(std::memory_order_relaxed) > 0 || handing_back(); }
   void give(Branch branch);
 
   const Problem& problem;
   Leaderboard& board;
   Watch& watch;
   const std::vector<double> ceilings;
+  double hand_back_at = kInfinity;
 
  private:
+  bool handing_back() const { return hand_back_at < kInfinity && watch.seconds() >= hand_back_at; }
   std::optional<Branch> take(int worker);
 
   std::mutex mutex_;
   std::condition_variable changed_;
   std::vector<Branch> waiting_;
   Index unfinished_ = 0;
+  bool begun_ = false;
   std::atomic<int> hunger_ = 0;  // idle threads less waiting branches
 };
 

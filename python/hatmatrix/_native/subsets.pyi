@@ -1,6 +1,12 @@
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 from hatmatrix.arrays import Floats
+
+# Terms, size and RSS; and the fixed terms, the free ones, the least size and the greatest.
+_Model: TypeAlias = tuple[list[int], int, float]
+_Branch: TypeAlias = tuple[list[int], list[int], int, int]
+_Piece: TypeAlias = tuple[list[_Model], list[_Model], list[_Branch]]
 
 def search(
     data: Floats,
@@ -17,5 +23,7 @@ def search(
     seconds: float,
     threads: int,
     progress: Callable[[float, int, int], object] | None,
+    piece: _Piece | None,
+    slice: float,
     /,
-) -> tuple[list[tuple[tuple[int, ...], int, float, bool, float]], bool]: ...
+) -> tuple[list[tuple[tuple[int, ...], int, float, bool, float]], bool, _Piece]: ...

@@ -4,6 +4,7 @@
 """
 
 from dataclasses import dataclass
+from functools import partial
 from math import inf
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from hatmatrix.arrays import Floats
 from hatmatrix.progress import Progress
 from hatmatrix.selection.candidates import Structure
 from hatmatrix.selection.criteria import Criterion, Measures
+from hatmatrix.selection.pieces import search_on_cluster
 
 
 class Subset(NamedTuple):
@@ -66,6 +68,20 @@ class Search:
         if most < 0:
             return [], True
 
+        search = partial(
+            _search,
+            triangle.centred,
+            triangle.rounding[triangle.intercept :],
+            structure.widths,
+            structure.needs,
+            structure.include,
+            [] if self.ridge is None else self.ridge.tolist(),
+            self.count == "terms",
+            min(self.n_best, 2**62),
+            most,
+            penalties.tolist(),
+            logarithmic,
+        )
         limit = inf if self.time_limit is None else self.time_limit
         total = None if limit == inf else limit
         with Progress("Searching", show=progress, total=total, unit=" s") as bar:
@@ -73,23 +89,20 @@ class Search:
 
             def report(seconds: float, settled: int, sizes: int) -> None:
                 nonlocal elapsed
-                bar.advance(min(seconds, limit) - elapsed, f"{settled}/{sizes} sizes proven")
+                note = f"{settled}/{sizes} sizes proven" if sizes else None
+                bar.advance(min(seconds, limit) - elapsed, note)
                 elapsed = min(seconds, limit)
 
-            subsets, complete = native.search(
-                triangle.centred,
-                triangle.rounding[triangle.intercept :],
-                structure.widths,
-                structure.needs,
-                structure.include,
-                [] if self.ridge is None else self.ridge.tolist(),
-                self.count == "terms",
-                min(self.n_best, 2**62),
-                most,
-                penalties.tolist(),
-                logarithmic,
-                limit,
-                self.threads,
-                report if progress or progress is None else None,
-            )
+            watcher = report if progress or progress is None else None
+            if self.client is None:
+                subsets, complete, _ = search(limit, self.threads, watcher, None, inf)
+            else:
+                subsets, complete = search_on_cluster(
+                    search, self.client, limit, self.threads, watcher
+                )
         return list(map(Subset._make, subsets)), complete
+
+
+def _search(*arguments: Any) -> Any:
+    """Pickles by its own name, so that each worker runs the build for its own CPU."""
+    return native.search(*arguments)
