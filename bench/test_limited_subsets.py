@@ -13,9 +13,9 @@ from hatmatrix.selection import pieces
 from tests.support.cluster import Threads
 
 HARD = {
-    "tecator 54": (lambda: problems.tecator(54), None),
+    "tecator 50": (lambda: problems.tecator(50), None),
     "half true 68": (lambda: problems.half_true(68, 5), None),
-    "crime 80, BIC": (lambda: problems.crime(80, 10), "bic"),
+    "crime 74, BIC": (lambda: problems.crime(74, 10), "bic"),
 }
 
 

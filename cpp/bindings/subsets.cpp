@@ -1,3 +1,4 @@
+#include <chrono>
 #include <cmath>
 #include <numeric>
 #include <optional>
@@ -72,6 +73,7 @@ py::tuple search(const Matrix& data, const Matrix& rounding, const std::vector<I
                  std::vector<double> penalty, bool logarithmic, double seconds, int threads,
                  const std::optional<py::function>& progress, const std::optional<Piece>& piece,
                  double slice) {
+  const auto start = std::chrono::steady_clock::now();
   const ConstMatrixView matrix = view(data);
   require(matrix.cols >= 1 && rounding.size() == matrix.cols,
           "expected a rounding for each column");
@@ -98,6 +100,9 @@ py::tuple search(const Matrix& data, const Matrix& rounding, const std::vector<I
     core::Problem problem(matrix, rounding.data(), widths, needs, include);
     problem.ridge = ridge;
     problem.count_terms = count_terms;
+    // Copying thousands of columns counts towards the limit too.
+    const std::chrono::duration<double> used = std::chrono::steady_clock::now() - start;
+    request.seconds = std::max(seconds - used.count(), 0.0);
     return core::search(problem, request, runner);
   });
   py::list models;
