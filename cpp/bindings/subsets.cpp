@@ -69,10 +69,10 @@ Piece to_python(const core::Piece& piece) {
 
 py::tuple search(const Matrix& data, const Matrix& rounding, const std::vector<Index>& widths,
                  const std::vector<core::Terms>& needs, const core::Terms& include,
-                 const std::vector<double>& ridge, bool count_terms, Index n_best, Index max_size,
-                 std::vector<double> penalty, bool logarithmic, double seconds, int threads,
-                 const std::optional<py::function>& progress, const std::optional<Piece>& piece,
-                 double slice) {
+                 const std::vector<double>& ridge, bool count_terms, Index max_terms, Index n_best,
+                 Index max_size, std::vector<double> penalty, bool logarithmic, double seconds,
+                 int threads, const std::optional<py::function>& progress,
+                 const std::optional<Piece>& piece, double slice) {
   const auto start = std::chrono::steady_clock::now();
   const ConstMatrixView matrix = view(data);
   require(matrix.cols >= 1 && rounding.size() == matrix.cols,
@@ -100,6 +100,7 @@ py::tuple search(const Matrix& data, const Matrix& rounding, const std::vector<I
     core::Problem problem(matrix, rounding.data(), widths, needs, include);
     problem.ridge = ridge;
     problem.count_terms = count_terms;
+    problem.max_terms = max_terms;
     // Copying thousands of columns counts towards the limit too.
     const std::chrono::duration<double> used = std::chrono::steady_clock::now() - start;
     request.seconds = std::max(seconds - used.count(), 0.0);

@@ -40,6 +40,7 @@ Index LocalSearch::largest_size() const {
 }
 
 bool LocalSearch::can_add(int term, int dropped) const {
+  if (std::ssize(tableau_.terms()) - (dropped >= 0 ? 1 : 0) >= problem_.max_terms) return false;
   return !tableau_.holds(term) && std::ranges::all_of(problem_.terms[term].needs, [&](int margin) {
     return margin != dropped && tableau_.holds(margin);
   });
@@ -76,9 +77,10 @@ void LocalSearch::move_to(const Terms& terms) {
 // Offers the present model to the board, and proposes it so that its neighbours get a look.
 void LocalSearch::record() {
   Basis& basis = tableau_.basis();
-  const Index size = basis.size();
+  const Index size = tableau_.size();
   const double rss = basis.rss();
   if (size > board_.max_size() || rss > bars_[size] * (1 + kClose)) return;
+  if (std::ssize(tableau_.terms()) > problem_.max_terms) return;
   if (basis.has_idle_term(tableau_.terms(), pace_)) return;
   board_.offer({tableau_.terms(), size, rss});
   const Ranking& kept = board_.of_size(size);
@@ -154,10 +156,11 @@ bool LocalSearch::grow(Index most) {
   }
   // What the cross-products cannot tell from nothing may still be something.
   const Index size = outlook.size;
+  const Index rank = tableau_.basis().size();
   for (int term = 0; term < std::ssize(problem_.terms) && size < most; ++term) {
     if (outlook.rss_with[term] < kInfinity || !can_add(term, -1)) continue;
     tableau_.add(term);
-    if (tableau_.basis().size() > size) return true;
+    if (tableau_.basis().size() > rank) return true;
     tableau_.drop(term);
   }
   return false;
@@ -165,7 +168,7 @@ bool LocalSearch::grow(Index most) {
 
 LocalSearch::Step LocalSearch::best_step(bool swaps) {
   Step best;
-  const Index size = tableau_.basis().size();
+  const Index size = tableau_.size();
   for (const int dropped : tableau_.terms()) {
     if (!can_drop(dropped)) continue;
     const Tableau::Outlook& outlook = tableau_.outlook(dropped, swaps);
@@ -224,7 +227,7 @@ void LocalSearch::perturb(Index size) {
     const int term = tableau_.terms()[pick(std::ssize(tableau_.terms()))];
     if (can_drop(term)) tableau_.drop(term);
   }
-  for (Index kick = 0; kick < kicks && tableau_.basis().size() < size; ++kick) {
+  for (Index kick = 0; kick < kicks && tableau_.size() < size; ++kick) {
     const auto term = static_cast<int>(pick(std::ssize(problem_.terms)));
     if (can_add(term, -1)) tableau_.add(term);
   }

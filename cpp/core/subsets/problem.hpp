@@ -29,6 +29,8 @@ struct Problem {
   // The RSS at or below which a fit is perfect.
   double perfect() const { return noise[columns] * noise[columns]; }
 
+  Index size_of(Index term_count, Index rank) const { return count_terms ? term_count : rank; }
+
   Index rows;
   Index columns;
   Lines column;               // the response comes last
@@ -40,6 +42,7 @@ struct Problem {
   // A penalty on each column's squared coefficient, in the units of the data; empty for none.
   std::vector<double> ridge;
   bool count_terms = false;  // whether a model's size is its number of terms, and not its rank
+  Index max_terms = std::numeric_limits<int>::max();  // in any model, whatever its size counts
 };
 
 }  // namespace hatmatrix::subsets

@@ -41,6 +41,15 @@ bool all_plain(const Problem& problem, const Parts& parts) {
                               [&](const Part& part) { return is_entangled(problem, part, parts); });
 }
 
+Index most_added(const Problem& problem, const Parts& parts, Index held) {
+  const Index places = std::min(problem.max_terms - held, std::ssize(parts));
+  if (places < 0 || problem.count_terms) return places;
+  if (places == std::ssize(parts)) return total_width(parts);
+  Parts widest(places);
+  std::ranges::partial_sort_copy(parts, widest, std::greater(), &Part::width, &Part::width);
+  return total_width(widest);
+}
+
 Split split_fixing(const Problem& problem, const Parts& parts, int term) {
   return split_off(parts, term, problem.terms[term].needs);
 }
@@ -91,8 +100,8 @@ Remainder::Remainder(const Remainder& parent, const Split& split, Worker& worker
     if (!eliminate(column, 0, 0, columns, worker)) continue;
     ++top_;
     --height_;
-    ++size;
   }
+  size += worker.problem().size_of(std::ssize(split.settled), top_);
 }
 
 bool Remainder::eliminate(Index column, Index top, Index from, Index to, Worker& worker) {
@@ -140,6 +149,15 @@ double Remainder::rss() const {
   double rss = least_rss_;
   for (Index i = 0; i < height_; ++i) rss += row(i)[response_] * row(i)[response_];
   return rss;
+}
+
+Index Remainder::most_size(const Problem& problem) const {
+  // Each term adds to the rank, but for a margin, which may be there only because it is needed.
+  const auto is_margin = [&](const Part& part) {
+    return !problem.terms[part.term].needed_by.empty();
+  };
+  const Index margins = problem.count_terms ? std::ranges::count_if(free, is_margin) : 0;
+  return size + std::min(height_ + margins, most_added(problem, free, std::ssize(fixed)));
 }
 
 Remainder::Gain Remainder::gain(const Part& part, Lines& scratch) const {

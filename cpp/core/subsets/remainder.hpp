@@ -22,6 +22,10 @@ bool all_plain(const Problem& problem, const Parts& parts);
 // Whether the part has several columns, or another of `parts` needs it.
 bool is_entangled(const Problem& problem, const Part& part, const Parts& parts);
 
+// The most that these terms can add to the size of a model that has `held` terms. Negative if that
+// model has too many already.
+Index most_added(const Problem& problem, const Parts& parts, Index held);
+
 // The two ways to settle a term. Fixing it fixes what it needs; dropping it drops what needs it.
 struct Split {
   Parts settled;
@@ -45,6 +49,9 @@ class Remainder {
   double rss() const;
   // After triangulate(), the RSS with all the free terms too; before, a lower bound on it.
   double least_rss() const { return least_rss_; }
+
+  // No model of the branch is larger.
+  Index most_size(const Problem& problem) const;
 
   // The rank and the fall in RSS that a term would add.
   struct Gain {

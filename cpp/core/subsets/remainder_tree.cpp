@@ -43,7 +43,7 @@ RemainderTree::Gains RemainderTree::measure(Remainder& node, Sizes sizes) {
   for (const Part& part : node.free) {
     const Remainder::Gain gain = gains[part.term] = node.gain(part, scratch_);
     worker_.spend(4 * (part.width + 4) * part.width * node.rows());
-    if (node.size + gain.rank > sizes.most) {
+    if (node.size + problem_.size_of(1, gain.rank) > sizes.most) {
       useless[part.term] = 1;
       for (const int other : problem_.terms[part.term].needed_by) useless[other] = 1;
     }
@@ -81,6 +81,7 @@ bool RemainderTree::try_inverse(const Remainder& node, Sizes sizes, std::vector<
     suspects[j] = inversion.inflation[j] <= inversion.tolerable ? 0 : 1;
   }
   if (std::ranges::count(suspects, 1) > 0) return false;
+  inversion.inverse.size = node.size + problem_.size_of(std::ssize(node.free), node.response());
   terms_.explore(std::move(inversion.inverse), sizes);
   return true;
 }
@@ -102,12 +103,14 @@ void RemainderTree::mark_dependence(const Remainder& node, Index column,
 
 void RemainderTree::fix(const Remainder& node, int term, const Remainder::Gain& gain, Sizes sizes) {
   const Split split = split_fixing(problem_, node.free, term);
-  if (split.settled.size() > 1 || node.size + gain.rank < sizes.most) {
+  const Index size = node.size + problem_.size_of(1, gain.rank);
+  const bool full = size >= sizes.most || std::ssize(node.fixed) + 1 >= problem_.max_terms;
+  if (split.settled.size() > 1 || !full) {
     return explore(Remainder(node, split, worker_), sizes);
   }
   // Nothing more fits, so the other columns need no update.
   constexpr double kRounding = 1e-9;
-  if (node.rss() * (1 - kRounding) - gain.fall <= worker_.limit(sizes.most)) {
+  if (node.rss() * (1 - kRounding) - gain.fall <= worker_.limit(size)) {
     Terms terms = node.fixed;
     terms.push_back(term);
     worker_.submit(std::move(terms));
@@ -124,7 +127,7 @@ void RemainderTree::explore(Remainder node, Sizes sizes) {
 
   // Each round explores the models that hold one term, and goes on with those that do not.
   while (true) {
-    sizes.most = std::min(sizes.most, node.size + std::min(node.rows(), total_width(node.free)));
+    sizes.most = std::min(sizes.most, node.most_size(problem_));
     sizes = worker_.open(sizes, node.least_rss());
     if (sizes.empty()) return;
     if (gains.empty()) gains = measure(node, sizes);
@@ -136,13 +139,15 @@ void RemainderTree::explore(Remainder node, Sizes sizes) {
     // A triangle gives a bound and leads to the inverse. It is no use with many more columns than
     // rows, nor when there is room for only a term or two.
     constexpr Index kMostExcess = 8;
-    const bool cramped =
-        plain ? room <= few_additions(width) : room * std::ssize(node.free) <= 2 * width;
+    const Index places = problem_.max_terms - std::ssize(node.fixed);
+    const Index all = problem_.size_of(std::ssize(node.free), width);
+    const bool cramped = plain ? room <= few_additions(width)
+                               : places <= 2 || room * std::ssize(node.free) <= 2 * all;
     const bool triangular = !cramped && width <= node.rows() + kMostExcess + node.rows() / 8;
     Index dependent = 0;
     if (triangular) {
       dependent = node.triangulate(worker_);
-      sizes.most = std::min(sizes.most, node.size + node.rows());
+      sizes.most = std::min(sizes.most, node.most_size(problem_));
       sizes = worker_.open(sizes, node.least_rss());
     }
     const bool full_rank = triangular && dependent == width;

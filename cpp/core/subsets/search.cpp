@@ -105,7 +105,7 @@ void Search::prepare() {
   }
   worker.submit(root_.fixed);
   root_.triangulate(worker);
-  sizes_ = {root_.size, std::min(request_.max_size, root_.size + root_.rows())};
+  sizes_ = {root_.size, std::min(request_.max_size, root_.most_size(problem_))};
   std::ranges::fill(floors_, root_.least_rss() * (1 - kTie / 4));
   if (!sizes_.empty()) floors_[sizes_.least] = kInfinity;
 }

@@ -182,7 +182,7 @@ void Tableau::give_back(int term, bool additions) {
     trial_.rss += rows_[i][problem_.columns] * rows_[i][problem_.columns];
     if (additions) shift(trial_, rows_[i], 1);
   }
-  trial_.size -= width;
+  trial_.size -= problem_.size_of(1, width);
 }
 
 void Tableau::predict_additions() {
@@ -206,13 +206,13 @@ void Tableau::predict_additions() {
     const Index rank = factor_block(block_.data(), term.width, kNegligible);
     const double gain = solve_lower(block_.data(), term.width, &trial_.products[term.first]);
     rss_with[t] = rank == 0 ? kInfinity : std::max(0.0, trial_.rss - gain);
-    trial_.size_with[t] = trial_.size + rank;
+    trial_.size_with[t] = trial_.size + problem_.size_of(1, rank);
     pace_.spend(term.width * term.width * term.width);
   }
 }
 
 const Tableau::Outlook& Tableau::outlook(int dropped, bool additions) {
-  trial_.size = basis_.size();
+  trial_.size = size();
   trial_.rss = basis_.rss();
   if (additions) {
     trial_.squares = current_.squares;

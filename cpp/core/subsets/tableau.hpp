@@ -27,6 +27,7 @@ class Tableau {
 
   const Terms& terms() const { return terms_; }
   bool holds(int term) const { return held_[term] != 0; }
+  Index size() const { return problem_.size_of(std::ssize(terms_), basis_.size()); }
   Basis& basis() { return basis_; }
 
   void clear();

@@ -60,9 +60,17 @@ TermTree::Prices TermTree::price(const Inverse& node) {
   return prices;
 }
 
+Sizes TermTree::possible(const Inverse& node, Sizes sizes) const {
+  const Problem& problem = worker_.problem();
+  const Index least = node.size - problem.size_of(std::ssize(node.free), total_width(node.free));
+  const Index most = least + most_added(problem, node.free, std::ssize(node.fixed));
+  return {std::max(sizes.least, least), std::min(sizes.most, most)};
+}
+
 Sizes TermTree::open(const Inverse& node, const Prices& prices, Sizes sizes) {
-  const Index most = std::min(node.size - sizes.least, total_width(node.free));
-  sizes.least = node.size - most;
+  const Problem& problem = worker_.problem();
+  sizes = possible(node, sizes);
+  const Index most = node.size - sizes.least;
   if (sizes.empty()) return sizes;
 
   // A knapsack: the least sum of shares for each number of columns dropped. The first term to make
@@ -73,9 +81,10 @@ Sizes TermTree::open(const Inverse& node, const Prices& prices, Sizes sizes) {
   sums[0] = strongest[0] = 0;
   Index reach = 0;
   for (const Price& price : prices) {
-    reach = std::min(most, reach + price.part.width);
-    for (Index q = reach; q >= price.part.width; --q) {
-      sums[q] = std::min(sums[q], sums[q - price.part.width] + price.share);
+    const Index step = problem.size_of(1, price.part.width);
+    reach = std::min(most, reach + step);
+    for (Index q = reach; q >= step; --q) {
+      sums[q] = std::min(sums[q], sums[q - step] + price.share);
       if (sums[q] < kInfinity) strongest[q] = std::min(strongest[q], price.alone);
     }
   }
@@ -107,7 +116,8 @@ void TermTree::drop(const Inverse& node, const Split& split, Sizes sizes) {
   const std::vector<Index> kept = columns_of(split.free);
   const Index width = std::ssize(dropped);
   const Index m = std::ssize(kept);
-  sizes.most = std::min(sizes.most, node.size - width);
+  const Index size = node.size - worker_.problem().size_of(std::ssize(split.settled), width);
+  sizes.most = std::min(sizes.most, size);
   if (sizes.empty()) return;
 
   block_.resize(packed(width));
@@ -122,8 +132,7 @@ void TermTree::drop(const Inverse& node, const Split& split, Sizes sizes) {
   while (!sizes.empty() && rss > node.widened(worker_.limit(sizes.least))) ++sizes.least;
   if (sizes.empty()) return;
 
-  Inverse child{node.fixed,  split.free,         node.size - width, rss,
-                Lines(m, m), Doubles(padded(m)), node.slop};
+  Inverse child{node.fixed, split.free, size, rss, Lines(m, m), Doubles(padded(m)), node.slop};
   Index first = 0;
   for (Part& part : child.free) part.first = std::exchange(first, first + part.width);
   for (Index j = 0; j < m; ++j) child.b[j] = node.b[kept[j]];
@@ -147,6 +156,8 @@ void TermTree::drop(const Inverse& node, const Split& split, Sizes sizes) {
 
 void TermTree::explore(Inverse node, Sizes sizes) {
   const Problem& problem = worker_.problem();
+  sizes = possible(node, sizes);
+  if (sizes.empty()) return;
   if (all_plain(problem, node.free)) return columns_.explore(node, sizes);
   if (sizes.most >= node.size) {
     if (node.rss <= node.widened(worker_.limit(node.size))) {

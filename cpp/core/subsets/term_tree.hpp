@@ -25,6 +25,7 @@ class TermTree {
   using Prices = std::vector<Price>;
 
   Prices price(const Inverse& node);
+  Sizes possible(const Inverse& node, Sizes sizes) const;
   Sizes open(const Inverse& node, const Prices& prices, Sizes sizes);
   int choose(const Inverse& node, const Prices& prices) const;
   void drop(const Inverse& node, const Split& split, Sizes sizes);

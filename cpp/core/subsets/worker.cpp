@@ -86,9 +86,10 @@ Sizes Worker::open(Sizes sizes, double rss) const {
 }
 
 void Worker::submit(Terms terms) {
+  if (std::ssize(terms) > problem().max_terms) return;
   std::ranges::sort(terms);
   basis_.fit(terms, pace_);
-  const Index size = basis_.size();
+  const Index size = problem().size_of(std::ssize(terms), basis_.size());
   const double rss = basis_.rss();
   if (size <= pass_.board.max_size() && rss <= pass_.board.threshold(size) &&
       !basis_.has_idle_term(terms, pace_)) {

@@ -16,6 +16,7 @@ def search(
     include: Sequence[int],
     ridge: Sequence[float],
     count_terms: bool,
+    max_terms: int,
     n_best: int,
     max_size: int,
     penalty: Sequence[float],

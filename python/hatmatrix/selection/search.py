@@ -59,7 +59,14 @@ class Search:
         most = sum(structure.widths)
         if self.ridge is None:
             most = min(most, triangle.n - triangle.intercept)
-        most = most if self.max_size is None else min(most, self.max_size)
+        max_terms = len(structure.widths)
+        if self.max_size is not None and self.count == "terms":
+            max_terms = min(max_terms, self.max_size)
+        elif self.max_size is not None:
+            most = min(most, self.max_size)
+        # A criterion charges for columns, so under one the number of terms is only a cap.
+        count_terms = self.count == "terms" and self.criterion is None
+        most = max_terms if count_terms else most
         penalties, logarithmic = np.zeros(0), True
         if self.criterion is not None:
             by_size, logarithmic = measures.penalties(self.criterion, np.arange(most + 1.0))
@@ -76,7 +83,8 @@ class Search:
             structure.needs,
             structure.include,
             [] if self.ridge is None else self.ridge.tolist(),
-            self.count == "terms",
+            count_terms,
+            max_terms,
             min(self.n_best, 2**62),
             most,
             penalties.tolist(),

@@ -1,0 +1,110 @@
+"""The search over terms of several columns, against a fit of every model."""
+
+import itertools
+from functools import cache
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from hatmatrix.algebra.triangle import Triangle, r_factor
+from hatmatrix.selection.candidates import Structure
+from hatmatrix.selection.criteria import Measures
+from hatmatrix.selection.search import Search
+
+pytestmark = pytest.mark.kernel
+
+KINDS = ["plain", "factors", "margins", "dependent", "nearly dependent", "few rows", "broad"]
+
+
+def measures_of(x, y, structure):
+    r = r_factor(np.column_stack([np.ones(len(y)), x, y]))
+    return Measures(Triangle(r, np.zeros(r.shape[1]), True, 1, len(y)), structure)
+
+
+def draw(kind, seed, count=10):
+    """X, y and the structure of a problem."""
+    random = np.random.default_rng([seed, KINDS.index(kind)])
+    widths = random.choice([1, 1, 2, 3, 5], count)
+    if kind == "plain":
+        widths[:] = 1
+    if kind == "broad":
+        widths = random.choice([1, 4, 15, 30], count - 2)
+    p, starts = widths.sum(), np.cumsum(widths) - widths
+    n = p // 2 if kind == "few rows" else 2 * p + 10
+    x = random.standard_normal((n, p))
+    x += seed * random.standard_normal((n, 3)) @ random.standard_normal((3, p))
+    needs = [[] for _ in widths]
+    if kind in ("margins", "dependent", "broad"):
+        needs[-3:] = [[0, 1], [1, 2], [len(widths) - 3, 2]]
+    if kind in ("dependent", "nearly dependent", "broad"):
+        gap = 1e-6 * (kind == "nearly dependent")
+        copies = [(starts[4], [0]), (starts[1], [0]), (p - 1, [starts[2], starts[5]])]
+        copies += [(starts[-2], [starts[2] - 1]), (starts[4] - 1, [])]
+        for column, sources in copies:
+            if sources or not gap:
+                x[:, column] = x[:, sources].sum(axis=1) + gap * random.standard_normal(n)
+    slopes = random.standard_normal(p) * np.repeat(random.random(len(widths)) ** 3, widths)
+    structure = Structure(widths.tolist(), needs if any(needs) else (), [2] * (seed == 1))
+    return x, x @ slopes + random.standard_normal(n), structure
+
+
+@cache
+def every_model(kind, seed):
+    """The problem's measures, and the terms, rank and RSS of each model that is allowed."""
+    x, y, structure = draw(kind, seed)
+    measures, count = measures_of(x, y, structure), len(structure.widths)
+    x, y = x - x.mean(axis=0), y - y.mean()
+    fits = {}
+    for chosen in itertools.product([False, True], repeat=count):
+        terms = list(itertools.compress(range(count), chosen))
+        if structure.completed([*terms, *structure.include]) == terms:
+            span, values, _ = np.linalg.svd(x[:, structure.columns_of(terms)], full_matrices=False)
+            span = span[:, values > 1e-10]
+            fits[frozenset(terms)] = span.shape[1], np.square(y - span @ (y @ span)).sum()
+    return measures, [
+        (terms, rank, rss)
+        for terms, (rank, rss) in fits.items()
+        if all(fits.get(terms - {term}, [-1])[0] < rank for term in terms)
+    ]
+
+
+@pytest.mark.parametrize("count", ["columns", "terms"])
+@pytest.mark.parametrize(("n_best", "most"), [(1, None), (4, None), (2, 4)])
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_size_equals_brute_force(kind, seed, n_best, most, count):
+    measures, models = every_model(kind, seed)
+    by_size = {}
+    for terms, rank, rss in models:
+        by_size.setdefault(len(terms) if count == "terms" else rank, []).append(rss)
+    sizes = [size for size in sorted(by_size) if most is None or size <= most]
+    expected = [(size, rss) for size in sizes for rss in sorted(by_size[size])[:n_best]]
+    found, complete = Search(measures.structure, n_best, most, count=count).run(measures)
+    assert complete
+    assert_allclose([(model.size, model.rss) for model in found], expected, 1e-7, 1e-12)
+    assert {frozenset(model.terms) for model in found} <= {terms for terms, _, _ in models}
+
+
+@pytest.mark.parametrize("most", [1, 3, 5, None])
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "few rows"])
+def test_a_criterion_charges_for_columns_under_a_cap_on_terms(kind, seed, most):
+    measures, models = every_model(kind, seed)
+
+    def score(rank, rss):
+        return measures.triangle.n * np.log(rss) + 1.5 * rank
+
+    allowed = [score(*fit) for terms, *fit in models if most is None or len(terms) <= most]
+    found, complete = Search(measures.structure, 3, most, 1.5, count="terms").run(measures)
+    assert complete
+    assert_allclose([score(model.size, model.rss) for model in found], sorted(allowed)[:3], 1e-7)
+
+
+@pytest.mark.parametrize("count", ["columns", "terms"])
+@pytest.mark.parametrize("kind", ["factors", "dependent"])
+def test_the_answer_is_the_same_on_any_number_of_threads(kind, count):
+    x, y, structure = draw(kind, 2, count=26)
+    measures = measures_of(x, y, structure)
+    one, three = (Search(structure, 2, threads=t, count=count).run(measures) for t in (1, 3))
+    assert one == three
