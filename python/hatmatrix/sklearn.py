@@ -144,7 +144,9 @@ class BestSubset(SelectorMixin, _Linear):  # type: ignore[misc]
 
     It takes the best model by `criterion`, or else the best with `size` columns if that is given.
     Every model holds the features in `include`, given by name or position.
-    `support_` marks the columns, and `proven_` says whether the search finished.
+    With `ridge`, the search and the coefficients are penalised, on columns of unit variance.
+    `support_` marks the columns, `proven_` says whether the search finished, and `gap_` is how far
+    the criterion may be from its optimum if not.
     """
 
     def __init__(
@@ -154,26 +156,28 @@ class BestSubset(SelectorMixin, _Linear):  # type: ignore[misc]
         size: int | None = None,
         max_size: int | None = None,
         include: str | int | Iterable[str | int] | None = None,
+        ridge: float = 0.0,
         time_limit: float | None = 60,
         fit_intercept: bool = True,
         threads: int | None = None,
     ) -> None:
         self.criterion, self.size, self.max_size = criterion, size, max_size
-        self.include = include
+        self.include, self.ridge = include, ridge
         self.time_limit, self.fit_intercept, self.threads = time_limit, fit_intercept, threads
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         X, y = self._read(X, y)
         wanted = {"criterion": self.criterion, "max_size": self.max_size}
         wanted = wanted if self.size is None else {"max_size": self.size}
-        wanted["include"] = self._included()
+        wanted |= {"include": self._included(), "ridge": self.ridge}
         found = best_subsets(X, y, time_limit=self.time_limit, **wanted, **self._options)
         with _without_warnings_about_tests():
             fit = found.best(size=self.size)
-        self.support_, self.proven_ = np.isin(found.terms, fit.terms), found.proven
+        self.support_ = np.isin(found.terms, [term.name for term in fit.schema.terms])
+        self.proven_, self.gap_ = found.proven, found.gap
         used = np.append(True, self.support_) if self.fit_intercept else self.support_
         coef = np.zeros(len(used))
-        coef[used] = fit.unit_estimates.coef
+        coef[used] = (fit.unit_estimates if isinstance(fit, LinearFit) else fit.estimates).coef
         return self._keep(coef, y)
 
     def _included(self) -> list[str]:

@@ -64,7 +64,10 @@ def test_a_selected_fit_says_so_and_predicts_after_pickling():
         ("y ~ x", {"criterion": -1}, "at least 0"),
         ("y ~ x", {"n_best": 0}, "at least 1"),
         ("y ~ x", {"time_limit": "soon"}, "time_limit"),
-        ("y + z ~ x", {}, "one response"),
+        ("y ~ x", {"count": "rows"}, "not one of"),
+        ("y ~ x", {"ridge": -1}, "at least 0"),
+        ("y ~ x", {"ridge": 1, "criterion": "cp"}, "'cp' is for least squares"),
+        ("y ~ x", {"client": "cluster"}, "takes a dask.distributed Client"),
         ("y ~ 0 + g + C(z)", {}, "baseline"),
     ],
 )

@@ -98,13 +98,16 @@ def _add_select(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("--save", metavar="FILE", help="write the best model (by default by BIC), for `predict`")
     add("--n-best", type=int, metavar="N", help="models to keep of each size (default: 1)")
-    add("--max-size", type=int, metavar="N", help="most columns in a model, without the intercept")
+    add("--max-size", type=int, metavar="N", help="largest size, without the intercept")
+    add("--count", choices=("columns", "terms"), help="what a size counts (default: columns)")
+    add("--ridge", type=float, metavar="PENALTY", help="rank by the RSS plus this ridge penalty")
     add("--include", action="append", metavar="TERM", help="a term in every model; repeatable")
     criteria = "aic, aicc, bic, ebic, cp, adj_r2, mdl, or a penalty per parameter"
     add("--criterion", type=_number_or_word, help=f"seek only the best by {criteria}")
     margins = "whether an interaction or a power needs its margins (default: it does)"
     add("--hierarchy", action=argparse.BooleanOptionalAction, help=margins)
     add("--time-limit", type=seconds, metavar="SECONDS", help="or none (default: 60)")
+    add("--scheduler", metavar="ADDRESS", help="of a Dask cluster that shares the search")
 
 
 def _add_anova(command: argparse.ArgumentParser) -> None:
@@ -167,6 +170,6 @@ def in_flags(message: str) -> str:
         "weights|offset|missing|threads|covariance|cluster|level|n_best|max_size|include|criterion"
         "|time_limit|type|random|delimiter|decimal|thousands|encoding|skip_\\w+|date_format|names"
         "|penalty|(?:max_)?components|variance|folds|groups|seed|event|trials|prevalence|interval"
-        "|unseen|kind"
+        "|unseen|kind|count|ridge"
     )
     return re.sub(rf"(?<![\w'\"(-])({names})=\s?", lambda found: f"{flag(found[1])} ", message)

@@ -1,5 +1,6 @@
 """What each command computes: a call of the library with the options that were typed."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import pandas as pd
@@ -10,6 +11,8 @@ from hatmatrix.cli.inputs import Options, check_taken, take, take_data, take_des
 from hatmatrix.cli.output import Answer
 from hatmatrix.cli.predict import predict
 from hatmatrix.errors import check_fraction
+from hatmatrix.extras import require
+from hatmatrix.formulas.grammar import parse
 from hatmatrix.models.description import data_note, model_title
 from hatmatrix.report import Report
 from hatmatrix.report.text import as_text
@@ -63,11 +66,27 @@ def _at_level(fit: Any, level: float) -> str:
 def _select(options: Options) -> Answer:
     formula, data = options.pop("formula"), take_data(options)
     destination = take_destination(options, data)
-    found = hm.best_subsets(formula, data, **options)
+    several = len(parse(formula).responses) > 1
+    if destination and several:
+        raise UsageError("--save writes one model, so give one response")
+    with _client(options.pop("scheduler", None)) as client:
+        found = hm.best_subsets(formula, data, client=client, **options)
     if destination:
         found.best().save(destination)
-    facts = {"formula": formula, "n": found.n, "proven": found.proven}
-    return Answer(lambda: [str(found)], found.table, facts)
+    facts = {"formula": formula, "n": found.n, "proven": found.proven, "gap": found.gap}
+    table = (lambda: found.table().reset_index("response")) if several else found.table
+    return Answer(lambda: [str(found)], table, facts)
+
+
+def _client(address: str | None) -> AbstractContextManager[Any]:
+    if address is None:
+        return nullcontext()
+    require("distributed", "dask")
+    from distributed import Client
+
+    # Not the default, so that only the search goes to the cluster.
+    client: AbstractContextManager[Any] = Client(address, set_as_default=False)
+    return client
 
 
 def _anova(options: Options) -> Answer:

@@ -92,6 +92,8 @@ class Design:
 
     def extra_levels(self, name: str) -> tuple[object, ...]:
         """What the codes of one of the `extras` stand for. Every one of them occurs."""
+        if (codes := self._encoder.by_position.get(name)) is not None:
+            return tuple(range(codes.max() + 1))
         return self._encoder.extras[name][1].levels
 
     # Passes

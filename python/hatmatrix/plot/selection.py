@@ -10,14 +10,15 @@ from matplotlib.ticker import MaxNLocator
 from hatmatrix.arrays import Floats
 from hatmatrix.errors import DataError, check_choice, check_count
 from hatmatrix.plot.canvas import GUIDE, HIGHLIGHT, axes, check_result, name_ticks
-from hatmatrix.selection.criteria import Named, describe
-from hatmatrix.selection.subsets import BestSubsets
+from hatmatrix.selection.criteria import Named, check_defined, describe
+from hatmatrix.selection.found import BestSubsets
 
 
 def _values(found: BestSubsets, name: str) -> tuple[Floats, Floats]:
     """A measure of each model, and the same with the best lowest and the undefined last."""
     check_result(found, BestSubsets, "hm.best_subsets")
-    sizes, rss = found.sizes_and_rss
+    check_defined(name, found.measures.ridge)
+    sizes, rss = found.columns_and_rss
     measures = {"rss": rss, **found.measures.table(sizes, rss)}
     check_choice("criterion", name, measures)
     values = measures[name]
@@ -31,8 +32,9 @@ def _values(found: BestSubsets, name: str) -> tuple[Floats, Floats]:
 def criterion(found: BestSubsets, name: str = "bic", /, *, ax: Axes | None = None) -> Axes:
     """A column of the table against size. The best is ringed, and unproven models are hollow."""
     values, losses = _values(found, name)
-    sizes, proven = found.sizes_and_rss[0], np.array([subset.proven for subset in found.subsets])
-    ax, order = axes(ax, "size", describe(name)), np.lexsort((losses, sizes))
+    sizes, proven = found.sizes, np.array([subset.proven for subset in found.subsets])
+    ax = axes(ax, "terms" if found.search.count == "terms" else "size", describe(name))
+    order = np.lexsort((losses, sizes))
     best = order[np.unique(sizes[order], return_index=True)[1]]
     colour = ax.plot(sizes[best], values[best])[0].get_color()
     for drawn, face in ((proven, colour), (~proven, "none")):
@@ -46,8 +48,14 @@ def criterion(found: BestSubsets, name: str = "bic", /, *, ax: Axes | None = Non
 def cp(found: BestSubsets, /, *, ax: Axes | None = None) -> Axes:
     """Mallows's Cp against size, near the line that unbiased models follow."""
     ax, values = criterion(found, "cp", ax=ax), _values(found, "cp")[0]
-    first, largest = found.design.schema.intercept, found.sizes_and_rss[0].max()
-    ax.plot([0, largest], [first, largest + first], **GUIDE)
+    columns = found.columns_and_rss[0]
+    first, largest = found.design.schema.intercept, columns.max()
+    if found.search.count == "terms":
+        # An unbiased model's Cp is near its number of coefficients, whatever its terms.
+        sizes, places = np.unique(found.sizes, return_index=True)
+        ax.plot(sizes, columns[places] + first, **GUIDE)
+    else:
+        ax.plot([0, largest], [first, largest + first], **GUIDE)
     least = min(values.min(), 0)
     ax.set_ylim(least - 1, max(2 * (largest + first), 2 * values.min() - least))
     return ax

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -16,15 +16,18 @@ from hatmatrix.diagnostics.rows import deleted_squares
 from hatmatrix.errors import DataError, check_choice
 from hatmatrix.lazy import pd
 from hatmatrix.models import folds as folding
+from hatmatrix.models.biased.ridge import ridge_of_design
 from hatmatrix.models.folds import FoldCount, Folds
 from hatmatrix.models.linear import LinearFit, fit_design
 from hatmatrix.printing import inert
 from hatmatrix.report import Report, Reportable
 from hatmatrix.selection.criteria import Measures
+from hatmatrix.selection.found import BestSubsets
 from hatmatrix.selection.notes import sum_of
-from hatmatrix.selection.resampling import check_found, repeating
-from hatmatrix.selection.search import Search, Subset
-from hatmatrix.selection.subsets import BestSubsets
+from hatmatrix.selection.resampling import check_found, repeated
+from hatmatrix.selection.ridge import unrecorded_weights
+from hatmatrix.selection.running import size_of
+from hatmatrix.selection.search import Subset
 
 
 def _folds(design: Design, folds: FoldCount, groups: PerRow | None, seed: int) -> Folds:
@@ -32,15 +35,35 @@ def _folds(design: Design, folds: FoldCount, groups: PerRow | None, seed: int) -
     return folding.assign_folds(design.n, folds, seed=seed, groups=codes)
 
 
-def _held_out_squares(
-    search: Search, subsets: Sequence[Subset], training: Triangle, held_out: Triangle
-) -> Floats:
+def _sides(found: BestSubsets, dealt: Folds) -> tuple[Iterator[Measures], list[Triangle], Floats]:
+    """For each fold: the measures of the other rows, and the triangle and weight of its own."""
+    triangles = folding.fold_triangles(found.design, dealt)
+    weights = np.array([triangle.total_weight for triangle in triangles])
+    if (by_row := unrecorded_weights(found.design)) is not None:
+        weights = np.bincount(dealt.codes, by_row).astype(float)
+    trainings = folding.map_folds(triangles, lambda training, _: training, progress=False)
+    samples = (
+        Measures(training, found.search.structure).penalised(found.measures.ridge, weight)
+        for training, weight in zip(trainings, weights.sum() - weights, strict=True)
+    )
+    return samples, triangles, weights
+
+
+def _press(found: BestSubsets, subset: Subset) -> float:
+    design = found.design.select(subset.terms)
+    if found.measures.ridge and subset.size:
+        return ridge_of_design(design, found.measures.ridge).loo * float(design.weights().sum())
+    return float(deleted_squares(fit_design(design, quiet=True)).sum())
+
+
+def _held_out_squares(subsets: Sequence[Subset], measures: Measures, held_out: Triangle) -> Floats:
     """Each subset's sum of squared errors on the held-out rows."""
+    training = measures.triangle
     held = folding.centred_on(held_out, training.means)
     squares = np.empty(len(subsets))
     for place, subset in enumerate(subsets):
-        columns = search.structure.columns_of(subset.terms)
-        solution, x = solve(training.select(columns), None), held[:, columns]
+        columns = measures.structure.columns_of(subset.terms)
+        solution, x = solve(measures.triangle_of(subset.terms), None), held[:, columns]
         predicted = x @ solution.coef[training.intercept :, 0]
         null = solution.null[training.intercept :]
         if null.size:
@@ -60,7 +83,7 @@ def assess(
     """PRESS, the K-fold mean squared error and the stochastic complexity of each model found.
 
     The models are held fixed, so these errors do not allow for the search; those of
-    `cross_validate` do. The options are the same.
+    `cross_validate` do. The options are the same. Under `ridge` there is no complexity.
 
     Examples
     --------
@@ -71,16 +94,16 @@ def assess(
     check_found(found, "assess")
     design = found.design
     with design:
-        triangles = folding.fold_triangles(design, _folds(design, folds, groups, seed))
-        fits = (fit_design(design.select(subset.terms), quiet=True) for subset in found.subsets)
-        deleted = [deleted_squares(fit).sum() for fit in fits]
-    evaluate = partial(_held_out_squares, found.search, found.subsets)
-    squares = np.sum(folding.map_folds(triangles, evaluate), axis=0)
+        samples, triangles, weights = _sides(found, _folds(design, folds, groups, seed))
+        deleted = [_press(found, subset) for subset in found.subsets]
+        sides = zip(samples, triangles, strict=True)
+        squares = np.sum([_held_out_squares(found.subsets, *pair) for pair in sides], axis=0)
     table = found.table()[["size", "rank", "terms", "rss"]].assign(
         press=deleted,
-        mse=squares / sum(triangle.total_weight for triangle in triangles),
-        complexity=found.measures.complexity(*found.sizes_and_rss),
+        mse=squares / weights.sum(),
     )
+    if not found.measures.ridge:
+        table["complexity"] = found.measures.complexity(*found.columns_and_rss)
     return inert(table)
 
 
@@ -92,12 +115,12 @@ class SearchValidation(Reportable):
     ----------
     size : int
         The size chosen.
-    fit : LinearFit
+    fit : LinearFit or RidgeFit
         The best model of that size on all the rows.
     """
 
     size: int
-    fit: LinearFit
+    fit: LinearFit | Any
     _errors: pd.DataFrame
     _method: str
 
@@ -119,6 +142,7 @@ def cross_validate(
     rule: folding.Rule = "cv",
     seed: int = 0,
     progress: bool | None = None,
+    client: Any = None,
 ) -> SearchValidation:
     """Choose the size by repeating the whole search without each fold in turn.
 
@@ -133,6 +157,8 @@ def cross_validate(
         The least error, or the smallest size within a standard error of it.
     seed : int
         For dealing the rows into folds.
+    client : distributed.Client, optional
+        As in `inclusion`.
 
     Examples
     --------
@@ -144,19 +170,17 @@ def cross_validate(
     check_choice("rule", rule, folding.RULES)
     if found.search.criterion is not None:
         raise DataError("cross_validate chooses among sizes, so search without criterion=")
-    sizes = sorted({subset.size for subset in found.subsets})
-
-    def evaluate(training: Triangle, held_out: Triangle) -> Floats:
-        subsets = search_again(Measures(training, found.search.structure))
-        # A fold with no model of some size, for want of rank, uses its next smaller one.
-        places = np.searchsorted([subset.size for subset in subsets], sizes, "right") - 1
-        return _held_out_squares(found.search, subsets, training, held_out)[np.maximum(places, 0)]
-
-    dealt = _folds(found.design, folds, groups, seed)
-    triangles = folding.fold_triangles(found.design, dealt)
-    with repeating(found, None, dealt.count, progress) as search_again:
-        squares = np.array(folding.map_folds(triangles, evaluate, progress=False))
-    mse, se = folding.pooled(squares, np.array([triangle.total_weight for triangle in triangles]))
+    sizes, squares = np.unique(found.sizes).tolist(), []
+    with found.design:
+        dealt = _folds(found.design, folds, groups, seed)
+        samples, triangles, weights = _sides(found, dealt)
+        searches = repeated(found, None, samples, dealt.count, client, progress)
+        for (measures, subsets), held_out in zip(searches, triangles, strict=True):
+            # A fold with no model of some size, for want of rank, uses its next smaller one.
+            own_sizes = [size_of(found.search, subset) for subset in subsets]
+            places = np.maximum(np.searchsorted(own_sizes, sizes, "right") - 1, 0)
+            squares.append(_held_out_squares(subsets, measures, held_out)[places])
+    mse, se = folding.pooled(np.array(squares), weights)
     size = sizes[folding.choose(mse, se, rule)]
     errors = pd.DataFrame({"mse": mse, "se": se}, pd.Index(sizes, name="size"))
     return SearchValidation(size, found.best(size=size), errors, dealt.description)

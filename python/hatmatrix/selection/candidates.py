@@ -26,7 +26,6 @@ class Structure:
     def of(cls, schema: Schema, include: str | Iterable[str], hierarchy: bool) -> Self:
         """The structure of a schema's terms, under a search's options of these names."""
         check_flag("hierarchy", hierarchy)
-        schema.check_one_response("selection")
         included = schema.term_positions(include, "include")
         if schema.formula is None:
             return cls([1] * schema.width, (), included)

@@ -5,10 +5,11 @@ each criterion on its usual scale, which orders models in the same way.
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, Self, TypeAlias, get_args
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from hatmatrix.inference.criteria import aic, bic, normal_loglik
 from hatmatrix.lazy import special
 from hatmatrix.selection.candidates import Structure
 from hatmatrix.selection.chance import chance_penalties, is_crowded, log_choices, most_for_ebic
+from hatmatrix.selection.ridge import column_penalties, is_far_wider, with_penalty_rows
 
 Named: TypeAlias = Literal["aic", "aicc", "bic", "ebic", "cp", "adj_r2", "mdl"]
 # A number is the k of n log RSS + k size.
@@ -31,6 +33,14 @@ def check_criterion(criterion: object, *others: str) -> None:
         check_size("criterion", criterion)
     else:
         check_choice("criterion", criterion, (*others, *get_args(Named)))
+
+
+def check_defined(criterion: object, ridge: float) -> None:
+    if ridge and criterion in ("cp", "adj_r2", "r2"):
+        raise DataError(
+            f"criterion={criterion!r} is for least squares, and not defined with ridge=; use "
+            "'bic' or 'ebic', or choose the size by hm.cross_validate"
+        )
 
 
 def describe(criterion: str | float) -> str:
@@ -52,6 +62,34 @@ class Measures:
     structure: Structure
     whole: int | None = None
     distinct: int | None = None
+    # Under a ridge, every RSS is the penalised one. The penalty is in the triangle's rows, or else
+    # is `pending`: one for each column, for the search to add.
+    ridge: float = 0.0
+    pending: Floats | None = None
+
+    def penalised(self, ridge: float, weight: float | None = None, threads: int = 1) -> Self:
+        """These measures under a ridge, if it is not 0. `weight` is as in `column_penalties`."""
+        if not ridge:
+            return self
+        penalties = column_penalties(self.triangle, ridge, weight)
+        if is_far_wider(self.triangle):
+            return replace(self, ridge=ridge, pending=penalties)
+        triangle = with_penalty_rows(self.triangle, penalties, threads)
+        return replace(self, ridge=ridge, triangle=triangle)
+
+    def triangle_of(self, terms: Sequence[int]) -> Triangle:
+        """The triangle whose least-squares fit is the model of these terms."""
+        columns = self.structure.columns_of(terms)
+        triangle = self.triangle.select(columns)
+        if self.pending is None:
+            return triangle
+        return with_penalty_rows(triangle, self.pending[columns])
+
+    def rank_of(self, terms: Sequence[int]) -> int:
+        """How many of the columns of these terms are independent, without the intercept."""
+        if self.triangle.parameters == self._largest.rank:
+            return len(self.structure.columns_of(terms))
+        return echelon(self.triangle_of(terms)).rank - self.triangle.intercept
 
     @cached_property
     def total(self) -> float:
@@ -68,6 +106,12 @@ class Measures:
 
     @cached_property
     def _largest(self) -> Echelon:
+        """The model with every term, or with as many of its columns as span the rows."""
+        rows = len(self.triangle.r)
+        if self.triangle.parameters > 4 * rows:
+            form = echelon(self.triangle.select(range(rows + rows // 8)))
+            if form.rank == rows:
+                return form
         return echelon(self.triangle)
 
     @cached_property
@@ -79,9 +123,9 @@ class Measures:
     @cached_property
     def smallest(self) -> tuple[int, float]:
         """The size and the RSS of the model with only the included terms."""
-        if not (columns := self.structure.columns_of(self.structure.include)):
+        if not self.structure.include:
             return 0, self.total
-        form = echelon(self.triangle.select(columns))
+        form = echelon(self.triangle_of(self.structure.include))
         return form.rank - self.triangle.intercept, float(form.residual_norm[0]) ** 2
 
     @cached_property
@@ -95,6 +139,8 @@ class Measures:
         rows = min((self.whole or self.triangle.n) - self.smallest[0], self._rows_left * 1.1)
         if not is_crowded(sum(self.structure.candidate_widths), rows):
             return False  # without the work of finding the rank
+        if self.ridge:
+            return True  # every column then counts
         return is_crowded(self._largest.rank - self.triangle.intercept - self.smallest[0], rows)
 
     def barred(self, criterion: Criterion) -> bool:
@@ -179,16 +225,26 @@ class Measures:
         varies = self.total > self.perfect
         left = np.where(sizes > 0, rss, self.total) / self.total if varies else rss * np.nan
         loglik = normal_loglik(np.sqrt(rss), n, self.triangle.log_weight)
-        return {
-            "r2": 1 - left,
-            "adj_r2": 1 - left * (n - first) / np.where(p < n, n - p, np.nan),
-            "cp": rss / self.variance + 2 * p - n,
+        of_least_squares = {}
+        if not self.ridge:
+            of_least_squares = {
+                "r2": 1 - left,
+                "adj_r2": 1 - left * (n - first) / np.where(p < n, n - p, np.nan),
+                "cp": rss / self.variance + 2 * p - n,
+            }
+        return of_least_squares | {
             "aic": aic(loglik, p + 1),
             "aicc": aic(loglik, (p + 1) * n / np.where(p < n - 2, n - p - 2, np.nan)),
             "bic": bic(loglik, p + 1, n),
             "ebic": bic(loglik, p + 1, n) + self._extension(sizes),
             "mdl": (n * np.log(np.where(rss > 0, rss, np.nan) / n) + p * math.log(n)) / 2,
         }
+
+    def gaps(self, criterion: Criterion, sizes: Floats, rss: Floats, bounds: Floats) -> Floats:
+        """By how much a criterion, as quoted, would improve if each RSS fell to its bound."""
+        name = criterion if isinstance(criterion, str) else "aic"
+        gaps = np.abs(self.table(sizes, rss)[name] - self.table(sizes, bounds)[name])
+        return np.where(np.isnan(gaps), np.inf, gaps)
 
     def complexity(self, sizes: Floats, rss: Floats) -> Floats:
         """Rissanen's (2000) renormalised maximum likelihood, without its constants."""

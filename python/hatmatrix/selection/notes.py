@@ -49,9 +49,11 @@ def binary_note(design: Design) -> str:
 def skipped_note(design: Design) -> str:
     """A sentence naming the constant terms, from which no model can gain; or "" if none is."""
     triangle = design.triangle()
-    peaks = np.abs(triangle.centred[:, :-1]).max(axis=0, initial=0)
+    x = triangle.centred[:, :-1]
+    peaks = np.maximum(x.max(axis=0, initial=0), -x.min(axis=0, initial=0))
     constant = peaks <= triangle.rounding[triangle.intercept : -1]
     names = list(design.schema.skipped)
     if constant.any():
-        names += [term.name for term in design.schema.terms if constant[list(term.columns)].all()]
+        flags = constant.tolist()
+        names += [t.name for t in design.schema.terms if all(flags[j] for j in t.columns)]
     return f"Skipped as constant: {listing(names)}." if names else ""

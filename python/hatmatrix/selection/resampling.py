@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Literal
+from itertools import chain
+from typing import Any, Literal
 
 import numpy as np
 
 from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.triangle import Triangle
+from hatmatrix.arrays import Floats
 from hatmatrix.design import Design
 from hatmatrix.errors import DataError, check_choice, check_count, check_fraction, warn
 from hatmatrix.inference.results import HypothesisTest, simulated_p_value
@@ -20,8 +21,10 @@ from hatmatrix.lazy import pd
 from hatmatrix.models.linear import LinearFit, fit_design
 from hatmatrix.progress import Progress
 from hatmatrix.selection.criteria import Criterion, Measures, describe
+from hatmatrix.selection.found import BestSubsets, SeveralSearches
+from hatmatrix.selection.ridge import unrecorded_weights
+from hatmatrix.selection.running import check_client, run_each
 from hatmatrix.selection.search import Subset
-from hatmatrix.selection.subsets import BestSubsets
 
 _COUNTS = "counts"
 _VALUES_AT_ONCE = 2**22
@@ -30,6 +33,10 @@ MOST_REPEATS = 10_000_000
 
 
 def check_found(found: object, function: str) -> None:
+    if isinstance(found, SeveralSearches):
+        raise DataError(
+            f"{function} takes the search for one response, such as found[{found.responses[0]!r}]"
+        )
     if not isinstance(found, BestSubsets):
         raise DataError(
             f"{function} takes what hm.best_subsets returns, not {type(found).__name__}"
@@ -42,25 +49,33 @@ def _check_repeats(repeats: int, seed: int) -> None:
         raise DataError(f"repeats={repeats} is past the limit of {MOST_REPEATS:,}")
 
 
-@contextmanager
-def repeating(
-    found: BestSubsets, criterion: Criterion | None, repeats: int, progress: bool | None
-) -> Iterator[Callable[[Measures], list[Subset]]]:
-    """Gives a function that repeats a search on other data. Warns at the end of any cut short."""
-    search, complete = replace(found.search, n_best=1, criterion=criterion), []
-
-    def search_again(measures: Measures) -> list[Subset]:
-        subsets, finished = search.run(measures)
-        if not subsets:
-            raise DataError(f"{measures.triangle.n} rows are too few for this search")
-        complete.append(finished)
-        bar.advance(1)
-        return subsets
-
-    bar = Progress("Repeating the search", show=progress, total=repeats, unit=" searches")
-    with found.design, bar:
-        yield search_again
-    if stopped := complete.count(False):
+def repeated(
+    found: BestSubsets,
+    criterion: Criterion | None,
+    samples: Iterable[Measures],
+    repeats: int,
+    client: Any,
+    progress: bool | None,
+) -> Iterator[tuple[Measures, list[Subset]]]:
+    """Each sample with its best of each size, or by a criterion. Warns of any search cut short."""
+    check_client(client)
+    search, stopped = found.search, 0
+    if client is None and search.client is not None and search.client.status == "running":
+        client = search.client
+    # As `found.best` does, choose among the best of each number of terms.
+    among_sizes = search.count == "terms" and search.criterion is None
+    search = replace(search, n_best=1, criterion=None if among_sizes else criterion, client=client)
+    with Progress("Repeating the search", show=progress, total=repeats, unit=" searches") as bar:
+        for measures, subsets, complete in run_each(search, samples):
+            if not subsets:
+                raise DataError(f"{measures.triangle.n} rows are too few for this search")
+            if among_sizes and criterion is not None:
+                columns, rss = np.array([(subset.size, subset.rss) for subset in subsets]).T
+                subsets = [subsets[measures.scores(criterion, columns, rss).argmin()]]
+            stopped += not complete
+            bar.advance(1)
+            yield measures, subsets
+    if stopped:
         warn(f"{stopped} of {repeats} searches stopped at their time_limit, without a proof")
 
 
@@ -76,7 +91,10 @@ def _resampled(found: BestSubsets, random: np.random.Generator, drawn: int | Non
     counts = np.bincount(rows, minlength=found.n).astype(float)
     triangle = found.design.with_extra(_COUNTS, counts).map(_counted).triangle()
     distinct = int(np.count_nonzero(counts))
-    return Measures(replace(triangle, n=len(rows)), found.search.structure, found.n, distinct)
+    measures = Measures(replace(triangle, n=len(rows)), found.search.structure, found.n, distinct)
+    weights = unrecorded_weights(found.design) if found.measures.ridge else None
+    weight = None if weights is None else float(counts @ weights)
+    return measures.penalised(found.measures.ridge, weight)
 
 
 def inclusion(
@@ -89,6 +107,7 @@ def inclusion(
     repeats: int = 200,
     seed: int = 0,
     progress: bool | None = None,
+    client: Any = None,
 ) -> pd.Series[float]:
     """How often each term is in the best model, when the search is repeated on resampled rows.
 
@@ -103,6 +122,8 @@ def inclusion(
     fraction : float
         The share of the rows in a subsample.
     repeats, seed : int
+    client : distributed.Client, optional
+        A Dask cluster to run the repeats on. The default is that of the search, while it is open.
 
     Examples
     --------
@@ -115,22 +136,26 @@ def inclusion(
     _check_repeats(repeats, seed)
     drawn = math.ceil(check_fraction("fraction", fraction) * found.n)
     random, counts = np.random.default_rng(seed), np.zeros(len(found.terms))
-    with repeating(found, found.default_criterion(criterion), repeats, progress) as search_again:
-        for _ in range(repeats):
-            measures = _resampled(found, random, drawn if method == "subsample" else None)
-            counts[list(search_again(measures)[0].terms)] += 1
+    criterion = found.default_criterion(criterion)
+    distinct = drawn if method == "subsample" else None
+    samples = (_resampled(found, random, distinct) for _ in range(repeats))
+    with found.design:
+        for _, subsets in repeated(found, criterion, samples, repeats, client, progress):
+            counts[list(subsets[0].terms)] += 1
     names = index_of([term.name for term in found.design.schema.terms])
     return pd.Series(counts / repeats, names, name="inclusion")
 
 
-def _permuted(design: Design, base: LinearFit, repeats: int, seed: int) -> Iterator[Triangle]:
-    """Triangles whose response is the base model's residuals, shuffled at equal variance."""
+def _permuted(
+    design: Design, base: LinearFit, kept: Floats | float, repeats: int, seed: int
+) -> Iterator[Triangle]:
+    """Triangles whose response is `kept` plus the base's residuals, shuffled at equal variance."""
     random, roots = np.random.default_rng(seed), np.sqrt(design.weights())
     errors = base.residual_values * roots
     step = max(min(_VALUES_AT_ONCE // design.n, _RESPONSES_AT_ONCE), 1)
     for done in range(0, repeats, step):
         responses = random.permuted(np.tile(errors, (min(step, repeats - done), 1)), axis=1) / roots
-        triangle = design.with_responses(responses.T).triangle()
+        triangle = design.with_responses((responses + kept).T).triangle()
         yield from (triangle.select(responses=[j]) for j in range(len(responses)))
 
 
@@ -142,6 +167,7 @@ def permutation_test(
     repeats: int = 999,
     seed: int = 0,
     progress: bool | None = None,
+    client: Any = None,
 ) -> HypothesisTest:
     """Test that no term matters beyond those included, allowing for the search.
 
@@ -160,17 +186,24 @@ def permutation_test(
     design, structure = found.design, found.search.structure
     title = f"Test that no term matters, allowing for the search by {describe(criterion)}"
 
-    def gain(triangle: Triangle) -> float:
-        measures = Measures(triangle, structure)
-        best, (size, rss) = search_again(measures)[0], measures.smallest
+    def gain(measures: Measures, best: Subset) -> float:
+        size, rss = measures.smallest
         scores = measures.scores(criterion, np.array([size, best.size]), np.array([rss, best.rss]))
         return 0.0 if best.size == size else float(scores[0] - scores[1])
 
-    with repeating(found, criterion, repeats + 1, progress) as search_again:
+    with design:
         base = fit_design(design.select(structure.include), quiet=True)
         if reason := base.unit_estimates.untestable:
             return HypothesisTest(title, "gain", math.nan, None, math.nan, reason)
-        observed = gain(design.triangle())
-        draws = np.array([gain(triangle) for triangle in _permuted(design, base, repeats, seed)])
-    p = simulated_p_value(observed, draws)
+        ridge = found.measures.ridge
+        weights = unrecorded_weights(design) if ridge else None
+        weight = None if weights is None else float(weights.sum())
+        # A ridge leaves some of the included terms' effect for others to explain, so the shuffled
+        # responses must have that effect too.
+        kept = design.collect(Block.net_responses)[:, 0] - base.residual_values if ridge else 0.0
+        triangles = chain([design.triangle()], _permuted(design, base, kept, repeats, seed))
+        samples = (Measures(each, structure).penalised(ridge, weight) for each in triangles)
+        searches = repeated(found, criterion, samples, repeats + 1, client, progress)
+        observed, *draws = (gain(measures, subsets[0]) for measures, subsets in searches)
+    p = simulated_p_value(observed, np.array(draws))
     return HypothesisTest(title, "gain", observed, None, p, f"From {repeats:,} permutations.")

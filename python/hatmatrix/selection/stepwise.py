@@ -155,6 +155,7 @@ def stepwise(
         options |= {"event": event, "trials": trials}
     with (estimator.prepare if estimator else prepare)(x, y, **options) as design:
         schema = design.schema
+        schema.check_one_response("stepwise selection")
         structure = Structure.of(schema, include, hierarchy)
         if start is None:
             start = "all" if direction == "backward" else ()

@@ -6,6 +6,7 @@ With Z = U diag(s) V', a penalty k gives the slopes V (s U'y / (s² + k)).
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from numbers import Real
@@ -97,14 +98,27 @@ def ridge(
         threads=threads,
         progress=progress,
     ) as design:
+        return ridge_of_design(design, penalty, grid=given_grid, scale=scale)
+
+
+def ridge_of_design(
+    design: Design,
+    penalty: float | Rule | ArrayLike,
+    *,
+    grid: Floats | None = None,
+    scale: bool = True,
+    notes: Sequence[str] = (),
+) -> RidgeFit:
+    """`ridge`, for a design and options that have been checked."""
+    with design:
         convention = Convention(scale, 0)
         sample = Sample.checked(design, convention, "ridge")
         spectrum = Spectrum.of(sample)
         if not 1e-140 < spectrum.values[-1] <= spectrum.values[0] < 1e140:
             raise DataError("the squares of the regressors are out of range; use scale=True")
-        points = penalties.default_grid(spectrum) if given_grid is None else given_grid
+        points = penalties.default_grid(spectrum) if grid is None else grid
         path = _Path(design, convention, spectrum, points)
-        notes: list[str] = []
+        how: list[str] = []
         if not isinstance(penalty, str):
             chosen = _penalties("penalty", penalty)
             if len(chosen) not in (1, spectrum.rank):
@@ -114,10 +128,10 @@ def ridge(
         elif penalty in ("loo", "gcv"):
             if grid is None:
                 path = path.extended(penalty)
-            chosen, notes = path.minimum(penalty, refine=grid is None)
+            chosen, how = path.minimum(penalty, refine=grid is None)
         else:
             chosen = penalties.by_formula(spectrum, penalty)
-            notes = [f"Chosen by the rule {penalty}."]
+            how = [f"Chosen by the rule {penalty}."]
         kept = spectrum.values**2 / (spectrum.values**2 + chosen)
         removed = chosen / (spectrum.values**2 + chosen)
         slopes = spectrum.slopes(kept, sample)
@@ -128,7 +142,7 @@ def ridge(
         gcv=float(penalties.generalised_errors(spectrum, removed[:, np.newaxis], 1)[0]),
         leave_one_out_error=Deferred(partial(_leave_one_out_error, path, removed)),
         errors=Deferred(partial(_coefficient_errors, path, slopes, kept, removed)),
-        notes=tuple(notes),
+        notes=(*how, *notes),
         _path=path,
     )
 

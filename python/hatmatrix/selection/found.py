@@ -1,0 +1,332 @@
+"""What `best_subsets` returns."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hatmatrix.arrays import Floats, Integers
+from hatmatrix.design import Design, PerRow
+from hatmatrix.errors import DataError, check_count, listing
+from hatmatrix.formulas.naming import Names
+from hatmatrix.formulas.schema import Schema
+from hatmatrix.inference.covariance import CLUSTER, Covariance, check_covariance
+from hatmatrix.labels import as_given, index_of
+from hatmatrix.lazy import pd
+from hatmatrix.models.biased.ridge import ridge_of_design
+from hatmatrix.models.description import data_note, model_title
+from hatmatrix.models.linear import LinearFit, fit_design
+from hatmatrix.printing import inert
+from hatmatrix.report import Facts, Report, Reportable, Section
+from hatmatrix.selection.chance import crowding_note
+from hatmatrix.selection.criteria import (
+    Criterion,
+    Measures,
+    check_criterion,
+    check_defined,
+    describe,
+)
+from hatmatrix.selection.notes import selection_note, skipped_note, sum_of
+from hatmatrix.selection.running import size_of
+from hatmatrix.selection.search import Search, Subset
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BestSubsets(Reportable):
+    """The models that `best_subsets` found."""
+
+    design: Design
+    search: Search
+    measures: Measures
+    subsets: tuple[Subset, ...]
+    _complete: bool
+    _binary_note: str
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"search": replace(self.search, client=None)}
+
+    @property
+    def n(self) -> int:
+        """The number of rows used."""
+        return self.design.n
+
+    @cached_property
+    def terms(self) -> tuple[Any, ...]:
+        """The names of all the terms searched."""
+        return as_given([term.name for term in self.design.schema.terms])
+
+    @property
+    def proven(self) -> bool:
+        """Whether every model is proven to belong where it stands."""
+        return self._complete and all(subset.proven for subset in self.subsets)
+
+    @property
+    def gap(self) -> float:
+        """At most how far any model is from the optimum, in the units of the criterion.
+
+        That is the search's own, or else BIC. It is 0 once proven, and infinite with no bound.
+        """
+        unproven = [(s.size, s.rss, s.rss_bound) for s in self.subsets if not s.proven]
+        if not unproven:
+            return 0.0 if self.proven else math.inf
+        return float(self.measures.gaps(self._unit_of_gap, *np.array(unproven).T).max())
+
+    @property
+    def _unit_of_gap(self) -> Criterion:
+        criterion = self.default_criterion(None)
+        return "aic" if criterion == "cp" and self.measures.barred(criterion) else criterion
+
+    @cached_property
+    def sizes(self) -> Integers:
+        """Of the models, in columns or in terms as `count` says."""
+        return np.array([size_of(self.search, subset) for subset in self.subsets])
+
+    @cached_property
+    def columns_and_rss(self) -> tuple[Floats, Floats]:
+        """Of the models, as criteria take them."""
+        sizes, rss = np.array([(subset.size, subset.rss) for subset in self.subsets]).T
+        return sizes, rss
+
+    @property
+    def _ranks(self) -> Integers:
+        sizes, places = self.sizes, np.arange(1, len(self.subsets) + 1)
+        by_size = self.search.criterion is None
+        return places - np.searchsorted(sizes, sizes) if by_size else places
+
+    def table(self) -> pd.DataFrame:
+        """One row for each model, by size and then rank, or by rank under the search's criterion.
+
+        `rss_bound` is the least RSS that a better model in that place could have. Under
+        `ridge`, both it and `rss` hold the penalty too.
+        """
+        widths, rss = self.columns_and_rss
+        criteria = self.measures.table(widths, rss)
+        for name in {"aicc", "ebic"} - {self.search.criterion}:
+            del criteria[name]
+        terms, _, _, proven, bounds = zip(*self.subsets, strict=True)
+        names = [tuple(self.terms[term] for term in some) for some in terms]
+        columns: dict[str, Any] = {"size": self.sizes, "rank": self._ranks, "terms": names}
+        if self.search.count == "terms":
+            columns["columns"] = widths.astype(int)
+        columns["rss"] = rss
+        return inert(pd.DataFrame(columns | criteria).assign(proven=proven, rss_bound=bounds))
+
+    def default_criterion(self, criterion: Criterion | None) -> Criterion:
+        """The one given, or else that of the search, or else BIC."""
+        if criterion is None:
+            return "bic" if self.search.criterion is None else self.search.criterion
+        check_criterion(criterion)
+        check_defined(criterion, self.measures.ridge)
+        return criterion
+
+    def _ranking(self, criterion: Criterion) -> list[Subset]:
+        """The best models by a criterion, the best first."""
+        if criterion == self.search.criterion:
+            return list(self.subsets)
+        if self.search.criterion is not None:
+            raise DataError(
+                f"this search looked only for the best by {describe(self.search.criterion)}; "
+                f"search again with criterion={criterion!r}, or with none"
+            )
+        scores = self.measures.scores(criterion, *self.columns_and_rss)
+        order = np.argsort(scores, kind="stable")[: self.search.n_best]
+        return [self.subsets[place] for place in order if np.isfinite(scores[place])]
+
+    def best(
+        self,
+        criterion: Criterion | None = None,
+        *,
+        size: int | None = None,
+        rank: int = 1,
+        covariance: Covariance = "classical",
+        cluster: PerRow | None = None,
+    ) -> LinearFit | Any:
+        """The fit of the best model by a criterion, or of one size.
+
+        Under `ridge` it is a `RidgeFit`, unless the model is empty and so has nothing to shrink.
+
+        Parameters
+        ----------
+        criterion : str or float, optional
+            As in `best_subsets`. The default is that of the search, or else "bic".
+        size : int, optional
+            In place of a criterion.
+        rank : int
+            2 for the second best, and so on up to `n_best`.
+        covariance, cluster
+            As in `ols`. They bear on the standard errors, and not on the choice.
+        """
+        check_count("rank", rank)
+        check_covariance(covariance, clustered=cluster is not None)
+        ridge = self.measures.ridge
+        if ridge and (covariance != "classical" or cluster is not None):
+            raise DataError("covariance= and cluster= are for least squares, and not for ridge=")
+        if size is None:
+            criterion = self.default_criterion(criterion)
+            ranking, how = self._ranking(criterion), self._by(criterion)
+        elif criterion is None:
+            ranking, how = self._of_size(size), f"among those of size {size}"
+        else:
+            raise DataError("give a criterion or size=, not both")
+        if rank > len(ranking):
+            raise DataError(f"there is no rank={rank} {how}: {len(ranking)} were kept (see n_best)")
+        subset = ranking[rank - 1]
+        notes = [selection_note(f"{how}, from {len(self.terms):,} terms")]
+        if not (self.proven if size is None else subset.proven):
+            notes.append("The search ran out of time, so a better model may exist.")
+        notes += filter(None, [self._crowding_note(criterion), self._binary_note])
+        design = self.design.select(subset.terms)
+        if ridge and subset.size:
+            return ridge_of_design(design, ridge, notes=notes)
+        if cluster is None:
+            return fit_design(design, covariance=covariance, notes=notes)
+        design = design.with_extra(CLUSTER, self.design.data.group_codes(CLUSTER, cluster))
+        return fit_design(design, covariance=CLUSTER, notes=notes)
+
+    def _by(self, criterion: Criterion) -> str:
+        # A model with fewer columns may beat the best of its number of terms, and was not kept.
+        partial = self.search.count == "terms" and self.search.criterion is None
+        return f"by {describe(criterion)}" + (" among the best of each size" if partial else "")
+
+    def _of_size(self, size: int) -> list[Subset]:
+        check_count("size", size, 0)
+        if ranking := [subset for subset in self.subsets if size_of(self.search, subset) == size]:
+            return ranking
+        sizes = listing(np.unique(self.sizes).tolist(), 30)
+        raise DataError(f"no model of size={size} was found; the sizes are {sizes}")
+
+    def _crowding_note(self, criterion: Criterion | None) -> str:
+        if criterion == "ebic" and self.measures.ebic_limit < math.inf:
+            limit = self.measures.ebic_limit
+            if limit < (self.search.max_size or math.inf):
+                return f"EBIC judges at most {limit:,} columns here: further on, noise lowers it."
+        if criterion is None or not self.measures.barred(criterion):
+            return ""
+        columns = sum(self.search.structure.candidate_widths)
+        return crowding_note(describe(criterion), columns, f"{self.n:,} rows")
+
+    def _proof_note(self) -> str:
+        if self.proven:
+            return "Every model is proven optimal."
+        outcome = ", and may have missed models"
+        if gaps := [1 - each.rss_bound / each.rss for each in self.subsets if not each.proven]:
+            outcome = (
+                f": {len(gaps)} of {len(self.subsets)} models are unproven, with an RSS at most "
+                f"{max(gaps):.1%} from the optimum{self._gap_in_words()}"
+            )
+        search, advice = self.search, "Raise the limit"
+        if search.criterion is None:
+            advice += ", or give criterion="
+        if search.n_best > 1:
+            advice += ", or lower n_best="
+        advice += ", or give max_size=" if search.max_size is None else ", or seek smaller models"
+        return f"The search stopped at time_limit={search.time_limit:g}{outcome}. {advice}."
+
+    def _gap_in_words(self) -> str:
+        unit, gap = self._unit_of_gap, self.gap
+        name = describe(unit) if isinstance(unit, str) else "the criterion"
+        if gap == math.inf:
+            return f", and no bound on {name}"
+        return (
+            f", which is {gap:,.0f} in {name}" if gap >= 100 else f", which is {gap:.3g} in {name}"
+        )
+
+    def _changes(self) -> list[str]:
+        """Each model as a change from the best of the size before, or from the best of all."""
+        changes: list[str] = []
+        last: set[int] = set()
+        base = last
+        for subset, rank in zip(self.subsets, self._ranks, strict=True):
+            terms = set(subset.terms)
+            if rank == 1:
+                base, last = last, terms
+            origin = base if rank == 1 or self.search.criterion is None else last
+            added = [f"+{self.terms[term]}" for term in sorted(terms - origin)]
+            left = [f"-{self.terms[term]}" for term in sorted(origin - terms)]
+            changes.append(" ".join(added + left))
+        return changes
+
+    def _findings(self) -> list[Section]:
+        table, searched = self.table(), self.search.criterion
+        columns = ["size", "rank"] if self.search.n_best > 1 else ["size"]
+        columns += ["columns", "rss", "adj_r2"]
+        columns += [searched] if searched in ("aic", "aicc", "ebic", "cp", "mdl") else ["cp", "bic"]
+        if not self.proven:
+            columns.append("rss_bound")
+        table = table.filter(columns).dropna(axis=1, how="all")
+        origin = "the best of the size before" if searched is None else "the best model"
+        parts: list[Section] = [table.assign(change=self._changes())]
+        parts.append(f"Each change is from {origin}. {self._proof_note()}")
+        criterion = self.default_criterion(None)
+        for best in self._ranking(criterion)[:1]:
+            terms = sum_of(self.design.schema.select(best.terms))
+            parts.append(f"Best {self._by(criterion)}: {terms}")
+        return [*parts, self._crowding_note(criterion), self._binary_note]
+
+    def _about_the_data(self) -> Sequence[Section]:
+        design, ridge = self.design, self.measures.ridge
+        facts = {"n": self.n, "terms": len(self.terms)} | ({"ridge": ridge} if ridge else {})
+        penalised = "Each rss holds the ridge penalty too, and the criteria rest on that sum."
+        notes = [data_note(design.schema, design.n_dropped), skipped_note(design)]
+        return [Facts(facts), penalised if ridge else "", *notes]
+
+    def _report(self) -> Report:
+        title = model_title("Best subsets", self.design.schema)
+        return Report(title, [*self._findings(), *self._about_the_data()])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SeveralSearches(Reportable):
+    """What `best_subsets` found for several responses. ``found["y"]`` is the search for one."""
+
+    _schema: Schema
+    searches: tuple[BestSubsets, ...]
+
+    @property
+    def responses(self) -> list[Any]:
+        """The names of the responses."""
+        return list(as_given(self._schema.responses))
+
+    def __getitem__(self, response: object) -> BestSubsets:
+        position = Names(self._schema.responses).find(response)
+        if position is None:
+            raise DataError(f"{response!r} is not one of the responses {listing(self.responses)}")
+        return self.searches[position]
+
+    @property
+    def n(self) -> int:
+        """The number of rows used, which is the same for every response."""
+        return self.searches[0].n
+
+    @property
+    def proven(self) -> bool:
+        """Whether the search for every response is proven."""
+        return all(found.proven for found in self.searches)
+
+    @property
+    def gap(self) -> float:
+        """The largest `gap` among the responses."""
+        return max(found.gap for found in self.searches)
+
+    def table(self) -> pd.DataFrame:
+        """The tables of the responses, one under another."""
+        tables = [found.table() for found in self.searches]
+        return inert(pd.concat(tables, keys=index_of(self._schema.responses), names=["response"]))
+
+    def _proof_note(self) -> str:
+        named = zip(self.responses, self.searches, strict=True)
+        unproven = {name: found for name, found in named if not found.proven}
+        worst = max(unproven, key=lambda name: unproven[name].gap)
+        return f"Unproven: {listing(unproven)}. For {worst}: {unproven[worst]._proof_note()}"
+
+    def _report(self) -> Report:
+        parts: list[Section] = []
+        for name, found in zip(self.responses, self.searches, strict=True):
+            parts += [f"Response: {name}", *found._findings()]
+        title = model_title("Best subsets", self._schema)
+        return Report(title, [*parts, *self.searches[0]._about_the_data()])
