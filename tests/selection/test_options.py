@@ -201,7 +201,8 @@ def test_each_response_has_the_search_that_it_would_have_alone(options):
         hm.best_subsets("mpg + qsec ~ .", x.join(y), **options),
     ):
         both = pickle.loads(pickle.dumps(both))
-        for name in y:
+        assert list(both) == list(y)
+        for name in both:
             alone = hm.best_subsets(x, y[name], **options)
             assert_frame_equal(both.table().loc[name], alone.table(), check_index_type=False)
             assert_allclose(both[name].best().coef, alone.best().coef)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -291,6 +291,9 @@ class SeveralSearches(Reportable):
     def responses(self) -> list[Any]:
         """The names of the responses."""
         return list(as_given(self._schema.responses))
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.responses)
 
     def __getitem__(self, response: object) -> BestSubsets:
         position = Names(self._schema.responses).find(response)
