@@ -2,6 +2,9 @@
 // search reports comes from here, whatever suggested the model.
 #pragma once
 
+#include <span>
+
+#include "core/subsets/blocks.hpp"
 #include "core/subsets/problem.hpp"
 #include "core/subsets/watch.hpp"
 
@@ -14,15 +17,17 @@ class Basis {
   Index size() const { return std::ssize(columns_); }
   const std::vector<Index>& columns() const { return columns_; }
   bool holds(Index column) const { return held_[column] != 0; }
-  const double* direction(Index position) const { return q_[position]; }
+  Stripe<const double> directions(Index first) const { return stripe(q_, first); }
+  // The directions are zero from this row on.
+  Index height() const { return heights_.empty() ? 0 : heights_.back(); }
   double pivot(Index position) const { return r_[position][position]; }
 
-  // Starts afresh, so that the result depends on the terms alone.
+  // The result depends on the terms alone, though what the last fit shares with it is kept.
   void fit(const Terms& terms, Pace& pace);
-  // Refuses a column that depends on those held.
-  bool add(Index column);
-  // Leaves the direction that was lost at direction(size()).
-  void drop(Index position);
+  // At most kBatch of them. Refuses each column that depends on those held.
+  void add(std::span<const Index> columns, Pace& pace);
+  // Ascending. Returns false if rounding has cost it another column too.
+  bool drop(std::span<const Index> positions, Pace& pace);
 
   // Exactly 0 for a perfect fit.
   double rss();
@@ -31,8 +36,12 @@ class Basis {
   bool has_idle_term(const Terms& terms, Pace& pace);
 
  private:
-  // Takes the held directions out of `vector`, and adds their amounts to `amounts`.
-  void project(double* vector, double* amounts, Index height);
+  void keep_first(Index count);
+  // Takes the directions from `first` on out of `vector`, and adds their amounts to `amounts`.
+  void project(double* vector, double* amounts, Index first, Index height);
+  void project_batch(Index count, Index height, Pace& pace);
+  void admit(Index column, Index line, Index projected, double length);
+  void rotate_out(Index position);
   // The coefficients of a column on those held; valid until the next call.
   const double* coefficients(Index column);
 
@@ -44,6 +53,10 @@ class Basis {
   Lines r_;  // by columns
   Doubles residual_;
   Doubles amounts_;
+  // The terms of the last fit, if nothing has changed since, and the size before each.
+  Terms fitted_;
+  std::vector<Index> starts_;
+  Lines overlaps_;
 };
 
 }  // namespace hatmatrix::subsets

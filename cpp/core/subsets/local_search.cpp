@@ -1,5 +1,8 @@
 #include "core/subsets/local_search.hpp"
 
+#include <numeric>
+#include <ranges>
+
 namespace hatmatrix::subsets {
 namespace {
 
@@ -8,6 +11,12 @@ constexpr Index kMostPlaces = 1000;
 // Predictions this close are taken as tied.
 constexpr double kClose = 1e-9;
 constexpr double kTiny = 1e-15;
+// Backward elimination waits until it is asked for, on more terms than this.
+constexpr Index kSomeTerms = 100;
+// With more columns than this for each row, the model with every term is taken to fit perfectly.
+constexpr Index kMostExcess = 2;
+constexpr Index kFewTerms = 32;
+constexpr double kWorkOnFewTerms = 4e9;
 
 // A model's fingerprint is the sum of its terms'.
 std::uint64_t fingerprint(int term) {
@@ -29,6 +38,7 @@ LocalSearch::LocalSearch(const Problem& problem, Leaderboard& board, Watch& watc
       board_(board),
       pace_(watch, 0),
       tableau_(problem, pace_),
+      is_plain_(std::ssize(problem.terms) == problem.columns),
       places_(std::min(board.n_best(), kMostPlaces)),
       proposals_(board.max_size() + 1),
       bars_(board.max_size() + 1, kInfinity) {}
@@ -37,19 +47,6 @@ Index LocalSearch::largest_size() const {
   constexpr Index kBeyondBest = 12;
   if (std::ssize(board_.overall()) < board_.n_best()) return board_.max_size();
   return std::min(board_.max_size(), 3 * board_.overall().begin()->size / 2 + kBeyondBest);
-}
-
-bool LocalSearch::can_add(int term, int dropped) const {
-  if (std::ssize(tableau_.terms()) - (dropped >= 0 ? 1 : 0) >= problem_.max_terms) return false;
-  return !tableau_.holds(term) && std::ranges::all_of(problem_.terms[term].needs, [&](int margin) {
-    return margin != dropped && tableau_.holds(margin);
-  });
-}
-
-bool LocalSearch::can_drop(int term) const {
-  return !problem_.terms[term].included &&
-         std::ranges::none_of(problem_.terms[term].needed_by,
-                              [&](int other) { return tableau_.holds(other); });
 }
 
 Terms LocalSearch::neighbour(int drop, int add) const {
@@ -63,14 +60,14 @@ Terms LocalSearch::neighbour(int drop, int add) const {
 void LocalSearch::move_to(const Terms& terms) {
   Terms leaving;
   std::ranges::set_difference(tableau_.terms(), terms, std::back_inserter(leaving));
-  if (2 * leaving.size() > tableau_.terms().size()) {
+  if (tableau_.is_torn() || 2 * leaving.size() > tableau_.terms().size()) {
     tableau_.clear();
   } else {
     for (const int term : leaving) tableau_.drop(term);
   }
-  for (const int term : terms) {
-    if (!tableau_.holds(term)) tableau_.add(term);
-  }
+  Terms entering;
+  std::ranges::set_difference(terms, tableau_.terms(), std::back_inserter(entering));
+  tableau_.add(entering);
   tableau_.refresh();
 }
 
@@ -124,7 +121,7 @@ void LocalSearch::propose_neighbours() {
       const double rss = outlook.rss_with[term];
       if (size > most) continue;
       if (size != barred_size) to_reach = bar(barred_size = size);
-      if (!(rss < to_reach * (1 + kClose) + kTiny) || !can_add(term, dropped)) continue;
+      if (!(rss < to_reach * (1 + kClose) + kTiny) || !tableau_.can_add(term, dropped)) continue;
       if (rss >= to_reach * (1 - kClose) - kTiny && ++ties > places_) continue;
       propose(dropped, term, size, rss);
       barred_size = -1;
@@ -132,7 +129,7 @@ void LocalSearch::propose_neighbours() {
   };
   look_around(-1);
   for (const int term : tableau_.terms()) {
-    if (can_drop(term)) look_around(term);
+    if (tableau_.can_drop(term)) look_around(term);
   }
 }
 
@@ -145,41 +142,100 @@ bool LocalSearch::grow(Index most) {
     const auto width = static_cast<double>(outlook.size_with[term] - outlook.size);
     const double gain = (outlook.rss - outlook.rss_with[term]) / width;
     if (gain > best_gain + kTie * outlook.rss && outlook.size_with[term] <= most &&
-        can_add(term, -1)) {
+        tableau_.can_add(term, -1)) {
       best = term;
       best_gain = gain;
     }
   }
   if (best >= 0) {
-    tableau_.add(best);
+    tableau_.add({best});
     return true;
   }
   // What the cross-products cannot tell from nothing may still be something.
   const Index size = outlook.size;
   const Index rank = tableau_.basis().size();
   for (int term = 0; term < std::ssize(problem_.terms) && size < most; ++term) {
-    if (outlook.rss_with[term] < kInfinity || !can_add(term, -1)) continue;
-    tableau_.add(term);
+    if (outlook.rss_with[term] < kInfinity || !tableau_.can_add(term, -1)) continue;
+    tableau_.add({term});
     if (tableau_.basis().size() > rank) return true;
     tableau_.drop(term);
   }
   return false;
 }
 
-LocalSearch::Step LocalSearch::best_step(bool swaps) {
+// Drops the term that loses least for each column, and says whether there was one.
+bool LocalSearch::shrink() {
+  const Index size = tableau_.size();
+  const double rss = tableau_.basis().rss();
+  int best = -1;
+  double least_loss = kInfinity;
+  for (const int term : tableau_.terms()) {
+    if (!tableau_.can_drop(term)) continue;
+    const Tableau::Outlook& outlook = tableau_.outlook(term, false);
+    const auto width = static_cast<double>(std::max<Index>(size - outlook.size, 1));
+    const double loss = (outlook.rss - rss) / width;
+    // Among ties, the later term goes.
+    if (loss <= least_loss + kTie * outlook.rss + kTiny) {
+      best = term;
+      least_loss = loss;
+    }
+  }
+  if (best < 0) return false;
+  tableau_.drop(best);
+  tableau_.refresh();
+  return true;
+}
+
+double LocalSearch::score(Index size, double rss) const {
+  return size > board_.max_size() ? kInfinity : board_.score(size, rss);
+}
+
+// Takes the step that stepwise selection by the criterion would, and says whether there was one.
+bool LocalSearch::improve(bool adds, bool drops) {
+  if (!board_.has_criterion()) return false;
+  const Index size = tableau_.size();
+  double before = score(size, tableau_.basis().rss());
+  Step best;
+  double least = before;
+  const auto consider = [&](Step step, double after) {
+    if (!(after < least - kTie * std::abs(after))) return;
+    best = step;
+    least = after;
+  };
+  if (adds) {
+    const Tableau::Outlook& outlook = tableau_.outlook(-1, true);
+    for (int term = 0; term < std::ssize(problem_.terms); ++term) {
+      if (!tableau_.can_add(term, -1)) continue;
+      consider({-1, term}, score(outlook.size_with[term], outlook.rss_with[term]));
+    }
+  }
+  for (const int term : tableau_.terms() | std::views::reverse) {
+    if (!drops || !tableau_.can_drop(term)) continue;
+    const Tableau::Outlook& outlook = tableau_.outlook(term, false);
+    // A term that adds nothing leaves at once.
+    if (outlook.size == size) {
+      best = {term, -1};
+      before = kInfinity;
+      break;
+    }
+    consider({term, -1}, score(outlook.size, outlook.rss));
+  }
+  if (best.drop < 0 && best.add < 0) return false;
+  move_to(neighbour(best.drop, best.add));
+  record();
+  // The score must really fall, or wrong predictions could go round in circles.
+  return score(tableau_.size(), tableau_.basis().rss()) < before;
+}
+
+LocalSearch::Step LocalSearch::best_swap() {
   Step best;
   const Index size = tableau_.size();
   for (const int dropped : tableau_.terms()) {
-    if (!can_drop(dropped)) continue;
-    const Tableau::Outlook& outlook = tableau_.outlook(dropped, swaps);
-    if (!swaps) {
-      // Among ties, the later term goes.
-      if (outlook.rss <= best.rss * (1 + kTie) + kTiny) best = {dropped, -1, outlook.rss};
-      continue;
-    }
+    if (!tableau_.can_drop(dropped)) continue;
+    const Tableau::Outlook& outlook = tableau_.outlook(dropped, true);
     for (int term = 0; term < std::ssize(problem_.terms); ++term) {
       if (outlook.rss_with[term] < best.rss && outlook.size_with[term] <= size &&
-          can_add(term, dropped)) {
+          tableau_.can_add(term, dropped)) {
         best = {dropped, term, outlook.rss_with[term]};
       }
     }
@@ -187,23 +243,46 @@ LocalSearch::Step LocalSearch::best_step(bool swaps) {
   return best;
 }
 
+void LocalSearch::go_backward() {
+  do {
+    record();
+    while (improve(false, true)) continue;
+  } while (shrink());
+}
+
+void LocalSearch::eliminate() {
+  if (has_gone_backward_ || !board_.has_criterion()) return;
+  has_gone_backward_ = true;
+  if (problem_.columns > kMostExcess * problem_.rows) return;
+  Terms all(problem_.terms.size());
+  std::iota(all.begin(), all.end(), 0);
+  move_to(all);
+  if (tableau_.basis().rss() > 0) go_backward();
+}
+
 void LocalSearch::sweep() {
   move_to(problem_.included);
   record();
-  while (grow(largest_size())) record();
-  if (tableau_.basis().size() == problem_.rows || largest_size() < board_.max_size()) return;
-  if (2 * tableau_.terms().size() < problem_.terms.size()) return;
-  for (Step step = best_step(false); step.drop >= 0; step = best_step(false)) {
-    tableau_.drop(step.drop);
-    tableau_.refresh();
-    record();
+  while (improve(true, false)) continue;
+  if (!is_plain_) {
+    while (improve(true, true)) continue;
   }
+  while (grow(largest_size())) record();
+  const Index terms = std::ssize(problem_.terms);
+  if (board_.has_criterion() && !is_plain_ && terms <= kSomeTerms) return eliminate();
+  if (tableau_.basis().size() == problem_.rows || largest_size() < board_.max_size()) return;
+  if (2 * std::ssize(tableau_.terms()) < terms) return;
+  go_backward();
 }
 
 void LocalSearch::descend() {
+  // A visit takes about as long as a factorisation when the terms are few.
+  const bool hurried =
+      !std::exchange(has_descended_, true) && std::ssize(problem_.terms) <= kFewTerms;
+  double visits = hurried ? kWorkOnFewTerms / std::pow(problem_.columns + 1, 3) : kInfinity;
   // Always the smallest size that has a proposal: the moves stay short, and small models matter
   // most if time runs out.
-  for (Index size = 0; size <= largest_size();) {
+  for (Index size = 0; size <= largest_size() && visits >= 1;) {
     if (proposals_[size].empty()) {
       ++size;
       continue;
@@ -214,6 +293,7 @@ void LocalSearch::descend() {
     move_to(model.terms);
     record();
     propose_neighbours();
+    --visits;
     size = 0;
   }
 }
@@ -225,17 +305,17 @@ void LocalSearch::perturb(Index size) {
   const Index kicks = 2 + pick(std::clamp<Index>(std::ssize(tableau_.terms()) / 2, 1, 10));
   for (Index kick = 0; kick < kicks && !tableau_.terms().empty(); ++kick) {
     const int term = tableau_.terms()[pick(std::ssize(tableau_.terms()))];
-    if (can_drop(term)) tableau_.drop(term);
+    if (tableau_.can_drop(term)) tableau_.drop(term);
   }
   for (Index kick = 0; kick < kicks && tableau_.size() < size; ++kick) {
     const auto term = static_cast<int>(pick(std::ssize(problem_.terms)));
-    if (can_add(term, -1)) tableau_.add(term);
+    if (tableau_.can_add(term, -1)) tableau_.add({term});
   }
   while (grow(size)) record();
   // The RSS must really fall at each swap, or wrong predictions could go round in circles.
   for (double before = kInfinity; tableau_.basis().rss() < before;) {
     before = tableau_.basis().rss();
-    const Step step = best_step(true);
+    const Step step = best_swap();
     if (!(step.rss < before * (1 - kClose))) break;
     move_to(neighbour(step.drop, step.add));
     record();

@@ -14,10 +14,12 @@ class LocalSearch {
  public:
   LocalSearch(const Problem& problem, Leaderboard& board, Watch& watch);
 
-  // Forward selection from the included terms, and, if it reaches the full model, backward
-  // elimination.
+  // Forward selection from the included terms, and backward elimination too if that is quick.
   void sweep();
-  // Visits promising neighbours until there are none.
+  // Backward elimination from the model with every term, if it is wanted and has not been begun.
+  void eliminate();
+  // Visits promising neighbours until there are none. The first call on a few wide terms stops
+  // sooner, since their tree takes less time than that would.
   void descend();
   // Replaces a few terms of the best model of this size at random, and descends from there.
   void perturb(Index size);
@@ -32,13 +34,15 @@ class LocalSearch {
     double rss = kInfinity;
   };
 
-  bool can_add(int term, int dropped) const;
-  bool can_drop(int term) const;
   Terms neighbour(int drop, int add) const;
   void move_to(const Terms& terms);
   void record();
   bool grow(Index most);
-  Step best_step(bool swaps);
+  double score(Index size, double rss) const;
+  bool improve(bool adds, bool drops);
+  bool shrink();
+  void go_backward();
+  Step best_swap();
   void propose(int drop, int add, Index size, double rss);
   void propose_neighbours();
 
@@ -46,11 +50,14 @@ class LocalSearch {
   Leaderboard& board_;
   Pace pace_;
   Tableau tableau_;
+  bool is_plain_;  // whether every term is one column
   Index places_;
   std::vector<Ranking> proposals_;  // by size, with predicted RSS
   std::vector<double> bars_;        // what a proposal of each size has to reach
   std::unordered_set<std::uint64_t> expanded_;
   std::minstd_rand random_;
+  bool has_gone_backward_ = false;
+  bool has_descended_ = false;
 };
 
 }  // namespace hatmatrix::subsets

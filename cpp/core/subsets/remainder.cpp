@@ -66,8 +66,14 @@ Remainder::Remainder(const Problem& problem)
   for (int t = 0; t < std::ssize(problem.terms); ++t) {
     free.push_back({t, problem.terms[t].first, problem.terms[t].width});
   }
-  for (Index j = 0; j <= response_; ++j) {
-    for (Index i = 0; i < problem.height[j]; ++i) rows_[i][j] = problem.column[j][i];
+  // A cache line of each row at a time.
+  constexpr Index kStep = 8;
+  for (Index first = 0; first <= response_; first += kStep) {
+    const Index end = std::min(first + kStep, response_ + 1);
+    const Index height = *std::max_element(&problem.height[first], problem.height.data() + end);
+    for (Index i = 0; i < height; ++i) {
+      for (Index j = first; j < end; ++j) rows_[i][j] = problem.column[j][i];
+    }
   }
 }
 
@@ -89,6 +95,8 @@ Remainder::Remainder(const Remainder& parent, const Split& split, Worker& worker
     fixed.push_back(part.term);
     for (Index j = 0; j < part.width; ++j) sources.push_back(part.first + j);
   }
+  // They go last first, so that each has only the columns before it to update.
+  std::reverse(sources.begin() + response_ + 1, sources.end());
   const Index columns = std::ssize(sources);
   for (const Index source : sources) noise_.push_back(parent.noise_[source]);
   rows_ = Lines(height_, columns);
@@ -96,8 +104,8 @@ Remainder::Remainder(const Remainder& parent, const Split& split, Worker& worker
     for (Index j = 0; j < columns; ++j) rows_[i][j] = parent.row(i)[sources[j]];
     worker.spend(4 * columns);
   }
-  for (Index column = response_ + 1; column < columns; ++column) {
-    if (!eliminate(column, 0, 0, columns, worker)) continue;
+  for (Index column = columns - 1; column > response_; --column) {
+    if (!eliminate(column, 0, 0, column + 1, worker)) continue;
     ++top_;
     --height_;
   }
@@ -160,7 +168,12 @@ Index Remainder::most_size(const Problem& problem) const {
   return size + std::min(height_ + margins, most_added(problem, free, std::ssize(fixed)));
 }
 
-Remainder::Gain Remainder::gain(const Part& part, Lines& scratch) const {
+Remainder::Gain Remainder::gain(const Part& part, Lines& scratch, Worker& worker) const {
+  if (part.width > kNarrow) {
+    const Remainder with(*this, {{part}, {}}, worker);
+    return {with.top_, rss() - with.rss()};
+  }
+  worker.spend(4 * (part.width + 4) * part.width * height_);
   scratch.reshape(part.width + 1, height_);
   const auto fetch = [&](double* to, Index column) {
     for (Index i = 0; i < height_; ++i) to[i] = row(i)[column];

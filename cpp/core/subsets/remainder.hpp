@@ -7,6 +7,9 @@
 
 namespace hatmatrix::subsets {
 
+// The most columns in a term whose gain is quick to find.
+inline constexpr Index kNarrow = 32;
+
 // A free term, and where its columns lie in a branch's matrix.
 struct Part {
   int term = 0;
@@ -58,7 +61,7 @@ class Remainder {
     Index rank = 0;
     double fall = 0;
   };
-  Gain gain(const Part& part, Lines& scratch) const;
+  Gain gain(const Part& part, Lines& scratch, Worker& worker) const;
 
   // Packs the free columns and makes them triangular. Returns the first that depends on earlier
   // ones, or response() if none does.

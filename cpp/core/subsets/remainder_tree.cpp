@@ -22,8 +22,9 @@ class RemainderTree {
   void explore(Remainder node, Sizes sizes);
 
  private:
-  using Gains = std::vector<Remainder::Gain>;  // by term
+  using Gains = std::vector<std::optional<Remainder::Gain>>;  // by term, found when needed
 
+  Remainder::Gain gain_of(const Remainder& node, const Part& part, Gains& gains);
   Gains measure(Remainder& node, Sizes sizes);
   Sizes enumerate_small(const Remainder& node, Sizes sizes, bool invertible);
   bool try_inverse(const Remainder& node, Sizes sizes, std::vector<char>& suspects);
@@ -36,13 +37,19 @@ class RemainderTree {
   Lines scratch_;
 };
 
+Remainder::Gain RemainderTree::gain_of(const Remainder& node, const Part& part, Gains& gains) {
+  std::optional<Remainder::Gain>& gain = gains[part.term];
+  if (!gain) gain = node.gain(part, scratch_, worker_);
+  return *gain;
+}
+
 // Finds what each free term would add, and drops those that cannot fit or would be idle.
 RemainderTree::Gains RemainderTree::measure(Remainder& node, Sizes sizes) {
   Gains gains(problem_.terms.size());
   std::vector<char> useless(problem_.terms.size());
   for (const Part& part : node.free) {
-    const Remainder::Gain gain = gains[part.term] = node.gain(part, scratch_);
-    worker_.spend(4 * (part.width + 4) * part.width * node.rows());
+    if (part.width > kNarrow && node.size + problem_.size_of(1, part.width) <= sizes.most) continue;
+    const Remainder::Gain gain = gain_of(node, part, gains);
     if (node.size + problem_.size_of(1, gain.rank) > sizes.most) {
       useless[part.term] = 1;
       for (const int other : problem_.terms[part.term].needed_by) useless[other] = 1;
@@ -159,25 +166,25 @@ void RemainderTree::explore(Remainder node, Sizes sizes) {
     if (triangular && !full_rank) mark_dependence(node, dependent, suspects);
 
     // Among the terms to blame, the strongest; but whole terms before plain ones if all are.
-    int term = -1;
+    Part chosen;
     std::pair<bool, double> best{false, -1};
     for (const Part& part : node.free) {
       const auto first = suspects.begin() + part.first;
       if (std::count(first, first + part.width, 1) == 0) continue;
       const std::pair merit{!plain && is_entangled(problem_, part, node.free),
-                            gains[part.term].fall};
-      if (merit > best) std::tie(term, best) = std::pair(part.term, merit);
+                            gain_of(node, part, gains).fall};
+      if (merit > best) std::tie(chosen, best) = std::pair(part, merit);
     }
     worker_.spend(20 * width);
 
-    Parts rest = split_dropping(problem_, node.free, term).free;
+    Parts rest = split_dropping(problem_, node.free, chosen.term).free;
     bool given = false;
     {
       const Worker::Donor donor(worker_, [&]() -> std::optional<Branch> {
         if (std::exchange(given, true)) return std::nullopt;
         return Branch{node.fixed, terms_of(rest), sizes};
       });
-      fix(node, term, gains[term], sizes);
+      fix(node, chosen.term, gain_of(node, chosen, gains), sizes);
     }
     if (given) return;
     node.free = std::move(rest);
