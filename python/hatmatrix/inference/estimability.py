@@ -111,8 +111,9 @@ class Coordinates:
             f"{names[position]} = {spell(column, kept)}"
             for column, position in zip(self.user_links.T[:most], self.aliased, strict=False)
         ]
-        rest = len(self.aliased) - most
-        return texts + [f"and {rest} more"] * (rest > 0)
+        if len(self.aliased) > most:
+            texts.append(f"and {len(self.aliased) - most} more")
+        return texts
 
 
 def _beyond_rounding(sums: Floats, sizes: Floats) -> Floats:
