@@ -100,10 +100,6 @@ class Coordinates:
         determined[self.kept] = ~self.user_links.any(axis=1) if len(self.aliased) else True
         return determined
 
-    def dependence(self) -> Floats:
-        """The null space in the user's coefficients: X times each column is zero."""
-        return null_space(self.user_links, self.aliased)
-
     def relations(self, names: Sequence[str], most: int = 8) -> list[str]:
         """Aliased columns in terms of the others, such as ``b = Intercept - a``."""
         kept = [names[position] for position in self.kept]
