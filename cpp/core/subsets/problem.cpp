@@ -37,14 +37,15 @@ Problem::Problem(ConstMatrixView data, const double* rounding, const std::vector
       column(data.cols, std::max<Index>(data.rows, 1)),
       height(data.cols, data.rows),
       noise(data.cols),
+      length(data.cols),
       terms(widths.size()) {
   for (Index j = 0; j <= columns; ++j) {
     std::copy_n(data.column(j), rows, column[j]);
     while (height[j] > 0 && column[j][height[j] - 1] == 0) --height[j];
-    const double length = normalise(column[j], height[j]);
-    noise[j] = std::clamp(rounding[j] / length, kEpsilon, 2.0);
-    if (j == columns) response_length = length;
+    length[j] = normalise(column[j], height[j]);
+    noise[j] = std::clamp(rounding[j] / length[j], kEpsilon, 2.0);
   }
+  response_length = length[columns];
 
   Index first = 0;
   for (int t = 0; t < std::ssize(terms); ++t) {
@@ -61,6 +62,11 @@ Problem::Problem(ConstMatrixView data, const double* rounding, const std::vector
   for (int t = 0; t < std::ssize(terms); ++t) {
     if (terms[t].included) included.push_back(t);
   }
+}
+
+double Problem::unit_ridge(Index j) const {
+  constexpr double kOverwhelming = 1e100;  // and far from overflow
+  return is_noise(j) ? 1 : std::min(ridge[j] / length[j] / length[j], kOverwhelming);
 }
 
 }  // namespace hatmatrix::subsets

@@ -28,6 +28,10 @@ struct Problem {
   const double* response() const { return column[columns]; }
   // The RSS at or below which a fit is perfect.
   double perfect() const { return noise[columns] * noise[columns]; }
+  // Whether a column counts for nothing, being no more than rounding error.
+  bool is_noise(Index j) const { return noise[j] >= 1; }
+  // The ridge penalty of a column at unit length. One that is noise gets 1, and is never fitted.
+  double unit_ridge(Index j) const;
 
   Index size_of(Index term_count, Index rank) const { return count_terms ? term_count : rank; }
 
@@ -36,6 +40,7 @@ struct Problem {
   Lines column;               // the response comes last
   std::vector<Index> height;  // a column is zero from this row on
   std::vector<double> noise;
+  std::vector<double> length;  // that each column had in the data
   double response_length = 1;
   std::vector<Term> terms;
   Terms included;

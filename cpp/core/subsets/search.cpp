@@ -9,6 +9,7 @@
 #include "core/subsets/enumeration.hpp"
 #include "core/subsets/local_search.hpp"
 #include "core/subsets/remainder_tree.hpp"
+#include "core/subsets/sparse/tree.hpp"
 
 namespace hatmatrix::subsets {
 namespace {
@@ -37,18 +38,26 @@ class Search {
   void report() const;
 
   void prepare();
+  // Runs a stage with one worker, and says whether it finished.
+  bool alone(double deadline, const std::function<void(Worker&)>& stage);
   void start_locally();
+  void set_up_sparse();
+  void bound_at_root(double deadline);
+  bool is_sparse(Index size) const { return sparse_ && sparse_->takes(size); }
   void improve_locally(double deadline, Index patience);
   void restore(const Piece& piece);
   std::vector<Model> models() const;
-  Branch whole(Sizes sizes) const { return {root_.fixed, terms_of(root_.free), sizes}; }
+  Branch whole(Sizes sizes) const;
   std::vector<Branch> share(Pass& pass, std::vector<Branch> branches);
   void settle_outside(const std::vector<Branch>& branches);
   bool pass(Sizes sizes, double reach, double deadline);
+  bool is_enumerated(Index size) const;
+  bool pass_one(Index size, const std::vector<double>& ceilings, double deadline);
   Piece work_a_slice();
   bool is_far_too_large() const;
   void salvage();
   void settle_ends(double deadline);
+  void settle_easy_sizes(double deadline);
   bool raise_floors();
   Findings findings() const;
 
@@ -56,10 +65,12 @@ class Search {
   const Request& request_;
   Watch watch_;
   Leaderboard board_;
-  Remainder root_;
+  std::optional<Remainder> root_;  // none under a ridge, which only the sparse tree knows of
+  std::optional<SparseTree> sparse_;
   Sizes sizes_;
   // Every model that the board would take has at least this RSS, by size.
   std::vector<double> floors_;
+  std::vector<double> root_floors_;  // the same, before any pass
   std::optional<LocalSearch> local_;
 };
 
@@ -69,7 +80,6 @@ Search::Search(const Problem& problem, const Request& request, Runner& runner)
       watch_(runner, [this] { report(); }),
       board_(request.max_size, request.n_best, rescaled(request.criterion, problem),
              problem.perfect()),
-      root_(problem),
       floors_(request.max_size + 1, 0) {}
 
 Sizes Search::unsettled() const {
@@ -77,6 +87,14 @@ Sizes Search::unsettled() const {
   while (!sizes.empty() && settled(sizes.most)) --sizes.most;
   while (!sizes.empty() && settled(sizes.least)) ++sizes.least;
   return sizes;
+}
+
+Branch Search::whole(Sizes sizes) const {
+  Branch branch{{}, {}, sizes};
+  for (int t = 0; t < std::ssize(problem_.terms); ++t) {
+    (problem_.terms[t].included ? branch.fixed : branch.free).push_back(t);
+  }
+  return branch;
 }
 
 // The deadline for a stage that may use this share of the time that is left.
@@ -96,27 +114,60 @@ void Search::report() const {
 void Search::prepare() {
   Pass pass(problem_, board_, watch_, std::vector(floors_.size(), kInfinity));
   Worker worker(pass, 0);
-  if (!problem_.included.empty()) {
-    Split split;
-    for (const Part& part : root_.free) {
-      (problem_.terms[part.term].included ? split.settled : split.free).push_back(part);
+  worker.submit(problem_.included);
+  if (problem_.ridge.empty()) {
+    root_.emplace(problem_);
+    if (!problem_.included.empty()) {
+      Split split;
+      for (const Part& part : root_->free) {
+        (problem_.terms[part.term].included ? split.settled : split.free).push_back(part);
+      }
+      root_ = Remainder(*root_, split, worker);
     }
-    root_ = Remainder(root_, split, worker);
+    root_->triangulate(worker);
+    sizes_ = {root_->size, root_->most_size(problem_)};
+    std::ranges::fill(floors_, root_->least_rss() * (1 - kTie / 4));
+  } else {
+    sizes_ = SparseTree::sizes_under_ridge(problem_);
   }
-  worker.submit(root_.fixed);
-  root_.triangulate(worker);
-  sizes_ = {root_.size, std::min(request_.max_size, root_.most_size(problem_))};
-  std::ranges::fill(floors_, root_.least_rss() * (1 - kTie / 4));
+  sizes_.most = std::min(sizes_.most, request_.max_size);
   if (!sizes_.empty()) floors_[sizes_.least] = kInfinity;
+  root_floors_ = floors_;
+}
+
+bool Search::alone(double deadline, const std::function<void(Worker&)>& stage) {
+  return watch_.finishes(deadline, [&] {
+    Pass pass(problem_, board_, watch_, std::vector(floors_.size(), kInfinity));
+    Worker worker(pass, 0);
+    stage(worker);
+  });
 }
 
 void Search::start_locally() {
-  watch_.finishes(request_.seconds, [&] {
-    local_.emplace(problem_, board_, watch_);
-    local_->sweep();
-  });
-  if (local_) watch_.finishes(after(is_far_too_large() ? 0.3 : 1), [&] { local_->descend(); });
+  if (root_) {
+    watch_.finishes(request_.seconds, [&] {
+      local_.emplace(problem_, board_, watch_);
+      local_->sweep();
+    });
+    if (local_) watch_.finishes(after(is_far_too_large() ? 0.3 : 1), [&] { local_->descend(); });
+  } else {
+    set_up_sparse();
+    if (sparse_) alone(after(0.3), [&](Worker& by) { sparse_->find_models(whole(sizes_), by); });
+  }
   board_.seal();
+}
+
+void Search::set_up_sparse() {
+  // Set-up that takes more than this share would leave no time to use it.
+  const double deadline = after(root_ ? 0.5 : 1);
+  if (sparse_ || unsettled().empty() || !SparseTree::suits(problem_, unsettled())) return;
+  alone(deadline, [&](Worker& worker) { sparse_.emplace(unsettled().most, worker); });
+}
+
+void Search::bound_at_root(double deadline) {
+  if (!sparse_) return;
+  alone(deadline, [&](Worker& by) { sparse_->raise_floors(whole(sizes_), root_floors_, by); });
+  std::ranges::transform(floors_, root_floors_, floors_.begin(), std::ranges::max);
 }
 
 void Search::restore(const Piece& piece) {
@@ -135,6 +186,7 @@ std::vector<Model> Search::models() const {
 
 // Stops early once `patience` rounds have brought nothing.
 void Search::improve_locally(double deadline, Index patience) {
+  if (!root_) return;
   watch_.finishes(deadline, [&] {
     watch_.check(0);
     if (!local_) local_.emplace(problem_, board_, watch_);
@@ -152,9 +204,13 @@ void Search::improve_locally(double deadline, Index patience) {
 
 std::vector<Branch> Search::share(Pass& pass, std::vector<Branch> branches) {
   constexpr Index kWorthThreads = 28;  // columns
-  const int threads = total_width(root_.free) < kWorthThreads ? 1 : watch_.runner().threads();
-  return pass.share(std::move(branches), threads,
-                    [&](Worker& worker, const Branch& branch) { explore(root_, branch, worker); });
+  const int threads = problem_.columns < kWorthThreads ? 1 : watch_.runner().threads();
+  return pass.share(std::move(branches), threads, [&](Worker& worker, const Branch& branch) {
+    const Sizes rest = sparse_ ? sparse_->explore(branch, worker) : branch.sizes;
+    if (rest.empty()) return;
+    if (!root_) throw Stopped();  // the time ran out while the sparse tree was being set up
+    explore(*root_, {branch.fixed, branch.free, rest}, worker);
+  });
 }
 
 // The sizes that none of these branches has are proved.
@@ -173,44 +229,76 @@ bool Search::pass(Sizes sizes, double reach, double deadline) {
   std::vector<double> ceilings(floors_.size(), -1);
   for (Index size = sizes.least; size <= sizes.most; ++size) {
     if (settled(size)) continue;
-    const double least = root_.least_rss();
+    const double least = root_floors_[size];
     const double threshold = std::min(board_.threshold(size), 1.0);
     ceilings[size] = reach < 1 ? least + reach * (threshold - least) : kInfinity;
   }
   const auto record = [&](Index size) { floors_[size] = std::max(floors_[size], ceilings[size]); };
+  for (; !sizes.empty() && (is_sparse(sizes.least) || is_enumerated(sizes.least)); ++sizes.least) {
+    if (!settled(sizes.least) && !pass_one(sizes.least, ceilings, deadline)) return false;
+    record(sizes.least);
+  }
+  if (sizes.empty()) return true;
   Pass pass(problem_, board_, watch_, ceilings);
-  const Index terms = std::ssize(root_.free);
-  Runner& runner = watch_.runner();
   return watch_.finishes(deadline, [&] {
     watch_.check(0);
-    // One enumeration cannot be split into branches, so the threads share these by columns.
-    if (all_plain(problem_, root_.free)) {
-      Worker worker(pass, 0);
-      for (; !sizes.empty() && sizes.least - root_.size <= few_additions(terms); ++sizes.least) {
-        const Index additions = sizes.least - root_.size;
-        if (additions > 0) {
-          enumerate(root_, additions, worker, runner.threads_for(std::pow(terms, additions)));
-        }
-        record(sizes.least);
-      }
-    }
-    if (sizes.empty()) return;
     share(pass, {whole(sizes)});
     for (Index size = sizes.least; size <= sizes.most; ++size) record(size);
+  });
+}
+
+bool Search::is_enumerated(Index size) const {
+  return root_ && size - root_->size <= few_additions(std::ssize(root_->free)) &&
+         all_plain(problem_, root_->free);
+}
+
+// Where both can search a size, the sparse tree gets as long as the enumeration would take.
+bool Search::pass_one(Index size, const std::vector<double>& ceilings, double deadline) {
+  constexpr double kSecondsPerSubset = 2e-10;
+  const Index additions = size - sizes_.least;
+  const double subsets = std::pow(problem_.columns, additions) / std::tgamma(additions + 1);
+  const auto finishes = [&](double by, const std::function<void(Pass&)>& stage) {
+    Pass pass(problem_, board_, watch_, ceilings);
+    return watch_.finishes(by, [&] {
+      watch_.check(0);
+      stage(pass);
+    });
+  };
+  if (is_sparse(size)) {
+    const auto search = [&](Pass& pass) { share(pass, {whole({size, size})}); };
+    if (!is_enumerated(size)) return finishes(deadline, search);
+    const double allowed = kSecondsPerSubset * (subsets + std::pow(problem_.columns, 3) / 10);
+    if (finishes(std::min(deadline, watch_.seconds() + allowed), search)) return true;
+  }
+  // One enumeration cannot be split into branches, so the threads share it by columns.
+  return finishes(deadline, [&](Pass& pass) {
+    Worker worker(pass, 0);
+    enumerate(*root_, additions, worker, watch_.runner().threads_for(6 * subsets));
   });
 }
 
 // The work grows quickly towards the middle sizes, so go inwards from each end while time lasts.
 void Search::settle_ends(double deadline) {
   const double halfway = (watch_.seconds() + deadline) / 2;
-  const bool has_top = root_.rows() == root_.response() && sizes_.most == root_.size + root_.rows();
+  const bool has_top =
+      root_ && root_->rows() == root_->response() && sizes_.most == root_->size + root_->rows();
   for (Sizes open = unsettled(); has_top && !open.empty(); open = unsettled()) {
     // Several sizes to a pass, which has a fixed cost.
-    const Index least = std::max(open.least, open.most - root_.rows() / 32);
+    const Index least = std::max(open.least, open.most - root_->rows() / 32);
     if (!pass({least, open.most}, 1, halfway)) break;
   }
   for (Sizes open = unsettled(); !open.empty(); open = unsettled()) {
     if (!pass({open.least, open.least}, 1, deadline)) break;
+  }
+}
+
+// In the sparse tree a size near that of the true model can be far easier than smaller ones.
+void Search::settle_easy_sizes(double deadline) {
+  constexpr double kTries = 10;
+  const double each = (deadline - watch_.seconds()) / kTries;
+  for (Index size = sizes_.least; size <= sizes_.most && is_sparse(size); ++size) {
+    if (watch_.seconds() >= deadline) return;
+    if (!settled(size)) pass({size, size}, 1, std::min(deadline, watch_.seconds() + each));
   }
 }
 
@@ -263,8 +351,9 @@ bool Search::is_far_too_large() const {
   constexpr Index kManyTerms = 200;
   constexpr Index kManySizes = 12;
   const Sizes open = unsettled();
-  const bool wide = root_.response() > 2 * root_.rows();
-  const bool every_size = !board_.has_criterion() && std::ssize(root_.free) > kManyTerms;
+  if (!open.empty() && is_sparse(open.least)) return false;  // it takes the sizes in turn
+  const bool wide = root_ && root_->response() > 2 * root_->rows();
+  const bool every_size = !board_.has_criterion() && std::ssize(problem_.terms) > kManyTerms;
   return (wide || every_size) && open.most - open.least > kManySizes;
 }
 
@@ -272,7 +361,9 @@ bool Search::is_far_too_large() const {
 void Search::salvage() {
   constexpr Index kPatience = 50;
   if (unsettled().empty()) return;
+  bound_at_root(after(0.2));
   improve_locally(after(0.2), kPatience);
+  settle_easy_sizes(after(0.4));
   settle_ends(after(0.2));
   if (!raise_floors()) settle_ends(after(0.8));
   improve_locally(request_.seconds, std::numeric_limits<Index>::max());
@@ -286,6 +377,10 @@ Findings Search::run() {
   } else {
     start_locally();
   }
+  set_up_sparse();
+  // Where the bound is weak it is also slow to find, and must not hold up the other trees.
+  constexpr double kLeastSeconds = 0.01;
+  if (!request_.piece) bound_at_root(std::min(after(0.2), 2 * watch_.seconds() + kLeastSeconds));
   Piece rest;
   if (request_.slice < kInfinity) {
     rest = work_a_slice();

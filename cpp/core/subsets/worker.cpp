@@ -1,5 +1,7 @@
 #include "core/subsets/worker.hpp"
 
+#include "core/subsets/sparse/ridge_fit.hpp"
+
 namespace hatmatrix::subsets {
 
 void Pass::together(int threads, const std::function<void(Worker&)>& work) {
@@ -88,6 +90,10 @@ Sizes Worker::open(Sizes sizes, double rss) const {
 void Worker::submit(Terms terms) {
   if (std::ssize(terms) > problem().max_terms) return;
   std::ranges::sort(terms);
+  if (!problem().ridge.empty()) {
+    pass_.board.offer(fit_with_ridge(problem(), std::move(terms), pace_));
+    return read_board();
+  }
   basis_.fit(terms, pace_);
   const Index size = problem().size_of(std::ssize(terms), basis_.size());
   const double rss = basis_.rss();
