@@ -48,11 +48,12 @@ class Search {
   void restore(const Piece& piece);
   std::vector<Model> models() const;
   Branch whole(Sizes sizes) const;
-  std::vector<Branch> share(Pass& pass, std::vector<Branch> branches);
+  std::vector<Branch> share(Pass& pass, std::vector<Branch> branches, bool sparse = true);
   void settle_outside(const std::vector<Branch>& branches);
   bool pass(Sizes sizes, double reach, double deadline);
+  void take_turns(Sizes sizes, std::vector<double> ceilings);
   bool is_enumerated(Index size) const;
-  bool pass_one(Index size, const std::vector<double>& ceilings, double deadline);
+  bool pass_few(Index size, const std::vector<double>& ceilings, double deadline);
   Piece work_a_slice();
   bool is_far_too_large() const;
   void salvage();
@@ -202,11 +203,11 @@ void Search::improve_locally(double deadline, Index patience) {
   });
 }
 
-std::vector<Branch> Search::share(Pass& pass, std::vector<Branch> branches) {
+std::vector<Branch> Search::share(Pass& pass, std::vector<Branch> branches, bool sparse) {
   constexpr Index kWorthThreads = 28;  // columns
   const int threads = problem_.columns < kWorthThreads ? 1 : watch_.runner().threads();
   return pass.share(std::move(branches), threads, [&](Worker& worker, const Branch& branch) {
-    const Sizes rest = sparse_ ? sparse_->explore(branch, worker) : branch.sizes;
+    const Sizes rest = sparse && sparse_ ? sparse_->explore(branch, worker) : branch.sizes;
     if (rest.empty()) return;
     if (!root_) throw Stopped();  // the time ran out while the sparse tree was being set up
     explore(*root_, {branch.fixed, branch.free, rest}, worker);
@@ -233,18 +234,46 @@ bool Search::pass(Sizes sizes, double reach, double deadline) {
     const double threshold = std::min(board_.threshold(size), 1.0);
     ceilings[size] = reach < 1 ? least + reach * (threshold - least) : kInfinity;
   }
-  const auto record = [&](Index size) { floors_[size] = std::max(floors_[size], ceilings[size]); };
-  for (; !sizes.empty() && (is_sparse(sizes.least) || is_enumerated(sizes.least)); ++sizes.least) {
-    if (!settled(sizes.least) && !pass_one(sizes.least, ceilings, deadline)) return false;
-    record(sizes.least);
+  for (; !sizes.empty() && is_enumerated(sizes.least); ++sizes.least) {
+    if (!settled(sizes.least) && !pass_few(sizes.least, ceilings, deadline)) return false;
+    floors_[sizes.least] = std::max(floors_[sizes.least], ceilings[sizes.least]);
   }
-  if (sizes.empty()) return true;
-  Pass pass(problem_, board_, watch_, ceilings);
-  return watch_.finishes(deadline, [&] {
+  return sizes.empty() || watch_.finishes(deadline, [&] { take_turns(sizes, ceilings); });
+}
+
+// The sparse tree goes up through its sizes. Which tree is quicker cannot be told beforehand, so
+// the others get turns at all the sizes: shorter ones the more columns there are, and none that is
+// too short to invert G in. Either goes on where it left off.
+void Search::take_turns(Sizes sizes, std::vector<double> ceilings) {
+  constexpr double kEvenColumns = 160;
+  constexpr double kSecondsPerCube = 1e-9;
+  const auto columns = static_cast<double>(problem_.columns);
+  const double dense_share = std::min(std::pow(kEvenColumns / columns, 2), 1.0);
+  double turn = root_ ? kSecondsPerCube * std::pow(columns, 3) / dense_share : kInfinity;
+  double turn_ends = watch_.seconds() + turn;
+  const auto work = [&](std::vector<Branch>& branches, bool sparse, double until) {
     watch_.check(0);
-    share(pass, {whole(sizes)});
-    for (Index size = sizes.least; size <= sizes.most; ++size) record(size);
-  });
+    Pass pass(problem_, board_, watch_, ceilings);
+    pass.hand_back_at = until;
+    branches = share(pass, std::move(branches), sparse);
+  };
+  const auto record = [&](Index size) {
+    floors_[size] = std::max(floors_[size], std::exchange(ceilings[size], -1));
+  };
+
+  std::vector<Branch> dense{whole(sizes)};
+  for (; !sizes.empty() && !dense.empty() && is_sparse(sizes.least); record(sizes.least++)) {
+    if (settled(sizes.least)) continue;
+    std::vector<Branch> sparse{whole({sizes.least, sizes.least})};
+    for (work(sparse, true, turn_ends); !sparse.empty(); work(sparse, true, turn_ends)) {
+      work(dense, false, watch_.seconds() + dense_share * turn);
+      if (dense.empty()) break;
+      turn *= 2;
+      turn_ends = watch_.seconds() + turn;
+    }
+  }
+  if (!sizes.empty() && !dense.empty()) work(dense, false, kInfinity);
+  for (Index size = sizes.least; size <= sizes.most; ++size) record(size);
 }
 
 bool Search::is_enumerated(Index size) const {
@@ -253,7 +282,7 @@ bool Search::is_enumerated(Index size) const {
 }
 
 // Where both can search a size, the sparse tree gets as long as the enumeration would take.
-bool Search::pass_one(Index size, const std::vector<double>& ceilings, double deadline) {
+bool Search::pass_few(Index size, const std::vector<double>& ceilings, double deadline) {
   constexpr double kSecondsPerSubset = 2e-10;
   const Index additions = size - sizes_.least;
   const double subsets = std::pow(problem_.columns, additions) / std::tgamma(additions + 1);
@@ -266,7 +295,6 @@ bool Search::pass_one(Index size, const std::vector<double>& ceilings, double de
   };
   if (is_sparse(size)) {
     const auto search = [&](Pass& pass) { share(pass, {whole({size, size})}); };
-    if (!is_enumerated(size)) return finishes(deadline, search);
     const double allowed = kSecondsPerSubset * (subsets + std::pow(problem_.columns, 3) / 10);
     if (finishes(std::min(deadline, watch_.seconds() + allowed), search)) return true;
   }
