@@ -39,7 +39,7 @@ def names(columns):
     return tuple(f"x{j}" for j in columns)
 
 
-@pytest.fixture(params=["appended"])
+@pytest.fixture(params=["appended", "pending"])
 def route(request, monkeypatch):
     if request.param == "pending":
         monkeypatch.setattr(penalising, "MOST_COLUMNS_APPENDED", 0)

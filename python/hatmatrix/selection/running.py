@@ -31,8 +31,6 @@ def run(
     search: Search, measures: Measures, progress: bool | None = False
 ) -> tuple[list[Subset], bool]:
     """As `Search.run`, under the ridge of the measures. A subset's `size` is always in columns."""
-    if measures.pending is not None:
-        raise DataError("ridge= takes at most 2,000 columns where they outnumber the rows")
     if measures.ridge:
         # An empty ridge is in the triangle already, and still lets sizes pass the rows.
         pending = np.zeros(0) if measures.pending is None else measures.pending
