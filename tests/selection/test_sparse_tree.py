@@ -159,7 +159,7 @@ def test_ties_among_orthogonal_columns_go_to_the_earlier():
     for _ in range(8):
         signs = np.kron(signs, [[1, 1], [1, -1]])
     x = signs[:, 1:201]
-    subsets = run(x, x.sum(axis=1) + signs[:, -1], max_size=6)
+    subsets = run(x, x[:, :12].sum(axis=1) + signs[:, -1], max_size=6)
     assert [subset.terms for subset in subsets] == [tuple(range(size)) for size in range(7)]
 
 

@@ -29,7 +29,7 @@ struct Problem {
   // The RSS at or below which a fit is perfect.
   double perfect() const { return noise[columns] * noise[columns]; }
   // Whether a column counts for nothing, being no more than rounding error.
-  bool is_noise(Index j) const { return noise[j] >= 1; }
+  bool is_noise(Index j) const { return height[j] == 0 || noise[j] >= 1; }
   // The ridge penalty of a column at unit length. One that is noise gets 1, and is never fitted.
   double unit_ridge(Index j) const;
 

@@ -389,6 +389,7 @@ bool Search::is_far_too_large() const {
 void Search::salvage() {
   constexpr Index kPatience = 50;
   if (unsettled().empty()) return;
+  if (local_) watch_.finishes(after(0.5), [&] { local_->eliminate(); });
   bound_at_root(after(0.2));
   improve_locally(after(0.2), kPatience);
   settle_easy_sizes(after(0.4));
