@@ -45,6 +45,7 @@ class Remainder {
   Remainder(const Remainder& parent, const Split& split, Worker& worker);
 
   const double* row(Index i) const { return rows_[top_ + i]; }
+  Stripe<const double> lines() const { return stripe(rows_, top_); }
   Index rows() const { return height_; }
   Index response() const { return response_; }  // its column, after all others
 

@@ -89,7 +89,7 @@ bool RemainderTree::try_inverse(const Remainder& node, Sizes sizes, std::vector<
   }
   if (std::ranges::count(suspects, 1) > 0) return false;
   inversion.inverse.size = node.size + problem_.size_of(std::ssize(node.free), node.response());
-  terms_.explore(std::move(inversion.inverse), sizes);
+  terms_.explore(node, std::move(inversion.inverse), sizes);
   return true;
 }
 
