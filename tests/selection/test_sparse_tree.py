@@ -154,6 +154,16 @@ def test_factors_and_hierarchy_among_170_terms(include):
     assert_allclose([s.rss for s in subsets[-5:]], expected, 1e-9)
 
 
+def test_twins_tie_and_never_come_together():
+    x, y = autoregressive(9, 2000, 600, 0.5, slopes=8)
+    plain = run(x, y, max_size=8, n_best=4)
+    best = plain[-4].terms
+    subsets = run(np.column_stack([x, x[:, best[0]], -2 * x[:, best[1]]]), y, max_size=8, n_best=5)
+    assert_allclose([s.rss for s in subsets[-5:]], [*[plain[-4].rss] * 4, plain[-3].rss], 1e-9)
+    pairs = itertools.product((best[0], 600), (best[1], 601))
+    assert {s.terms for s in subsets[-5:-1]} == {tuple(sorted(two + best[2:])) for two in pairs}
+
+
 def test_ties_among_orthogonal_columns_go_to_the_earlier():
     signs = np.ones((1, 1))
     for _ in range(8):

@@ -159,10 +159,9 @@ void Search::start_locally() {
 }
 
 void Search::set_up_sparse() {
-  // Set-up that takes more than this share would leave no time to use it.
-  const double deadline = after(root_ ? 0.5 : 1);
   if (sparse_ || unsettled().empty() || !SparseTree::suits(problem_, unsettled())) return;
-  alone(deadline, [&](Worker& worker) { sparse_.emplace(unsettled().most, worker); });
+  alone(after(root_ ? kShareForProof : 1),
+        [&](Worker& worker) { sparse_.emplace(unsettled().most, worker); });
 }
 
 void Search::bound_at_root(double deadline) {
@@ -248,7 +247,11 @@ void Search::take_turns(Sizes sizes, std::vector<double> ceilings) {
   constexpr double kEvenColumns = 160;
   constexpr double kSecondsPerCube = 1e-9;
   const auto columns = static_cast<double>(problem_.columns);
-  const double dense_share = std::min(std::pow(kEvenColumns / columns, 2), 1.0);
+  // The sparse tree works with cross-products, which cannot tell nearly perfect fits apart.
+  constexpr double kNearlyPerfect = 1e-9;
+  const double least_wanted = board_.threshold(sizes.most);
+  const bool blunt = 0 < least_wanted && least_wanted < kNearlyPerfect;
+  const double dense_share = blunt ? 1 : std::min(std::pow(kEvenColumns / columns, 2), 1.0);
   double turn = root_ ? kSecondsPerCube * std::pow(columns, 3) / dense_share : kInfinity;
   double turn_ends = watch_.seconds() + turn;
   const auto work = [&](std::vector<Branch>& branches, bool sparse, double until) {
@@ -379,7 +382,7 @@ bool Search::is_far_too_large() const {
   constexpr Index kManyTerms = 200;
   constexpr Index kManySizes = 12;
   const Sizes open = unsettled();
-  if (!open.empty() && is_sparse(open.least)) return false;  // it takes the sizes in turn
+  if (!open.empty() && is_sparse(open.most)) return false;  // it takes the sizes in turn
   const bool wide = root_ && root_->response() > 2 * root_->rows();
   const bool every_size = !board_.has_criterion() && std::ssize(problem_.terms) > kManyTerms;
   return (wide || every_size) && open.most - open.least > kManySizes;

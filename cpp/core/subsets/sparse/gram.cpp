@@ -1,5 +1,7 @@
 #include "core/subsets/sparse/gram.hpp"
 
+#include <numeric>
+
 #include "core/subsets/sparse/dense.hpp"
 
 namespace hatmatrix::subsets::sparse {
@@ -69,17 +71,23 @@ void Combination::subtract(double* to, const double* from, Index length) const {
 }
 
 Gram::Gram(const Problem& problem, Watch& watch)
-    : problem_(problem), diagonal_(padded(problem.columns), 1), z_(padded(problem.columns)) {
+    : problem_(problem),
+      diagonal_(padded(problem.columns), 1),
+      z_(padded(problem.columns)),
+      originals_(problem.columns),
+      twins_(problem.columns) {
+  std::iota(originals_.begin(), originals_.end(), 0);
   Pace pace(watch, 0);
   if (is_stored()) {
     matrix_ = cross_products(problem, watch);
+    find_twins(pace);
   } else {
     round_to_bytes(pace);
     kept_.resize(problem.columns);
   }
   for (Index j = 0; j < problem.columns; ++j) {
     const double* column = problem.column[j];
-    if (is_stored() && problem.is_noise(j)) {
+    if (is_stored() && (problem.is_noise(j) || original(j) != j)) {
       for (Index i = 0; i < problem.columns; ++i) matrix_[i][j] = matrix_[j][i] = i == j ? 1 : 0;
       continue;
     }
@@ -87,6 +95,34 @@ Gram::Gram(const Problem& problem, Watch& watch)
     diagonal_[j] = is_stored() ? matrix_[j][j]
                                : dot(column, column, problem.height[j]) + problem.unit_ridge(j);
     pace.spend(2 * problem.rows);
+  }
+}
+
+void Gram::find_twins(Pace& pace) {
+  constexpr double kAlike = 1 - 1e-9;
+  Columns earlier;
+  Doubles difference(problem_.column.stride());
+  for (const Term& term : problem_.terms) {
+    const auto j = static_cast<int>(term.first);
+    const bool plain = term.width == 1 && term.needs.empty() && term.needed_by.empty();
+    if (!plain || problem_.is_noise(j)) continue;
+    const auto twin = std::ranges::find_if(earlier, [&](int i) {
+      if (term.included || std::abs(matrix_[j][i]) < kAlike) return false;
+      add_multiple(difference.data(), problem_.column[j], -std::copysign(1.0, matrix_[j][i]),
+                   problem_.column[i], problem_.rows);
+      pace.spend(2 * problem_.rows);
+      // Within the rounding that is allowed for in G, and too close for a fit to hold both.
+      const double allowed = kEpsilon * static_cast<double>(problem_.rows) / 4;
+      return std::sqrt(dot(difference.data(), difference.data(), problem_.rows)) <=
+             std::min({allowed, problem_.noise[i], problem_.noise[j]});
+    });
+    if (twin == earlier.end()) {
+      earlier.push_back(j);
+    } else {
+      originals_[j] = *twin;
+      twins_[*twin].push_back(j);
+    }
+    pace.spend(j);
   }
 }
 

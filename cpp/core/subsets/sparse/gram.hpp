@@ -36,10 +36,15 @@ class Gram {
   Gram(const Problem& problem, Watch& watch);
 
   bool is_stored() const { return problem_.ridge.empty(); }
-  // Empty unless G is stored. A column that is only noise has that of the identity.
+  // Empty unless G is stored. Noise and later twins have the lines of the identity.
   const Lines& matrix() const { return matrix_; }
   const Doubles& diagonal() const { return diagonal_; }
   const Doubles& z() const { return z_; }
+
+  // Plain terms whose columns are the same up to sign would make G singular, so the first of them
+  // stands for all. A column with no earlier twin is its own original.
+  int original(Index column) const { return originals_[column]; }
+  const Columns& later_twins(Index column) const { return twins_[column]; }
 
   void copy_column(int column, double* to, Worker& worker) const;
   // Fills the lines of `to` from `first` on, up to the diagonal, with G among these columns.
@@ -50,12 +55,15 @@ class Gram {
   double subtract_roughly(const Doubles& v, double* from, Worker& worker) const;
 
  private:
+  void find_twins(Pace& pace);
   void round_to_bytes(Pace& pace);
 
   const Problem& problem_;
   Lines matrix_;
   Doubles diagonal_;
   Doubles z_;
+  Columns originals_;
+  std::vector<Columns> twins_;
 
   Index byte_stride_ = 0;
   AlignedVector<std::int8_t> bytes_;

@@ -18,7 +18,8 @@ Index size_of(const Problem& problem, const Term& term) {
 }
 
 Growth::Growth(const Gram& gram, const Branch& branch, Worker& worker)
-    : problem_(worker.problem()),
+    : gram_(gram),
+      problem_(worker.problem()),
       widest_(columns_per_size(problem_)),
       path_(gram, columns_for(branch.sizes.most), worker),
       sizes_(problem_.terms.size()),
@@ -38,8 +39,24 @@ void Growth::set_open(int term, bool open) {
   open_size_ += open ? sizes_[term] : -sizes_[term];
   const Term& columns = problem_.terms[term];
   for (Index j = columns.first; j < columns.first + columns.width; ++j) {
-    open_[j] = open && !problem_.is_noise(j) ? 1 : 0;
+    const int column = gram_.original(j);
+    open_[column] = !problem_.is_noise(j) && (open || !terms_of(column).empty()) ? 1 : 0;
   }
+}
+
+void Growth::close(int term) {
+  if (is_open_[term] == 0) return;
+  set_open(term, false);
+  closed_.push_back(term);
+}
+
+Terms Growth::terms_of(Index column) const {
+  Terms terms;
+  if (is_open_[term_of_[column]] != 0) terms.push_back(term_of_[column]);
+  for (const int twin : gram_.later_twins(column)) {
+    if (is_open_[term_of_[twin]] != 0) terms.push_back(term_of_[twin]);
+  }
+  return terms;
 }
 
 Terms Growth::with_needs(int term) const {
@@ -68,27 +85,21 @@ int Growth::best_column() const {
 
 void Growth::add(const Terms& terms) {
   for (const int term : terms) {
-    if (is_open_[term] != 0) {
-      set_open(term, false);
-      closed_.push_back(term);
-    }
+    close(term);
     terms_.push_back(term);
     size_ += sizes_[term];
     const Term& columns = problem_.terms[term];
     for (Index j = columns.first; j < columns.first + columns.width; ++j) {
-      if (!problem_.is_noise(j)) path_.fix(static_cast<int>(j));
+      if (problem_.is_noise(j)) continue;
+      path_.fix(gram_.original(j));
+      for (const int twin : terms_of(gram_.original(j))) close(twin);
     }
   }
 }
 
 void Growth::drop(int term) {
-  const auto close = [&](int other) {
-    if (is_open_[other] == 0) return;
-    set_open(other, false);
-    closed_.push_back(other);
-  };
   close(term);
-  std::ranges::for_each(problem_.terms[term].needed_by, close);
+  for (const int other : problem_.terms[term].needed_by) close(other);
 }
 
 void Growth::return_to(const Mark& mark) {

@@ -20,7 +20,8 @@ class Growth {
   const Doubles& open() const { return open_; }
   // What all of those would add to the size.
   Index open_size() const { return open_size_; }
-  int term_of(Index column) const { return term_of_[column]; }
+  // The open terms that this column stands for: its own, and its twins'.
+  Terms terms_of(Index column) const;
   // The most columns that can add this much to the size.
   Index columns_for(Index size) const { return std::min(size * widest_, problem_.columns); }
 
@@ -47,7 +48,9 @@ class Growth {
 
  private:
   void set_open(int term, bool open);
+  void close(int term);
 
+  const Gram& gram_;
   const Problem& problem_;
   Index widest_ = 1;  // columns to a unit of size
   Path path_;

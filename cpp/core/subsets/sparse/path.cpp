@@ -2,8 +2,9 @@
 
 namespace hatmatrix::subsets::sparse {
 
-Path::Path(const Gram& gram, Index most, Worker& worker) : gram_(gram), worker_(worker) {
-  const double keep = 1 - rounding_among(worker.problem(), most);
+Path::Path(const Gram& gram, Index most, Worker& worker)
+    : gram_(gram), worker_(worker), rounding_(rounding_among(worker.problem(), most)) {
+  const double keep = 1 - rounding_;
   const Problem& problem = worker.problem();
   const double total = dot(problem.response(), problem.response(), problem.rows);
   levels_.push_back({{}, gram.z(), gram.diagonal(), keep * total});

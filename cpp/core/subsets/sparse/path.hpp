@@ -19,6 +19,8 @@ class Path {
   // For models of at most `most` columns.
   Path(const Gram& gram, Index most, Worker& worker);
 
+  // The share by which the diagonal was lowered.
+  double rounding() const { return rounding_; }
   Index depth() const { return depth_; }
   void fix(int column);
   void return_to(Index depth) { depth_ = depth; }
@@ -42,6 +44,7 @@ class Path {
 
   const Gram& gram_;
   Worker& worker_;
+  double rounding_;
   std::vector<Level> levels_;
   Index depth_ = 0;
   Combination earlier_;

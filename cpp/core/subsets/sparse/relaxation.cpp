@@ -121,6 +121,11 @@ Relaxation::Values Relaxation::descend(Active& active, Index room) {
   return values;
 }
 
+// How many columns may be active after a pricing: more where that is a pass over X.
+Index Relaxation::next_count(const Active& active, Index room) const {
+  return 2 * (active.count() + room) + (gram_.is_stored() ? 4 : 64);
+}
+
 double Relaxation::score(Index column, double error) const {
   const double root = (std::abs(r_[column]) + error) * scales_[column] * open_[column];
   return root * root;
@@ -141,7 +146,7 @@ double Relaxation::price(const Active& active, Index room) {
   const Index operations = problem.rows + std::ssize(u) + path_.depth() + room + 8;
   const double rounding = 2 * kEpsilon * static_cast<double>(operations) * magnitude;
 
-  // r = z - (G - A'A - D) u
+  // r = z - (G - A'A - D) u, with G's diagonal lowered as the path's is
   combination_.clear();
   for (Index number = 0; number < path_.depth(); ++number) {
     double amount = 0;
@@ -154,7 +159,8 @@ double Relaxation::price(const Active& active, Index room) {
   combination_.subtract(r_.data(), path_.z(), length);
   worker_.spend((std::ssize(combination_.lines) + 8) * length);
   for (const auto& [column, value] : u) {
-    r_[column] += (d_[column] - (gram_.is_stored() ? 0 : problem.unit_ridge(column))) * value;
+    const double lowered = d_[column] + path_.rounding() * gram_.diagonal()[column];
+    r_[column] += (lowered - (gram_.is_stored() ? 0 : problem.unit_ridge(column))) * value;
   }
   const bool rough = !gram_.is_stored() && !u.empty();
   Doubles fitted;
@@ -191,7 +197,7 @@ double Relaxation::price(const Active& active, Index room) {
   }
 
   // Only so many can be let in at once. `rest` bounds the scores of all the others.
-  const Index most = 2 * (active.count() + room) + (gram_.is_stored() ? 4 : 64);
+  const Index most = next_count(active, room);
   double rest = floor;
   if (std::ssize(contenders_) > most) {
     std::ranges::nth_element(contenders_, contenders_.begin() + most, std::greater());
@@ -215,7 +221,7 @@ bool Relaxation::admit(Active& active, Index room) {
   const Index first = active.count();
   flags_.assign(r_.size(), 0);
   for (const int column : active.columns) flags_[column] = 1;
-  const Index most = std::min(2 * (first + room) + (gram_.is_stored() ? 4 : 64), kMostActive);
+  const Index most = std::min(next_count(active, room), kMostActive);
   for (const auto& [square, column] : contenders_) {
     if (flags_[column] != 0 || square <= kNear * active.cut || active.count() >= most) continue;
     if (active.count() == first && square <= active.cut) break;

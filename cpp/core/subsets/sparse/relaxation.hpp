@@ -48,6 +48,7 @@ class Relaxation {
   Values descend(Active& active, Index room);
   double price(const Active& active, Index room);
   bool admit(Active& active, Index room);
+  Index next_count(const Active& active, Index room) const;
   double score(Index column, double error) const;
 
   const Gram& gram_;

@@ -47,13 +47,15 @@ void Explorer::try_last_columns() {
     if (!simd::any(promising)) continue;
     for (Index lane = 0; lane < kWidth; ++lane) {
       if (promising[lane] == 0) continue;
-      Terms terms = model_.with_needs(model_.term_of(first + lane));
-      if (model_.size_of(terms) != 1) continue;
-      terms.insert(terms.end(), model_.terms().begin(), model_.terms().end());
-      worker_.submit(std::move(terms));
-      if (worker_.limit(size_) < 0) return;
-      needed = fall();
+      for (const int term : model_.terms_of(first + lane)) {
+        Terms terms = model_.with_needs(term);
+        if (model_.size_of(terms) != 1) continue;
+        terms.insert(terms.end(), model_.terms().begin(), model_.terms().end());
+        worker_.submit(std::move(terms));
+      }
     }
+    if (worker_.limit(size_) < 0) return;
+    needed = fall();
   }
   worker_.spend(4 * std::ssize(open));
 }
@@ -77,7 +79,7 @@ void Explorer::explore(Active active) {
     if (model_.columns_for(room) == 1) return try_last_columns();
     const int column = choose(active, model_.columns_for(room));
     if (column < 0) return;
-    const int term = model_.term_of(column);
+    const int term = model_.terms_of(column).front();
     if (const Terms joining = model_.with_needs(term); model_.size_of(joining) <= room) {
       const Growth::Mark mark = model_.mark();
       bool given = false;
@@ -98,7 +100,7 @@ void Explorer::explore(Active active) {
 bool grow(Growth& model, Index most) {
   for (int column = model.best_column(); column >= 0 && model.size() < most;
        column = model.best_column()) {
-    const int term = model.term_of(column);
+    const int term = model.terms_of(column).front();
     if (const Terms joining = model.with_needs(term);
         model.size() + model.size_of(joining) <= most) {
       model.add(joining);
