@@ -29,6 +29,10 @@ struct Inverse {
   double widened(double limit) const {
     return limit < 0 ? limit : limit + slop * (2 * std::sqrt(limit) + slop);
   }
+  // What the drops of a wanted model of that size may cost.
+  double room(const Worker& worker, Index of_size) const {
+    return widened(worker.limit(of_size)) - rss;
+  }
 };
 
 struct Inversion {

@@ -6,7 +6,7 @@
 // to those directions can only lower a cost, so the greedy bound for columns holds for terms.
 #pragma once
 
-#include "core/subsets/columns/tree.hpp"
+#include "core/subsets/columns/crown.hpp"
 #include "core/subsets/last_term.hpp"
 
 namespace hatmatrix::subsets {
@@ -40,7 +40,7 @@ class TermTree {
   void drop(const Inverse& node, const Split& split, Sizes sizes);
 
   Worker& worker_;
-  ColumnTree columns_;
+  Crown columns_;
   std::optional<LastTerm> last_;
   std::vector<Lines> spare_;  // the memory of finished nodes
   Lines block_;

@@ -38,7 +38,7 @@ struct Node {
   void reserve(Index columns) {
     inverse.reserve(columns);
     if (std::ssize(open) >= columns) return;
-    for (Doubles* values : {&cap, &multipliers}) values->resize(padded(columns));
+    for (Doubles* values : {&leverage, &cap, &multipliers}) values->resize(padded(columns));
     for (Integers* values : {&term, &order, &rank}) values->resize(padded(columns) + kWidth);
     open.resize(columns);
   }
@@ -48,6 +48,7 @@ struct Node {
     const Index last = --count;
     const int slot = order[last];
     dropped_term = std::exchange(term[slot], term[last]);
+    leverage[slot] = leverage[last];
     cap[slot] = cap[last];
     multipliers[slot] = multipliers[last];
     rank[slot] = rank[last];
@@ -63,7 +64,8 @@ struct Node {
   Form inverse;  // C, b, and the RSS with every free column
   Form gram;     // G, z, and the RSS with none
   bool has_gram = false;
-  Doubles cap;  // these two are E and u of the perspective bound
+  Doubles leverage;  // what its children multiply a column's cost by, to rank it
+  Doubles cap;       // these two are E and u of the perspective bound
   Doubles multipliers;
 
   Sizes drops;              // how many columns it may be worth dropping

@@ -71,7 +71,7 @@ bool Perspective::tighten(Node& node, Index top, int steps, const double* alone,
     if (step > 0) {
       for (Index k = 0; k < top; ++k) by_rank_[k] = by_slot_[node.order[k]];
       const AdditiveBound bound{simd::sum(base), by_rank_.data(), by_rank_.data(), alone};
-      if (!screen<V>(node, top, bound, limits)) return false;
+      if (!screen(node, top, bound, limits)) return false;
     }
     if (step == steps) return true;
 

@@ -1,5 +1,7 @@
 #include "core/subsets/columns/tree.hpp"
 
+#include <array>
+
 #include "core/subsets/columns/additions.hpp"
 #include "core/subsets/enumeration.hpp"
 
@@ -9,14 +11,15 @@ namespace {
 using simd::store;
 
 // Measured on bench/problems.py. Only speed depends on them, and not sharply.
-constexpr double kDamping = 0.85;
+constexpr double kDamping = 0.7;
 constexpr Index kLeastToTighten = 8;
+constexpr Index kLeastToWeigh = 6;  // columns kept; a smaller branch uses its parent's leverage
 constexpr int kSteps = 2;
 
 }  // namespace
 
 // Finds the node's b and diagonal of C, and ranks its columns. Returns how many of them it can
-// afford to drop.
+// afford to drop; those rank first.
 template <Index V>
 Index ColumnTree::price(Index depth, Sizes drops) {
   const Form& above = nodes_[depth].inverse;
@@ -37,16 +40,16 @@ Index ColumnTree::price(Index depth, Sizes drops) {
     store(&node.inverse.vector[at], b);
     store(&node.inverse.diagonal[at], diagonal);
     store(&cost_[at], cost);
+    const Vec strength = cost * simd::load(&nodes_[depth].leverage[at]);
+    store(&left_[at], cost <= room ? strength : simd::broadcast(kInfinity));
     store(&weight_[at], b < 0 ? -reciprocal : reciprocal);
     affordable += std::popcount(at_most(cost, simd::broadcast(room)));
   }
   if (affordable < drops.least) return 0;
 
-  rank_values<V>(cost_.data(), m, keys_.data(), node.rank.data());
+  rank_values<V>(left_.data(), m, keys_.data(), node.rank.data());
   for (int j = 0; j < m; ++j) node.order[node.rank[j]] = j;
-  Index top = m;
-  while (top > 0 && cost_[node.order[top - 1]] > room) --top;
-  return top;
+  return affordable;
 }
 
 // Updates the rows of C below rank `top`, and on the way finds the greedy bound. Weakest first,
@@ -87,7 +90,7 @@ void ColumnTree::update(Index depth, Index top) {
     last_[k] = undamped;
     share_[k] = undamped * (kDamping * (2 - kDamping));
     alone_[k] = cost_[j];
-    node.open[k] = {0, k};
+    node.open[k] = {node.drops.least - 1, std::min(k, node.drops.most - 1)};
   }
 }
 
@@ -111,6 +114,39 @@ void ColumnTree::trim(Index depth, Index top) {
   }
 }
 
+// A column that is nearly a mix of others costs little alone, but once it is dropped they cost far
+// more, so it should be branched on early. Its leverage grows with the squared correlations of its
+// coefficient, and most with those of the sign that raises the other's cost.
+template <Index V>
+void ColumnTree::weigh(Node& node) {
+  constexpr double kAll = 0.6;
+  constexpr double kRaising = 2.4;
+  const Form& inverse = node.inverse;
+  const Index vectors = vectors_for<V>(node.count);
+  Vectors<V> sign(vectors);
+  Vectors<V> sums(vectors);
+  for (Index v = 0; v < vectors; ++v) {
+    const Vec b = simd::load(&inverse.vector[v * kWidth]);
+    sign[v] = b < 0 ? simd::broadcast(-1) : simd::broadcast(1);
+    sums[v] = Vec{};
+  }
+  for (Index k = 0; k < node.count; ++k) {
+    const Index j = node.order[k];
+    const double weight = 1 / inverse.diagonal[j];
+    const double tilt = std::copysign(kRaising / 2 * weight, inverse.vector[j]);
+    for (Index v = 0; v < vectors; ++v) {
+      const Vec entry = simd::load(inverse.matrix[k] + v * kWidth) * sign[v];
+      sums[v] += entry * ((kAll + kRaising / 2) * weight * entry - tilt * simd::abs(entry));
+    }
+  }
+  for (Index v = 0; v < vectors; ++v) {
+    const Vec leverage = 1 - kAll + sums[v] / simd::load(&inverse.diagonal[v * kWidth]);
+    // It must be finite, so that the columns that cannot be afforded rank last.
+    const auto sound = (leverage > 0) & (leverage < 1e6);
+    store(&node.leverage[v * kWidth], sound ? leverage : simd::broadcast(1));
+  }
+}
+
 template <Index V>
 void ColumnTree::visit_children(Index depth) {
   Node& node = nodes_[depth + 1];
@@ -120,7 +156,7 @@ void ColumnTree::visit_children(Index depth) {
                                           last_with_pairs - node.open[last_with_pairs].least < 2)) {
     ++last_with_pairs;
   }
-  while (node.count > node.last_child) {
+  while (node.count > node.last_child && work_left_ > 0) {
     const Index slot = node.pop();
     const Index k = node.count;
     Sizes drops = node.open[k];
@@ -130,7 +166,7 @@ void ColumnTree::visit_children(Index depth) {
       for (; !drops.empty() && k - drops.most <= kMostAdditions; --drops.most) {
         const Index additions = k - drops.most;
         const Index dropped = depth + 1 + drops.most;
-        const double fall = node.gram.rss - limits_[dropped];
+        const double fall = node.gram.rss - limit(dropped);
         if (!(fall > 0) || (additions > 0 && may_add<V>(node, additions, fall, left_.data()))) {
           submit_additions(depth, additions, dropped);
         }
@@ -156,11 +192,11 @@ void ColumnTree::branch(Index depth, Sizes drops) {
   node.reserve(m);
   Index top = price<V>(depth, drops);
   if (top < drops.least) return;
-  update<V>(depth, top);
   node.drops = drops;
+  update<V>(depth, top);
   node.last_child = drops.least - 1;
-  const double* limits = &limits_[depth];
-  if (!screen<V>(node, top, {0, share_.data(), last_.data(), alone_.data()}, limits)) return;
+  const double* limits = &limit(depth);
+  if (!screen(node, top, {0, share_.data(), last_.data(), alone_.data()}, limits)) return;
 
   const Index length = vectors_for<V>(m) * kWidth;
   if (depth == 0) {
@@ -176,9 +212,11 @@ void ColumnTree::branch(Index depth, Sizes drops) {
     std::memcpy(node.multipliers.data(), parent.multipliers.data(), length * sizeof(double));
     if (!perspective_.tighten<V>(node, top, kSteps, alone_.data(), limits)) return;
   }
+  std::memcpy(node.leverage.data(), parent.leverage.data(), length * sizeof(double));
   std::memcpy(node.term.data(), parent.term.data(), length * sizeof(std::int32_t));
   while (node.open[top - 1].empty()) --top;
   trim<V>(depth, top);
+  if (top - node.drops.least >= kLeastToWeigh) weigh<V>(node);
   visit_children<V>(depth);
 }
 
@@ -186,16 +224,18 @@ void ColumnTree::visit(Index depth, Sizes drops) {
   const Index m = nodes_[depth].count;
   depth_ = depth;
   if (drops.least == 0) {
-    if (nodes_[depth + 1].inverse.rss <= limits_[depth]) worker_.submit(largest_model(depth));
+    if (nodes_[depth + 1].inverse.rss <= limit(depth)) worker_.submit(largest_model(depth));
     drops.least = 1;
   }
-  worker_.spend(m * m + 200);
+  const Index work = m * m + 200;
+  worker_.spend(work);
+  work_left_ -= work;
   if (worker_.version() != version_) read_limits();
   if (drops.empty()) return;
-  static constexpr void (ColumnTree::* kByVectors[])(Index, Sizes) = {
-      &ColumnTree::branch<0>, &ColumnTree::branch<1>, &ColumnTree::branch<2>,
-      &ColumnTree::branch<3>, &ColumnTree::branch<4>, &ColumnTree::branch<5>,
-      &ColumnTree::branch<6>, &ColumnTree::branch<7>, &ColumnTree::branch<8>};
+  constexpr Index kLongestCompiled = 12;
+  static constexpr auto kByVectors = []<Index... V>(std::integer_sequence<Index, V...>) {
+    return std::array{&ColumnTree::branch<V>...};
+  }(std::make_integer_sequence<Index, kLongestCompiled + 1>());
   const Index vectors = ceil_div(m, kWidth);
   (this->*kByVectors[vectors < std::ssize(kByVectors) ? vectors : 0])(depth, drops);
 }
@@ -214,10 +254,10 @@ void ColumnTree::submit_additions(Index depth, Index additions, Index dropped) {
   if (additions == 0) return submit({});
   for (Index j = 0; j < node.count; ++j) {
     const Candidate first{gram.diagonal[j], gram.vector[j]};
-    if (additions == 1 && may_reach(gram.rss - limits_[dropped], first)) submit({j});
+    if (additions == 1 && may_reach(gram.rss - limit(dropped), first)) submit({j});
     for (Index k = 0; additions == 2 && k < j; ++k) {
       const Candidate second{gram.diagonal[k], gram.vector[k]};
-      if (may_reach(gram.rss - limits_[dropped], first, second, gram.matrix[node.rank[j]][k])) {
+      if (may_reach(gram.rss - limit(dropped), first, second, gram.matrix[node.rank[j]][k])) {
         submit({j, k});
       }
     }
@@ -232,8 +272,9 @@ void ColumnTree::read_limits() {
   for (Index dropped = 0; dropped <= std::ssize(root_->free); ++dropped) {
     const Index size = root_->size - dropped;
     const bool wanted = size <= worker_.pass().board.max_size();
-    limits_[dropped] = wanted ? root_->widened(std::min(worker_.limit(size), kNoLimit)) : -1;
-    reach_[dropped] = reach = std::max(reach, limits_[dropped]);
+    limits_[size - root_->size + std::ssize(root_->free)] =
+        wanted ? root_->widened(std::min(worker_.limit(size), kNoLimit)) : -1;
+    reach_[dropped] = reach = std::max(reach, limit(dropped));
   }
 }
 
@@ -267,14 +308,21 @@ std::optional<Branch> ColumnTree::split() {
 }
 
 void ColumnTree::explore(const Inverse& root, Sizes sizes) {
+  depth_ = 0;
+  const Worker::Donor donor(worker_, [this] { return split(); });
+  try_to_explore(root, sizes, std::numeric_limits<Index>::max());
+}
+
+bool ColumnTree::try_to_explore(const Inverse& root, Sizes sizes, Index work) {
+  work_left_ = work;
   root_ = &root;
   const Index m = std::ssize(root.free);
   const Sizes drops{std::max<Index>(root.size - sizes.most, 0),
                     std::min(root.size - sizes.least, m)};
-  if (drops.empty()) return;
+  if (drops.empty()) return true;
   if (std::ssize(nodes_) < m + 2) {
     nodes_.resize(m + 2);
-    const Index length = padded(m) + 2 * kWidth;
+    const Index length = padded(m) + 5 * kWidth;
     for (Doubles* values :
          {&limits_, &reach_, &cost_, &weight_, &left_, &share_, &last_, &alone_, &zeros_}) {
       values->resize(length);
@@ -293,14 +341,15 @@ void ColumnTree::explore(const Inverse& root, Sizes sizes) {
   for (int i = 0; i < m; ++i) {
     const double* row = root.c[root.free[i].first];
     source.term[i] = root.free[i].term;
-    source.rank[i] = i;
+    source.rank[i] = source.order[i] = i;
     source.inverse.vector[i] = root.b[root.free[i].first];
     source.inverse.diagonal[i] = row[root.free[i].first];
     for (Index j = 0; j < m; ++j) source.inverse.matrix[i][j] = row[root.free[j].first];
   }
+  weigh<0>(source);
   nodes_[1].inverse.rss = root.rss;
-  const Worker::Donor donor(worker_, [this] { return split(); });
   visit(0, drops);
+  return work_left_ > 0;
 }
 
 }  // namespace hatmatrix::subsets

@@ -1,8 +1,8 @@
 // The tree below an inverse whose terms are single, unrelated columns. Nearly all the time of a
 // hard search is spent here.
 //
-// A node orders its free columns by what each costs to drop alone, weakest first. Child k drops the
-// k-th, fixes the stronger ones and keeps the weaker ones free.
+// A node orders its free columns weakest first, by what each costs to drop alone times its leverage
+// on the others. Child k drops the k-th, fixes the stronger ones and keeps the weaker ones free.
 #pragma once
 
 #include "core/subsets/columns/perspective.hpp"
@@ -15,6 +15,8 @@ class ColumnTree {
   explicit ColumnTree(Worker& worker) : worker_(worker) {}
 
   void explore(const Inverse& root, Sizes sizes);
+  // The same on this thread alone, but gives up and returns false after about this much work.
+  bool try_to_explore(const Inverse& root, Sizes sizes, Index work);
 
  private:
   // The node after `depth` drops, whose parent has set its pivot aside.
@@ -28,9 +30,12 @@ class ColumnTree {
   template <Index V>
   void trim(Index depth, Index top);
   template <Index V>
+  void weigh(Node& node);
+  template <Index V>
   void visit_children(Index depth);
   void submit_additions(Index depth, Index additions, Index dropped);
 
+  const double& limit(Index dropped) const { return limits_[std::ssize(root_->free) - dropped]; }
   void read_limits();
   Terms largest_model(Index depth) const;
   Terms fixed_terms(Index depth, Index dropped) const;
@@ -40,9 +45,10 @@ class ColumnTree {
   const Inverse* root_ = nullptr;
   std::vector<Node> nodes_;  // a parent for the root, and then by depth
   Index depth_ = 0;
+  Index work_left_ = 0;
   long version_ = 0;
-  // By the number of columns dropped: the RSS to reach, and the largest of those so far.
-  Doubles limits_, reach_;
+  Doubles limits_;                // the RSS to reach, by the number of the root's columns kept
+  Doubles reach_;                 // the largest limit up to each number dropped
   Doubles cost_, weight_, left_;  // by slot
   Doubles share_, last_, alone_;  // by rank
   Doubles zeros_;
