@@ -1,12 +1,16 @@
 """The search over terms of several columns, against a fit of every model."""
 
 import itertools
+import math
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
+import hatmatrix as hm
+from hatmatrix._native import subsets as native
 from hatmatrix.algebra.triangle import Triangle, r_factor
 from hatmatrix.selection.candidates import Structure
 from hatmatrix.selection.criteria import Measures
@@ -29,7 +33,7 @@ def draw(kind, seed, count=10):
     if kind == "plain":
         widths[:] = 1
     if kind == "broad":
-        widths = random.choice([1, 4, 15, 30], count - 2)
+        widths = random.choice([1, 4, 15, 36], count - 2)
     p, starts = widths.sum(), np.cumsum(widths) - widths
     n = p // 2 if kind == "few rows" else 2 * p + 10
     x = random.standard_normal((n, p))
@@ -108,3 +112,36 @@ def test_the_answer_is_the_same_on_any_number_of_threads(kind, count):
     measures = measures_of(x, y, structure)
     one, three = (Search(structure, 2, threads=t, count=count).run(measures) for t in (1, 3))
     assert one == three
+
+
+def least_aic_before_the_tree(measures):
+    """Among the models that the local search finds, which a first slice of a search hands back."""
+    triangle, structure = measures.triangle, measures.structure
+    most = sum(structure.widths)
+    penalties = 2 * np.arange(most + 1) / triangle.n
+    problem = triangle.centred, triangle.rounding[1:], structure.widths, structure.needs, ()
+    counting = [], False, len(structure.widths)
+    request = 1, most, penalties.tolist(), True, math.inf, 1, None, None, 0
+    *_, (sealed, _, _) = native.search(*problem, *counting, *request)
+    return min(triangle.n * math.log(rss * measures.total) + 2 * size for _, size, rss in sealed)
+
+
+@pytest.mark.filterwarnings("ignore::hatmatrix.HatmatrixWarning")
+@pytest.mark.parametrize("seed", range(4))
+def test_the_local_search_is_no_worse_than_stepwise(seed):
+    random, n = np.random.default_rng(seed), 500
+    data = pd.DataFrame(random.standard_normal((n, 3)), columns=list("xzy"))
+    for name, levels in {"f": 3, "g": 5, "h": 8, "k": 4}.items():
+        # Rare levels leave cells empty, and so columns dependent.
+        data[name] = np.minimum(random.geometric(0.5, n), levels)
+    # Effects without main effects, which forward selection does not reach.
+    for first, second in ("fg", "hk", "gh"):
+        effects = random.standard_normal((9, 9))[data[first], data[second]]
+        for margin in (first, second) * 3:
+            effects -= pd.Series(effects).groupby(data[margin]).transform("mean").to_numpy()
+        data["y"] += 0.7 * effects
+    formula = "y ~ (x + z + C(f) + C(g) + C(h) + C(k))**2"
+    found = least_aic_before_the_tree(hm.best_subsets(formula, data, time_limit=0).measures)
+    for direction in ("forward", "backward"):
+        fit = hm.stepwise(formula, data, criterion=2.0, direction=direction).fit
+        assert found <= n * math.log(fit.rss) + 2 * (fit.rank - 1) + 1e-6
