@@ -8,14 +8,15 @@ namespace hatmatrix::subsets {
 
 Basis::Basis(const Problem& problem)
     : problem_(problem),
-      held_(problem.columns),
+      position_(problem.columns, -1),
       q_(0, problem.column.stride()),
       r_(0, problem.column.stride()),
       residual_(problem.response(), problem.response() + problem.column.stride()),
       amounts_(problem.column.stride()) {}
 
 void Basis::keep_first(Index count) {
-  for (Index i = count; i < size(); ++i) held_[columns_[i]] = 0;
+  for (Index i = count; i < size(); ++i) position_[columns_[i]] = -1;
+  rss_.reset();
   columns_.resize(count);
   heights_.resize(count);
   double* residual = residual_.data();
@@ -145,7 +146,8 @@ void Basis::admit(Index column, Index line, Index projected, double length) {
   add_multiple(residual_.data(), -dot(q, residual_.data(), height), q, height);
   columns_.push_back(column);
   heights_.push_back(height);
-  held_[column] = 1;
+  position_[column] = k;
+  rss_.reset();
 }
 
 bool Basis::drop(std::span<const Index> positions, Pace& pace) {
@@ -172,10 +174,14 @@ bool Basis::drop(std::span<const Index> positions, Pace& pace) {
 }
 
 void Basis::rotate_out(Index position) {
-  held_[columns_[position]] = 0;
+  position_[columns_[position]] = -1;
+  rss_.reset();
   columns_.erase(columns_.begin() + position);
   const Index k = size();
-  for (Index j = position; j < k; ++j) std::copy_n(r_[j + 1], k + 1, r_[j]);
+  for (Index j = position; j < k; ++j) {
+    position_[columns_[j]] = j;
+    std::copy_n(r_[j + 1], j + 2, r_[j]);
+  }
 
   // Givens rotations clear the subdiagonal that the gap leaves.
   for (Index i = position; i < k; ++i) {
@@ -213,6 +219,11 @@ const double* Basis::coefficients(Index column) {
 }
 
 double Basis::rss() {
+  if (!rss_) rss_ = find_rss();
+  return *rss_;
+}
+
+double Basis::find_rss() {
   const double rss = dot(residual_.data(), residual_.data(), problem_.rows);
   if (rss <= problem_.perfect() || size() == problem_.rows) return 0;
   constexpr double kClearlyImperfect = 1e-18;

@@ -2,6 +2,7 @@
 // search reports comes from here, whatever suggested the model.
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "core/subsets/blocks.hpp"
@@ -16,7 +17,8 @@ class Basis {
 
   Index size() const { return std::ssize(columns_); }
   const std::vector<Index>& columns() const { return columns_; }
-  bool holds(Index column) const { return held_[column] != 0; }
+  bool holds(Index column) const { return position_[column] >= 0; }
+  Index position(Index column) const { return position_[column]; }
   Stripe<const double> directions(Index first) const { return stripe(q_, first); }
   // The directions are zero from this row on.
   Index height() const { return heights_.empty() ? 0 : heights_.back(); }
@@ -36,6 +38,7 @@ class Basis {
   bool has_idle_term(const Terms& terms, Pace& pace);
 
  private:
+  double find_rss();
   void keep_first(Index count);
   // Takes the directions from `first` on out of `vector`, and adds their amounts to `amounts`.
   void project(double* vector, double* amounts, Index first, Index height);
@@ -47,11 +50,12 @@ class Basis {
 
   const Problem& problem_;
   std::vector<Index> columns_;
-  std::vector<char> held_;
+  std::vector<Index> position_;  // by column: -1 if it is not held
   std::vector<Index> heights_;  // of the directions
   Lines q_;
   Lines r_;  // by columns
   Doubles residual_;
+  std::optional<double> rss_;  // until the residual changes
   Doubles amounts_;
   // The terms of the last fit, if nothing has changed since, and the size before each.
   Terms fitted_;

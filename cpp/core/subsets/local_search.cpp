@@ -12,7 +12,7 @@ constexpr Index kMostPlaces = 1000;
 constexpr double kClose = 1e-9;
 constexpr double kTiny = 1e-15;
 // Backward elimination waits until it is asked for, on more terms than this.
-constexpr Index kSomeTerms = 100;
+constexpr Index kSomeTerms = 600;
 // With more columns than this for each row, the model with every term is taken to fit perfectly.
 constexpr Index kMostExcess = 2;
 constexpr Index kFewTerms = 32;
@@ -269,7 +269,7 @@ void LocalSearch::sweep() {
   }
   while (grow(largest_size())) record();
   const Index terms = std::ssize(problem_.terms);
-  if (board_.has_criterion() && !is_plain_ && terms <= kSomeTerms) return eliminate();
+  if (board_.has_criterion() && terms <= kSomeTerms) return eliminate();
   if (tableau_.basis().size() == problem_.rows || largest_size() < board_.max_size()) return;
   if (2 * std::ssize(tableau_.terms()) < terms) return;
   go_backward();

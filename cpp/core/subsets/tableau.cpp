@@ -211,10 +211,10 @@ std::vector<Index> Tableau::spare_columns(int other_than) const {
 void Tableau::find_positions(int term) {
   const Term& wanted = problem_.terms[term];
   positions_.clear();
-  for (Index position = 0; position < basis_.size(); ++position) {
-    const Index offset = basis_.columns()[position] - wanted.first;
-    if (offset >= 0 && offset < wanted.width) positions_.push_back(position);
+  for (Index column = wanted.first; column < wanted.first + wanted.width; ++column) {
+    if (basis_.holds(column)) positions_.push_back(basis_.position(column));
   }
+  std::ranges::sort(positions_);
 }
 
 void Tableau::drop(int term) {
@@ -241,7 +241,11 @@ void Tableau::drop(int term) {
     std::copy_n(h_[kept[i]], k, h_[gap + i]);
   }
   for (Index i = 0; i < k - count; ++i) {
-    for (Index j = 0; j < std::ssize(kept); ++j) h_[i][gap + j] = h_[i][kept[j]];
+    double* line = h_[i];
+    for (Index j = 0; j < count; ++j) {
+      const Index end = j + 1 < count ? positions_[j + 1] : k;
+      std::copy(line + positions_[j] + 1, line + end, line + positions_[j] - j);
+    }
   }
   if (!basis_.drop(positions_, pace_)) {
     const Terms terms = terms_;
@@ -265,11 +269,18 @@ Index Tableau::give_back(int term, bool additions) {
   const Index count = std::ssize(positions_);
   const std::vector<Index> spare = spare_columns(term);
   const bool only_response = !additions && spare.empty();
+  if (only_response && count == 1) {
+    const Index at = positions_.front();
+    const double slope = a_[at][problem_.columns];
+    outlook_.rss += h_[at][at] > 0 ? slope * slope / h_[at][at] : 0;
+    --outlook_.size;
+    return 0;
+  }
   find_lost_directions(positions_, only_response ? problem_.columns / kWidth * kWidth : 0, 0);
 
   // What other terms' spare columns have of these directions is not lost.
   Index rank = count;
-  Doubles part(count);
+  std::vector<double> part(spare.empty() ? 0 : count);
   Doubles shared;
   for (const Index column : spare) {
     double squares = 0;
