@@ -51,7 +51,7 @@ class Basis {
   const Problem& problem_;
   std::vector<Index> columns_;
   std::vector<Index> position_;  // by column: -1 if it is not held
-  std::vector<Index> heights_;  // of the directions
+  std::vector<Index> heights_;   // of the directions
   Lines q_;
   Lines r_;  // by columns
   Doubles residual_;

@@ -11,7 +11,7 @@ constexpr Index kMostPlaces = 1000;
 // Predictions this close are taken as tied.
 constexpr double kClose = 1e-9;
 constexpr double kTiny = 1e-15;
-// Backward elimination waits until it is asked for, on more terms than this.
+// Backward elimination waits until the search proves slow, on plain terms or more than this.
 constexpr Index kSomeTerms = 600;
 // With more columns than this for each row, the model with every term is taken to fit perfectly.
 constexpr Index kMostExcess = 2;
@@ -269,7 +269,7 @@ void LocalSearch::sweep() {
   }
   while (grow(largest_size())) record();
   const Index terms = std::ssize(problem_.terms);
-  if (board_.has_criterion() && terms <= kSomeTerms) return eliminate();
+  if (board_.has_criterion() && !is_plain_ && terms <= kSomeTerms) return eliminate();
   if (tableau_.basis().size() == problem_.rows || largest_size() < board_.max_size()) return;
   if (2 * std::ssize(tableau_.terms()) < terms) return;
   go_backward();
@@ -279,10 +279,12 @@ void LocalSearch::descend() {
   // A visit takes about as long as a factorisation when the terms are few.
   const bool hurried =
       !std::exchange(has_descended_, true) && std::ssize(problem_.terms) <= kFewTerms;
-  double visits = hurried ? kWorkOnFewTerms / std::pow(problem_.columns + 1, 3) : kInfinity;
+  const double most_visits =
+      hurried ? kWorkOnFewTerms / std::pow(problem_.columns + 1, 3) : kInfinity;
   // Always the smallest size that has a proposal: the moves stay short, and small models matter
   // most if time runs out.
-  for (Index size = 0; size <= largest_size() && visits >= 1;) {
+  Index visits = 0;
+  for (Index size = 0; size <= largest_size() && static_cast<double>(visits + 1) <= most_visits;) {
     if (proposals_[size].empty()) {
       ++size;
       continue;
@@ -293,7 +295,8 @@ void LocalSearch::descend() {
     move_to(model.terms);
     record();
     propose_neighbours();
-    --visits;
+    // By now it would have taken less time than the visits have.
+    if (++visits == 2 * problem_.columns) eliminate();
     size = 0;
   }
 }

@@ -18,6 +18,8 @@ class LocalSearch {
   void sweep();
   // Backward elimination from the model with every term, if it is wanted and has not been begun.
   void eliminate();
+  // About how long that takes.
+  double seconds_to_eliminate() const { return 5e-10 * std::pow(problem_.columns, 3); }
   // Visits promising neighbours until there are none. The first call on a few wide terms stops
   // sooner, since their tree takes less time than that would.
   void descend();
