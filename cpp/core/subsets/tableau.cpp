@@ -89,6 +89,7 @@ void Tableau::shift(Sums& sums, Index count, double sign) const {
 }
 
 void Tableau::shift(Lines& block, const Term& term, Index count, double sign) const {
+  if (count == 0) return;
   for (Index i = 0; i < term.width; i += kBatch) {
     const auto b = stripe(directions_, 0, b_ + term.first + i);
     add_products(stripe(block, i, i), sign, b, b,
@@ -156,7 +157,7 @@ void Tableau::find_lost_directions(std::span<const Index> positions, Index from,
     double* line = directions_[i];
     std::fill_n(line, padded(count), 0.0);
     for (Index j = i; j < count; ++j) line[j] = h_[positions[i]][positions[j]];
-    std::copy(a_[positions[i]] + from, a_[positions[i] + 1], line + b_ + from);
+    std::copy(a_[positions[i]] + from, a_[positions[i] + 1], line + padded(count));
     std::copy_n(h_[positions[i]], v_length, line + v_);
     std::fill(line + v_ + v_length, line + directions_.stride(), 0.0);
   }
