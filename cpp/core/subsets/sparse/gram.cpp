@@ -134,7 +134,7 @@ void Gram::round_to_bytes(Pace& pace) {
     const auto [unit, error] =
         round_to(bytes_.data() + j * byte_stride_, problem_.column[j], problem_.rows, kLargestByte);
     byte_units_.push_back(unit);
-    byte_error_ = std::max(byte_error_, error);
+    byte_errors_.push_back(error);
     pace.spend(8 * problem_.rows);
   }
 }
@@ -188,7 +188,7 @@ void Gram::fill(const Columns& columns, Index first, Lines& to, Worker& worker) 
   for (Index i = first; i < count; ++i) to[i][i] = diagonal_[columns[i]];
 }
 
-double Gram::subtract_roughly(const Doubles& v, double* from, Worker& worker) const {
+void Gram::subtract_roughly(const Doubles& v, double* r, Worker& worker) const {
   AlignedVector<std::int16_t> shorts(byte_stride_);
   const auto [unit, error] = round_to(shorts.data(), v.data(), problem_.rows, kLargestShort);
   for (Index j = 0; j < problem_.columns; j += kTogether) {
@@ -200,13 +200,15 @@ double Gram::subtract_roughly(const Doubles& v, double* from, Worker& worker) co
         for (Index k = 0; k < kTogether; ++k) sums[k] += bytes[k * byte_stride_ + i] * shorts[i];
       }
       for (Index k = 0; k < std::min(kTogether, problem_.columns - j); ++k) {
-        from[j + k] -= sums[k] * unit * byte_units_[j + k];
+        r[j + k] -= sums[k] * unit * byte_units_[j + k];
       }
     }
     worker.spend(problem_.rows);
   }
   const double length = std::sqrt(dot(v.data(), v.data(), problem_.rows));
-  return byte_error_ * length + (1 + byte_error_) * error;
+  for (Index j = 0; j < problem_.columns; ++j) {
+    r[j] = std::abs(r[j]) + byte_errors_[j] * length + (1 + byte_errors_[j]) * error;
+  }
 }
 
 }  // namespace hatmatrix::subsets::sparse

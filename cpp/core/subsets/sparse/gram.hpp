@@ -2,7 +2,7 @@
 //
 // Without a ridge G is stored. With one the columns far outnumber the rows, and entries are formed
 // as they are needed. A product with all of G is then a pass over X, which memory holds back; so it
-// reads a copy of X rounded to bytes, and says how far off that can be.
+// reads a copy of X rounded to bytes, and allows for how far off that can be.
 #pragma once
 
 #include <cstdint>
@@ -50,9 +50,9 @@ class Gram {
   // Fills the lines of `to` from `first` on, up to the diagonal, with G among these columns.
   void fill(const Columns& columns, Index first, Lines& to, Worker& worker) const;
 
-  // For a G that is not stored: subtracts X'v from `from`, and returns the most that an entry can
-  // be off by, apart from the rounding of doubles.
-  double subtract_roughly(const Doubles& v, double* from, Worker& worker) const;
+  // For a G that is not stored: replaces r by upper bounds on |r - X'v|, apart from the rounding
+  // of doubles.
+  void subtract_roughly(const Doubles& v, double* r, Worker& worker) const;
 
  private:
   void find_twins(Pace& pace);
@@ -68,7 +68,7 @@ class Gram {
   Index byte_stride_ = 0;
   AlignedVector<std::int8_t> bytes_;
   std::vector<double> byte_units_;
-  double byte_error_ = 0;  // the greatest distance between a column and its copy
+  std::vector<double> byte_errors_;  // the distance between each column and its copy
 
   mutable std::mutex mutex_;
   mutable std::vector<Doubles> kept_;  // columns of G, each written once

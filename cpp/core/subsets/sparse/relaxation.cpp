@@ -126,8 +126,8 @@ Index Relaxation::next_count(const Active& active, Index room) const {
   return 2 * (active.count() + room) + (gram_.is_stored() ? 4 : 64);
 }
 
-double Relaxation::score(Index column, double error) const {
-  const double root = (std::abs(r_[column]) + error) * scales_[column] * open_[column];
+double Relaxation::score(Index column) const {
+  const double root = (std::abs(r_[column]) + error_) * scales_[column] * open_[column];
   return root * root;
 }
 
@@ -144,7 +144,7 @@ double Relaxation::price(const Active& active, Index room) {
     magnitude += std::abs(u.back().second) * gram_.diagonal()[column];
   }
   const Index operations = problem.rows + std::ssize(u) + path_.depth() + room + 8;
-  const double rounding = 2 * kEpsilon * static_cast<double>(operations) * magnitude;
+  error_ = 2 * kEpsilon * static_cast<double>(operations) * magnitude;
 
   // r = z - (G - A'A - D) u, with G's diagonal lowered as the path's is
   combination_.clear();
@@ -164,14 +164,13 @@ double Relaxation::price(const Active& active, Index room) {
   }
   const bool rough = !gram_.is_stored() && !u.empty();
   Doubles fitted;
-  error_ = rounding;
   if (rough) {
     fitted.resize(padded(problem.rows));
     for (const auto& [column, value] : u) {
       add_multiple(fitted.data(), value, problem.column[column], problem.rows);
     }
     scratch_ = r_;
-    error_ += gram_.subtract_roughly(fitted, r_.data(), worker_);
+    gram_.subtract_roughly(fitted, r_.data(), worker_);
   }
   const auto sharpen = [&](int column) {
     if (!rough) return;
@@ -182,7 +181,7 @@ double Relaxation::price(const Active& active, Index room) {
   quadratic_ = 0;
   for (const auto& [column, value] : u) {
     sharpen(column);
-    quadratic_ += value * (path_.z()[column] - r_[column]) + std::abs(value) * rounding;
+    quadratic_ += value * (path_.z()[column] - r_[column]) + std::abs(value) * error_;
   }
   const double floor = kNear * active.cut;
   contenders_.clear();
@@ -196,18 +195,23 @@ double Relaxation::price(const Active& active, Index room) {
     }
   }
 
-  // Only so many can be let in at once. `rest` bounds the scores of all the others.
-  const Index most = next_count(active, room);
+  // `rest` bounds the scores of the columns that are not contenders.
   double rest = floor;
-  if (std::ssize(contenders_) > most) {
-    std::ranges::nth_element(contenders_, contenders_.begin() + most, std::greater());
-    rest = contenders_[most].first;
-    contenders_.resize(most);
+  const auto keep_best = [&](Index count) {
+    if (std::ssize(contenders_) <= count) return;
+    std::ranges::nth_element(contenders_, contenders_.begin() + count, std::greater());
+    rest = std::max(rest, contenders_[count].first);
+    contenders_.resize(count);
+  };
+  if (rough) {
+    // This share of X costs less to read than all its bytes did.
+    keep_best(next_count(active, room) + problem.columns / 32);
+    for (auto& [square, column] : contenders_) {
+      sharpen(column);
+      square = score(column);
+    }
   }
-  for (auto& [square, column] : contenders_) {
-    sharpen(column);
-    square = score(column, rounding);
-  }
+  keep_best(next_count(active, room));
   std::ranges::sort(contenders_, std::greater());
   double bound = quadratic_;
   for (Index i = 0; i < room; ++i) {
@@ -281,8 +285,7 @@ std::vector<double> Relaxation::most_gains(Active& active, Index room, Index mos
     if (close || round == kMostRounds || !admit(active, room)) break;
   }
   std::vector<double> scores(r_.size());
-  for (Index j = 0; j < std::ssize(scores); ++j) scores[j] = score(j, error_);
-  for (const auto& [square, column] : contenders_) scores[column] = square;
+  for (Index j = 0; j < std::ssize(scores); ++j) scores[j] = score(j);
   std::ranges::sort(scores, std::greater());
   scores.resize(most);
   std::vector<double> gains{quadratic_};

@@ -49,7 +49,7 @@ class Relaxation {
   double price(const Active& active, Index room);
   bool admit(Active& active, Index room);
   Index next_count(const Active& active, Index room) const;
-  double score(Index column, double error) const;
+  double score(Index column) const;
 
   const Gram& gram_;
   const Path& path_;
@@ -59,7 +59,7 @@ class Relaxation {
   Doubles scales_;  // 1 / sqrt(D)
 
   // From the last pricing.
-  Doubles r_;
+  Doubles r_;  // where it is rough, no less than the true |r|
   double quadratic_ = 0;
   double error_ = 0;                                // of any entry of r_
   std::vector<std::pair<double, int>> contenders_;  // r^2 / D and the column, descending

@@ -185,7 +185,8 @@ void SparseTree::raise_floors(const Branch& root, std::vector<double>& floors,
       floor =
           std::max(floor, (model.path().rss() - gains[model.columns_for(more)]) * (1 - kTie / 4));
     }
-    room += room / 4;
+    // The largest size is the one that is most often asked about.
+    if (room < most) room = std::min(room + room / 4, most - 1);
   }
 }
 
