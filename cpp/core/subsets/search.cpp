@@ -1,7 +1,8 @@
-// The order of work. A search is a local search and then one pass over the tree. Under a time limit
-// that pass gets most of the time, so that a limit never slows a proof. If it fails, the rest goes
-// on what is then worth having: better models, proofs for the smallest and largest sizes, and
-// higher bounds for the others.
+// The order of work. A search is a local search and then one pass over the trees: the sparse one
+// for a few terms among very many, and the dense ones for the rest. Under a time limit that pass
+// gets most of the time, so that a limit never slows a proof. If it fails, the rest goes on what is
+// then worth having: better models, proofs for the smallest and largest sizes, and higher bounds
+// for the others.
 #include "core/subsets/search.hpp"
 
 #include <cmath>
@@ -41,7 +42,7 @@ class Search {
   // Runs a stage with one worker, and says whether it finished.
   bool alone(double deadline, const std::function<void(Worker&)>& stage);
   void start_locally();
-  void set_up_sparse();
+  void set_up_sparse(double deadline);
   void bound_at_root(double deadline);
   bool is_sparse(Index size) const { return sparse_ && sparse_->takes(size); }
   void improve_locally(double deadline, Index patience);
@@ -152,16 +153,15 @@ void Search::start_locally() {
     });
     if (local_) watch_.finishes(after(is_far_too_large() ? 0.3 : 1), [&] { local_->descend(); });
   } else {
-    set_up_sparse();
+    set_up_sparse(request_.seconds);
     if (sparse_) alone(after(0.3), [&](Worker& by) { sparse_->find_models(whole(sizes_), by); });
   }
   board_.seal();
 }
 
-void Search::set_up_sparse() {
-  if (sparse_ || unsettled().empty() || !SparseTree::suits(problem_, unsettled())) return;
-  alone(after(root_ ? kShareForProof : 1),
-        [&](Worker& worker) { sparse_.emplace(unsettled().most, worker); });
+void Search::set_up_sparse(double deadline) {
+  if (sparse_ || unsettled().empty() || !SparseTree::may_bound(problem_)) return;
+  alone(deadline, [&](Worker& worker) { sparse_.emplace(unsettled().most, worker); });
 }
 
 void Search::bound_at_root(double deadline) {
@@ -229,12 +229,14 @@ bool Search::pass(Sizes sizes, double reach, double deadline) {
   std::vector<double> ceilings(floors_.size(), -1);
   for (Index size = sizes.least; size <= sizes.most; ++size) {
     if (settled(size)) continue;
-    const double least = root_floors_[size];
+    // Each tree starts from what it can prove at once.
+    const double least = !root_ || is_sparse(size) ? root_floors_[size] : root_->least_rss();
     const double threshold = std::min(board_.threshold(size), 1.0);
     ceilings[size] = reach < 1 ? least + reach * (threshold - least) : kInfinity;
+    if (ceilings[size] <= floors_[size]) ceilings[size] = -1;
   }
   for (; !sizes.empty() && is_enumerated(sizes.least); ++sizes.least) {
-    if (!settled(sizes.least) && !pass_few(sizes.least, ceilings, deadline)) return false;
+    if (ceilings[sizes.least] >= 0 && !pass_few(sizes.least, ceilings, deadline)) return false;
     floors_[sizes.least] = std::max(floors_[sizes.least], ceilings[sizes.least]);
   }
   return sizes.empty() || watch_.finishes(deadline, [&] { take_turns(sizes, ceilings); });
@@ -266,7 +268,7 @@ void Search::take_turns(Sizes sizes, std::vector<double> ceilings) {
 
   std::vector<Branch> dense{whole(sizes)};
   for (; !sizes.empty() && !dense.empty() && is_sparse(sizes.least); record(sizes.least++)) {
-    if (settled(sizes.least)) continue;
+    if (ceilings[sizes.least] < 0 || settled(sizes.least)) continue;
     std::vector<Branch> sparse{whole({sizes.least, sizes.least})};
     for (work(sparse, true, turn_ends); !sparse.empty(); work(sparse, true, turn_ends)) {
       work(dense, false, watch_.seconds() + dense_share * turn);
@@ -393,6 +395,7 @@ void Search::salvage() {
   constexpr Index kPatience = 50;
   if (unsettled().empty()) return;
   if (local_) watch_.finishes(after(0.5), [&] { local_->eliminate(); });
+  set_up_sparse(after(0.2));
   bound_at_root(after(0.2));
   improve_locally(after(0.2), kPatience);
   settle_easy_sizes(after(0.4));
@@ -409,7 +412,11 @@ Findings Search::run() {
   } else {
     start_locally();
   }
-  set_up_sparse();
+  // Two additions cost less to enumerate than the sparse tree does to set up.
+  const Sizes open = unsettled();
+  if (!root_ || (open.most > sizes_.least + 2 && SparseTree::suits(problem_, open.least))) {
+    set_up_sparse(root_ ? after(kShareForProof) : request_.seconds);
+  }
   // Where the bound is weak it is also slow to find, and must not hold up the other trees.
   constexpr double kLeastSeconds = 0.01;
   if (!request_.piece) bound_at_root(std::min(after(0.2), 2 * watch_.seconds() + kLeastSeconds));

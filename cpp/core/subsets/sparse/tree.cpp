@@ -113,16 +113,18 @@ bool grow(Growth& model, Index most) {
 
 }  // namespace
 
-bool SparseTree::suits(const Problem& problem, Sizes sizes) {
-  if (!problem.ridge.empty()) return true;
-  const Index terms = std::ssize(problem.terms);
-  if (sizes.least * kTermsPerSize > terms || sizes.most <= std::ssize(problem.included) + 2)
-    return false;
-  // A term's columns are bounded one by one, which says little if it has many.
-  const Index most_columns = problem.count_terms ? terms : 3 * terms;
+bool SparseTree::may_bound(const Problem& problem) {
   Index real_columns = 0;
   for (Index j = 0; j < problem.columns; ++j) real_columns += problem.is_noise(j) ? 0 : 1;
-  return terms >= kFewestTerms && problem.columns <= most_columns && real_columns <= problem.rows;
+  return !problem.ridge.empty() || (0 < real_columns && real_columns <= problem.rows);
+}
+
+bool SparseTree::suits(const Problem& problem, Index size) {
+  if (!problem.ridge.empty()) return true;
+  const Index terms = std::ssize(problem.terms);
+  // A term's columns are bounded one by one, which says little if it has many.
+  const Index most_columns = problem.count_terms ? terms : 3 * terms;
+  return terms >= kFewestTerms && size * kTermsPerSize <= terms && problem.columns <= most_columns;
 }
 
 Sizes SparseTree::sizes_under_ridge(const Problem& problem) {
@@ -141,8 +143,7 @@ SparseTree::SparseTree(Index largest_size, Worker& worker)
 }
 
 bool SparseTree::takes(Index size) const {
-  if (!problem_.ridge.empty()) return true;
-  return !diagonals_.plain.empty() && size * kTermsPerSize <= std::ssize(problem_.terms);
+  return !problem_.ridge.empty() || (!diagonals_.plain.empty() && suits(problem_, size));
 }
 
 Sizes SparseTree::explore(const Branch& branch, Worker& worker) const {

@@ -9,8 +9,10 @@ namespace hatmatrix::subsets {
 
 class SparseTree {
  public:
-  // Whether the problem has the shape for it. One with a ridge has no other tree.
-  static bool suits(const Problem& problem, Sizes sizes);
+  // False if there are more columns than rows and no ridge, so that the bound cannot exist.
+  static bool may_bound(const Problem& problem);
+  // Whether the problem has the shape for this tree at that size. One with a ridge has no other.
+  static bool suits(const Problem& problem, Index size);
   // From the included terms alone to all terms: with a ridge no column depends on others.
   static Sizes sizes_under_ridge(const Problem& problem);
 
