@@ -3,10 +3,9 @@
 namespace hatmatrix::subsets {
 namespace {
 
-// Only speed depends on these. In a problem with fewer plain terms the column tree is as quick.
-constexpr Index kLeastColumns = 65;
-constexpr Index kMostColumns = 256;      // time and memory grow as their cube
-constexpr Index kTrialWork = 6'000'000;  // a few milliseconds of the column tree
+// Only speed depends on these.
+constexpr Index kMostColumns = 256;       // time and memory grow as their cube
+constexpr Index kFirstWork = 20'000'000;  // about 20 ms of the column tree
 // The column tree's work follows the number of models, and ours the gap in units of the price. So
 // it takes a branch whose models number under this many bits, and so many more for each price.
 constexpr double kLeastBits = 16;
@@ -15,15 +14,8 @@ constexpr double kMostSag = 0.3;  // as a share of the gap
 
 }  // namespace
 
-Crown::Crown(Worker& worker)
-    : worker_(worker),
-      relaxation_(worker),
-      columns_(worker),
-      has_many_columns_(std::ranges::count(worker.problem().terms, 1, &Term::width) >=
-                        kLeastColumns) {}
-
 // Fills the column's place from the last one.
-void Crown::Bough::remove(Index j) {
+void Crown::Fork::remove(Index j) {
   const Index last = std::ssize(inverse.free) - 1;
   const auto fill = [&](double* values) {
     values[j] = values[last];
@@ -37,12 +29,12 @@ void Crown::Bough::remove(Index j) {
   fill(multipliers.a.data());
 }
 
-void Crown::Bough::fix(Index j) {
+void Crown::Fork::fix(Index j) {
   inverse.fixed.push_back(inverse.free[j].term);
   remove(j);
 }
 
-void Crown::Bough::drop(Index j) {
+void Crown::Fork::drop(Index j) {
   const Index m = std::ssize(inverse.free);
   const double* pivot = inverse.c[j];
   const double amount = inverse.b[j] / pivot[j];
@@ -56,7 +48,7 @@ void Crown::Bough::drop(Index j) {
 }
 
 // Fixes the columns that no open size can afford to drop, and closes the sizes that cannot be.
-void Crown::fix_dear_columns(Bough& node) const {
+void Crown::fix_dear_columns(Fork& node) const {
   const Inverse& inverse = node.inverse;
   Sizes& sizes = node.sizes;
   sizes.most = std::min(sizes.most, inverse.size);
@@ -72,7 +64,7 @@ void Crown::fix_dear_columns(Bough& node) const {
 }
 
 // The binary logarithm of the number of models of the commonest open size.
-double Crown::Bough::bits() const {
+double Crown::Fork::bits() const {
   const Index m = std::ssize(inverse.free);
   const Index drops = std::clamp(m / 2, inverse.size - sizes.most, inverse.size - sizes.least);
   double models = 1;
@@ -84,7 +76,7 @@ double Crown::Bough::bits() const {
 
 // A column that the relaxation mostly keeps, so that dropping it is dear. A large coefficient also
 // marks one that is collinear with others, and spoils their bounds while it is free.
-Index Crown::choose(const Bough& node) const {
+Index Crown::choose(const Fork& node) const {
   Index best = 0;
   double most = 0;
   for (Index j = 0; j < std::ssize(node.inverse.free); ++j) {
@@ -98,57 +90,60 @@ Index Crown::choose(const Bough& node) const {
   return best;
 }
 
-void Crown::visit_both(Bough first, Bough second) {
-  bool given = false;
-  {
-    const Worker::Donor donor(worker_, [&]() -> std::optional<Branch> {
-      if (std::exchange(given, true)) return std::nullopt;
-      return Branch{second.inverse.fixed, terms_of(second.inverse.free), second.sizes};
-    });
-    visit(std::move(first));
-  }
-  if (!given) visit(std::move(second));
+// In order, while idle threads take from the end.
+void Crown::visit_each(std::vector<Fork> nodes) {
+  std::size_t begun = 0;
+  const Worker::Donor donor(worker_, [&]() -> std::optional<Branch> {
+    if (begun == nodes.size()) return std::nullopt;
+    const Fork& last = nodes.back();
+    Branch branch{last.inverse.fixed, terms_of(last.inverse.free), last.sizes};
+    nodes.pop_back();
+    return branch;
+  });
+  while (begun < nodes.size()) visit(std::move(nodes[begun++]));
 }
 
-void Crown::visit(Bough node) {
+void Crown::visit(Fork node) {
   Sizes& sizes = node.sizes;
   fix_dear_columns(node);
   if (sizes.empty()) return;
-  if (node.bits() < kLeastBits) return columns_.explore(node.inverse, sizes);
-  sizes = relaxation_.tighten(node.inverse, sizes, node.multipliers);
+  const bool large = node.bits() >= kLeastBits;
+  if (large) sizes = relaxation_.tighten(node.inverse, sizes, node.multipliers);
   if (sizes.empty()) return;
 
   const double gap = node.multipliers.gap;
-  if (sizes.least < sizes.most && (gap == kInfinity || relaxation_.sag(sizes) > kMostSag * gap)) {
-    Bough larger = node;
-    sizes.most = (sizes.least + sizes.most) / 2;
-    larger.sizes.least = sizes.most + 1;
-    return visit_both(std::move(node), std::move(larger));
+  const bool bent = large && sizes.least < sizes.most &&
+                    (gap == kInfinity || relaxation_.sag(sizes) > kMostSag * gap);
+  const bool repays =
+      large && node.bits() >= kLeastBits + kBitsPerPrice * gap / node.multipliers.price();
+  if (!bent && !repays) {
+    columns_.explore(node.inverse, sizes);
+    return;
   }
-  if (!(node.bits() >= kLeastBits + kBitsPerPrice * gap / node.multipliers.price())) {
-    return columns_.explore(node.inverse, sizes);
+  std::vector<Fork> halves(1, node);
+  if (bent) {
+    halves[0].sizes.most = (sizes.least + sizes.most) / 2;
+    sizes.least = halves[0].sizes.most + 1;
+  } else {
+    const Index j = choose(node);
+    halves[0].fix(j);
+    node.drop(j);
   }
-  const Index j = choose(node);
-  Bough without = node;
-  without.drop(j);
-  node.fix(j);
-  visit_both(std::move(node), std::move(without));
+  halves.push_back(std::move(node));
+  visit_each(std::move(halves));
 }
 
 void Crown::explore(const Inverse& root, Sizes sizes) {
-  const Index m = std::ssize(root.free);
-  if (!has_many_columns_ || m > kMostColumns) return columns_.explore(root, sizes);
-  if (columns_.try_to_explore(root, sizes, kTrialWork)) return;
-  Bough node{
-      {root.fixed, root.free, root.size, root.rss, Lines(m, m), Doubles(padded(m)), root.slop},
-      sizes,
-      {Doubles(padded(m))}};
-  for (Index i = 0; i < m; ++i) {
-    const Index from = std::exchange(node.inverse.free[i].first, i);
-    node.inverse.b[i] = root.b[from];
-    for (Index j = 0; j < m; ++j) node.inverse.c[i][j] = root.c[from][root.free[j].first];
+  if (std::ssize(root.free) > kMostColumns) {
+    columns_.explore(root, sizes);
+    return;
   }
-  visit(std::move(node));
+  std::vector<Fork> nodes;
+  for (Bough& bough : columns_.explore(root, sizes, kFirstWork)) {
+    Doubles a(bough.inverse.b.size());
+    nodes.push_back({std::move(bough), {std::move(a)}});
+  }
+  visit_each(std::move(nodes));
 }
 
 }  // namespace hatmatrix::subsets

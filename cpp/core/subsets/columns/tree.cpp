@@ -156,7 +156,8 @@ void ColumnTree::visit_children(Index depth) {
                                           last_with_pairs - node.open[last_with_pairs].least < 2)) {
     ++last_with_pairs;
   }
-  while (node.count > node.last_child && work_left_ > 0) {
+  while (node.count > node.last_child) {
+    if (work_left_ <= 0) return set_aside(depth);
     const Index slot = node.pop();
     const Index k = node.count;
     Sizes drops = node.open[k];
@@ -293,33 +294,47 @@ Terms ColumnTree::fixed_terms(Index depth, Index dropped) const {
   return terms;
 }
 
+Branch ColumnTree::later_children(Index depth) const {
+  const Node& node = nodes_[depth + 1];
+  const Index size = root_->size - depth;
+  return {fixed_terms(depth, depth),
+          Terms(node.term.begin(), node.term.begin() + node.count),
+          {size - std::min(node.drops.most, node.count), size - node.drops.least}};
+}
+
+void ColumnTree::set_aside(Index depth) {
+  const Node& node = nodes_[depth + 1];
+  const Index m = node.count;
+  Branch branch = later_children(depth);
+  Inverse inverse{
+      std::move(branch.fixed), {},         root_->size - depth, node.inverse.rss, Lines(m, m),
+      Doubles(padded(m)),      root_->slop};
+  for (Index j = 0; j < m; ++j) {
+    inverse.free.push_back({node.term[j], j, 1});
+    inverse.b[j] = node.inverse.vector[j];
+    std::copy_n(node.inverse.matrix[node.rank[j]], m, inverse.c[j]);
+  }
+  set_aside_.push_back({std::move(inverse), branch.sizes});
+}
+
 // Gives up the later children of the highest node that has any.
 std::optional<Branch> ColumnTree::split() {
   for (Index depth = 0; depth < depth_; ++depth) {
     Node& node = nodes_[depth + 1];
     if (node.count <= node.last_child) continue;
     node.last_child = node.count;
-    const Index size = root_->size - depth;
-    return Branch{fixed_terms(depth, depth),
-                  Terms(node.term.begin(), node.term.begin() + node.count),
-                  {size - std::min(node.drops.most, node.count), size - node.drops.least}};
+    return later_children(depth);
   }
   return std::nullopt;
 }
 
-void ColumnTree::explore(const Inverse& root, Sizes sizes) {
-  depth_ = 0;
-  const Worker::Donor donor(worker_, [this] { return split(); });
-  try_to_explore(root, sizes, std::numeric_limits<Index>::max());
-}
-
-bool ColumnTree::try_to_explore(const Inverse& root, Sizes sizes, Index work) {
+std::vector<Bough> ColumnTree::explore(const Inverse& root, Sizes sizes, Index work) {
   work_left_ = work;
   root_ = &root;
   const Index m = std::ssize(root.free);
   const Sizes drops{std::max<Index>(root.size - sizes.most, 0),
                     std::min(root.size - sizes.least, m)};
-  if (drops.empty()) return true;
+  if (drops.empty()) return {};
   if (std::ssize(nodes_) < m + 2) {
     nodes_.resize(m + 2);
     const Index length = padded(m) + 5 * kWidth;
@@ -348,8 +363,9 @@ bool ColumnTree::try_to_explore(const Inverse& root, Sizes sizes, Index work) {
   }
   weigh<0>(source);
   nodes_[1].inverse.rss = root.rss;
+  const Worker::Donor donor(worker_, [this] { return split(); });
   visit(0, drops);
-  return work_left_ > 0;
+  return std::exchange(set_aside_, {});
 }
 
 }  // namespace hatmatrix::subsets

@@ -10,13 +10,19 @@
 
 namespace hatmatrix::subsets {
 
+// A branch whose columns are in the order of its free terms, with zeros in the padding.
+struct Bough {
+  Inverse inverse;
+  Sizes sizes;
+};
+
 class ColumnTree {
  public:
   explicit ColumnTree(Worker& worker) : worker_(worker) {}
 
-  void explore(const Inverse& root, Sizes sizes);
-  // The same on this thread alone, but gives up and returns false after about this much work.
-  bool try_to_explore(const Inverse& root, Sizes sizes, Index work);
+  // Stops after about this much work, and returns the branches that are left, the largest last.
+  std::vector<Bough> explore(const Inverse& root, Sizes sizes,
+                             Index work = std::numeric_limits<Index>::max());
 
  private:
   // The node after `depth` drops, whose parent has set its pivot aside.
@@ -39,6 +45,8 @@ class ColumnTree {
   void read_limits();
   Terms largest_model(Index depth) const;
   Terms fixed_terms(Index depth, Index dropped) const;
+  Branch later_children(Index depth) const;
+  void set_aside(Index depth);
   std::optional<Branch> split();
 
   Worker& worker_;
@@ -46,6 +54,7 @@ class ColumnTree {
   std::vector<Node> nodes_;  // a parent for the root, and then by depth
   Index depth_ = 0;
   Index work_left_ = 0;
+  std::vector<Bough> set_aside_;
   long version_ = 0;
   Doubles limits_;                // the RSS to reach, by the number of the root's columns kept
   Doubles reach_;                 // the largest limit up to each number dropped
