@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "core/subsets/blocks.hpp"
 #include "core/subsets/columns/lanes.hpp"
 
 namespace hatmatrix::subsets {
@@ -16,32 +17,12 @@ struct Range {
   Index to;
 };
 
-template <Index kVectors, int kSign>
-void add_tile(Lines& out, Index i, Index j, const Lines& a, const Lines& b, Range inner) {
-  Vec sums[kRows][kVectors];
-  for (Index r = 0; r < kRows; ++r) {
-    for (Index v = 0; v < kVectors; ++v) sums[r][v] = simd::load(out[i + r] + j + v * kWidth);
-  }
-  for (Index l = inner.from; l < inner.to; ++l) {
-    for (Index r = 0; r < kRows; ++r) {
-      const double factor = kSign * a[l][i + r];
-      for (Index v = 0; v < kVectors; ++v) sums[r][v] += factor * simd::load(b[l] + j + v * kWidth);
-    }
-  }
-  for (Index r = 0; r < kRows; ++r) {
-    for (Index v = 0; v < kVectors; ++v) store(out[i + r] + j + v * kWidth, sums[r][v]);
-  }
-}
-
-// Adds or subtracts A'B, in these columns of the rows from i on. The sum is over the rows of A and
-// B below `end`, and if B is lower triangular it leaves out the zeros.
-template <int kSign, bool kLower>
-void add_product(Lines& out, Index i, Range columns, const Lines& a, const Lines& b, Index end) {
-  Index j = columns.from;
-  for (; j + 2 * kWidth <= columns.to; j += 2 * kWidth) {
-    add_tile<2, kSign>(out, i, j, a, b, {kLower ? j : 0, end});
-  }
-  if (j < columns.to) add_tile<1, kSign>(out, i, j, a, b, {kLower ? j : 0, end});
+// Adds or subtracts A'B, in these columns of the rows from i on, for these rows of A and B.
+void add_product(Lines& out, Index i, Range columns, double sign, const Lines& a, const Lines& b,
+                 Range inner) {
+  add_products(stripe(out, i, columns.from), sign, stripe(a, inner.from, i),
+               stripe(b, inner.from, columns.from),
+               {kRows, inner.to - inner.from, columns.to - columns.from});
 }
 
 // Forward substitution among the rows from i on, by their diagonal block of U.
@@ -73,7 +54,7 @@ void Cholesky::reshape(Index count) {
 bool Cholesky::factor() {
   for (Index i = 0; i < order_; i += kRows) {
     const Range columns{start_of(i), order_};
-    add_product<-1, false>(upper_, i, columns, upper_, upper_, i);
+    add_product(upper_, i, columns, -1, upper_, upper_, {0, i});
     double block[kRows][kRows];
     for (Index r = 0; r < kRows; ++r) {
       for (Index c = r; c < kRows; ++c) {
@@ -142,11 +123,11 @@ void Cholesky::invert(Lines& inverse) {
       lower_[i + r][i + r] = 1;
       std::copy_n(upper_[i + r] + i, kRows, block[r]);
     }
-    add_product<-1, true>(lower_, i, columns, upper_, lower_, i);
+    add_product(lower_, i, columns, -1, upper_, lower_, {0, i});
     substitute(lower_, i, columns, block, &reciprocals_[i]);
   }
   for (Index i = 0; i < order_; i += kRows) {
-    add_product<1, true>(inverse, i, {start_of(i), order_}, lower_, lower_, order_);
+    add_product(inverse, i, {start_of(i), order_}, 1, lower_, lower_, {i, order_});
   }
 }
 

@@ -1,4 +1,4 @@
-// Factors and inverses of matrices of a few dozen rows, on which Eigen's are several times slower.
+// Factors and inverses of matrices of a few dozen rows, in memory that is used again.
 // A symmetric matrix is held in its upper triangle, and its order is a whole number of blocks.
 #pragma once
 
