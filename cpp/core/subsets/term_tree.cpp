@@ -280,7 +280,7 @@ bool TermTree::hand_over(const Inverse& node, Sizes sizes) {
 }
 
 void TermTree::explore(const Remainder& remainder, Inverse inverse, Sizes sizes) {
-  last_.emplace(remainder, worker_);
+  last_ = std::make_unique<LastTerm>(remainder, worker_);
   explore(inverse, sizes);
   last_.reset();
 }

@@ -6,6 +6,8 @@
 // to those directions can only lower a cost, so the greedy bound for columns holds for terms.
 #pragma once
 
+#include <memory>
+
 #include "core/subsets/columns/crown.hpp"
 #include "core/subsets/last_term.hpp"
 
@@ -41,7 +43,7 @@ class TermTree {
 
   Worker& worker_;
   Crown columns_;
-  std::optional<LastTerm> last_;
+  std::unique_ptr<LastTerm> last_;
   std::vector<Lines> spare_;  // the memory of finished nodes
   Lines block_;
   Lines overlaps_;
