@@ -18,7 +18,16 @@ from hatmatrix.selection.search import Search
 
 pytestmark = pytest.mark.kernel
 
-KINDS = ["plain", "factors", "margins", "dependent", "nearly dependent", "few rows", "broad"]
+KINDS = [
+    "plain",
+    "factors",
+    "margins",
+    "dependent",
+    "nearly dependent",
+    "few rows",
+    "broad",
+    "handful",
+]
 
 
 def measures_of(x, y, structure):
@@ -34,6 +43,8 @@ def draw(kind, seed, count=10):
         widths[:] = 1
     if kind == "broad":
         widths = random.choice([1, 4, 15, 36], count - 2)
+    if kind == "handful":
+        widths = random.permutation([1, 1, 9, 90, 110])
     p, starts = widths.sum(), np.cumsum(widths) - widths
     n = p // 2 if kind == "few rows" else 2 * p + 10
     x = random.standard_normal((n, p))

@@ -15,6 +15,8 @@ constexpr double kTiny = 1e-15;
 constexpr Index kSomeTerms = 600;
 // With more columns than this for each row, the model with every term is taken to fit perfectly.
 constexpr Index kMostExcess = 2;
+constexpr Index kHandful = 6;
+constexpr Index kManyColumns = 200;
 constexpr Index kFewTerms = 32;
 constexpr double kWorkOnFewTerms = 4e9;
 
@@ -261,6 +263,8 @@ void LocalSearch::eliminate() {
 }
 
 void LocalSearch::sweep() {
+  // The tree fits every model of a handful of very wide terms sooner, and on all threads.
+  if (std::ssize(problem_.terms) <= kHandful && problem_.columns > kManyColumns) return;
   move_to(problem_.included);
   record();
   while (improve(true, false)) continue;
