@@ -1,4 +1,4 @@
-"""The search on hard real problems. None of the unseen ones played a part in settling a constant."""
+"""The search on hard real problems. The unseen ones played no part in settling any constant."""
 
 import time
 
@@ -16,7 +16,7 @@ def numeric(file, response, columns):
 
 
 def crime_for(response, columns):
-    x, y = problems.crime(100)
+    x, _ = problems.crime(100)
     return x[:, [j for j in columns if j != response]], x[:, response]
 
 
