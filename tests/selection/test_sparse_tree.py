@@ -1,7 +1,7 @@
 """The search from the small end against brute force.
 
 A ridge that is not in the triangle has no other route, so small problems with one try every size.
-Without one the route needs 160 terms, and takes every size from 4, or all if some term is wide.
+Without one the route needs 160 terms, and shares the sizes below 4 with the enumeration.
 """
 
 import itertools
@@ -32,6 +32,23 @@ def run(x, y, **options):
     found = hm.best_subsets(x, y, max_size=1)
     search = replace(found.search, **{"max_size": None, "time_limit": None} | options)
     return search.run(found.measures)[0]
+
+
+@pytest.fixture
+def unaided(monkeypatch):
+    """Runs the tree on an empty board, since the local search would leave it little to find."""
+
+    def run_unaided(x, y, *, max_size, **options):
+        structure = options.get("structure", Structure([1] * x.shape[1]))
+        free = [term for term in range(len(structure.widths)) if term not in structure.include]
+        piece = ([], [], [(list(structure.include), free, 1, max_size)])
+        monkeypatch.setattr(
+            "hatmatrix.selection.search.search_on_cluster",
+            lambda search, *_: search(np.inf, 2, None, piece, 1e9)[:2],
+        )
+        return run(x, y, max_size=max_size, client="none is used", **options)
+
+    return run_unaided
 
 
 def penalties(x, share):
@@ -125,20 +142,21 @@ def test_far_more_columns_than_rows_under_a_ridge(correlation):
 
 
 @pytest.mark.parametrize(("correlation", "slopes", "gap"), [(0.7, 6, 1), (0.3, 1, 1e-3)])
-def test_size_four_of_160_columns(correlation, slopes, gap):
+def test_size_four_of_160_columns(unaided, correlation, slopes, gap):
     x, y = autoregressive(4, 600, 160, correlation, slopes)
     x[:, 9] = x[:, 90] + gap * x[:, 9]
-    subsets = run(x, y, max_size=4, n_best=10)
-    assert_allclose([s.rss for s in subsets[-10:]], least_rss(x, y, 4, 10), 1e-8)
+    expected = least_rss(x, y, 4, 10)
+    for search in (run, unaided):
+        assert_allclose([s.rss for s in search(x, y, max_size=4, n_best=10)[-10:]], expected, 1e-8)
 
 
 @pytest.mark.parametrize("include", [(), (3, 50)])
-def test_factors_and_hierarchy_among_170_terms(include):
+def test_factors_and_hierarchy_among_170_terms(unaided, include):
     x, y = autoregressive(5, 700, 180, 0.5)
     y += x[:, :12] @ (0.5 / x[:, :12].std(axis=0))
     structure = Structure([2] * 10 + [1] * 160, [(), (0,), (20,), *[()] * 167], include)
     most = 3 + 3 * bool(include)
-    subsets = run(x, y, structure=structure, max_size=most, n_best=5)
+    subsets = unaided(x, y, structure=structure, max_size=most, n_best=5)
     data = centred(x, y)
     products = data.T @ data
     fixed = [6, 7, 60] if include else []
@@ -154,11 +172,12 @@ def test_factors_and_hierarchy_among_170_terms(include):
     assert_allclose([s.rss for s in subsets[-5:]], expected, 1e-9)
 
 
-def test_twins_tie_and_never_come_together():
+def test_twins_tie_and_never_come_together(unaided):
     x, y = autoregressive(9, 2000, 600, 0.5, slopes=8)
     plain = run(x, y, max_size=8, n_best=4)
     best = plain[-4].terms
-    subsets = run(np.column_stack([x, x[:, best[0]], -2 * x[:, best[1]]]), y, max_size=8, n_best=5)
+    twinned = np.column_stack([x, x[:, best[0]], -2 * x[:, best[1]]])
+    subsets = unaided(twinned, y, max_size=8, n_best=5)
     assert_allclose([s.rss for s in subsets[-5:]], [*[plain[-4].rss] * 4, plain[-3].rss], 1e-9)
     pairs = itertools.product((best[0], 600), (best[1], 601))
     assert {s.terms for s in subsets[-5:-1]} == {tuple(sorted(two + best[2:])) for two in pairs}

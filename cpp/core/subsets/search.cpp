@@ -313,11 +313,11 @@ bool Search::pass_few(Index size, const std::vector<double>& ceilings, double de
 // The work grows quickly towards the middle sizes, so go inwards from each end while time lasts.
 void Search::settle_ends(double deadline) {
   const double halfway = (watch_.seconds() + deadline) / 2;
-  const bool has_top =
-      root_ && root_->rows() == root_->response() && sizes_.most == root_->size + root_->rows();
+  const Index rank = root_ ? root_->rows() : 0;
+  const bool has_top = root_ && rank == root_->response() && sizes_.most == root_->size + rank;
   for (Sizes open = unsettled(); has_top && !open.empty(); open = unsettled()) {
     // Several sizes to a pass, which has a fixed cost.
-    const Index least = std::max(open.least, open.most - root_->rows() / 32);
+    const Index least = std::max(open.least, open.most - rank / 32);
     if (!pass({least, open.most}, 1, halfway)) break;
   }
   for (Sizes open = unsettled(); !open.empty(); open = unsettled()) {
@@ -394,7 +394,10 @@ bool Search::is_far_too_large() const {
 void Search::salvage() {
   constexpr Index kPatience = 50;
   if (unsettled().empty()) return;
-  if (local_) watch_.finishes(after(0.5), [&] { local_->eliminate(); });
+  // Half an elimination is worth nothing, so it gets all the time that is left, or none.
+  if (local_ && watch_.seconds() + local_->seconds_to_eliminate() < request_.seconds) {
+    watch_.finishes(request_.seconds, [&] { local_->eliminate(); });
+  }
   set_up_sparse(after(0.2));
   bound_at_root(after(0.2));
   improve_locally(after(0.2), kPatience);

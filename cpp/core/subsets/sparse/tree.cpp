@@ -169,18 +169,15 @@ void SparseTree::raise_floors(const Branch& root, std::vector<double>& floors,
   const Growth model(gram_, root, worker);
   const Leaderboard& board = worker.pass().board;
   const Index most = root.sizes.most - model.size();
-  std::optional<Relaxation> relaxation;
   const Doubles* in_use = nullptr;
   Active active;
   for (Index room = 1; room <= std::min(most, kMostRoom); ++room) {
     if (floors[model.size() + room] >= board.threshold(model.size() + room)) continue;
-    if (const Doubles& d = diagonals_.for_size(model.size() + room); &d != in_use) {
-      in_use = &d;
-      relaxation.emplace(gram_, d, model.path(), model.open(), worker);
-      active = {};
-    }
+    const Doubles& d = diagonals_.for_size(model.size() + room);
+    if (std::exchange(in_use, &d) != &d) active = {};
+    Relaxation relaxation(gram_, d, model.path(), model.open(), worker);
     const std::vector<double> gains =
-        relaxation->most_gains(active, model.columns_for(room), model.columns_for(most));
+        relaxation.most_gains(active, model.columns_for(room), model.columns_for(most));
     for (Index more = 1; more <= most; ++more) {
       double& floor = floors[model.size() + more];
       floor =
