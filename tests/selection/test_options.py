@@ -223,7 +223,7 @@ def test_several_responses_give_one_warning():
 @pytest.mark.parametrize("criterion", ["bic", "aic", "mdl", "cp", "adj_r2"])
 def test_the_gap_is_in_the_units_of_the_criterion_and_covers_the_optimum(criterion):
     x, y = problem(300, 30)
-    with pytest.warns(hm.HatmatrixWarning, match=r"which is [\d.,]+ in |no bound") as caught:
+    with pytest.warns(hm.HatmatrixWarning, match=r"a gap of [\d.,]+ in |no bound") as caught:
         cut = hm.best_subsets(x, y, criterion=criterion, time_limit=0)
     proven = hm.best_subsets(x, y, criterion=criterion)
     assert proven.gap == 0

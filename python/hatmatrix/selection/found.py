@@ -74,6 +74,8 @@ class BestSubsets(Reportable):
         unproven = [(s.size, s.rss, s.rss_bound) for s in self.subsets if not s.proven]
         if not unproven:
             return 0.0 if self.proven else math.inf
+        if min(bound for _, _, bound in unproven) <= 2 * self.measures.perfect:
+            return math.inf  # the bound is a zero, as far as rounding can tell
         return float(self.measures.gaps(self._unit_of_gap, *np.array(unproven).T).max())
 
     @property
@@ -224,6 +226,8 @@ class BestSubsets(Reportable):
             advice += ", or give criterion="
         if search.n_best > 1:
             advice += ", or lower n_best="
+        if len(self.terms) > self.n and not self.measures.ridge:
+            advice += ", or give ridge="
         advice += ", or give max_size=" if search.max_size is None else ", or seek smaller models"
         return f"The search stopped at time_limit={search.time_limit:g}{outcome}. {advice}."
 
@@ -232,9 +236,8 @@ class BestSubsets(Reportable):
         name = describe(unit) if isinstance(unit, str) else "the criterion"
         if gap == math.inf:
             return f", and no bound on {name}"
-        return (
-            f", which is {gap:,.0f} in {name}" if gap >= 100 else f", which is {gap:.3g} in {name}"
-        )
+        points = f"{gap:,.0f}" if gap >= 100 else f"{gap:.3g}"
+        return f", a gap of {points} in {name}"
 
     def _changes(self) -> list[str]:
         """Each model as a change from the best of the size before, or from the best of all."""
@@ -271,7 +274,12 @@ class BestSubsets(Reportable):
     def _about_the_data(self) -> Sequence[Section]:
         design, ridge = self.design, self.measures.ridge
         facts = {"n": self.n, "terms": len(self.terms)} | ({"ridge": ridge} if ridge else {})
-        penalised = "Each rss holds the ridge penalty too, and the criteria rest on that sum."
+        penalised = (
+            "Each rss holds the ridge penalty too, and the criteria rest on that sum, so a large "
+            "penalty takes them to small models; hm.cross_validate chooses a size by prediction."
+        )
+        if any(part.categorical for term in design.schema.terms for part in term.factors):
+            penalised += " The penalty on a factor, and so the choice, depends on its baseline."
         notes = [data_note(design.schema, design.n_dropped), skipped_note(design)]
         return [Facts(facts), penalised if ridge else "", *notes]
 
