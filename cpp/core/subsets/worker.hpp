@@ -24,6 +24,7 @@ struct Branch {
   Terms fixed;
   Terms free;
   Sizes sizes;
+  bool hard = false;  // split from a branch that the column tree has already failed to finish
 };
 
 class Worker;
@@ -44,6 +45,7 @@ class Pass {
   std::vector<Branch> share(std::vector<Branch> branches, int threads,
                             const std::function<void(Worker&, const Branch&)>& explore);
 
+  bool handing_back() const { return hand_back_at < kInfinity && watch.seconds() >= hand_back_at; }
   bool hungry() const { return hunger_.load(std::memory_order_relaxed) > 0 || handing_back(); }
   void give(Branch branch);
 
@@ -54,7 +56,6 @@ class Pass {
   double hand_back_at = kInfinity;
 
  private:
-  bool handing_back() const { return hand_back_at < kInfinity && watch.seconds() >= hand_back_at; }
   std::optional<Branch> take(int worker);
 
   std::mutex mutex_;
@@ -87,6 +88,9 @@ class Worker {
     if (pace_.spend(work)) [[unlikely]]
       attend();
   }
+
+  // Whether the branch in hand is `hard`.
+  bool on_hard_branch = false;
 
   // While one lives, `split` may be asked to give up work that its owner would have done later.
   class Donor {

@@ -3,9 +3,9 @@ from typing import TypeAlias
 
 from hatmatrix.arrays import Floats
 
-# Terms, size and RSS; and the fixed terms, the free ones, the least size and the greatest.
+# Terms, size and RSS; and the fixed terms, the free ones, two sizes, and whether it is hard.
 _Model: TypeAlias = tuple[list[int], int, float]
-_Branch: TypeAlias = tuple[list[int], list[int], int, int]
+_Branch: TypeAlias = tuple[list[int], list[int], int, int, bool]
 _Piece: TypeAlias = tuple[list[_Model], list[_Model], list[_Branch]]
 
 def search(

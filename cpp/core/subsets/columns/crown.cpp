@@ -96,7 +96,7 @@ void Crown::visit_each(std::vector<Fork> nodes) {
   const Worker::Donor donor(worker_, [&]() -> std::optional<Branch> {
     if (begun == nodes.size()) return std::nullopt;
     const Fork& last = nodes.back();
-    Branch branch{last.inverse.fixed, terms_of(last.inverse.free), last.sizes};
+    Branch branch{last.inverse.fixed, terms_of(last.inverse.free), last.sizes, true};
     nodes.pop_back();
     return branch;
   });
@@ -138,6 +138,8 @@ void Crown::explore(const Inverse& root, Sizes sizes) {
     columns_.explore(root, sizes);
     return;
   }
+  // Another turn of the column tree would cost as much again, and cut the branch up badly.
+  if (worker_.on_hard_branch) return visit({{root, sizes}, {Doubles(root.b.size())}});
   std::vector<Fork> nodes;
   for (Bough& bough : columns_.explore(root, sizes, kFirstWork)) {
     Doubles a(bough.inverse.b.size());

@@ -323,7 +323,9 @@ std::optional<Branch> ColumnTree::split() {
     Node& node = nodes_[depth + 1];
     if (node.count <= node.last_child) continue;
     node.last_child = node.count;
-    return later_children(depth);
+    Branch branch = later_children(depth);
+    branch.hard = worker_.on_hard_branch || worker_.pass().handing_back();
+    return branch;
   }
   return std::nullopt;
 }
