@@ -13,9 +13,9 @@ from hatmatrix.selection import pieces
 from tests.support.cluster import Threads
 
 HARD = {
-    "tecator 50": (lambda: problems.tecator(50), None),
-    "half true 68": (lambda: problems.half_true(68, 5), None),
-    "crime 74, BIC": (lambda: problems.crime(74, 10), "bic"),
+    "tecator 52": (lambda: problems.tecator(52), None),
+    "half true 88": (lambda: problems.half_true(88, 6), None),
+    "crime 90, BIC": (lambda: problems.crime(90, 10), "bic"),
 }
 
 

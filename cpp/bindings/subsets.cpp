@@ -32,7 +32,8 @@ void check_terms(Index columns, const std::vector<Index>& widths,
 
 // A piece as tuples, which pickle.
 using Models = std::vector<std::tuple<core::Terms, Index, double>>;
-using Branches = std::vector<std::tuple<core::Terms, core::Terms, Index, Index, bool>>;
+using Branches =
+    std::vector<std::tuple<core::Terms, core::Terms, Index, Index, bool, std::vector<double>>>;
 using Piece = std::tuple<Models, Models, Branches>;
 
 core::Piece from_python(const Piece& given, Index term_count, Index max_size) {
@@ -48,10 +49,10 @@ core::Piece from_python(const Piece& given, Index term_count, Index max_size) {
     return to;
   };
   core::Piece piece{models(std::get<0>(given)), models(std::get<1>(given)), {}};
-  for (const auto& [fixed, free, least, most, hard] : std::get<2>(given)) {
+  for (const auto& [fixed, free, least, most, hard, multipliers] : std::get<2>(given)) {
     check(fixed, most);
     check(free, most);
-    piece.branches.push_back({fixed, free, {std::max<Index>(least, 0), most}, hard});
+    piece.branches.push_back({fixed, free, {std::max<Index>(least, 0), most}, hard, multipliers});
   }
   return piece;
 }
@@ -62,7 +63,7 @@ Piece to_python(const core::Piece& piece) {
   for (const core::Model& m : piece.sealed) sealed.emplace_back(m.terms, m.size, m.rss);
   for (const core::Model& m : piece.found) found.emplace_back(m.terms, m.size, m.rss);
   for (const core::Branch& b : piece.branches) {
-    branches.emplace_back(b.fixed, b.free, b.sizes.least, b.sizes.most, b.hard);
+    branches.emplace_back(b.fixed, b.free, b.sizes.least, b.sizes.most, b.hard, b.multipliers);
   }
   return result;
 }

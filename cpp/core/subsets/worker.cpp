@@ -27,7 +27,7 @@ std::vector<Branch> Pass::share(std::vector<Branch> branches, int threads,
   for (Branch& branch : branches) give(std::move(branch));
   together(threads, [&](Worker& worker) {
     while (const std::optional<Branch> branch = take(worker.number())) {
-      worker.on_hard_branch = branch->hard;
+      worker.in_hand = *branch;
       explore(worker, *branch);
       const std::scoped_lock lock(mutex_);
       if (--unfinished_ == 0) changed_.notify_all();

@@ -25,6 +25,8 @@ struct Branch {
   Terms free;
   Sizes sizes;
   bool hard = false;  // split from a branch that the column tree has already failed to finish
+  // Where the crown's relaxation stood, if anywhere: a for each free term, and then s.
+  std::vector<double> multipliers{};
 };
 
 class Worker;
@@ -89,8 +91,7 @@ class Worker {
       attend();
   }
 
-  // Whether the branch in hand is `hard`.
-  bool on_hard_branch = false;
+  Branch in_hand;  // the last that it took from the pass
 
   // While one lives, `split` may be asked to give up work that its owner would have done later.
   class Donor {

@@ -3,9 +3,9 @@ from typing import TypeAlias
 
 from hatmatrix.arrays import Floats
 
-# Terms, size and RSS; and the fixed terms, the free ones, two sizes, and whether it is hard.
+# Terms, size and RSS; and the fields of Branch in worker.hpp.
 _Model: TypeAlias = tuple[list[int], int, float]
-_Branch: TypeAlias = tuple[list[int], list[int], int, int, bool]
+_Branch: TypeAlias = tuple[list[int], list[int], int, int, bool, list[float]]
 _Piece: TypeAlias = tuple[list[_Model], list[_Model], list[_Branch]]
 
 def search(

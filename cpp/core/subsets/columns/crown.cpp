@@ -12,6 +12,19 @@ constexpr double kLeastBits = 16;
 constexpr double kBitsPerPrice = 5;
 constexpr double kMostSag = 0.3;  // as a share of the gap
 
+// The point that came with a branch, by the columns of its inverse. It is only a start: the
+// relaxation checks it as it does a parent's.
+Multipliers inherited(const Branch& branch, const Inverse& inverse) {
+  Multipliers point{Doubles(inverse.b.size())};
+  if (branch.multipliers.size() != branch.free.size() + 1) return point;
+  for (Index j = 0; j < std::ssize(inverse.free); ++j) {
+    const auto place = std::ranges::find(branch.free, inverse.free[j].term);
+    if (place != branch.free.end()) point.a[j] = branch.multipliers[place - branch.free.begin()];
+  }
+  point.s = branch.multipliers.back();
+  return point;
+}
+
 }  // namespace
 
 // Fills the column's place from the last one.
@@ -97,6 +110,9 @@ void Crown::visit_each(std::vector<Fork> nodes) {
     if (begun == nodes.size()) return std::nullopt;
     const Fork& last = nodes.back();
     Branch branch{last.inverse.fixed, terms_of(last.inverse.free), last.sizes, true};
+    const Doubles& a = last.multipliers.a;
+    branch.multipliers.assign(a.begin(), a.begin() + std::ssize(branch.free));
+    branch.multipliers.push_back(last.multipliers.s);
     nodes.pop_back();
     return branch;
   });
@@ -139,7 +155,7 @@ void Crown::explore(const Inverse& root, Sizes sizes) {
     return;
   }
   // Another turn of the column tree would cost as much again, and cut the branch up badly.
-  if (worker_.on_hard_branch) return visit({{root, sizes}, {Doubles(root.b.size())}});
+  if (worker_.in_hand.hard) return visit({{root, sizes}, inherited(worker_.in_hand, root)});
   std::vector<Fork> nodes;
   for (Bough& bough : columns_.explore(root, sizes, kFirstWork)) {
     Doubles a(bough.inverse.b.size());

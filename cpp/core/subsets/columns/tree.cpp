@@ -324,7 +324,7 @@ std::optional<Branch> ColumnTree::split() {
     if (node.count <= node.last_child) continue;
     node.last_child = node.count;
     Branch branch = later_children(depth);
-    branch.hard = worker_.on_hard_branch || worker_.pass().handing_back();
+    branch.hard = worker_.in_hand.hard || worker_.pass().handing_back();
     return branch;
   }
   return std::nullopt;
