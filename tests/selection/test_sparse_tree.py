@@ -41,7 +41,7 @@ def unaided(monkeypatch):
     def run_unaided(x, y, *, max_size, **options):
         structure = options.get("structure", Structure([1] * x.shape[1]))
         free = [term for term in range(len(structure.widths)) if term not in structure.include]
-        piece = ([], [], [(list(structure.include), free, 1, max_size)])
+        piece = ([], [], [(list(structure.include), free, 1, max_size, False, [])])
         monkeypatch.setattr(
             "hatmatrix.selection.search.search_on_cluster",
             lambda search, *_: search(np.inf, 2, None, piece, 1e9)[:2],
