@@ -14,6 +14,7 @@ nav:
       - anova.md
       - transformations.md
       - logit.md
+      - counts.md
   - Input and interfaces:
       - formulas.md
       - files.md

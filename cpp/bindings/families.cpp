@@ -8,11 +8,11 @@ using families::Values;
 
 // The function of a family and tiles of the vectors, for all their rows.
 template <class Function, class... Others>
-Matrix by_tile(const std::string& name, Function function, const Matrix& first,
+Matrix by_tile(const families::Key& key, Function function, const Matrix& first,
                const Others&... others) {
   const Index rows = first.size();
   require(((others.size() == rows) && ...), "expected a value for each row");
-  const families::Family chosen = families::named(name);
+  const families::Family chosen = families::named(key);
   Matrix result(rows);
   double* const out = result.mutable_data();
   run(1, [&](Runner&) {
@@ -37,13 +37,13 @@ Matrix by_tile(const std::string& name, Function function, const Matrix& first,
 
 void bind(py::module_& module) {
   const auto of_one = [&](const char* title, auto function) {
-    module.def(title, [function](const std::string& name, const Matrix& values) {
-      return by_tile(name, function, values);
+    module.def(title, [function](const families::Key& key, const Matrix& values) {
+      return by_tile(key, function, values);
     });
   };
   const auto of_two = [&](const char* title, auto function) {
-    module.def(title, [function](const std::string& name, const Matrix& y, const Matrix& eta) {
-      return by_tile(name, function, y, eta);
+    module.def(title, [function](const families::Key& key, const Matrix& y, const Matrix& eta) {
+      return by_tile(key, function, y, eta);
     });
   };
   using In = const Values&;

@@ -4,7 +4,7 @@
 
 namespace hatmatrix::bindings::newton_pass {
 
-py::tuple evaluate(const std::string& name, Index count, bool intercept, const py::tuple& x,
+py::tuple evaluate(const families::Key& key, Index count, bool intercept, const py::tuple& x,
                    const py::tuple& y, const std::optional<Matrix>& offset,
                    const std::optional<Matrix>& weights, const Matrix& shift, const Matrix& coef,
                    bool information, int threads) {
@@ -13,7 +13,7 @@ py::tuple evaluate(const std::string& name, Index count, bool intercept, const p
   const double* const row_weights = per_row(weights, count);
   require(table.responses == 1 && coef.size() == table.parameters(),
           "expected one response, and a coefficient for each column");
-  const families::Family family = families::named(name);
+  const families::Family family = families::named(key);
   const Index cols = information ? table.cols : 0;
   Matrix r = zeros(std::min(count, cols), cols);
   const newton::Sums sums =

@@ -14,8 +14,13 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numbers>
 #include <stdexcept>
-#include <string_view>
+#include <string>
+#include <utility>
 #include <variant>
 
 #include "core/rows/table.hpp"
@@ -87,11 +92,115 @@ struct Logit {
   }
 };
 
-using Family = std::variant<Gaussian, Logit>;
+// y is a share of events, and the mean is the normal distribution function of eta.
+struct Probit {
+  static double tail(double size) { return std::erfc(size / std::numbers::sqrt2) / 2; }
+  static double density(double eta) {
+    return std::exp(-eta * eta / 2) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+  }
 
-inline Family named(std::string_view name) {
+  // Newton's method on the logarithm of the tail, which is concave, from beyond the answer.
+  static double size_with_tail(double chance) {
+    if (chance == 0) return std::numeric_limits<double>::infinity();
+    chance = std::max(chance, 1e-300);
+    double size = std::sqrt(-2 * std::log(chance));
+    for (int step = 0; step < 7; ++step) {
+      const double beyond = tail(size);
+      size += std::log(beyond / chance) * beyond / density(size);
+    }
+    return size;
+  }
+
+  Values link(const Values& mean) const {
+    return mean.unaryExpr(
+        [](double p) { return p > 0.5 ? size_with_tail(1 - p) : -size_with_tail(p); });
+  }
+
+  Curve curve(const Values& eta) const {
+    const Values slope = eta.unaryExpr([](double value) { return density(value); });
+    return {eta.unaryExpr([](double value) { return tail(-value); }), slope,
+            (slope == 0).select(0, -eta * slope)};
+  }
+
+  Values variance(const Values& mean) const { return Logit{}.variance(mean); }
+
+  Terms terms(const Values& y, const Values& eta) const {
+    constexpr double kFarthest = 35;  // the loss goes on straight from here
+    const Values size = eta.abs().min(kFarthest);
+    const Values smaller = size.unaryExpr([](double value) { return tail(value); });
+    const Values slope = (-size.square() / 2).exp() * density(0);
+    const Values hazard = slope / smaller;
+    const Values pull = slope / (1 - smaller);
+    const Values unexpected = (eta > 0).select(1 - y, y);
+    const Values outwards = (1 - unexpected) * pull - unexpected * hazard;
+    const Values surprise = hazard * (eta.abs() - size) - smaller.log();
+    return {unexpected * surprise - (1 - unexpected) * (-smaller).log1p(),
+            (eta > 0).select(outwards, -outwards), hazard * pull};
+  }
+
+  Values least_loss(const Values& y) const { return Logit{}.least_loss(y); }
+};
+
+// y is a count, and the mean is exp(eta). The loss is half the deviance itself, since that of a
+// large count would otherwise be a small difference of vast terms.
+struct Counts {
+  Values link(const Values& mean) const { return mean.log(); }
+  Curve curve(const Values& eta) const {
+    const Values mean = eta.exp();
+    return {mean, mean, mean};
+  }
+  Values least_loss(const Values& y) const { return Values::Zero(y.size()); }
+
+  // The loss goes on straight from these ends, so that no row overflows or loses all information.
+  static Values within_range(const Values& eta) { return eta.max(-600.0).min(100.0); }
+  // The mean over the count, or 1 for a count of zero.
+  static Values ratio(const Values& y, const Values& mean) { return (y > 0).select(mean / y, 1); }
+};
+
+struct Poisson : Counts {
+  Values variance(const Values& mean) const { return mean; }
+
+  Terms terms(const Values& y, const Values& eta) const {
+    const Values near = within_range(eta);
+    const Values mean = near.exp();
+    const Values times = ratio(y, mean);
+    const Values positive = y * (times - 1 - times.log());
+    const Values loss = (y > 0).select(positive, mean);
+    return {loss - (y - mean) * (eta - near), y - mean, mean};
+  }
+};
+
+struct NegativeBinomial : Counts {
+  double theta;
+
+  Values variance(const Values& mean) const { return mean + mean.square() / theta; }
+
+  Terms terms(const Values& y, const Values& eta) const {
+    const Values near = within_range(eta);
+    const Values mean = near.exp();
+    const Values damping = theta / (theta + mean);
+    const Values score = (y - mean) * damping;
+    // As log1p of a positive number, which keeps its digits whichever of the two is larger.
+    const Values gap = ((mean - y).abs() / (mean.min(y) + theta)).log1p();
+    const Values loss = (y + theta) * (mean > y).select(gap, -gap) - y * ratio(y, mean).log();
+    return {loss - score * (eta - near), score, mean * damping};
+  }
+};
+
+using Family = std::variant<Gaussian, Logit, Probit, Poisson, NegativeBinomial>;
+
+// A family's name, and its parameter if it has one.
+using Key = std::pair<std::string, double>;
+
+inline Family named(const Key& key) {
+  const auto& [name, parameter] = key;
   if (name == "gaussian") return Gaussian{};
   if (name == "logit") return Logit{};
+  if (name == "probit") return Probit{};
+  if (name == "poisson") return Poisson{};
+  if (name == "negative binomial") {
+    return std::isinf(parameter) ? Family(Poisson{}) : Family(NegativeBinomial{{}, parameter});
+  }
   throw std::invalid_argument("there is no such family");
 }
 

@@ -49,7 +49,13 @@ from .models.biased.ridge import ridge as ridge
 from .models.comparison import compare as compare
 from .models.fit import Fit as Fit
 from .models.likelihood import LogitFit as LogitFit
+from .models.likelihood import NegativeBinomialFit as NegativeBinomialFit
+from .models.likelihood import PoissonFit as PoissonFit
+from .models.likelihood import ProbitFit as ProbitFit
 from .models.likelihood import logit as logit
+from .models.likelihood import negative_binomial as negative_binomial
+from .models.likelihood import poisson as poisson
+from .models.likelihood import probit as probit
 from .models.linear import LinearFit as LinearFit
 from .models.linear import MultivariateFit as MultivariateFit
 from .models.linear import ols as ols

@@ -17,6 +17,7 @@ DATA = pd.DataFrame({"a": [*"pqr"] * 40, "b": [*"uuuvvv"] * 20, "x": np.arange(1
 DATA["w"] = RANDOM.uniform(0.5, 2, 120)
 DATA["y"], DATA["z"] = (DATA.x + (DATA.a == "q")).to_numpy() + RANDOM.standard_normal((2, 120))
 DATA["event"] = DATA.y + 2 * RANDOM.standard_normal(120) > 1.5
+DATA["visits"] = RANDOM.poisson((1 + DATA.x) * RANDOM.gamma(2, 1, 120))
 
 BIASED = {
     "ridge": lambda formula, **options: hm.ridge(formula, DATA, **options),
@@ -27,12 +28,16 @@ BIASED = {
 KINDS = {
     "ols": lambda terms: hm.ols(f"y ~ {terms}", DATA),
     "logit": lambda terms: hm.logit(f"event ~ {terms}", DATA),
+    "probit": lambda terms: hm.probit(f"event ~ {terms}", DATA),
+    "poisson": lambda terms: hm.poisson(f"visits ~ {terms}", DATA, dispersion="estimate"),
+    "negative binomial": lambda terms: hm.negative_binomial(f"visits ~ {terms}", DATA),
     **{name: lambda terms, make=make: make(f"y ~ {terms}") for name, make in BIASED.items()},
     "ols of two": lambda terms: hm.ols(f"y + z ~ {terms}", DATA),
     "pls of two": lambda terms: hm.pls(f"y + z ~ {terms}", DATA, components=1),
 }
-LINEAR, LOGIT = {"ols"}, {"logit"}
-WALD, ADDITIVE, ALL = LINEAR | LOGIT, LINEAR | {*BIASED}, LINEAR | LOGIT | {*BIASED}
+LINEAR, BINOMIAL = {"ols"}, {"logit", "probit"}
+LIKELIHOOD = BINOMIAL | {"poisson", "negative binomial"}
+WALD, ADDITIVE, ALL = LINEAR | LIKELIHOOD, LINEAR | {*BIASED}, LINEAR | LIKELIHOOD | {*BIASED}
 # By function: the kinds that get an answer, and the other arguments.
 ANALYSES = {
     "added_variable": (LINEAR, "x"),
@@ -44,13 +49,13 @@ ANALYSES = {
     "dfbetas": (WALD,),
     "durbin_watson": (LINEAR,),
     "effects": (WALD, "a"),
-    "goodness_of_fit": (LOGIT,),
+    "goodness_of_fit": (BINOMIAL,),
     "influence": (WALD,),
     "influence_curve": (WALD,),
     "lack_of_fit": (LINEAR,),
     "letters": (WALD, "a"),
     "levene": (LINEAR,),
-    "marginal_effects": (LOGIT,),
+    "marginal_effects": (LIKELIHOOD,),
     "means": (WALD, "a"),
     "misspecification": (LINEAR,),
     "nonadditivity": (LINEAR,),

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 from hatmatrix.algebra.block import Block
-from hatmatrix.models.families import GAUSSIAN, LOGIT
+from hatmatrix.models.families import GAUSSIAN, LOGIT, POISSON, PROBIT, NegativeBinomial
 
 ETA = np.linspace(-6, 6, 1001)
 Y = np.resize([0, 0.25, 1], len(ETA))
@@ -29,6 +29,20 @@ def test_the_formulas_of_a_family_agree(family):
     assert_allclose(family.working_weights(block, ETA), weights * slope**2 / variance)
     pearson = (Y - mean) * np.sqrt(weights / variance)
     assert_allclose(family.pearson_residuals(block, ETA), pearson, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "family", [PROBIT, POISSON, NegativeBinomial(theta=1.5)], ids=lambda family: family.name
+)
+def test_the_terms_of_a_steep_family_agree(family):
+    eta = ETA * 0.75
+    block, mean, slope = Block((), (Y,)), family.mean(eta), family.slope(eta)
+    assert_allclose(family.link(mean), eta, atol=1e-9)
+    assert_allclose(family.slope(ETA), derivative(family.mean), atol=1e-7)
+    assert_allclose(family.bend(ETA), derivative(family.slope), atol=1e-7)
+    score = -derivative(lambda eta: family.deviance(Y, eta)) / 2
+    assert_allclose(family.scores(block, ETA), score, atol=1e-7)
+    assert_allclose(family.working_weights(block, eta), slope**2 / family.variance(mean))
 
 
 def test_deviances_are_twice_the_log_likelihood_ratio():

@@ -16,6 +16,7 @@ def table(seed, rows):
     data["v"] = data.z + random.normal(size=rows)
     data["sick"] = np.where(random.random(rows) < data.z / 6, "yes", "no")
     data["high"] = data.x + data.z > 6
+    data["visits"] = random.poisson(data.x * data.w * random.gamma(2, 0.5, rows))
     return data
 
 
@@ -40,6 +41,10 @@ FITS = {
     "logit": lambda d: hm.logit("sick ~ x + z + g", d),
     "logit_firth": lambda d: hm.logit("sick ~ x + z", d, firth=True, prevalence=0.1),
     "logit_separated": lambda d: hm.logit("high ~ x + z", d),
+    "probit": lambda d: hm.probit("sick ~ x + z + g", d),
+    "poisson": lambda d: hm.poisson("visits ~ x + g + offset(log(w))", d),
+    "poisson_dispersed": lambda d: hm.poisson("visits ~ x + g", d, dispersion="estimate"),
+    "negative_binomial": lambda d: hm.negative_binomial("visits ~ x + g + offset(log(w))", d),
 }
 
 QUESTIONS = {

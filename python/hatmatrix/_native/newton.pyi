@@ -2,7 +2,7 @@ from hatmatrix.algebra.block import Pieces
 from hatmatrix.arrays import Floats
 
 def evaluate(
-    family: str,
+    family: tuple[str, float],
     rows: int,
     intercept: bool,
     x: Pieces,

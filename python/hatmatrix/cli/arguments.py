@@ -68,13 +68,16 @@ def _add_fit(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add(
         "--model",
-        choices=("ols", "ridge", "pcr", "pls", "logit"),
+        choices=("ols", "ridge", "pcr", "pls", "logit", "probit", "poisson", "negative_binomial"),
+        metavar="NAME",
         default="ols",
-        help="(default: ols)",
+        help="ols (the default), ridge, pcr, pls, logit, probit, poisson or negative_binomial",
     )
     add("--save", metavar="FILE", help="write the model as JSON, for `predict`")
     add("--level", type=float, help="of the intervals, which ridge lacks (default: 0.95)")
-    add = command.add_argument_group("ols and logit").add_argument
+    add = command.add_argument_group(
+        "ols, logit, probit, poisson and negative_binomial"
+    ).add_argument
     add("--covariance", choices=("classical", "HC0", "HC1", "HC2", "HC3"), help="HC: robust errors")
     add("--cluster", metavar="COLUMN", help="errors robust to correlation within these groups")
     add = command.add_argument_group("ridge, pcr and pls").add_argument
@@ -86,11 +89,13 @@ def _add_fit(command: argparse.ArgumentParser) -> None:
     add("--folds", type=_number_or_word, help="a number or loo (default: 10)")
     add("--groups", metavar="COLUMN", help="rows of one group stay in one fold")
     add("--seed", type=int, metavar="N", help="for dealing rows into folds (default: 0)")
-    add = command.add_argument_group("logit").add_argument
+    add = command.add_argument_group("poisson, and grouped logit and probit").add_argument
+    add("--dispersion", choices=("fixed", "estimate"), help="estimate: allow for overdispersion")
+    add = command.add_argument_group("logit and probit").add_argument
     add("--event", metavar="LABEL", help="the outcome modelled (default: 1, or the later label)")
     add("--trials", metavar="COLUMN", help="the trials, where the response counts events")
-    add("--firth", action="store_true", help="Firth's estimate, which is finite under separation")
-    add("--prevalence", type=float, metavar="SHARE", help="of cases, for a case-control sample")
+    add("--firth", action="store_true", help="logit: Firth's estimate, which is always finite")
+    add("--prevalence", type=float, metavar="SHARE", help="logit: of cases, if sampled by outcome")
 
 
 def _add_select(command: argparse.ArgumentParser) -> None:

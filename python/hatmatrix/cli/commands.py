@@ -18,12 +18,16 @@ from hatmatrix.report import Report
 from hatmatrix.report.text import as_text
 
 # The summary figures of each model, for JSON.
+_OF_LIKELIHOOD = ("df_resid", "deviance", "null_deviance", "loglik", "aic", "bic")
 _MEASURES = {
     "ols": ("n", "rank", "df_resid", "rss", "sigma", "r2", "adj_r2", "loglik", "aic", "bic"),
     "ridge": ("n", "penalty", "df", "rss", "r2", "loo", "gcv"),
     "pcr": ("n", "components", "rss", "r2"),
     "pls": ("n", "components", "rss", "r2"),
-    "logit": ("n", "event", "df_resid", "deviance", "null_deviance", "loglik", "aic", "bic"),
+    "logit": ("n", "event", *_OF_LIKELIHOOD, "dispersion"),
+    "probit": ("n", "event", *_OF_LIKELIHOOD, "dispersion"),
+    "poisson": ("n", *_OF_LIKELIHOOD, "dispersion"),
+    "negative_binomial": ("n", *_OF_LIKELIHOOD, "theta"),
 }
 
 

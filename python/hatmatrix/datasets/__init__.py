@@ -19,6 +19,7 @@ class _Entry(NamedTuple):
 
 _CATALOGUE = {
     "birthwt": _Entry("Hosmer and Lemeshow (1989)", factors=("race",)),
+    "cbpp": _Entry("Lesnoff et al. (2004)", factors=("herd", "period")),
     "cement": _Entry("Woods, Steinour and Starke (1932)"),
     "detergent": _Entry("Scheffé (1959)"),
     "diabetes": _Entry("Efron, Hastie, Johnstone and Tibshirani (2004)"),
@@ -33,6 +34,8 @@ _CATALOGUE = {
     "oxide": _Entry("Littell et al. (1996)", factors=("Source", "Lot", "Wafer", "Site")),
     "plantgrowth": _Entry("Dobson (1983)"),
     "prestige": _Entry("Census of Canada (1971)", labels="occupation"),
+    "quine": _Entry("Aitkin (1978)"),
+    "ships": _Entry("McCullagh and Nelder (1983)", factors=("year", "period")),
     "stackloss": _Entry("Brownlee (1965)"),
     "swiss": _Entry("Mosteller and Tukey (1977)", labels="province"),
     "tecator": _Entry("Tecator Infratec; Borggaard and Thodberg (1992)"),

@@ -68,6 +68,12 @@ class Design:
         return len(self._census().incomplete)
 
     @property
+    def missing_responses(self) -> int:
+        """How many rows lack the response; if it has several variables, the most that lack one."""
+        missing, parts = self._census().missing, self.schema.response_parts
+        return max((missing.get(name, 0) for part in parts for name in part.variables), default=0)
+
+    @property
     def weighted(self) -> bool:
         return self._encoder.weights is not None
 

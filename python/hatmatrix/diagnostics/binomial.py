@@ -1,4 +1,4 @@
-"""Whether a logit's fitted probabilities agree with the counts of events."""
+"""Whether the probabilities of a logit or probit fit agree with the counts of events."""
 
 import math
 from typing import Literal
@@ -9,13 +9,13 @@ from hatmatrix.errors import DataError, check_choice, check_count
 from hatmatrix.inference.results import HypothesisTest, chi_square_test
 from hatmatrix.models.families import response_of
 from hatmatrix.models.fit import analysis_of
-from hatmatrix.models.likelihood import LogitFit
+from hatmatrix.models.likelihood.binomial import BinomialFit
 from hatmatrix.models.likelihood.groups import Groups
 
 
-@analysis_of(LogitFit)
+@analysis_of(BinomialFit)
 def goodness_of_fit(
-    fit: LogitFit,
+    fit: BinomialFit,
     /,
     *,
     test: Literal["deviance", "pearson", "hosmer-lemeshow"] | None = None,
@@ -40,7 +40,7 @@ def goodness_of_fit(
     return _hosmer_lemeshow(fit, check_count("groups", groups, 3))
 
 
-def _hosmer_lemeshow(fit: LogitFit, groups: int) -> HypothesisTest:
+def _hosmer_lemeshow(fit: BinomialFit, groups: int) -> HypothesisTest:
     weights, risks = fit.design.weights(), fit.fitted_values
     # Rows of one risk stay together, so that the order of the rows does not matter.
     cuts = np.quantile(risks, np.arange(1, groups) / groups, weights=weights, method="inverted_cdf")

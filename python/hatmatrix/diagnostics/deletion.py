@@ -24,6 +24,7 @@ from hatmatrix.inference.leverage import FULL_LEVERAGE
 from hatmatrix.inference.results import HypothesisTest, f_test
 from hatmatrix.labels import index_of
 from hatmatrix.models.fit import analysis_of
+from hatmatrix.models.likelihood import LikelihoodFit
 from hatmatrix.models.linear import LinearFit
 from hatmatrix.models.wald import WaldFit
 from hatmatrix.report import Facts, Report, Reportable
@@ -36,17 +37,24 @@ _SLIVER = 1e-6
 def _sigma(fit: WaldFit) -> float:
     """The root of the dispersion; NaN where the fit leaves no error to measure."""
     if not isinstance(fit, LinearFit):
-        return 1.0
+        return math.sqrt(fit.dispersion) if isinstance(fit, LikelihoodFit) else 1.0
     return math.nan if fit.unit_estimates.untestable else fit.sigma
 
 
-def _variance_ratios(fit: LinearFit, studentized: Floats) -> Floats:
-    """The error variance without each row, over that with all."""
-    if (df := fit.df_resid) < 2:
+def _dispersion_df(fit: WaldFit) -> float:
+    return fit.dispersion_df if isinstance(fit, LikelihoodFit) else fit.df_resid
+
+
+def _variance_ratios(fit: WaldFit, studentized: Floats) -> Floats:
+    """The dispersion without each row, over that with all, from the studentized Pearson errors."""
+    if not fit.estimates_dispersion:
+        return np.ones(fit.n)
+    if (df := _dispersion_df(fit)) < 2:
         return np.full(fit.n, np.nan)
-    left = 1 - studentized**2 / df
-    for row in np.flatnonzero(left < _SLIVER):
-        left[row] = (_without(fit, np.arange(fit.n) == row)[1] / fit.residual_norm) ** 2
+    left = np.maximum(1 - studentized**2 / df, 0)
+    if isinstance(fit, LinearFit):
+        for row in np.flatnonzero(left < _SLIVER):
+            left[row] = (_without(fit, np.arange(fit.n) == row)[1] / fit.residual_norm) ** 2
     return left * (df / (df - 1))
 
 
@@ -73,8 +81,8 @@ def influence(fit: WaldFit, /) -> pd.DataFrame:
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         studentized, odds = errors / (_sigma(fit) * np.sqrt(slack)), leverage / slack
         cook = studentized**2 * odds / fit.rank
+        ratios = _variance_ratios(fit, studentized)
         if isinstance(fit, LinearFit):
-            ratios = _variance_ratios(fit, studentized)
             external = studentized / np.sqrt(ratios)
             residuals = errors / np.sqrt(fit.design.weights()) if fit.weighted else errors
             columns |= {"studentized": studentized, "external": external}
@@ -82,8 +90,9 @@ def influence(fit: WaldFit, /) -> pd.DataFrame:
             columns["dffits"] = external * np.sqrt(odds)
             columns["covratio"] = np.exp(fit.rank * np.log(ratios)) / slack if fit.rank else slack
         else:
-            deviance = np.asarray(fit.residuals)
+            deviance = np.asarray(fit.residuals) / _sigma(fit)
             external = np.copysign(np.sqrt(deviance**2 + leverage * studentized**2), deviance)
+            external /= np.sqrt(ratios)
             columns |= {"studentized": deviance / np.sqrt(slack), "external": external}
             columns |= {"pearson": studentized, "cook": cook}
     return fit.labelled(pd.DataFrame(columns, fit.design.index, copy=False))
@@ -121,8 +130,7 @@ def dfbetas(fit: WaldFit, /, *, scale: bool = True) -> pd.DataFrame:
         if scale:
             roots /= row_norms(roots)[:, np.newaxis]
             deleted /= _sigma(fit)
-            if isinstance(fit, LinearFit):
-                deleted /= np.sqrt(_variance_ratios(fit, deleted * np.sqrt(slack)))
+            deleted /= np.sqrt(_variance_ratios(fit, deleted * np.sqrt(slack)))
     changes = fit.design.collect(partial(WeightedRows(fit).times, unit_estimates.root @ roots.T))
     changes *= deleted[:, np.newaxis]
     changes[:, np.isnan(unit_estimates.shown_coef())] = np.nan
@@ -154,7 +162,7 @@ def outlier_test(fit: WaldFit, /) -> OutlierTest:
     (20, 0.089)
     """
     external = influence(fit)["external"]
-    df = fit.df_resid - 1 if fit.family.estimates_dispersion else math.inf
+    df = _dispersion_df(fit) - 1
     if not (count := int(external.count())):
         note = fit.unit_estimates.untestable or "Too few degrees of freedom are left to test a row."
         return OutlierTest("Test for an outlier", "t", math.nan, df, math.nan, note)

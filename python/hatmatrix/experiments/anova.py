@@ -137,9 +137,13 @@ def _of_deviance(fit: LikelihoodFit, terms: Sequence[Contribution]) -> _Columns:
         return max(deviance(frozenset(term.after)) - deviance(frozenset([*term.after, place])), 0)
 
     falls = [fall(place, term) for place, term in enumerate(terms)]
-    statistic = [*falls, math.nan]
+    statistic = np.array([*falls, math.nan])
     df = np.array([*(term.df for term in terms), fit.df_resid])
-    p = chi_square_p_value(statistic, np.maximum(df, 1))
+    if fit.estimates_dispersion:
+        statistic /= fit.dispersion * np.maximum(df, 1)
+        p = f_p_value(statistic, np.maximum(df, 1), fit.dispersion_df)
+    else:
+        p = chi_square_p_value(statistic, np.maximum(df, 1))
     return {"deviance": [*falls, fit.deviance], "df": df, "statistic": statistic, "p": p}
 
 

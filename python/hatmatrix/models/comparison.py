@@ -28,11 +28,11 @@ def compare(
     Parameters
     ----------
     first, second : fits
-        Two linear or two logit fits to the same rows. Whether one contains the other is checked on
+        Two fits of one kind to the same rows. Whether one contains the other is checked on
         the data, so ``y ~ x`` is within ``y ~ poly(x, 3)``.
     test : {"F", "LR"}, optional
-        The default is F for linear fits and the likelihood ratio for logit. Where the larger fit
-        has a robust covariance, it is Wald's test with that covariance.
+        The default is F for linear fits and for an estimated dispersion, and otherwise the
+        likelihood ratio. Where the larger fit has a robust covariance, it is Wald's test.
 
     Examples
     --------
@@ -45,12 +45,15 @@ def compare(
         check_fit(fit, WaldFit, "compare")
         if isinstance(fit, LikelihoodFit):
             fit.check_unpenalised("compare")
-    if first.family != second.family:
+    if first.family.name != second.family.name:
         raise DataError(
             "compare takes two fits of one kind, such as two linear or two logit fits, not "
             f"{type(first).__name__} and {type(second).__name__}"
         )
-    tests = ("F", "LR") if first.family.estimates_dispersion else ("LR",)
+    if first.estimates_dispersion != second.estimates_dispersion:
+        raise DataError("only one of the fits has dispersion='estimate'; fit both with the same")
+    tests: tuple[str, ...] = ("F",) if first.estimates_dispersion else ("LR",)
+    tests = ("F", "LR") if first.family.is_least_squares else tests
     check_choice("test", test, (None, *tests))
     small, large = sorted((first, second), key=lambda fit: fit.rank)
     if small.n != large.n:
@@ -74,6 +77,12 @@ def compare(
         ratio = small.residual_norm / large.residual_norm
         statistic = max(ratio * ratio - 1, 0) * large.df_resid / q
         return f_test(title, statistic, q, large.df_resid, note)
+    if (
+        isinstance(small, LikelihoodFit)
+        and isinstance(large, LikelihoodFit)
+        and large.estimates_dispersion
+    ):
+        return large.deviance_test(title, small.deviance - large.deviance, q, note)
     statistic = float(np.maximum(2 * (large.loglik - small.loglik), 0))
     note = large.estimates.untestable if math.isnan(statistic) else note
     return chi_square_test(title, statistic, q, note)

@@ -4,6 +4,7 @@ The formulas are in cpp/core/families.hpp, where Newton's pass uses them too. A 
 (y - mean) slope / variance, and its information is slope^2 / variance.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -26,9 +27,24 @@ class Family:
         return self.name == "gaussian"
 
     @property
-    def estimates_dispersion(self) -> bool:
-        """Whether the variance has a factor that is estimated. If not, that factor is 1."""
-        return self.name == "gaussian"
+    def is_of_counts(self) -> bool:
+        """Whether the mean is exp(eta). The loss of such a family is half its deviance."""
+        return self.name in ("poisson", "negative binomial")
+
+    @property
+    def is_canonical(self) -> bool:
+        """Whether the information is the loss's own curvature, and not just its expected value."""
+        return self.name in ("gaussian", "logit", "poisson")
+
+    @property
+    def tail_step(self) -> float:
+        """About how far a Newton step moves the eta of a row that is running to infinity."""
+        return 0.1 if self.name == "probit" else 1.0
+
+    @property
+    def key(self) -> tuple[str, float]:
+        """The name and any parameter, as the native code takes them."""
+        return self.name, 0.0
 
     def link(self, mean: Floats) -> Floats:
         """The eta that gives each mean."""
@@ -78,7 +94,19 @@ class Family:
 
     def _each(self, function: Callable[..., Floats], *arrays: Floats) -> Floats:
         same_shape = np.broadcast_arrays(*arrays)
-        return function(self.name, *map(np.ravel, same_shape)).reshape(same_shape[0].shape)
+        return function(self.key, *map(np.ravel, same_shape)).reshape(same_shape[0].shape)
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(Family):
+    """Counts of variance mean + mean^2 / theta, which for an infinite theta are Poisson's."""
+
+    name: str = "negative binomial"
+    theta: float = math.inf
+
+    @property
+    def key(self) -> tuple[str, float]:
+        return self.name, self.theta
 
 
 def response_of(block: Block) -> Floats:
@@ -88,3 +116,5 @@ def response_of(block: Block) -> Floats:
 
 GAUSSIAN = Family("gaussian")
 LOGIT = Family("logit")
+PROBIT = Family("probit")
+POISSON = Family("poisson")

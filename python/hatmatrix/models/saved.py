@@ -26,7 +26,7 @@ from hatmatrix.models.biased.latent_root import LatentRootModel
 from hatmatrix.models.biased.pcr import PcrModel
 from hatmatrix.models.biased.pls import PlsModel
 from hatmatrix.models.biased.ridge import RidgeModel
-from hatmatrix.models.likelihood import LogitModel
+from hatmatrix.models.likelihood import LogitModel, NegativeBinomialModel, PoissonModel, ProbitModel
 from hatmatrix.models.linear.model import LinearModel
 from hatmatrix.models.linear.multivariate import MultivariateModel
 from hatmatrix.models.model import Deferred, Model
@@ -38,6 +38,9 @@ KINDS: dict[str, type[Model]] = {
     "least squares": LinearModel,
     "multivariate least squares": MultivariateModel,
     "logit": LogitModel,
+    "probit": ProbitModel,
+    "Poisson": PoissonModel,
+    "negative binomial": NegativeBinomialModel,
     "ridge": RidgeModel,
     "principal components": PcrModel,
     "latent roots": LatentRootModel,

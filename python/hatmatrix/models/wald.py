@@ -60,6 +60,11 @@ class WaldModel(Model):
         return self.rank
 
     @property
+    def estimates_dispersion(self) -> bool:
+        """Whether the variance has a factor that is estimated. If not, that factor is 1."""
+        return self.family.is_least_squares
+
+    @property
     def df_resid(self) -> int:
         """The residual degrees of freedom, n - rank."""
         return self.n - self.rank
@@ -221,7 +226,7 @@ class WaldModel(Model):
 class WaldFit(Fit, WaldModel):
     """A `WaldModel` with its rows."""
 
-    made_by = "hm.ols or hm.logit"
+    made_by = "hm.ols, hm.logit or another likelihood model"
 
     estimates: Estimates
     # For an error variance of 1: root @ root.T is inv(X'WX), under any restrictions.

@@ -139,7 +139,7 @@ class LikelihoodNeighbours:
     def __init__(self, design: Design, structure: Structure, estimator: Estimator) -> None:
         self._design, self._estimator = design, estimator
         self._measure = cache(lambda terms: estimator.least_deviance(design.select(sorted(terms))))
-        empty = estimator.fit(design.select([]), quiet=True)
+        empty = estimator.fit(design.select([]))
         self._saturated_loglik = empty.loglik + empty.deviance / 2
         # Not the rows, so that the choice does not depend on how they are grouped.
         self._n = empty.n_observations
@@ -181,10 +181,10 @@ class LikelihoodNeighbours:
 
     def fit(self, held: Sequence[int], notes: Sequence[str]) -> Fit:
         design = self._design.select(held)
-        fit, advice = self._estimator.fit(design, notes=notes, quiet=True), ""
-        if fit.separated_rows:
+        fit, advice = self._estimator.fit(design, notes=notes), ""
+        if fit.separated_rows and self._estimator.separation_advice:
             advice = self._estimator.separation_advice
-            fit = self._estimator.fit(design, notes=[*notes, advice], quiet=True)
+            fit = self._estimator.fit(design, notes=[*notes, advice])
         if caution := f"{aliasing_warning(fit)} {fit.separation_note()} {advice}".strip():
             warn(caution)
         return fit

@@ -59,7 +59,7 @@ class Stepwise(Reportable):
 
     Attributes
     ----------
-    fit : LinearFit or LogitFit
+    fit : LinearFit or a likelihood fit
         The model that it ended at.
     """
 
@@ -122,8 +122,8 @@ def stepwise(
         The first model. The default is all terms going backward, and otherwise none.
     include, hierarchy
         As in `best_subsets`.
-    model : {"ols", "logit"}
-        For logit, F is the fall in deviance for each degree of freedom.
+    model : {"ols", "logit", "probit", "poisson"}
+        For all but "ols", F is the fall in deviance for each degree of freedom.
     event, trials
         As in `logit`.
     intercept, weights, offset, missing, threads, progress
@@ -144,14 +144,15 @@ def stepwise(
     check_criterion(criterion, *_THRESHOLDS)
     check_choice("model", model, ("ols", *ESTIMATORS))
     estimator = ESTIMATORS.get(model)  # None for least squares
-    if not estimator and (event is not None or trials is not None):
-        raise DataError('event= and trials= are for model="logit"')
+    of_events = estimator is not None and not estimator.family.is_of_counts
+    if not of_events and (event is not None or trials is not None):
+        raise DataError('event= and trials= are for model="logit" or "probit"')
     if estimator and criterion in ("cp", "adj_r2"):
         raise DataError(f"criterion={criterion!r} is for least squares; for {model}, use 'aic'")
     thresholds = _thresholds(criterion, enter, remove)
     options: dict[str, Any] = {"intercept": intercept, "weights": weights, "offset": offset}
     options |= {"missing": missing, "threads": threads, "progress": progress, "skip_constant": True}
-    if estimator:
+    if of_events:
         options |= {"event": event, "trials": trials}
     with (estimator.prepare if estimator else prepare)(x, y, **options) as design:
         schema = design.schema

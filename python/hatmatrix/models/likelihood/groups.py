@@ -100,7 +100,7 @@ class Groups:
 
     @property
     def risks(self) -> Floats:
-        return np.maximum(LOGIT.mean(-np.abs(self.eta)), 1e-100)
+        return np.maximum(self.problem.likelihood.family.mean(-np.abs(self.eta)), 1e-100)
 
     @property
     def df(self) -> int:
@@ -140,6 +140,8 @@ class Groups:
         means, variances, covariances = self.copies * np.hstack(
             [_moments(pearson, trials[part], risks[part], _NEVER / len(trials)) for part in parts]
         )
+        # A group's score is its excess of events times this, which for logit is 1.
+        covariances *= self.problem.likelihood.family.slope(self.eta) / LOGIT.variance(risks)
         by_row = np.zeros(design.n)
         by_row[self.rows] = np.where(self.eta > 0, -covariances, covariances)
         sums = column_sums(design, by_row)[np.newaxis]
@@ -162,5 +164,6 @@ def overdispersion_note(problem: Problem, unit_estimates: Estimates, covariance:
     return (
         f"Overdispersion: the counts vary {ratio:.3g} times as much as the binomial allows "
         f"(deviance {test.statistic:.2f} on {groups.df:,} df, p = {p_value(test.p)}), so the "
-        "standard errors are too small. Add what the model lacks, or use covariance='HC3'."
+        "standard errors are too small. Add what the model lacks, or use dispersion='estimate' "
+        "or covariance='HC3'."
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
@@ -16,66 +16,32 @@ from hatmatrix.design import Data, Design, Missing, PerRow, Regressors
 from hatmatrix.design.new_rows import NewRows
 from hatmatrix.errors import (
     DataError,
-    NeedsRowsError,
-    check_choice,
     check_flag,
     check_fraction,
     check_size,
-    warn,
 )
-from hatmatrix.inference.covariance import CLUSTER, Covariance, check_covariance
+from hatmatrix.inference.covariance import CLUSTER, Covariance
 from hatmatrix.lazy import pd
-from hatmatrix.models.description import aliasing_warning
 from hatmatrix.models.families import LOGIT
+from hatmatrix.models.likelihood.binomial import BinomialFit, BinomialModel, binomial_fields
 from hatmatrix.models.likelihood.firth import FirthProblem
-from hatmatrix.models.likelihood.fit import LikelihoodFit, fitted_fields
-from hatmatrix.models.likelihood.groups import overdispersion_note
-from hatmatrix.models.likelihood.model import LikelihoodModel
+from hatmatrix.models.likelihood.fit import Dispersion, kind_of_covariance, with_cautions
 from hatmatrix.models.likelihood.problem import Problem
-from hatmatrix.models.likelihood.response import prepare_logit, tally
-from hatmatrix.models.model import Deferred
-from hatmatrix.printing import printable
+from hatmatrix.models.likelihood.response import prepare_binomial, tally
 from hatmatrix.report import Report
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class LogitModel(LikelihoodModel):
+class LogitModel(BinomialModel):
     """A logistic regression without its rows."""
 
-    _MEAN_SCALE = "probability"
     _SEPARATION_REMEDY = " Use firth=True for finite estimates."
 
-    grouped: bool  # whether some row had both events and failures
     sampling_offset: float  # what case-control sampling added to the log odds of the rows used
-    overdispersion: Deferred[str]  # what the report says of it, if anything
-
-    @property
-    def event(self) -> object:
-        """The value of the response whose odds are modelled."""
-        return (self.schema.response_levels or (0, 1))[-1]
-
-    @property
-    def event_label(self) -> str:
-        """The event in words, as in ``status = case``; for counts, the name of the events."""
-        name = self.schema.responses[0]
-        return name if self.grouped and self.event == 1 else f"{name} = {self.event}"
-
-    @property
-    def n_trials(self) -> float:
-        """The number of trials, whether they came one to a row or as counts."""
-        return self.n_observations
 
     @property
     def predictor_label(self) -> str:
         return f"log odds of {self.event_label}"
-
-    @property
-    def response_note(self) -> str:
-        return f"The event is {self.event_label}."
-
-    def labelled(self, table: pd.DataFrame) -> pd.DataFrame:
-        """The table with the event as the name of its columns, which pandas prints above it."""
-        return table.rename_axis(columns=printable(f"event: {self.event_label}"))
 
     def odds_ratios(
         self, *, level: float = 0.95, interval: Literal["wald", "profile"] = "wald"
@@ -89,15 +55,7 @@ class LogitModel(LikelihoodModel):
         Intercept           0.34   0.22   0.51  0.00
         smoke               2.02   1.08   3.78  0.03
         """
-        check_choice("interval", interval, ("wald", "profile"))
-        if interval == "wald":
-            table = self.table(level=level)
-        elif isinstance(self, LikelihoodFit):
-            table = self.profile(level=level)
-        else:
-            raise NeedsRowsError.to_give("a profile interval")
-        with np.errstate(over="ignore"):
-            return table[["estimate", "lower", "upper"]].apply(np.exp).assign(p=table["p"])
+        return self._ratios(level, interval)
 
     def _linear_predictor(self, rows: NewRows | Design) -> Floats:
         """The log odds in the population, even for the rows of a case-control sample."""
@@ -116,18 +74,8 @@ class LogitModel(LikelihoodModel):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class LogitFit(LikelihoodFit, LogitModel):
+class LogitFit(BinomialFit, LogitModel):
     """A logistic regression. `hm.logit` makes one."""
-
-    grouped: bool = field(init=False)
-    overdispersion: Deferred[str] = field(init=False)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        note = partial(overdispersion_note, self.problem, self.unit_estimates, self.covariance)
-        vars(self).update(
-            grouped=self.problem.tally.grouped_rows > 0, overdispersion=Deferred(note)
-        )
 
     @property
     def sampled_by_outcome(self) -> bool:
@@ -141,6 +89,7 @@ def logit(
     *,
     event: Hashable | None = None,
     trials: PerRow | None = None,
+    dispersion: Dispersion = "fixed",
     firth: bool = False,
     prevalence: float | None = None,
     sampling_ratio: float | None = None,
@@ -164,6 +113,8 @@ def logit(
     event : label, optional
         The value whose odds are modelled. The default is 1, True or the later label.
     trials : str or array, optional
+    dispersion : {"fixed", "estimate"}
+        For grouped data, as in `poisson`.
     firth : bool
         Firth's penalised estimate, which is finite even if the outcomes are separated.
     prevalence, sampling_ratio : float, optional
@@ -179,9 +130,11 @@ def logit(
     >>> hm.logit("low ~ lwt + smoke", hm.datasets.load("birthwt")).coef.round(4).to_dict()
     {'Intercept': 0.622, 'lwt': -0.0133, 'smoke': 0.6767}
     """
-    check_covariance(covariance, clustered=cluster is not None)
+    kind = kind_of_covariance(covariance, cluster, dispersion)
     check_flag("firth", firth)
-    design = prepare_logit(
+    if firth and dispersion == "estimate":
+        raise DataError("firth=True cannot be combined with dispersion='estimate'")
+    design = prepare_binomial(
         x,
         y,
         trials=trials,
@@ -197,8 +150,10 @@ def logit(
     with design:
         sampling = _sampling_offset(design, prevalence, sampling_ratio)
         rows = design.map(partial(_with_offset, sampling)) if sampling else design
-        kind = covariance if cluster is None else CLUSTER
-        return fit_logit(rows, covariance=kind, firth=firth, sampling=sampling)
+        fit = fit_logit(
+            rows, covariance=kind, dispersion=dispersion, firth=firth, sampling=sampling
+        )
+        return with_cautions(fit)
 
 
 def _sampling_offset(design: Design, prevalence: float | None, ratio: float | None) -> float:
@@ -225,22 +180,13 @@ def fit_logit(
     design: Design,
     *,
     covariance: str = "classical",
+    dispersion: Dispersion = "fixed",
     firth: bool = False,
     sampling: float = 0.0,
     notes: Sequence[str] = (),
-    quiet: bool = False,
 ) -> LogitFit:
-    """The fit of a design from `prepare_logit`."""
-    with design:
-        problem = (FirthProblem if firth else Problem).of(design, LOGIT, tally(design))
-        fields = fitted_fields(problem, problem.start, covariance)
-        fit = LogitFit(**fields, sampling_offset=sampling, notes=tuple(notes))
-    if not quiet and (caution := f"{aliasing_warning(fit)} {fit.separation_note()}".strip()):
-        warn(caution)
-    return fit
-
-
-def least_deviance(design: Design) -> tuple[int, float]:
-    """The rank and the deviance of a design from `prepare_logit`."""
-    problem = Problem.of(design, LOGIT, tally(design))
-    return problem.start.root.shape[1], problem.least_deviance()
+    """The fit of a design from `prepare_binomial`."""
+    fields = binomial_fields(
+        design, LOGIT, covariance, dispersion, FirthProblem if firth else Problem
+    )
+    return LogitFit(**fields, sampling_offset=sampling, notes=tuple(notes))

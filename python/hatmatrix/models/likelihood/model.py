@@ -12,11 +12,12 @@ import numpy as np
 from hatmatrix.arrays import Floats
 from hatmatrix.design import Design
 from hatmatrix.design.new_rows import NewRows
-from hatmatrix.errors import DataError, check_choice, listing
+from hatmatrix.errors import DataError, NeedsRowsError, check_choice, listing
 from hatmatrix.inference import criteria
-from hatmatrix.inference.results import HypothesisTest, chi_square_test
+from hatmatrix.inference.results import HypothesisTest, chi_square_test, wald_test
 from hatmatrix.inference.simultaneous import Adjustment
 from hatmatrix.labels import as_given
+from hatmatrix.lazy import pd
 from hatmatrix.models.description import coefficient_parts
 from hatmatrix.models.likelihood.cone import SeparatingCone, unbounded_parts
 from hatmatrix.models.model import Deferred, Unseen
@@ -47,10 +48,35 @@ class LikelihoodModel(WaldModel):
     penalised: bool  # whether what was maximised is the likelihood with a penalty
     separated_rows: int
     separating_cone: Deferred[SeparatingCone | None]
+    estimated_dispersion: float | None = None
+
+    @property
+    def estimates_dispersion(self) -> bool:
+        return self.estimated_dispersion is not None
+
+    @property
+    def dispersion(self) -> float:
+        """The factor on the family's variance: 1, or Pearson's statistic over its df."""
+        return 1.0 if self.estimated_dispersion is None else self.estimated_dispersion
+
+    @property
+    def dispersion_df(self) -> float:
+        """The degrees of freedom of `dispersion`, which are infinite unless it is estimated."""
+        return self.estimates.df if self.estimates_dispersion else math.inf
+
+    def deviance_test(self, title: str, fall: float, df: int, note: str = "") -> HypothesisTest:
+        """The test of a fall in deviance: chi-square, or F if the dispersion is estimated."""
+        scaled = max(fall, 0) / self.dispersion
+        return wald_test(title, scaled, df, self.dispersion_df, self.estimates.untestable or note)
 
     @property
     def loglik(self) -> float:
-        """The log-likelihood at the estimates, or under separation its limit."""
+        """The log-likelihood at the estimates, or under separation its limit.
+
+        An estimated dispersion has no likelihood, so then this, `aic` and `bic` are NaN.
+        """
+        if self.estimates_dispersion:
+            return math.nan
         return self.saturated_loglik - self.deviance / 2
 
     @property
@@ -72,7 +98,7 @@ class LikelihoodModel(WaldModel):
             return chi_square_test(title, math.nan, max(df, 0), note)
         if self.covariance != "classical" or self.penalised:
             return self._slopes_test(title)
-        return chi_square_test(title, max(self.null_deviance - self.deviance, 0), df)
+        return self.deviance_test(title, self.null_deviance - self.deviance, df)
 
     @property
     def separated(self) -> tuple[str, ...]:
@@ -103,7 +129,7 @@ class LikelihoodModel(WaldModel):
         unseen: Unseen = "raise",
         seed: int = 0,
     ) -> Any:
-        """An array of the mean of each row given, which for logit is the event's probability.
+        """An array of the mean of each row given, such as a count or an event's probability.
 
         ``scale="link"`` gives the linear predictor, on which intervals are made. The other options
         are those of `LinearFit.predict`.
@@ -136,12 +162,26 @@ class LikelihoodModel(WaldModel):
             eta[unbounded] = cone.limits(parts[unbounded])
         return eta
 
+    def profile(self, *, level: float = 0.95) -> pd.DataFrame:
+        """Profile-likelihood intervals, which only a fit with its rows can give."""
+        raise NeedsRowsError.to_give("a profile interval")
+
+    def _ratios(self, level: float, interval: str) -> pd.DataFrame:
+        check_choice("interval", interval, ("wald", "profile"))
+        table = self.table(level=level) if interval == "wald" else self.profile(level=level)
+        with np.errstate(over="ignore"):
+            return table[["estimate", "lower", "upper"]].apply(np.exp).assign(p=table["p"])
+
     def _described(self, method: str, *remarks: str) -> Report:
         """The report, with the remarks of one kind of model after the measures of fit."""
         facts = {"n": self.n, "residual df": self.df_resid, "deviance": self.deviance}
         facts["null deviance"] = self.null_deviance
         if not (overall := self.overall_test).note:
             facts |= {overall.label: overall.statistic, "p": overall.p}
-        facts |= {"AIC": self.aic, "BIC": self.bic}
+        if self.estimates_dispersion:
+            method = f"{method} with estimated dispersion"
+            facts["dispersion"] = self.dispersion
+        else:
+            facts |= {"AIC": self.aic, "BIC": self.bic}
         table, *cautions = coefficient_parts(self)
         return self._laid_out(method, table, Facts(facts), *remarks, *cautions)

@@ -65,7 +65,7 @@ class Likelihood:
     def block_sums(self, coef: Floats, information: bool, block: Block) -> Sums:
         rows = (len(block), self.intercept, block.x, block.y, block.offset, block.weights)
         return Sums(
-            *native.evaluate(self.family.name, *rows, self.shift, coef, information, self.threads)
+            *native.evaluate(self.family.key, *rows, self.shift, coef, information, self.threads)
         )
 
     def times(self, block: Block, coef: Floats) -> Floats:
@@ -84,7 +84,7 @@ class Likelihood:
             change = math.hypot(*inverse @ effects) / math.sqrt(self.weight)
             # Rounding puts a floor under the gain, which shows as a step that fails to shrink.
             if gain <= tolerance or last <= gain <= 1e-12 * sums.loss or stalls == _MOST_STALLS:
-                finite = gain < sums.least_information / 4
+                finite = gain < sums.least_information * self.family.tail_step**2 / 4
                 if change < _SAFE_STEP:
                     return Peak(coef + step, root, sums.loss - gain / 2, step, finite)
                 return Peak(coef, root, sums.loss, step, finite)
@@ -113,7 +113,9 @@ class Likelihood:
             slope = moved.gradient @ step
             if moved.loss <= sums.loss * (1 + 1e-12):
                 best = trial, moved
-                if share == 1 or abs(slope) <= sums.gradient @ step / 4:
+                # An expected information can be too small, so that whole steps swing to and fro.
+                swings = not self.family.is_canonical and slope < -(sums.gradient @ step) / 2
+                if (share == 1 and not swings) or abs(slope) <= sums.gradient @ step / 4:
                     break
             low, high = (share, high) if slope > 0 else (low, share)
             share = (low + high) / 2

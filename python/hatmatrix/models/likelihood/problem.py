@@ -18,7 +18,7 @@ from hatmatrix.inference.estimates import Estimates, unit_estimates_of
 from hatmatrix.inference.hypothesis import Equations
 from hatmatrix.inference.prediction import Predictor
 from hatmatrix.inference.restriction import restrict
-from hatmatrix.models.families import Family
+from hatmatrix.models.families import Family, response_of
 from hatmatrix.models.likelihood.newton import Likelihood, Peak
 
 # The covariance is that of the point before the last step, which may move the linear predictor by
@@ -55,9 +55,10 @@ class Problem:
 
     @classmethod
     def of(cls, design: Design, family: Family, tally: Tally) -> Self:
-        """The problem, starting from a pilot fit where that pays and else from the null model."""
+        """The problem, starting from a pilot fit where that pays and else from a rough guess."""
         pilot = _pilot(design, family, tally)
-        start = pilot or _null_start(design, family, tally, design.triangle())
+        rows = design.map(_with_log_counts) if family.is_of_counts else design
+        start = pilot or _rough_start(design, family, tally, rows.triangle())
         shift, intercept = start.coordinates.shift, design.schema.intercept
         likelihood = Likelihood(family, intercept, shift, design.threads, tally.weight)
         return cls(design, tally, likelihood, start, pilot is not None)
@@ -96,7 +97,7 @@ class Problem:
     def null_deviance(self, coef: Floats) -> float:
         """The deviance with only the intercept, which starts as in `coef`, and the offset."""
         schema, tally = self.design.schema, self.tally
-        if schema.intercept and not schema.offsets:
+        if schema.intercept and not schema.offsets and not self.likelihood.family.is_of_counts:
             # Every row has the mean response as its mean, and the loss is linear in the response.
             mean = np.array(tally.response / tally.weight)
             return self.deviance(tally.weight * float(self.likelihood.family.least_loss(mean)))
@@ -123,9 +124,18 @@ def _typical_mean(tally: Tally) -> Floats:
     return np.array((tally.response / tally.weight * tally.rows + 0.5) / (tally.rows + 1))
 
 
-def _null_start(design: Design, family: Family, tally: Tally, triangle: Triangle) -> Estimates:
-    """The link of the mean, less as much of the offset as the columns can take up."""
+def _with_log_counts(block: Block) -> Block:
+    return replace(block, y=(np.log(response_of(block) + 0.5),))
+
+
+def _rough_start(design: Design, family: Family, tally: Tally, triangle: Triangle) -> Estimates:
+    """The link of the mean, less as much of the offset as the columns can take up.
+
+    For counts it is the least-squares fit, and the triangle is that of their logarithms.
+    """
     start = unit_estimates_of(solve(triangle, None), triangle, design.schema.names, math.inf)
+    if family.is_of_counts:
+        return replace(start, refined_cov=None)
     # The triangle's response is y - offset, and y is small beside any offset that matters.
     coef = start.shifted_coef.copy() if design.schema.offsets else np.zeros(len(start.coef))
     if triangle.intercept:
@@ -145,8 +155,9 @@ def _pilot(design: Design, family: Family, tally: Tally) -> Estimates | None:
         return None
     # An odd stride is less likely to fall in with a period in the data.
     sample = stacked(design.reduce(partial(_every, stride | 1), operator.add))
-    triangle = triangulate(sample, intercept=intercept, threads=design.threads)
-    start = _null_start(design, family, tally, triangle)
+    rows = _with_log_counts(sample) if family.is_of_counts else sample
+    triangle = triangulate(rows, intercept=intercept, threads=design.threads)
+    start = _rough_start(design, family, tally, triangle)
     if len(start.coordinates.aliased):
         return None
     shift, weight = start.coordinates.shift, tally.weight / stride
@@ -157,7 +168,7 @@ def _pilot(design: Design, family: Family, tally: Tally) -> Estimates | None:
     root, tolerance = start.root / math.sqrt(information), 1e-3 * tally.weight / tally.rows
     coef = likelihood.approach(sample, start.shifted_coef, root, tolerance)
     peak = likelihood.maximise(sample, coef, start.root, tolerance)
-    if np.abs(likelihood.times(sample, peak.step)).max() > 0.5:
+    if np.abs(likelihood.times(sample, peak.step)).max() > family.tail_step / 2:
         return None
     root = peak.root * math.sqrt(len(sample) / design.n)
     return replace(start, shifted_coef=peak.coef, root=root)

@@ -11,7 +11,7 @@ import numpy as np
 
 from hatmatrix.arrays import Floats
 from hatmatrix.errors import check_fraction
-from hatmatrix.inference.distributions import chi_square_p_value, t_critical
+from hatmatrix.inference.distributions import f_p_value, t_critical
 from hatmatrix.inference.estimates import Estimates, row_norms
 from hatmatrix.labels import index_of
 from hatmatrix.lazy import pd
@@ -32,9 +32,10 @@ class _Profile:
     held_at: Callable[[float], Estimates]  # a start with the coefficient at this value
     peaks: list[Peak]  # of the fit, highest first
     critical: float  # for the root of the ratio
+    dispersion: float
 
     def ratio(self, peak: Peak) -> float:
-        return max(2 * (peak.loss - self.peaks[0].loss), 0)
+        return max(2 * (peak.loss - self.peaks[0].loss), 0) / self.dispersion
 
     def best_at(self, value: float, *others: Peak) -> Peak:
         return self.problem.best_peak(self.held_at(value), [*others, *self.peaks])
@@ -70,25 +71,33 @@ class _Profile:
 
 
 def profile_table(
-    problem: Problem, unit_estimates: Estimates, peaks: Sequence[Peak], level: float
+    problem: Problem,
+    unit_estimates: Estimates,
+    peaks: Sequence[Peak],
+    level: float,
+    dispersion: float,
+    df: float,
 ) -> pd.DataFrame:
-    """Each coefficient's estimate, likelihood-ratio test of zero, and interval."""
-    critical = float(t_critical(1 - check_fraction("level", level), math.inf))
+    """Each coefficient's estimate, likelihood-ratio test of zero, and interval.
+
+    `df` is that of the dispersion, and infinite where that is known.
+    """
+    critical = float(t_critical(1 - check_fraction("level", level), df))
     coordinates, forms = unit_estimates.coordinates, np.eye(len(unit_estimates.coef))
     limits = coefficient_limits(problem, unit_estimates)
     # An unbounded coefficient has no standard error to step by, so it takes that of equal weights.
     rough_se = 2 * row_norms(coordinates.unshifted(problem.start.root))
-    steps = critical * np.where(limits == 0, unit_estimates.se(), rough_se)
+    steps = critical * math.sqrt(dispersion) * np.where(limits == 0, unit_estimates.se(), rough_se)
     # An interval spans every peak that is high enough, though a valley may lie between them.
     high = [peak.coef for peak in peaks[1:] if 2 * (peak.loss - peaks[0].loss) < critical**2]
     accepted: Floats = np.array([unit_estimates.coef, *map(coordinates.unshifted, high)])
     statistic, lower, upper = np.full((3, len(forms)), np.nan)
     for at in np.flatnonzero(coordinates.estimable(forms) & (steps > 0)):
         held_at = partial(problem.restricted_start, unit_estimates, forms[[at]])
-        profile = _Profile(problem, held_at, list(peaks), critical)
+        profile = _Profile(problem, held_at, list(peaks), critical, dispersion)
         statistic[at] = profile.ratio(profile.best_at(0))
         lower[at] = profile.end(accepted[:, at].min(), -steps[at]) if limits[at] >= 0 else -np.inf
         upper[at] = profile.end(accepted[:, at].max(), steps[at]) if limits[at] <= 0 else np.inf
     columns = {"estimate": unit_estimates.shown_coef(), "statistic": statistic, "df": 1}
-    columns |= {"p": chi_square_p_value(statistic, 1), "lower": lower, "upper": upper}
+    columns |= {"p": f_p_value(statistic, 1, df), "lower": lower, "upper": upper}
     return pd.DataFrame(columns, index_of(unit_estimates.names))

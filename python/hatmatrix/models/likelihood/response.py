@@ -20,7 +20,7 @@ from hatmatrix.models.likelihood.problem import Tally
 _TRIALS = "trials"
 
 
-def prepare_logit(
+def prepare_binomial(
     x: Regressors,
     y: Data,
     *,
@@ -57,7 +57,7 @@ def prepare_logit(
         return design.map(partial(change, name), schema=schema.response(0, keep_formula=True))
     levels = levels or (0, 1)
     if len(levels) != 2:
-        raise DataError(f"logit needs a response with two levels, but {name} has {listing(levels)}")
+        raise DataError(f"the response must have two levels, but {name} has {listing(levels)}")
     if isinstance(event, str) and event not in levels:  # the command line has only text
         typed = [level for level in levels if not isinstance(level, str)]
         spelled = {str(level).lower().removesuffix(".0"): level for level in typed}
@@ -127,7 +127,7 @@ def _tally(name: str, block: Block) -> Floats:
     if weights is None or len(bad):
         raise DataError(
             f"{name} holds {bad[0]:g}, but logit takes 0 and 1, two labels (write C({name})), "
-            "counts with trials=, or shares with their trials as weights="
+            "counts with trials=, or shares with their trials as weights=; so does probit"
         )
     weights = weights[mixed]
     trials = trials_of(block)[mixed]

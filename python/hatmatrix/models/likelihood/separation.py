@@ -1,9 +1,9 @@
 """Whether the likelihood rises for ever along some direction, and which estimates that takes away.
 
 The last Newton step d gives rows the multipliers w (score - information x'd), which sum the rows to
-zero. If no |x'd| reaches 1, each keeps its sign, and by Stiemke's theorem no direction separates.
-Otherwise the rows that still move are suspects. They are separated if some direction leaves every
-other row where it is, and moves each of them towards its own outcome.
+zero. If no |x'd| reaches the family's `tail_step`, each keeps its sign, and by Stiemke's theorem no
+direction separates. Otherwise the rows that still move are suspects. They are separated if some
+direction leaves every other row where it is, and moves each of them towards its own outcome.
 """
 
 from functools import partial
@@ -19,8 +19,8 @@ from hatmatrix.models.families import Family, response_of
 from hatmatrix.models.likelihood.newton import Likelihood, Peak
 
 _SUSPECT = "suspect"
-# The eta beyond which a row is as good as certain; Newton's method takes separated rows past it.
-_CERTAIN = 12.0
+# A mean this near its limit is as good as certain; Newton's method takes separated rows past it.
+_CERTAIN = np.exp(-12.0)
 
 
 def outcome_signs(family: Family, block: Block) -> Floats:
@@ -72,18 +72,19 @@ def find_separation(
     def moves(coef: Floats) -> Floats:
         return design.collect(partial(_towards_outcome, likelihood, coef))
 
-    stepped = moves(peak.step)
+    family = likelihood.family
+    stepped, certain = moves(peak.step) / family.tail_step, -family.link(np.array(_CERTAIN))
     if stepped.max() < 0.5:
         return none
     # Rows that ran ahead may have stopped moving, so first try all that are predicted perfectly.
     for direction, suspects in (
-        (peak.coef, (stepped >= 0.5) | (moves(peak.coef) > _CERTAIN)),
+        (peak.coef, (stepped >= 0.5) | (moves(peak.coef) > certain)),
         (peak.step, stepped >= 0.5),
     ):
         while (unseen := _unseen(design, likelihood, suspects, space)).shape[1]:
             inside = np.linalg.lstsq(space, np.column_stack([unseen, direction]))[0]
             part = unseen @ np.linalg.lstsq(inside[:, :-1], inside[:, -1])[0]
-            cleared = suspects & (moves(part) < 0.01)
+            cleared = suspects & (moves(part) < 0.01 * family.tail_step)
             if not cleared.any():
                 return int(suspects.sum()), unseen
             suspects = suspects & ~cleared
