@@ -22,7 +22,7 @@ from hatmatrix.errors import DataError
 from hatmatrix.formulas.powers import ShiftedPower
 from hatmatrix.formulas.schema import Schema
 from hatmatrix.lazy import pd
-from hatmatrix.sources.protocol import Batch, Merge
+from hatmatrix.sources.protocol import Batch, Merge, key_name
 from hatmatrix.sources.screening import Census
 
 T = TypeVar("T")
@@ -71,7 +71,8 @@ class Design:
     def missing_responses(self) -> int:
         """How many rows lack the response; if it has several variables, the most that lack one."""
         missing, parts = self._census().missing, self.schema.response_parts
-        return max((missing.get(name, 0) for part in parts for name in part.variables), default=0)
+        variables = [key_name(name) for part in parts for name in part.variables]
+        return max(missing.get(name, 0) for name in [*self.schema.responses, *variables])
 
     @property
     def weighted(self) -> bool:
