@@ -7,13 +7,13 @@ namespace hatmatrix::bindings::newton_pass {
 py::tuple evaluate(const families::Key& key, Index count, bool intercept, const py::tuple& x,
                    const py::tuple& y, const std::optional<Matrix>& offset,
                    const std::optional<Matrix>& weights, const Matrix& shift, const Matrix& coef,
-                   bool information, int threads) {
+                   bool information, bool observed, int threads) {
   const HeldTable table(count, intercept, x, y, offset);
   const std::vector<double> shifts = table.shift_of_regressors(shift);
   const double* const row_weights = per_row(weights, count);
   require(table.responses == 1 && coef.size() == table.parameters(),
           "expected one response, and a coefficient for each column");
-  const families::Family family = families::named(key);
+  const families::Family family = families::named(key, observed);
   const Index cols = information ? table.cols : 0;
   Matrix r = zeros(std::min(count, cols), cols);
   const newton::Sums sums =

@@ -8,6 +8,10 @@
 //                      and the expected information, slope^2 / variance
 //     least_loss(y)    the loss where the mean is y; the deviance is 2 (loss - least_loss)
 //
+// Where the link is not canonical, a family that is `observed` gives the loss's own curvature as
+// its information. Newton's steps need that to converge surely, and covariances need the expected
+// one.
+//
 // Nothing else assumes that the link is canonical. A family writes its own terms, rather than have
 // them composed from the curve and the variance, since only it can keep their digits in the tails.
 // To add one, write its struct, with any parameter as a member, and list it at the foot.
@@ -94,6 +98,8 @@ struct Logit {
 
 // y is a share of events, and the mean is the normal distribution function of eta.
 struct Probit {
+  bool observed;
+
   static double tail(double size) { return std::erfc(size / std::numbers::sqrt2) / 2; }
   static double density(double eta) {
     return std::exp(-eta * eta / 2) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
@@ -125,17 +131,22 @@ struct Probit {
   Values variance(const Values& mean) const { return Logit{}.variance(mean); }
 
   Terms terms(const Values& y, const Values& eta) const {
-    constexpr double kFarthest = 35;  // the loss goes on straight from here
+    constexpr double kFarthest = 35;  // the loss goes on as a parabola from here
     const Values size = eta.abs().min(kFarthest);
     const Values smaller = size.unaryExpr([](double value) { return tail(value); });
     const Values slope = (-size.square() / 2).exp() * density(0);
     const Values hazard = slope / smaller;
     const Values pull = slope / (1 - smaller);
     const Values unexpected = (eta > 0).select(1 - y, y);
-    const Values outwards = (1 - unexpected) * pull - unexpected * hazard;
-    const Values surprise = hazard * (eta.abs() - size) - smaller.log();
+    const Values beyond = eta.abs() - size;
+    const Values outwards = (1 - unexpected) * pull - unexpected * (hazard + beyond);
+    const Values surprise = (hazard + beyond / 2) * beyond - smaller.log();
+    Values information = hazard * pull;
+    if (observed) {
+      information = unexpected * hazard * (hazard - size) + (1 - unexpected) * pull * (pull + size);
+    }
     return {unexpected * surprise - (1 - unexpected) * (-smaller).log1p(),
-            (eta > 0).select(outwards, -outwards), hazard * pull};
+            (eta > 0).select(outwards, -outwards), information};
   }
 
   Values least_loss(const Values& y) const { return Logit{}.least_loss(y); }
@@ -172,6 +183,7 @@ struct Poisson : Counts {
 
 struct NegativeBinomial : Counts {
   double theta;
+  bool observed;
 
   Values variance(const Values& mean) const { return mean + mean.square() / theta; }
 
@@ -183,7 +195,9 @@ struct NegativeBinomial : Counts {
     // As log1p of a positive number, which keeps its digits whichever of the two is larger.
     const Values gap = ((mean - y).abs() / (mean.min(y) + theta)).log1p();
     const Values loss = (y + theta) * (mean > y).select(gap, -gap) - y * ratio(y, mean).log();
-    return {loss - score * (eta - near), score, mean * damping};
+    Values information = mean * damping;
+    if (observed) information *= (y + theta) / (mean + theta);
+    return {loss - score * (eta - near), score, information};
   }
 };
 
@@ -192,14 +206,15 @@ using Family = std::variant<Gaussian, Logit, Probit, Poisson, NegativeBinomial>;
 // A family's name, and its parameter if it has one.
 using Key = std::pair<std::string, double>;
 
-inline Family named(const Key& key) {
+inline Family named(const Key& key, bool observed = false) {
   const auto& [name, parameter] = key;
   if (name == "gaussian") return Gaussian{};
   if (name == "logit") return Logit{};
-  if (name == "probit") return Probit{};
+  if (name == "probit") return Probit{observed};
   if (name == "poisson") return Poisson{};
   if (name == "negative binomial") {
-    return std::isinf(parameter) ? Family(Poisson{}) : Family(NegativeBinomial{{}, parameter});
+    return std::isinf(parameter) ? Family(Poisson{})
+                                 : Family(NegativeBinomial{{}, parameter, observed});
   }
   throw std::invalid_argument("there is no such family");
 }

@@ -160,6 +160,17 @@ def test_probit_keeps_its_digits_with_a_far_row_on_the_wrong_side():
     assert abs(signs * np.exp(stats.norm.logpdf(eta) - special.log_ndtr(eta)) @ x) < 1e-3
 
 
+@pytest.mark.filterwarnings("ignore::hatmatrix.HatmatrixWarning")
+@pytest.mark.parametrize("estimator", [hm.probit, hm.negative_binomial])
+def test_profiles_of_small_wild_samples_hold_their_estimates(estimator):
+    random = np.random.default_rng(3)
+    for _ in range(12):
+        x = random.standard_t(2, (12, 2))
+        y = random.poisson(np.exp(np.minimum(1 + x[:, 0], 12)) * random.gamma(0.5, 2, 12))
+        table = estimator(x, y > 0 if estimator is hm.probit else y).profile().dropna()
+        assert table["estimate"].between(table["lower"], table["upper"]).all()
+
+
 def test_overdispersion_is_named_with_its_remedy():
     assert "hm.negative_binomial" in str(hm.poisson(ABSENCE, QUINE))
     assert "Overdispersion" not in str(hm.poisson(ABSENCE, QUINE, dispersion="estimate"))

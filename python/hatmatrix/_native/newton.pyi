@@ -12,6 +12,7 @@ def evaluate(
     shift: Floats,
     coef: Floats,
     information: bool,
+    observed: bool,
     threads: int,
     /,
 ) -> tuple[float, float, Floats, Floats]:

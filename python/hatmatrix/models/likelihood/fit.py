@@ -24,7 +24,7 @@ from hatmatrix.models.description import aliasing_warning
 from hatmatrix.models.families import Family
 from hatmatrix.models.likelihood.cone import separating_cone
 from hatmatrix.models.likelihood.model import LikelihoodModel
-from hatmatrix.models.likelihood.newton import Peak, inverse_root
+from hatmatrix.models.likelihood.newton import Peak
 from hatmatrix.models.likelihood.problem import Problem
 from hatmatrix.models.likelihood.profile import profile_table
 from hatmatrix.models.likelihood.separation import find_separation
@@ -135,7 +135,10 @@ def fitted_fields(
         # A slope that is held keeps its value to the last digit.
         moved = start.root.any(axis=1) | (np.arange(len(coef)) == 0)
         coef = np.where(moved, coef, start.coef)
-    unit_estimates = replace(start, coef=coef, shifted_coef=peak.coef, root=peak.root)
+    root = peak.root
+    if not problem.likelihood.family.is_canonical:
+        root = problem.likelihood.covariance_root(design, peak.coef, root)
+    unit_estimates = replace(start, coef=coef, shifted_coef=peak.coef, root=root)
     estimates = unit_estimates
     if covariance != "classical":
         estimates = _robust(problem, unit_estimates, covariance)
@@ -201,8 +204,8 @@ def _scores(family: Family, predictor: Predictor, block: Block) -> tuple[Floats,
 def _robust(problem: Problem, unit_estimates: Estimates, covariance: str) -> Estimates:
     design, likelihood, tally = problem.design, problem.likelihood, problem.tally
     # The root dates from before Newton's last step, which is enough to hide a leverage of 1.
-    information = likelihood.sums(design, unit_estimates.shifted_coef).r
-    unit_estimates = replace(unit_estimates, root=inverse_root(information, unit_estimates.root))
+    root = likelihood.covariance_root(design, unit_estimates.shifted_coef, unit_estimates.root)
+    unit_estimates = replace(unit_estimates, root=root)
     scores = partial(_scores, likelihood.family, problem.predictor(unit_estimates))
     # Whatever their trials, the rows or clusters are all that the variance is estimated from.
     if covariance == CLUSTER or tally.weight != tally.rows or tally.grouped_rows:

@@ -4,7 +4,7 @@ It moves within the span of a given root, so aliased columns and restrictions ne
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -56,6 +56,7 @@ class Likelihood:
     shift: Floats
     threads: int
     weight: float  # of all the rows
+    observed: bool = True  # whether the information is the curvature, or else its expected value
 
     def sums(self, rows: RowSource, coef: Floats, *, information: bool = True) -> Sums:
         sums = rows.reduce(partial(self.block_sums, coef, information), merge_sums)
@@ -65,8 +66,14 @@ class Likelihood:
     def block_sums(self, coef: Floats, information: bool, block: Block) -> Sums:
         rows = (len(block), self.intercept, block.x, block.y, block.offset, block.weights)
         return Sums(
-            *native.evaluate(self.family.key, *rows, self.shift, coef, information, self.threads)
+            *native.evaluate(
+                self.family.key, *rows, self.shift, coef, information, self.observed, self.threads
+            )
         )
+
+    def covariance_root(self, rows: RowSource, coef: Floats, space: Floats) -> Floats:
+        """A root of the inverse of the expected information at `coef`, within the space."""
+        return inverse_root(replace(self, observed=False).sums(rows, coef).r, space)
 
     def times(self, block: Block, coef: Floats) -> Floats:
         """The rows times `coef`, without the offset."""
@@ -113,9 +120,7 @@ class Likelihood:
             slope = moved.gradient @ step
             if moved.loss <= sums.loss * (1 + 1e-12):
                 best = trial, moved
-                # An expected information can be too small, so that whole steps swing to and fro.
-                swings = not self.family.is_canonical and slope < -(sums.gradient @ step) / 2
-                if (share == 1 and not swings) or abs(slope) <= sums.gradient @ step / 4:
+                if share == 1 or abs(slope) <= sums.gradient @ step / 4:
                     break
             low, high = (share, high) if slope > 0 else (low, share)
             share = (low + high) / 2

@@ -61,7 +61,7 @@ class _Profile:
     def slope(self, log_theta: float) -> float:
         theta = math.exp(log_theta)
         of_block = partial(_slope_in_theta, theta, self.fit(theta)[1])
-        return theta * self.problem.design.reduce(of_block, operator.add)
+        return theta * float(self.problem.design.reduce(of_block, operator.add))
 
 
 def problem_at_best_theta(design: Design) -> Problem:
