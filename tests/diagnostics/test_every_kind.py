@@ -55,7 +55,7 @@ ANALYSES = {
     "lack_of_fit": (LINEAR,),
     "letters": (WALD, "a"),
     "levene": (LINEAR,),
-    "marginal_effects": (LIKELIHOOD,),
+    "marginal_effects": (WALD,),
     "means": (WALD, "a"),
     "misspecification": (LINEAR,),
     "nonadditivity": (LINEAR,),

@@ -2,26 +2,21 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from numbers import Real
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from hatmatrix.algebra.block import Block
-from hatmatrix.arrays import Floats, Integers
+from hatmatrix.arrays import Floats
+from hatmatrix.design.at_grid import At, AtGrid, offset_of, offset_variables
 from hatmatrix.errors import DataError, listing, warn
 from hatmatrix.experiments.error_terms import ErrorTerms
-from hatmatrix.experiments.factors import FactorNames, Factors, level_text
-from hatmatrix.formulas.terms import Part
+from hatmatrix.experiments.factors import Combinations, FactorNames, Factors, level_text
 from hatmatrix.inference.simultaneous import Adjustment
-from hatmatrix.labels import names_among
 from hatmatrix.models.fit import analysis_of
+from hatmatrix.models.scales import Scale, family_on
 from hatmatrix.models.wald import WaldFit
 from hatmatrix.printing import inert
-
-
-def _offset_sum(block: Block) -> float:
-    return float(np.sum(block.offset))  # type: ignore[arg-type]
 
 
 def _finished(fit: WaldFit, table: pd.DataFrame) -> pd.DataFrame:
@@ -44,8 +39,7 @@ def _finished(fit: WaldFit, table: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-def _numbers(factors: Factors, at: Mapping[str, float] | None) -> dict[Part, Floats]:
-    """The numeric parts, with their variables at their means or where `at` puts them."""
+def _check_separate(factors: Factors) -> None:
     for factor in factors.all:
         for other in factors.parts:
             if other is not factor and set(other.variables) & set(factor.variables):
@@ -53,19 +47,25 @@ def _numbers(factors: Factors, at: Mapping[str, float] | None) -> dict[Part, Flo
                     f"{factor.name} and {other.name} share a variable, so they cannot be averaged "
                     "over separately; use predict, or keep only one of them in the model"
                 )
-    names = list(dict.fromkeys(name for part in factors.numeric for name in part.variables))
-    given = {} if at is None else dict(at)
-    values = dict(zip(names_among(given, names), given.values(), strict=True))
-    for name, value in values.items():
-        if name not in names or not isinstance(value, Real) or not np.isfinite(float(value)):
-            raise DataError(f"at= takes numbers for the covariates ({listing(names) or 'none'})")
-    if rest := [name for name in names if name not in values]:
-        table = factors.fit.design.data.variables(rest)
-        for name, (_, column) in zip(rest, table.items(), strict=True):
-            if column.dtype == "category" and set(column.cat.categories) - {False, True}:
-                raise DataError(f"{name} is text within a numeric term, so it has no mean")
-            values[name] = float(column.astype(float).mean())
-    return {part: part.at(values) for part in factors.numeric}
+
+
+def _variable_means(fit: WaldFit, names: Sequence[str]) -> dict[str, float]:
+    if not names:
+        return {}
+    found = {}
+    for name, (_, column) in zip(names, fit.design.data.variables(names).items(), strict=True):
+        if column.dtype == "category" and set(column.cat.categories) - {False, True}:
+            raise DataError(f"{name} is text within a numeric term, so it has no mean")
+        found[name] = float(column.astype(float).mean())
+    return found
+
+
+class Group(NamedTuple):
+    """Means that are compared with one another. Their linear predictor is forms @ coef + offset."""
+
+    grid: Combinations
+    forms: Floats
+    offset: float
 
 
 class Marginal:
@@ -76,41 +76,70 @@ class Marginal:
         fit: WaldFit,
         factor: FactorNames,
         by: FactorNames | None,
-        at: Mapping[str, float] | None,
+        at: At | None,
         random: FactorNames,
+        scale: Scale = "link",
     ) -> None:
         self.fit, factors = fit, Factors(fit)
+        self.factors, self.family = factors, family_on(scale, fit.family)
         named = factors.named(factor, "the call")
         self.by = factors.closure(factors.named(by, "by="))
         if not named or set(named) & set(self.by):
             raise DataError("name a factor that is neither in by= nor what one there is nested in")
         self.own = [part for part in factors.closure(named) if part not in self.by]
         self.grid = factors.grid([*self.by, *self.own])
-        self.forms = factors.averaged(self.grid, _numbers(factors, at), fit.schema.terms)
-        self.forms[:, : fit.schema.intercept] = 1
+        _check_separate(factors)
+        names = list(dict.fromkeys(name for part in factors.numeric for name in part.variables))
+        in_offsets = offset_variables(fit.schema)
+        self.at = AtGrid(at, dict.fromkeys([*names, *in_offsets]))
+        self._offset_data = (
+            fit.design.data.variables(in_offsets, any_order=True) if in_offsets else None
+        )
+        self._means = _variable_means(fit, [name for name in names if name not in self.at.values])
+        cells = self.grid.cells(self.by)
+        self._by_rows = np.split(np.arange(len(cells)), np.flatnonzero(np.diff(cells)) + 1)
         self.errors = ErrorTerms(factors, random)
 
-    def groups(self) -> Iterator[Integers]:
-        """The rows of the grid for each level of `by`."""
-        cells = self.grid.cells(self.by)
-        yield from np.split(np.arange(len(cells)), np.flatnonzero(np.diff(cells)) + 1)
+    def groups(self) -> Iterator[Group]:
+        """One for each point of `at` and each level of `by`."""
+        schema = self.fit.schema
+        for point in self.at:
+            values = self._means | point
+            numbers = {part: part.at(values) for part in self.factors.numeric}
+            forms = self.factors.averaged(self.grid, numbers, schema.terms)
+            forms[:, : schema.intercept] = 1
+            offset = self._mean_offset(values)
+            for rows in self._by_rows:
+                yield Group(self.grid.take(rows), forms[rows], offset)
+
+    def _mean_offset(self, values: Mapping[str, float]) -> float:
+        """Over the rows used, once any of its variables that are among `values` are set."""
+        if self._offset_data is None:
+            return 0.0
+        held = {name: value for name, value in values.items() if name in self._offset_data}
+        return float(offset_of(self.fit.schema, self._offset_data.assign(**held)).mean())
 
     def stacked(self, tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
         """One table from those of the groups."""
-        table = tables[0]
         if self.by:
-            keys = self.grid.take(np.array([rows[0] for rows in self.groups()])).as_index(self.by)
-            table = pd.concat(tables, keys=list(keys), names=list(keys.names))
-        return _finished(self.fit, table)
+            keys = self.grid.take(np.array([rows[0] for rows in self._by_rows])).as_index(self.by)
+            tables = [
+                pd.concat(
+                    tables[first : first + len(keys)], keys=list(keys), names=list(keys.names)
+                )
+                for first in range(0, len(tables), len(keys))
+            ]
+        return _finished(self.fit, self.at.stacked(tables))
 
     def table(
-        self, rows: Integers, level: float, adjust: Adjustment | None, seed: int
+        self, group: Group, level: float, adjust: Adjustment | None, seed: int
     ) -> pd.DataFrame:
-        """The means in these rows of the grid, at the mean offset."""
-        fit, forms = self.fit, self.forms[rows]
-        offset = fit.design.reduce(_offset_sum, float.__add__) / fit.n if fit.schema.offsets else 0
-        grid = self.grid.take(rows)
+        """The means of a group. Their intervals are made on the link scale, and then mapped."""
+        grid, forms, offset = group
         table = self.errors.table(grid.texts(self.own), forms, level, adjust, seed, offset)
+        table["se"] *= self.family.slope(table["estimate"].to_numpy())
+        for column in ("estimate", "lower", "upper"):
+            table[column] = self.family.mean(table[column].to_numpy())
         return table.drop(columns=["statistic", "p"]).set_axis(grid.as_index(self.own))
 
 
@@ -121,7 +150,8 @@ def means(
     /,
     *,
     by: FactorNames | None = None,
-    at: Mapping[str, float] | None = None,
+    at: At | None = None,
+    scale: Scale = "link",
     random: FactorNames = (),
     level: float = 0.95,
     adjust: Adjustment | None = None,
@@ -132,17 +162,19 @@ def means(
     Parameters
     ----------
     fit : LinearFit or a likelihood fit
-        The means are of the linear predictor: for logit, log odds.
     factor : str or list of str
         Several, as in ``"a:b"``, give the mean of each combination.
     by : str or list of str, optional
         Factors whose levels each get a table of their own.
     at : dict, optional
-        Values for covariates. The default is their means.
+        A number or a list for each covariate, or variable of an offset. Lists make a grid, which
+        leads the index. By default covariates and the offset are at their means.
+    scale : {"link", "response"}
+        The linear predictor, such as log odds; or the response's mean there, such as a probability.
     random : str or list of str
         As in `anova`. The errors then include the random terms.
     level, adjust, seed
-        As in `LinearFit.estimate`, within each level of `by`.
+        As in `LinearFit.estimate`, within each level of `by` and each point of `at`.
 
     Returns
     -------
@@ -158,8 +190,8 @@ def means(
     trt1       4.66  0.2  27.0   4.26   5.07
     trt2       5.53  0.2  27.0   5.12   5.93
     """
-    marginal = Marginal(fit, factor, by, at, random)
-    tables = [marginal.table(rows, level, adjust, seed) for rows in marginal.groups()]
+    marginal = Marginal(fit, factor, by, at, random, scale)
+    tables = [marginal.table(group, level, adjust, seed) for group in marginal.groups()]
     return marginal.stacked(tables)
 
 
@@ -213,13 +245,13 @@ def contrasts(
     /,
     *,
     by: FactorNames | None = None,
-    at: Mapping[str, float] | None = None,
+    at: At | None = None,
     random: FactorNames = (),
     level: float = 0.95,
     adjust: Adjustment | None = None,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """Planned contrasts among adjusted means. The options are those of `means`.
+    """Planned contrasts among adjusted means, on the link scale. The options are those of `means`.
 
     `weights` is "polynomial", or for each contrast's name a weight for every level, as a list or
     as a dict by level.
@@ -235,17 +267,16 @@ def contrasts(
     if not polynomial and not (isinstance(weights, Mapping) and weights):
         raise DataError("give the contrasts as 'polynomial', or as a dict of weights by name")
     marginal, tables = Marginal(fit, factor, by, at, random), []
-    for rows in marginal.groups():
-        grid = marginal.grid.take(rows)
+    for grid, mean_forms, _ in marginal.groups():
         if isinstance(weights, str):
-            if len(marginal.own) > 1 or len(rows) < 2:
+            if len(marginal.own) > 1 or len(mean_forms) < 2:
                 raise DataError("polynomial contrasts are of one factor; put the others in by=")
             named = _polynomials(grid.labels(marginal.own)[0])
         else:
             levels = grid.texts(marginal.own)
             named = {name: _weights(name, given, levels) for name, given in weights.items()}
         matrix = np.array(list(named.values()))
-        forms, sizes = matrix @ marginal.forms[rows], np.abs(matrix) @ np.abs(marginal.forms[rows])
+        forms, sizes = matrix @ mean_forms, np.abs(matrix) @ np.abs(mean_forms)
         if (unbalanced := np.abs(matrix.sum(axis=1)) > 1e-9 * np.abs(matrix).sum(axis=1)).any():
             raise DataError(f"the weights of {list(named)[unbalanced.argmax()]} must add up to 0")
         forms[np.abs(forms) < 1e-9 * sizes] = 0

@@ -1,7 +1,7 @@
 """Comparisons of adjusted means in pairs, and the letters that sum them up."""
 
 import string
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -9,9 +9,10 @@ import pandas as pd
 
 from hatmatrix.algebra.triangle import r_factor
 from hatmatrix.arrays import Booleans, Floats, Integers
+from hatmatrix.design.at_grid import At
 from hatmatrix.errors import DataError, check_choice, listing
 from hatmatrix.experiments.factors import FactorNames, level_text
-from hatmatrix.experiments.means import Marginal
+from hatmatrix.experiments.means import Group, Marginal
 from hatmatrix.inference.estimates import Estimates, row_norms
 from hatmatrix.inference.maximum_t import check_cost
 from hatmatrix.inference.simultaneous import (
@@ -22,7 +23,9 @@ from hatmatrix.inference.simultaneous import (
     rule_for,
 )
 from hatmatrix.inference.studentized_range import tukey_rule
+from hatmatrix.models.families import Family
 from hatmatrix.models.fit import analysis_of
+from hatmatrix.models.scales import Scale
 from hatmatrix.models.wald import WaldFit
 
 Comparison: TypeAlias = Adjustment | Literal["tukey", "dunnett"] | None
@@ -69,6 +72,22 @@ class _MeanDifferences:
         return values, se, df
 
 
+class _ResponseDifferences(_MeanDifferences):
+    """Differences on the response's scale. By the delta method, the forms are their gradients."""
+
+    def __init__(self, estimates: Estimates, group: Group, family: Family) -> None:
+        known = estimates.coordinates.estimable(group.forms)
+        eta = np.where(known, estimates.values(group.forms) + group.offset, np.nan)
+        self.means = family.mean(eta)
+        slopes = np.where(np.isnan(eta), 0, family.slope(eta))
+        super().__init__(estimates, slopes[:, np.newaxis] * group.forms)
+
+    def measure(self, later: Integers, earlier: Integers) -> tuple[Floats, Floats, Floats | None]:
+        _, se, df = super().measure(later, earlier)
+        values = self.means[later] - self.means[earlier]
+        return values, np.where(np.isnan(values), np.nan, se), df
+
+
 def _pairs(
     names: list[str], adjust: Comparison, control: Hashable | None
 ) -> tuple[Integers, Integers]:
@@ -87,15 +106,18 @@ def _pairs(
 
 def _compare(
     marginal: Marginal,
-    rows: Integers,
+    group: Group,
     adjust: Comparison,
     control: Hashable | None,
     level: float,
     seed: int,
 ) -> pd.DataFrame:
-    names, forms = marginal.grid.take(rows).texts(marginal.own), marginal.forms[rows]
+    names, forms = group.grid.texts(marginal.own), group.forms
     later, earlier = _pairs(names, adjust, control)
-    differences = _MeanDifferences(marginal.errors.estimates, forms)
+    if marginal.family.is_least_squares:
+        differences = _MeanDifferences(marginal.errors.estimates, forms)
+    else:
+        differences = _ResponseDifferences(marginal.errors.estimates, group, marginal.family)
     estimate, se, own_df = differences.measure(later, earlier)
     tested = later[se > 0], earlier[se > 0]
     # One pair for each later mean spans them all, which is all that Scheffé's rank needs.
@@ -128,7 +150,8 @@ def pairwise(
     adjust: Comparison = "tukey",
     control: Hashable | None = None,
     by: FactorNames | None = None,
-    at: Mapping[str, float] | None = None,
+    at: At | None = None,
+    scale: Scale = "link",
     random: FactorNames = (),
     level: float = 0.95,
     seed: int = 0,
@@ -138,10 +161,12 @@ def pairwise(
     Parameters
     ----------
     adjust : {"tukey", "dunnett", "scheffe", "bonferroni", "holm", "max-t", "max-modulus", None}
-        It covers the pairs within one level of `by`. Tukey's method is exact for uncorrelated
-        means of equal variance; "max-t" is for any.
+        It covers the pairs within one level of `by` and one point of `at`. Tukey's method is
+        exact for uncorrelated means of equal variance; "max-t" is for any.
     control : level, optional
         Compare each level with this one only. "dunnett" needs it.
+    scale : {"link", "response"}
+        For logit, differences of log odds; or of probabilities, with errors by the delta method.
     fit, factor, by, at, random, level, seed
         As in `means`.
 
@@ -155,8 +180,10 @@ def pairwise(
     trt2 - trt1     0.865  0.012  0.174  1.556
     """
     check_choice("adjust", adjust, ("tukey", "dunnett", *ADJUSTMENTS))
-    marginal = Marginal(fit, factor, by, at, random)
-    tables = [_compare(marginal, rows, adjust, control, level, seed) for rows in marginal.groups()]
+    marginal = Marginal(fit, factor, by, at, random, scale)
+    tables = [
+        _compare(marginal, group, adjust, control, level, seed) for group in marginal.groups()
+    ]
     return marginal.stacked(tables)
 
 
@@ -184,7 +211,8 @@ def letters(
     *,
     adjust: Comparison = "tukey",
     by: FactorNames | None = None,
-    at: Mapping[str, float] | None = None,
+    at: At | None = None,
+    scale: Scale = "link",
     random: FactorNames = (),
     level: float = 0.95,
     seed: int = 0,
@@ -200,16 +228,16 @@ def letters(
     {'ctrl': 'ab', 'trt1': 'a', 'trt2': 'b'}
     """
     check_choice("adjust", adjust, ("tukey", *ADJUSTMENTS))
-    marginal, tables = Marginal(fit, factor, by, at, random), []
-    for rows in marginal.groups():
-        table = marginal.table(rows, level, None, seed)
-        p = np.ones((len(rows), len(rows)))
-        p[np.triu_indices(len(rows), 1)] = _compare(marginal, rows, adjust, None, level, seed)["p"]
+    marginal, tables = Marginal(fit, factor, by, at, random, scale), []
+    for group in marginal.groups():
+        table, count = marginal.table(group, level, None, seed), len(group.forms)
+        p = np.ones((count, count))
+        p[np.triu_indices(count, 1)] = _compare(marginal, group, adjust, None, level, seed)["p"]
         p = np.minimum(p, p.T)
         compared = np.flatnonzero((~np.isnan(p)).sum(axis=0) > 1)
         order = compared[np.argsort(table["estimate"].to_numpy()[compared], kind="stable")]
         sets = _cover(~(p[np.ix_(order, order)] < 1 - level))
-        marks: list[list[str]] = [[] for _ in rows]
+        marks: list[list[str]] = [[] for _ in range(count)]
         for number, members in enumerate(sets):
             round_, letter = divmod(number, 26)
             mark = string.ascii_lowercase[letter] + (str(round_ + 1) if round_ else "")
