@@ -115,7 +115,10 @@ py::tuple search(const Matrix& data, const Matrix& rounding, const std::vector<I
   return py::make_tuple(models, findings.complete, to_python(findings.rest));
 }
 
-void bind(py::module_& module) { module.def("search", &search); }
+void bind(py::module_& module) {
+  module.def("search", &search);
+  module.attr("SHARE_FOR_PROOF") = core::kShareForProof;
+}
 
 const Topic topic("subsets", bind);
 

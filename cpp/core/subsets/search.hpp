@@ -9,6 +9,10 @@
 
 namespace hatmatrix::subsets {
 
+// The share of a time limit that goes on the proof. It lets a search that needs t seconds be proved
+// under a limit of 1.2 t.
+inline constexpr double kShareForProof = 0.85;
+
 // A search in progress, or a share of one, that another process can take up. RSS are those of a
 // response of unit length.
 struct Piece {

@@ -8,6 +8,8 @@ _Model: TypeAlias = tuple[list[int], int, float]
 _Branch: TypeAlias = tuple[list[int], list[int], int, int, bool, list[float]]
 _Piece: TypeAlias = tuple[list[_Model], list[_Model], list[_Branch]]
 
+SHARE_FOR_PROOF: float
+
 def search(
     data: Floats,
     rounding: Floats,
