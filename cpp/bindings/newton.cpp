@@ -7,7 +7,7 @@ namespace hatmatrix::bindings::newton_pass {
 py::tuple evaluate(const families::Key& key, Index count, bool intercept, const py::tuple& x,
                    const py::tuple& y, const std::optional<Matrix>& offset,
                    const std::optional<Matrix>& weights, const Matrix& shift, const Matrix& coef,
-                   bool information, bool observed, int threads) {
+                   bool information, bool observed, bool try_products, int threads) {
   const HeldTable table(count, intercept, x, y, offset);
   const std::vector<double> shifts = table.shift_of_regressors(shift);
   const double* const row_weights = per_row(weights, count);
@@ -18,11 +18,13 @@ py::tuple evaluate(const families::Key& key, Index count, bool intercept, const 
   Matrix r = zeros(std::min(count, cols), cols);
   const newton::Sums sums =
       run(threads, [&, b = coef.data(), out = mutable_view(r)](Runner& runner) {
-        return newton::evaluate(family, table, shifts.data(), row_weights, b, out, runner);
+        return newton::evaluate(family, table, shifts.data(), row_weights, b, out, try_products,
+                                runner);
       });
   Matrix gradient(table.parameters());
   std::ranges::copy(sums.gradient, gradient.mutable_data());
-  return py::make_tuple(sums.loss, sums.least_information, gradient, r);
+  return py::make_tuple(sums.loss, sums.least_information, gradient, r, sums.theta_slope,
+                        sums.theta_bend);
 }
 
 void bind(py::module_& module) { module.def("evaluate", evaluate); }

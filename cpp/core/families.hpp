@@ -46,6 +46,23 @@ struct Terms {
   Values information;
 };
 
+// The first two derivatives of each row's loss in the negative binomial's theta.
+struct InTheta {
+  Values slope;
+  Values bend;
+};
+
+// Eigen's own select branches on each row, and the signs here are as good as random.
+inline Values if_positive(const Values& test, const Values& yes, const Values& no) {
+  Values chosen(test.size());
+  for (Index i = 0; i < test.size(); ++i) {
+    const double first = yes[i];
+    const double second = no[i];
+    chosen[i] = test[i] > 0 ? first : second;
+  }
+  return chosen;
+}
+
 struct Gaussian {
   Values link(const Values& mean) const { return mean; }
   Curve curve(const Values& eta) const {
@@ -82,13 +99,9 @@ struct Logit {
     const Values larger = total.inverse();
     const Values smaller = odds * larger;
     const Values log_total = total.log() + (odds - (total - 1)) * larger;
-    Terms terms{Values(y.size()), Values(y.size()), smaller * larger};
-    for (Index i = 0; i < y.size(); ++i) {
-      const double unexpected = eta[i] > 0 ? 1 - y[i] : y[i];
-      terms.loss[i] = log_total[i] + unexpected * size[i];
-      terms.score[i] = eta[i] > 0 ? smaller[i] - unexpected : unexpected - smaller[i];
-    }
-    return terms;
+    const Values unexpected = if_positive(eta, 1 - y, y);
+    return {log_total + unexpected * size,
+            if_positive(eta, smaller - unexpected, unexpected - smaller), smaller * larger};
   }
 
   Values least_loss(const Values& y) const {
@@ -137,7 +150,7 @@ struct Probit {
     const Values slope = (-size.square() / 2).exp() * density(0);
     const Values hazard = slope / smaller;
     const Values pull = slope / (1 - smaller);
-    const Values unexpected = (eta > 0).select(1 - y, y);
+    const Values unexpected = if_positive(eta, 1 - y, y);
     const Values beyond = eta.abs() - size;
     const Values outwards = (1 - unexpected) * pull - unexpected * (hazard + beyond);
     const Values surprise = (hazard + beyond / 2) * beyond - smaller.log();
@@ -146,7 +159,7 @@ struct Probit {
       information = unexpected * hazard * (hazard - size) + (1 - unexpected) * pull * (pull + size);
     }
     return {unexpected * surprise - (1 - unexpected) * (-smaller).log1p(),
-            (eta > 0).select(outwards, -outwards), information};
+            if_positive(eta, outwards, -outwards), information};
   }
 
   Values least_loss(const Values& y) const { return Logit{}.least_loss(y); }
@@ -165,7 +178,9 @@ struct Counts {
   // The loss goes on straight from these ends, so that no row overflows or loses all information.
   static Values within_range(const Values& eta) { return eta.max(-600.0).min(100.0); }
   // The mean over the count, or 1 for a count of zero.
-  static Values ratio(const Values& y, const Values& mean) { return (y > 0).select(mean / y, 1); }
+  static Values ratio(const Values& y, const Values& mean) {
+    return mean / if_positive(y, y, mean);
+  }
 };
 
 struct Poisson : Counts {
@@ -176,7 +191,7 @@ struct Poisson : Counts {
     const Values mean = near.exp();
     const Values times = ratio(y, mean);
     const Values positive = y * (times - 1 - times.log());
-    const Values loss = (y > 0).select(positive, mean);
+    const Values loss = if_positive(y, positive, mean);
     return {loss - (y - mean) * (eta - near), y - mean, mean};
   }
 };
@@ -187,16 +202,23 @@ struct NegativeBinomial : Counts {
 
   Values variance(const Values& mean) const { return mean + mean.square() / theta; }
 
-  Terms terms(const Values& y, const Values& eta) const {
+  Terms terms(const Values& y, const Values& eta, InTheta* in_theta = nullptr) const {
     const Values near = within_range(eta);
     const Values mean = near.exp();
-    const Values damping = theta / (theta + mean);
+    const Values inverse = (theta + mean).inverse();
+    const Values damping = theta * inverse;
     const Values score = (y - mean) * damping;
     // As log1p of a positive number, which keeps its digits whichever of the two is larger.
-    const Values gap = ((mean - y).abs() / (mean.min(y) + theta)).log1p();
-    const Values loss = (y + theta) * (mean > y).select(gap, -gap) - y * ratio(y, mean).log();
+    const Values size = ((mean - y).abs() / (mean.min(y) + theta)).log1p();
+    const Values gap = if_positive(mean - y, size, -size);  // log (mean + theta) / (y + theta)
+    const Values loss = (y + theta) * gap - y * ratio(y, mean).log();
     Values information = mean * damping;
-    if (observed) information *= (y + theta) / (mean + theta);
+    if (observed) information *= (y + theta) * inverse;
+    if (in_theta != nullptr) {
+      const Values excess = (y - mean) * inverse;
+      in_theta->slope = gap + excess;
+      in_theta->bend = -excess.square() / (y + theta);
+    }
     return {loss - score * (eta - near), score, information};
   }
 };

@@ -1,5 +1,9 @@
 #include "core/newton.hpp"
 
+#include <Eigen/Cholesky>
+#include <optional>
+
+#include "core/mapped.hpp"
 #include "core/qr/reduction.hpp"
 #include "core/rows/passes.hpp"
 #include "core/simd.hpp"
@@ -9,68 +13,202 @@ namespace {
 
 using families::Family;
 using families::Values;
+using simd::kWidth;
+using simd::Vec;
 using Borrowed = Eigen::Map<const Eigen::ArrayXd>;
 
-// Adds a tile's rows to the sums, and returns their information.
-Values add_rows(const Family& family, const Table& table, const double* weights, const double* coef,
-                Index first, Index count, MatrixView tile, Sums& sums) {
-  const Index parameters = table.parameters();
-  Values eta = Values::Zero(count);
-  if (table.offset != nullptr) eta = Borrowed(table.offset + first, count);
-  for (Index j = 0; j < parameters; ++j) {
-    simd::add_multiple(eta.data(), coef[j], tile.column(j), count);
+constexpr Index kGroup = 4;  // columns that a kernel takes at once
+
+// Has memory fetch the same place in a span of the next tile, while the arithmetic goes on.
+inline void prefetch(const char* span, Index row) {
+  __builtin_prefetch(span + row * static_cast<Index>(sizeof(double)), 0, 2);
+}
+
+// Adds to sums(i, j) the product of column i of `left` with column j of `right`, for kLeft columns
+// of the one and a group of the other. A group that would pass the last column repeats it.
+template <Index kLeft>
+void add_products(ConstMatrixView left, Index i, ConstMatrixView right, Index j, MatrixView sums,
+                  const char* ahead) {
+  const double* lefts[kLeft];
+  const double* rights[kGroup];
+  for (Index a = 0; a < kLeft; ++a) lefts[a] = left.column(std::min(i + a, left.cols - 1));
+  for (Index b = 0; b < kGroup; ++b) rights[b] = right.column(std::min(j + b, right.cols - 1));
+  Vec parts[kLeft][kGroup] = {};
+  for (Index row = 0; row < right.rows; row += kWidth) {
+    prefetch(ahead, row);
+    Vec held[kLeft];
+    for (Index a = 0; a < kLeft; ++a) held[a] = simd::load(lefts[a] + row);
+#pragma GCC unroll 4
+    for (Index b = 0; b < kGroup; ++b) {
+      const Vec value = simd::load(rights[b] + row);
+      for (Index a = 0; a < kLeft; ++a) parts[a][b] += held[a] * value;
+    }
+  }
+  simd::Quad totals[kLeft];
+#pragma GCC unroll 4
+  for (Index a = 0; a < kLeft; ++a) {
+    simd::sum_each(parts[a][0], parts[a][1], parts[a][2], parts[a][3], totals[a]);
+  }
+  for (Index a = 0; a < std::min(kLeft, left.cols - i); ++a) {
+    for (Index b = 0; b < std::min(kGroup, right.cols - j); ++b) sums(i + a, j + b) += totals[a][b];
+  }
+}
+
+// What is the same for every tile of a pass.
+struct Pass {
+  const Family& family;
+  const Table& table;
+  const double* shift;
+  const double* weights;
+  const double* coef;
+
+  ConstMatrixView regressors(MatrixView tile) const {
+    return {tile.data, tile.rows, table.parameters(), tile.stride};
   }
 
-  const Values y = Borrowed(tile.column(parameters), count);
-  auto [loss, score, information] =
-      std::visit([&](const auto& law) { return law.terms(y, eta); }, family);
-  if (weights != nullptr) {
-    for (Values* values : {&loss, &score, &information})
-      *values *= Borrowed(weights + first, count);
+  Values linear_predictor(Index first, Index count, MatrixView tile) const {
+    Values eta = Values::Zero(count);
+    if (table.offset != nullptr) eta = Borrowed(table.offset + first, count);
+    const auto part = [&](Index j) { return coef[j] * Borrowed(tile.column(j), count); };
+    Index j = 0;
+    for (; j + kGroup <= table.parameters(); j += kGroup) {
+      eta += part(j) + part(j + 1) + part(j + 2) + part(j + 3);
+    }
+    for (; j < table.parameters(); ++j) eta += part(j);
+    return eta;
   }
 
-  sums.loss += loss.sum();
-  sums.least_information = std::min(sums.least_information, information.minCoeff());
-  for (Index j = 0; j < parameters; ++j) {
-    sums.gradient[j] += simd::dot(tile.column(j), score.data(), count);
+  // Adds a tile's rows to the sums, and returns their information. Its response becomes the score.
+  Values add_rows(Index first, Index count, MatrixView tile, Sums& sums) const {
+    const auto weighted = [&](const Values& values) -> Values {
+      return weights != nullptr ? values * Borrowed(weights + first, count) : values;
+    };
+    const Index parameters = table.parameters();
+    const Values eta = linear_predictor(first, count, tile);
+    const Values y = Borrowed(tile.column(parameters), count);
+    const auto terms_of = [&]<class Law>(const Law& law) {
+      if constexpr (std::is_same_v<Law, families::NegativeBinomial>) {
+        families::InTheta in_theta;
+        families::Terms terms = law.terms(y, eta, &in_theta);
+        sums.theta_slope += weighted(in_theta.slope).sum();
+        sums.theta_bend += weighted(in_theta.bend).sum();
+        return terms;
+      } else {
+        return law.terms(y, eta);
+      }
+    };
+    const families::Terms terms = std::visit(terms_of, family);
+    Values information = weighted(terms.information);
+    sums.loss += weighted(terms.loss).sum();
+    sums.least_information = std::min(sums.least_information, information.minCoeff());
+
+    std::ranges::copy(weighted(terms.score), tile.column(parameters));
+    const ConstMatrixView score{tile.column(parameters), tile.rows, 1, tile.stride};
+    const MatrixView gradient{sums.gradient.data(), 1, parameters, 1};
+    for (Index j = 0; j < parameters; j += kGroup) {
+      add_products<1>(score, 0, regressors(tile), j, gradient,
+                      reinterpret_cast<const char*>(score.data));
+    }
+    return information;
   }
-  return information;
+
+  // As `add_rows`, and leaves the tile's regressors times the roots of their information.
+  void add_and_scale(Index first, Index count, MatrixView tile, Sums& sums) const {
+    const Values roots = add_rows(first, count, tile, sums).sqrt();
+    for (Index j = 0; j < table.parameters(); ++j) {
+      Eigen::Map<Eigen::ArrayXd>(tile.column(j), count) *= roots;
+    }
+  }
+
+  Sums zeros() const { return {.gradient = std::vector<double>(table.parameters())}; }
+
+  Sums total(const std::vector<Sums>& parts) const {
+    Sums all = zeros();
+    for (const Sums& part : parts) {
+      all.loss += part.loss;
+      all.least_information = std::min(all.least_information, part.least_information);
+      all.theta_slope += part.theta_slope;
+      all.theta_bend += part.theta_bend;
+      simd::add_multiple(all.gradient.data(), 1, part.gradient.data(), table.parameters());
+    }
+    return all;
+  }
+};
+
+Sums without_information(const Pass& pass, Runner& runner) {
+  std::vector<Sums> parts(rows::Stretches(pass.table).count, pass.zeros());
+  rows::for_each_tile(pass.table, pass.shift, 0, 200, runner,
+                      [&](Index stretch, Index first, Index count, MatrixView tile) {
+                        pass.add_rows(first, count, tile, parts[stretch]);
+                      });
+  return pass.total(parts);
+}
+
+Sums by_reflections(const Pass& pass, MatrixView r, Runner& runner) {
+  const Table& table = pass.table;
+  std::vector<Sums> parts(qr::chunk_count(table.rows, table.cols), pass.zeros());
+  const auto fill = [&](Index chunk, Index first, Index count, MatrixView tile) {
+    table.gather(first, count, pass.shift, tile);
+    pass.add_and_scale(first, count, tile, parts[chunk]);
+    // The response's column is factored too, as zeros, so that the rows are gathered only once.
+    std::fill_n(tile.column(table.parameters()), count, 0.0);
+  };
+  qr::reduce(table, fill, r, runner);
+  return pass.total(parts);
+}
+
+// Writes Cholesky's triangle of the upper half of `products`, unless it would lack ten digits.
+bool factor_if_accurate(const Eigen::MatrixXd& products, MatrixView r) {
+  const Eigen::VectorXd lengths = products.diagonal().cwiseSqrt();
+  if (!(lengths.array() > 1e-100 && lengths.array() < 1e100).all()) return false;
+  const Eigen::VectorXd units = lengths.cwiseInverse();
+  const Eigen::LLT<Eigen::MatrixXd, Eigen::Upper> cholesky(units.asDiagonal() * products *
+                                                           units.asDiagonal());
+  if (cholesky.info() != Eigen::Success || !(cholesky.rcond() > 1e-5)) return false;
+  for (Index j = 0; j < lengths.size(); ++j) {
+    for (Index i = 0; i <= j; ++i) r(i, j) = cholesky.matrixLLT()(i, j) * lengths[j];
+  }
+  return true;
+}
+
+std::optional<Sums> by_products(const Pass& pass, MatrixView r, Runner& runner) {
+  constexpr Index kLeft = 3;
+  const Table& table = pass.table;
+  const Index size = table.parameters();
+  const rows::Stretches stretches(table);
+  std::vector<Sums> parts(stretches.count, pass.zeros());
+  std::vector<Eigen::MatrixXd> products(stretches.count, Eigen::MatrixXd::Zero(size, size));
+  std::vector<Lookahead> lookaheads(stretches.count);
+  const auto add = [&](Index stretch, Index first, Index count, MatrixView tile) {
+    pass.add_and_scale(first, count, tile, parts[stretch]);
+    Lookahead& ahead = lookaheads[stretch];
+    ahead.aim(table, first + count, std::min(count, table.rows - first - count));
+    const ConstMatrixView scaled = pass.regressors(tile);
+    const MatrixView sums{products[stretch].data(), size, size, size};
+    for (Index i = 0; i < size; i += kLeft) {
+      for (Index j = i; j < size; j += kGroup) {
+        add_products<kLeft>(scaled, i, scaled, j, sums, ahead.next(tile.data));
+      }
+    }
+  };
+  rows::for_each_tile(table, pass.shift, 0, 200.0 + size * size, runner, add);
+  for (Index stretch = 1; stretch < stretches.count; ++stretch) products[0] += products[stretch];
+  if (!factor_if_accurate(products[0], r)) return std::nullopt;
+  return pass.total(parts);
 }
 
 }  // namespace
 
 Sums evaluate(const Family& family, const Table& table, const double* shift, const double* weights,
-              const double* coef, MatrixView r, Runner& runner) {
-  Sums total;
-  total.gradient.resize(table.parameters());
-  std::vector<Sums> parts;
-  if (r.cols == 0) {
-    parts.assign(rows::Stretches(table).count, total);
-    rows::for_each_tile(table, shift, 0, 200, runner,
-                        [&](Index stretch, Index first, Index count, MatrixView tile) {
-                          add_rows(family, table, weights, coef, first, count, tile,
-                                   parts[stretch]);
-                        });
-  } else {
-    // The response's column is factored too, as zeros, so that the rows are gathered only once.
-    parts.assign(qr::chunk_count(table.rows, table.cols), total);
-    const auto fill = [&](Index chunk, Index first, Index count, MatrixView tile) {
-      table.gather(first, count, shift, tile);
-      const Values roots =
-          add_rows(family, table, weights, coef, first, count, tile, parts[chunk]).sqrt();
-      for (Index j = 0; j < table.parameters(); ++j) {
-        for (Index i = 0; i < count; ++i) tile(i, j) *= roots[i];
-      }
-      std::fill_n(tile.column(table.parameters()), count, 0.0);
-    };
-    qr::reduce(table, fill, r, runner);
+              const double* coef, MatrixView r, bool try_products, Runner& runner) {
+  // Each stretch of rows keeps its own products, which must stay small beside the rows.
+  constexpr Index kMostColumns = 256;
+  const Pass pass{family, table, shift, weights, coef};
+  if (r.cols == 0) return without_information(pass, runner);
+  if (try_products && table.rows > table.cols && table.cols > 1 && table.cols <= kMostColumns) {
+    if (std::optional<Sums> sums = by_products(pass, r, runner)) return *std::move(sums);
   }
-  for (const Sums& part : parts) {
-    total.loss += part.loss;
-    total.least_information = std::min(total.least_information, part.least_information);
-    simd::add_multiple(total.gradient.data(), 1, part.gradient.data(), table.parameters());
-  }
-  return total;
+  return by_reflections(pass, r, runner);
 }
 
 }  // namespace hatmatrix::newton

@@ -13,7 +13,8 @@ def evaluate(
     coef: Floats,
     information: bool,
     observed: bool,
+    try_products: bool,
     threads: int,
     /,
-) -> tuple[float, float, Floats, Floats]:
-    """The loss, the least information of a row, the gradient, and R with a last column of zeros."""
+) -> tuple[float, float, Floats, Floats, float, float]:
+    """The fields of `newton.Sums`."""

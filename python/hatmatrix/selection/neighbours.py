@@ -7,7 +7,7 @@ factorisation; a likelihood model fits each neighbour.
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,12 +15,13 @@ import numpy as np
 from hatmatrix.algebra.rank import Echelon, echelon
 from hatmatrix.arrays import Floats
 from hatmatrix.design import Design
-from hatmatrix.errors import warn
+from hatmatrix.errors import DataError, warn
 from hatmatrix.inference.criteria import aic, bic
 from hatmatrix.lazy import special
 from hatmatrix.models.description import aliasing_warning
 from hatmatrix.models.fit import Fit
 from hatmatrix.models.likelihood import Estimator
+from hatmatrix.models.likelihood.fit import Dispersion
 from hatmatrix.models.linear import fit_design
 from hatmatrix.selection.candidates import Structure
 from hatmatrix.selection.chance import LEAST_LOG, chance_gain, is_crowded, log_choices, log_level
@@ -132,15 +133,22 @@ class LinearNeighbours:
 
 
 class LikelihoodNeighbours:
-    """As `LinearNeighbours`, but each neighbour is fitted, and tests are likelihood ratios."""
+    """As `LinearNeighbours`, but each neighbour is fitted, and tests are likelihood ratios.
 
-    loss_name = "deviance"
+    An estimated dispersion is that of the model with every term, and divides each deviance.
+    """
 
-    def __init__(self, design: Design, structure: Structure, estimator: Estimator) -> None:
-        self._design, self._estimator = design, estimator
+    def __init__(
+        self, design: Design, structure: Structure, estimator: Estimator, dispersion: Dispersion
+    ) -> None:
+        self._design, self._estimator, self._fit = design, estimator, estimator.fit
+        self.loss_name = "minus_2_loglik" if estimator.has_theta else "deviance"
         self._measure = cache(lambda terms: estimator.least_deviance(design.select(sorted(terms))))
         empty = estimator.fit(design.select([]))
-        self._saturated_loglik = empty.loglik + empty.deviance / 2
+        self._loglik_at_no_loss = 0.0 if estimator.has_theta else empty.saturated_loglik
+        self._dispersion, self._dispersion_df, self.note = 1.0, math.inf, ""
+        if dispersion == "estimate":
+            self._estimate_dispersion()
         # Not the rows, so that the choice does not depend on how they are grouped.
         self._n = empty.n_observations
         # A plane separates about two random outcomes for each coefficient (Cover 1965).
@@ -150,25 +158,45 @@ class LikelihoodNeighbours:
         self._least_rank = design.schema.intercept + included
         self.crowded = is_crowded(self._candidates, self.capacity - included)
 
+    def _estimate_dispersion(self) -> None:
+        self._fit = partial(self._estimator.fit, dispersion="estimate")
+        full = self._fit(self._design)
+        if math.isnan(full.dispersion):
+            raise DataError(
+                "dispersion='estimate' takes it from the model with every term, but that fits "
+                "exactly; offer fewer terms"
+            )
+        self._dispersion, self._dispersion_df = full.dispersion, full.dispersion_df
+        self._loglik_at_no_loss = 0.0
+        self.note = (
+            f"Tests and criteria divide the deviance by {full.dispersion:.4g}, the dispersion of "
+            f"the model with every term, on {full.dispersion_df:,.0f} df."
+        )
+
     def look(self, held: frozenset[int], moves: Sequence[int]) -> tuple[Position, Floats, Floats]:
         ranks, losses = np.array([self._measure(held ^ {m}) for m in moves]).reshape(-1, 2).T
         return Position(held, *self._measure(held)), ranks, losses
 
     def error(self, ranks: Floats, losses: Floats) -> tuple[Floats, Floats]:
-        return np.ones(len(ranks)), np.full(len(ranks), np.inf)
+        return np.full(len(ranks), self._dispersion), np.full(len(ranks), self._dispersion_df)
 
     def scores(self, criterion: Criterion, ranks: Floats, losses: Floats) -> Floats:
-        loglik = self._saturated_loglik - losses / 2
+        loglik = self._loglik_at_no_loss - losses / self._dispersion / 2
+        parameters = ranks + self._estimator.has_theta
         if criterion in ("bic", "mdl"):
-            return bic(loglik, ranks, self._n)
+            return bic(loglik, parameters, self._n)
         if criterion == "ebic":
             ways = log_choices(self._candidates, ranks - self._least_rank)
+            ebic = bic(loglik, parameters, self._n) + 2 * ways
             # Past this many coefficients any outcomes can be separated.
-            return np.where(ranks < self.capacity, bic(loglik, ranks, self._n) + 2 * ways, np.inf)
+            return np.where(ranks < self.capacity, ebic, np.inf)
         if criterion == "aicc":
-            left = self._n - ranks - 1
-            return np.where(left > 0, aic(loglik, ranks * self._n / np.maximum(left, 1e-9)), np.inf)
-        return aic(loglik, ranks) if isinstance(criterion, str) else criterion * ranks - 2 * loglik
+            left = self._n - parameters - 1
+            corrected = aic(loglik, parameters * self._n / np.maximum(left, 1e-9))
+            return np.where(left > 0, corrected, np.inf)
+        if isinstance(criterion, str):
+            return aic(loglik, parameters)
+        return criterion * parameters - 2 * loglik
 
     def quoted(self, criterion: Criterion, ranks: Floats, losses: Floats) -> Floats:
         return self.scores(criterion, ranks, losses) / (2 if criterion == "mdl" else 1)
@@ -177,14 +205,14 @@ class LikelihoodNeighbours:
         # Towards separation the deviance of noise falls faster than chi-square says.
         gain = (small.loss - large.loss) * max(1 - large.rank / self._n * 2, 0.25)
         tail = math.exp(max(float(log_level(large.rank - small.rank, log_ways)), LEAST_LOG))
-        return bool(gain > special.chdtri(large.rank - small.rank, tail))
+        return bool(gain / self._dispersion > special.chdtri(large.rank - small.rank, tail))
 
     def fit(self, held: Sequence[int], notes: Sequence[str]) -> Fit:
         design = self._design.select(held)
-        fit, advice = self._estimator.fit(design, notes=notes), ""
+        fit, advice = self._fit(design, notes=notes), ""
         if fit.separated_rows and self._estimator.separation_advice:
             advice = self._estimator.separation_advice
-            fit = self._estimator.fit(design, notes=[*notes, advice])
+            fit = self._fit(design, notes=[*notes, advice])
         if caution := f"{aliasing_warning(fit)} {fit.separation_note()} {advice}".strip():
             warn(caution)
         return fit

@@ -16,6 +16,7 @@ from hatmatrix.labels import as_given
 from hatmatrix.lazy import pd
 from hatmatrix.models.description import model_title
 from hatmatrix.models.likelihood import ESTIMATORS
+from hatmatrix.models.likelihood.fit import Dispersion
 from hatmatrix.printing import inert
 from hatmatrix.report import Report, Reportable
 from hatmatrix.selection.candidates import Structure
@@ -96,6 +97,7 @@ def stepwise(
     include: str | Iterable[str] = (),
     hierarchy: bool = True,
     model: str = "ols",
+    dispersion: Dispersion = "fixed",
     event: Hashable | None = None,
     trials: PerRow | None = None,
     intercept: bool | None = None,
@@ -122,8 +124,12 @@ def stepwise(
         The first model. The default is all terms going backward, and otherwise none.
     include, hierarchy
         As in `best_subsets`.
-    model : {"ols", "logit", "probit", "poisson"}
-        For all but "ols", F is the fall in deviance for each degree of freedom.
+    model : {"ols", "logit", "probit", "poisson", "negative_binomial"}
+        For all but "ols", F is the likelihood ratio statistic for each degree of freedom. Each
+        negative binomial model has its own theta.
+    dispersion : {"fixed", "estimate"}
+        For Poisson and grouped events. With "estimate", tests and criteria divide the deviance by
+        the dispersion of the model with every term.
     event, trials
         As in `logit`.
     intercept, weights, offset, missing, threads, progress
@@ -147,6 +153,9 @@ def stepwise(
     of_events = estimator is not None and not estimator.family.is_of_counts
     if not of_events and (event is not None or trials is not None):
         raise DataError('event= and trials= are for model="logit" or "probit"')
+    check_choice("dispersion", dispersion, ("fixed", "estimate"))
+    if dispersion == "estimate" and (estimator is None or estimator.has_theta):
+        raise DataError(f"model={model!r} estimates its own variance; leave out dispersion=")
     if estimator and criterion in ("cp", "adj_r2"):
         raise DataError(f"criterion={criterion!r} is for least squares; for {model}, use 'aic'")
     thresholds = _thresholds(criterion, enter, remove)
@@ -167,7 +176,8 @@ def stepwise(
             held = frozenset(structure.completed([*first, *structure.include]))
         neighbours: Neighbours
         if estimator:
-            neighbours, notes = LikelihoodNeighbours(design, structure, estimator), []
+            neighbours = LikelihoodNeighbours(design, structure, estimator, dispersion)
+            notes = [neighbours.note]
         else:
             neighbours, notes = LinearNeighbours(design, structure), [binary_note(design)]
         walk = Walk(neighbours, structure, direction, criterion, *thresholds)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from hatmatrix.algebra.block import Block
+from hatmatrix.algebra.block import Block, RowSource
 from hatmatrix.arrays import Floats, added
 from hatmatrix.design import Data, Design, Missing, Regressors, prepare
 from hatmatrix.errors import DataError
@@ -21,6 +22,9 @@ from hatmatrix.models.likelihood.problem import Problem, Tally
 # Overdispersion is clear if it is this many standard errors, and this ratio of variances.
 _CLEAR_SCORE = 3
 _CLEAR_RATIO = 1.1
+# Counts below this are pooled. Rows are taken so many at a time, which keeps them in the cache.
+_POOLED = 1024
+_SLICE = 1 << 15
 
 
 def prepare_counts(x: Regressors, y: Data, *, missing: Missing, **options: Any) -> Design:
@@ -35,15 +39,49 @@ def prepare_counts(x: Regressors, y: Data, *, missing: Missing, **options: Any) 
     return design
 
 
+class Counts:
+    """A response that is checked to be counts, and sums of functions of it.
+
+    Small counts are pooled, so such a sum takes a pass only if there are large ones.
+    """
+
+    def __init__(self, rows: RowSource, name: str) -> None:
+        sums = rows.reduce(partial(_pooled, name), added)
+        self._rows, self._n, self._weight = rows, float(sums[-1]), float(sums[:-1].sum())
+        self._small = np.flatnonzero(sums[:_POOLED]).astype(float)
+        self._weights = sums[:_POOLED][sums[:_POOLED] != 0]
+        self._has_large = bool(sums[_POOLED])
+
+    def sum_of(self, function: Callable[[Floats], Floats]) -> Floats:
+        """The weighted sum over the rows of each row of `function(counts)`."""
+        total = np.asarray(np.sum(function(self._small) * self._weights, axis=-1))
+        if self._has_large:
+            return total + self._rows.reduce(partial(_sum_of_large, function), added)
+        return total
+
+    def tally(self, theta: float = math.inf) -> Tally:
+        """The sums that a likelihood of this theta needs."""
+        response, saturated_loglik = self.sum_of(partial(_count_and_loglik, theta)).tolist()
+        return Tally(self._n, response, self._weight, 0, 0, saturated_loglik)
+
+
 def count_tally(design: Design, theta: float = math.inf) -> Tally:
     """The sums of a response of counts, or an error if it is not one."""
-    of_block = partial(_tally, design.schema.responses[0], theta)
-    rows, response, weight, saturated_loglik = design.reduce(of_block, added).tolist()
-    return Tally(rows, response, weight, 0, 0, saturated_loglik)
+    return Counts(design, design.schema.responses[0]).tally(theta)
 
 
-def _tally(name: str, theta: float, block: Block) -> Floats:
-    y, weights = response_of(block), block.row_weights()
+def _pooled(name: str, block: Block) -> Floats:
+    """The weight of each small count, then that of all the others, and then the number of rows."""
+    y, totals = response_of(block), np.zeros(_POOLED + 1)
+    for first in range(0, len(y), _SLICE):
+        part = slice(first, first + _SLICE)
+        _check_counts(name, y[part])
+        weights = None if block.weights is None else block.weights[part]
+        totals += np.bincount(np.minimum(y[part], _POOLED).astype(np.intp), weights, _POOLED + 1)
+    return np.append(totals, len(y))
+
+
+def _check_counts(name: str, y: Floats) -> None:
     if y.min() < 0:
         raise DataError(
             f"{name} holds {y.min():g}, but a count cannot be negative; if that is a code for a "
@@ -54,22 +92,20 @@ def _tally(name: str, theta: float, block: Block) -> Floats:
             f"{name} holds {y[fractional][0]}, but a count is a whole number; for a rate, give "
             "the count as the response, and add offset(log(exposure))"
         )
-    counts, totals = distinct_counts(block)
-    return np.array(
-        [len(y), np.sum(weights * y), weights.sum(), np.sum(totals * _best_loglik(counts, theta))]
-    )
 
 
-def distinct_counts(block: Block) -> tuple[Floats, Floats]:
-    """Counts with their total weights. Small ones are pooled, to spare the special functions."""
-    y, weights = response_of(block), block.row_weights()
-    if y.max() >= len(y):
-        return y, weights
-    totals = np.asarray(np.bincount(y.astype(np.intp), weights), float)
-    return np.arange(len(totals), dtype=float), totals
+def _sum_of_large(function: Callable[[Floats], Floats], block: Block) -> Floats:
+    y = response_of(block)
+    large = y >= _POOLED
+    weights = 1.0 if block.weights is None else block.weights[large]
+    return np.asarray(np.sum(function(y[large]) * weights, axis=-1))
 
 
-def _best_loglik(y: Floats, theta: float) -> Floats:
+def _count_and_loglik(theta: float, y: Floats) -> Floats:
+    return np.array([y, best_loglik(y, theta)])
+
+
+def best_loglik(y: Floats, theta: float) -> Floats:
     """The log-probability of each count, where it is itself the mean."""
     if math.isinf(theta):
         return np.asarray(special.xlogy(y, y) - y - special.gammaln(y + 1))

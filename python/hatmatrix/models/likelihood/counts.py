@@ -27,7 +27,7 @@ from hatmatrix.models.likelihood.fit import (
 )
 from hatmatrix.models.likelihood.model import LikelihoodModel
 from hatmatrix.models.likelihood.problem import Problem
-from hatmatrix.models.likelihood.theta import problem_at_best_theta
+from hatmatrix.models.likelihood.theta import problem_at_best_theta, theta_error
 from hatmatrix.models.model import Deferred
 from hatmatrix.report import Report
 
@@ -89,6 +89,7 @@ class NegativeBinomialModel(CountModel):
     """A negative binomial regression without its rows."""
 
     family: NegativeBinomial = field(default_factory=NegativeBinomial)
+    theta_error: Deferred[float] = field(default_factory=partial(Deferred.known, math.nan))
 
     @property
     def theta(self) -> float:
@@ -96,11 +97,21 @@ class NegativeBinomialModel(CountModel):
         return self.family.theta
 
     @property
+    def theta_se(self) -> float:
+        """The standard error of theta, which assumes the law and independent rows.
+
+        It is NaN for an infinite theta, for robust or clustered errors, and after `restrict`.
+        """
+        return self.theta_error.value
+
+    @property
     def _parameters(self) -> int:
         return self.rank + 1
 
     def _report(self) -> Report:
         remark = f"The variance is mean + mean^2 / theta, with theta = {self.theta:.6g}."
+        if math.isfinite(self.theta_se):
+            remark += f" Its standard error is {self.theta_se:.4g}."
         if math.isinf(self.theta):
             remark = (
                 "The counts are not overdispersed: theta is infinite, and the fit is Poisson's."
@@ -111,6 +122,14 @@ class NegativeBinomialModel(CountModel):
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class NegativeBinomialFit(LikelihoodFit, NegativeBinomialModel):
     """A negative binomial regression. `hm.negative_binomial` makes one."""
+
+    theta_error: Deferred[float] = field(init=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        error = Deferred(partial(theta_error, self.problem, self.peaks[0].coef, self.theta))
+        applies = self.covariance == "classical" and self.estimates.restrictions is None
+        vars(self).update(theta_error=error if applies else Deferred.known(math.nan))
 
 
 def poisson(
@@ -215,5 +234,14 @@ def negative_binomial(
         threads=threads,
         progress=progress,
     ) as design:
+        return with_cautions(fit_negative_binomial(design, covariance=kind))
+
+
+def fit_negative_binomial(
+    design: Design, *, covariance: str = "classical", notes: Sequence[str] = ()
+) -> NegativeBinomialFit:
+    """The fit of a design from `prepare_counts`."""
+    with design:
         problem = problem_at_best_theta(design)
-        return with_cautions(NegativeBinomialFit(**fitted_fields(problem, problem.start, kind)))
+        fields = fitted_fields(problem, problem.start, covariance)
+        return NegativeBinomialFit(**fields, notes=tuple(notes))

@@ -136,7 +136,7 @@ def fitted_fields(
         moved = start.root.any(axis=1) | (np.arange(len(coef)) == 0)
         coef = np.where(moved, coef, start.coef)
     root = peak.root
-    if not problem.likelihood.family.is_canonical:
+    if not (peak.is_expected or problem.likelihood.family.is_canonical):
         root = problem.likelihood.covariance_root(design, peak.coef, root)
     unit_estimates = replace(start, coef=coef, shifted_coef=peak.coef, root=root)
     estimates = unit_estimates

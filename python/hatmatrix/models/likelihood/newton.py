@@ -4,6 +4,7 @@ It moves within the span of a given root, so aliased columns and restrictions ne
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -35,6 +36,9 @@ class Sums(NamedTuple):
     least_information: float  # of any row
     gradient: Floats
     r: Floats  # of the information, with a last column of zeros
+    # The loss's first two derivatives in theta, if the family has one.
+    theta_slope: float = 0.0
+    theta_bend: float = 0.0
 
 
 class Peak(NamedTuple):
@@ -45,6 +49,7 @@ class Peak(NamedTuple):
     loss: float  # with Firth's penalty, if there is one
     step: Floats
     is_finite: bool  # True proves that the maximum exists; False leaves it open
+    is_expected: bool = False  # True if the root is surely of the expected information
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +62,7 @@ class Likelihood:
     threads: int
     weight: float  # of all the rows
     observed: bool = True  # whether the information is the curvature, or else its expected value
+    well_conditioned: bool = False  # whether cross products are likely to give the information
 
     def sums(self, rows: RowSource, coef: Floats, *, information: bool = True) -> Sums:
         sums = rows.reduce(partial(self.block_sums, coef, information), merge_sums)
@@ -65,11 +71,8 @@ class Likelihood:
 
     def block_sums(self, coef: Floats, information: bool, block: Block) -> Sums:
         rows = (len(block), self.intercept, block.x, block.y, block.offset, block.weights)
-        return Sums(
-            *native.evaluate(
-                self.family.key, *rows, self.shift, coef, information, self.observed, self.threads
-            )
-        )
+        options = (information, self.observed, self.well_conditioned, self.threads)
+        return Sums(*native.evaluate(self.family.key, *rows, self.shift, coef, *options))
 
     def covariance_root(self, rows: RowSource, coef: Floats, space: Floats) -> Floats:
         """A root of the inverse of the expected information at `coef`, within the space."""
@@ -80,10 +83,16 @@ class Likelihood:
         column, shift = coef[:, np.newaxis], self.shift
         return multiply(block, column, shift, intercept=self.intercept, threads=self.threads)[:, 0]
 
-    def maximise(self, rows: RowSource, coef: Floats, space: Floats, tolerance: float) -> Peak:
-        """The peak, once a step's squared length in standard errors is within `tolerance`."""
-        sums, gain, stalls = self.sums(rows, coef), math.inf, 0
-        for _ in range(MOST_STEPS):
+    def maximise(
+        self, rows: RowSource, coef: Floats, space: Floats, tolerance: float, *, near: bool = False
+    ) -> Peak:
+        """The peak, once a step's squared length in standard errors is within `tolerance`.
+
+        If `coef` is `near` it, one pass may be all, and so that takes the expected information.
+        """
+        first = replace(self, observed=False) if near else self
+        sums, gain, stalls = first.sums(rows, coef), math.inf, 0
+        for taken in range(MOST_STEPS):
             inverse, last = inverse_triangle(sums.r, space), gain
             root, effects = product(space, inverse), sums.gradient @ space @ inverse
             length = math.hypot(*effects)
@@ -92,9 +101,10 @@ class Likelihood:
             # Rounding puts a floor under the gain, which shows as a step that fails to shrink.
             if gain <= tolerance or last <= gain <= 1e-12 * sums.loss or stalls == _MOST_STALLS:
                 finite = gain < sums.least_information * self.family.tail_step**2 / 4
+                expected = near and not taken
                 if change < _SAFE_STEP:
-                    return Peak(coef + step, root, sums.loss - gain / 2, step, finite)
-                return Peak(coef, root, sums.loss, step, finite)
+                    return Peak(coef + step, root, sums.loss - gain / 2, step, finite, expected)
+                return Peak(coef, root, sums.loss, step, finite, expected)
             if change > _LONGEST_STEP:
                 step *= min(self.radius(coef, space) / (change * math.sqrt(self.weight)), 1)
             before = sums.loss
@@ -127,19 +137,30 @@ class Likelihood:
         return best
 
     def approach(self, rows: RowSource, coef: Floats, root: Floats, tolerance: float) -> Floats:
-        """Nearer coefficients, by BFGS from a rough `root`. Its passes need no factorisation."""
-        sums, last = self.sums(rows, coef, information=False), 0.0
-        for _ in range(MOST_APPROACHES):
-            effects = root.T @ sums.gradient
-            step, gain = root @ effects, float(effects @ effects)
-            if gain * gain <= tolerance * last:
-                return coef + step
-            moved = self.sums(rows, coef + step, information=False)
-            change = sums.gradient - moved.gradient
-            if not (moved.loss <= sums.loss * (1 + 1e-12) and step @ change > 0):
-                break
-            coef, sums, last, root = coef + step, moved, gain, updated(root, step, change)
-        return coef
+        """Nearer coefficients, from a rough `root`, by passes that need no factorisation."""
+        return climb(partial(self.sums, rows, information=False), coef, root, tolerance).coef
+
+
+class Climb(NamedTuple):
+    coef: Floats
+    loss: float
+    arrived: bool  # whether the next step should be within the tolerance
+
+
+def climb(sums_at: Callable[[Floats], Sums], coef: Floats, root: Floats, tolerance: float) -> Climb:
+    """BFGS from a rough root of the inverse information. It gives up at the first bad step."""
+    sums, last = sums_at(coef), 0.0
+    for _ in range(MOST_APPROACHES):
+        effects = root.T @ sums.gradient
+        step, gain = root @ effects, float(effects @ effects)
+        if gain * gain <= tolerance * last:
+            return Climb(coef + step, sums.loss - gain / 2, True)
+        moved = sums_at(coef + step)
+        change = sums.gradient - moved.gradient
+        if not (moved.loss <= sums.loss * (1 + 1e-12) and step @ change > 0):
+            break
+        coef, sums, last, root = coef + step, moved, gain, updated(root, step, change)
+    return Climb(coef, sums.loss, False)
 
 
 def updated(root: Floats, step: Floats, change: Floats) -> Floats:
@@ -162,9 +183,9 @@ def no_convergence() -> DataError:
 
 def merge_sums(a: Sums, b: Sums) -> Sums:
     r = r_factor(np.vstack([a.r, b.r])) if a.r.size else a.r
-    return Sums(
-        a.loss + b.loss, min(a.least_information, b.least_information), a.gradient + b.gradient, r
-    )
+    least = min(a.least_information, b.least_information)
+    in_theta = a.theta_slope + b.theta_slope, a.theta_bend + b.theta_bend
+    return Sums(a.loss + b.loss, least, a.gradient + b.gradient, r, *in_theta)
 
 
 def inverse_root(r: Floats, space: Floats) -> Floats:

@@ -14,7 +14,7 @@ from hatmatrix.algebra.solve import solve
 from hatmatrix.algebra.triangle import Triangle, triangulate
 from hatmatrix.arrays import Floats
 from hatmatrix.design import Design
-from hatmatrix.inference.estimates import Estimates, unit_estimates_of
+from hatmatrix.inference.estimates import Estimates, row_norms, unit_estimates_of
 from hatmatrix.inference.hypothesis import Equations
 from hatmatrix.inference.prediction import Predictor
 from hatmatrix.inference.restriction import restrict
@@ -29,6 +29,8 @@ _LAST_STEP = 1e-14
 _PILOT_ROWS = (15, 1000)
 _LEAST_STRIDE = 7
 _WORTH_A_PILOT = 2e7
+# With variance inflation factors that add up to less, cross products keep about ten digits.
+_LITTLE_INFLATION = 1e4
 
 
 class Tally(NamedTuple):
@@ -42,6 +44,15 @@ class Tally(NamedTuple):
     log_constant: float  # the part of the log-likelihood that the loss leaves out
 
 
+class Pilot(NamedTuple):
+    """A fit to a sample of the rows."""
+
+    sample: Block
+    likelihood: Likelihood
+    peak: Peak
+    start: Estimates  # for all the rows, with about their covariance
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     penalised: ClassVar[bool] = False
@@ -52,16 +63,24 @@ class Problem:
     # Where to start. Its root spans the coefficients, with X times it about orthonormal.
     start: Estimates
     piloted: bool  # whether the start is a fit to a sample, with its covariance
+    near: bool = False  # whether the start is thought to be the peak
 
     @classmethod
     def of(cls, design: Design, family: Family, tally: Tally) -> Self:
         """The problem, starting from a pilot fit where that pays and else from a rough guess."""
-        pilot = _pilot(design, family, tally)
+        return cls.after(fit_pilot(design, family, tally), design, family, tally)
+
+    @classmethod
+    def after(cls, pilot: Pilot | None, design: Design, family: Family, tally: Tally) -> Self:
+        """As `of`, given what `fit_pilot` returned."""
+        if pilot:
+            likelihood = replace(pilot.likelihood, weight=tally.weight)
+            return cls(design, tally, likelihood, pilot.start, True)
         rows = design.map(_with_log_counts) if family.is_of_counts else design
-        start = pilot or _rough_start(design, family, tally, rows.triangle())
+        start = _rough_start(design, family, tally, rows.triangle())
         shift, intercept = start.coordinates.shift, design.schema.intercept
         likelihood = Likelihood(family, intercept, shift, design.threads, tally.weight)
-        return cls(design, tally, likelihood, start, pilot is not None)
+        return cls(design, tally, likelihood, start, False)
 
     def least_deviance(self) -> float:
         """It exists even if the outcomes are separated."""
@@ -70,10 +89,11 @@ class Problem:
     def peaks(self, start: Estimates) -> list[Peak]:
         """The maxima within the span of the start's root, highest first. A likelihood has one."""
         design, coef = self.design, start.shifted_coef
+        near = start is self.start and self.near
         # More passes with less arithmetic pay only if the rows need no reading or coding.
         if start is self.start and self.piloted and design.pass_cost == "arithmetic":
-            coef = self.likelihood.approach(design, coef, start.root, self._tolerance)
-        return [self.likelihood.maximise(design, coef, start.root, self._tolerance)]
+            coef, near = self.likelihood.approach(design, coef, start.root, self.tolerance), True
+        return [self.likelihood.maximise(design, coef, start.root, self.tolerance, near=near)]
 
     def peak_near(self, start: Estimates, known: Floats) -> Peak:
         """Of those maxima, the one that is most like the coefficients `known`."""
@@ -84,7 +104,8 @@ class Problem:
         return self.peaks(start)[0]
 
     @property
-    def _tolerance(self) -> float:
+    def tolerance(self) -> float:
+        """For a step's squared length in standard errors."""
         # The cap makes even one separated row among billions run on until it shows.
         return min(_LAST_STEP * self.tally.rows, 1e-7) * self.tally.weight / self.tally.rows
 
@@ -102,7 +123,7 @@ class Problem:
             mean = np.array(tally.response / tally.weight)
             return self.deviance(tally.weight * float(self.likelihood.family.least_loss(mean)))
         space = np.eye(len(coef), int(schema.intercept))
-        peak = self.likelihood.maximise(self.design, space @ (coef @ space), space, self._tolerance)
+        peak = self.likelihood.maximise(self.design, space @ (coef @ space), space, self.tolerance)
         return self.deviance(peak.loss)
 
     def restricted_start(
@@ -147,7 +168,7 @@ def _every(stride: int, block: Block) -> list[Block]:
     return [block.take(np.arange(0, len(block), stride))]
 
 
-def _pilot(design: Design, family: Family, tally: Tally) -> Estimates | None:
+def fit_pilot(design: Design, family: Family, tally: Tally) -> Pilot | None:
     """A fit to every so many rows, if it has full rank and a maximum. Then so do all the rows."""
     columns, intercept = design.schema.width + 1, design.schema.intercept
     stride = max(design.n // (_PILOT_ROWS[1] * columns), _LEAST_STRIDE)
@@ -161,7 +182,15 @@ def _pilot(design: Design, family: Family, tally: Tally) -> Estimates | None:
     if len(start.coordinates.aliased):
         return None
     shift, weight = start.coordinates.shift, tally.weight / stride
-    likelihood = Likelihood(family, intercept, shift, design.threads, weight)
+    inflation = np.square(row_norms(triangle.r[:, :-1].T) * row_norms(start.root)).sum()
+    likelihood = Likelihood(
+        family,
+        intercept,
+        shift,
+        design.threads,
+        weight,
+        well_conditioned=bool(inflation < _LITTLE_INFLATION),
+    )
     # At the start every row has the information of the mean.
     mean = _typical_mean(tally)
     information = max(float(family.slope(family.link(mean)) ** 2 / family.variance(mean)), 1e-3)
@@ -171,4 +200,4 @@ def _pilot(design: Design, family: Family, tally: Tally) -> Estimates | None:
     if np.abs(likelihood.times(sample, peak.step)).max() > family.tail_step / 2:
         return None
     root = peak.root * math.sqrt(len(sample) / design.n)
-    return replace(start, shifted_coef=peak.coef, root=root)
+    return Pilot(sample, likelihood, peak, replace(start, shifted_coef=peak.coef, root=root))
