@@ -50,5 +50,7 @@ def test_proved_in_the_default_time(figure, name):
     assert found.proven
     # No peer finishes the largest of these, so the check is a search of the columns in reverse.
     mirrored = hm.best_subsets(x[:, ::-1], y, criterion=criterion)
-    assert [s.rss for s in found.subsets] == pytest.approx([s.rss for s in mirrored.subsets], 1e-8)
+    assert [s.loss for s in found.subsets] == pytest.approx(
+        [s.loss for s in mirrored.subsets], 1e-8
+    )
     figure("seconds to prove", f"{seconds:.2f}")

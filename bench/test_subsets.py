@@ -33,7 +33,7 @@ def least_rss(x, y, criterion=None, **options):
         x, y, criterion=criterion, n_best=2 if criterion else 1, time_limit=None, **options
     )
     assert found.proven
-    rss = [subset.rss for subset in found.subsets if subset.size]
+    rss = [subset.loss for subset in found.subsets if subset.size]
     return rss[:1] if criterion else rss
 
 

@@ -33,7 +33,7 @@ def proved(problem, **options):
 def test_flights_interactions(race):
     """Backward elimination happens to reach the optimum."""
     problem = flights()
-    race.ours(lambda: proved(problem, criterion="bic").subsets[0].rss)
+    race.ours(lambda: proved(problem, criterion="bic").subsets[0].loss)
     race.against(
         "our backward stepwise",
         lambda: hm.stepwise(*problem, criterion="bic", direction="backward").fit.rss,
@@ -62,7 +62,7 @@ def test_two_factors_of_1000_levels(race):
             least[len(chosen)] = min(rss, least.get(len(chosen), np.inf))
         return [least[size] for size in sorted(least)]
 
-    race.ours(lambda: [model.rss for model in proved(("y ~ g + h + k + x + z", data)).subsets])
+    race.ours(lambda: [model.loss for model in proved(("y ~ g + h + k + x + z", data)).subsets])
     race.against("NumPy, all 32 models", fit_every_model, agree=close(), target=1)
 
 
@@ -79,7 +79,7 @@ def test_ames(race, name):
     problem = ames()
 
     def least_rss(threads):
-        return [model.rss for model in proved(problem, threads=threads, **AMES[name]).subsets]
+        return [model.loss for model in proved(problem, threads=threads, **AMES[name]).subsets]
 
     race.ours(lambda: least_rss(2))
     race.against("ours on one thread", lambda: least_rss(1), agree=close(0))

@@ -64,9 +64,9 @@ def test_sizes_to_10(race, figure, tmp_path, rows, columns):
 
     def agree(found, answers):
         for size, (rss, proven) in zip(SIZES, answers, strict=True):
-            assert found.subsets[size].rss <= rss * (1 + 1e-9)
+            assert found.subsets[size].loss <= rss * (1 + 1e-9)
             # Its gap is a share of the explained sum of squares.
-            assert not proven or rss - found.subsets[size].rss <= 1e-4 * found.subsets[0].rss
+            assert not proven or rss - found.subsets[size].loss <= 1e-4 * found.subsets[0].loss
         figure("sizes that OKRidge proved", sum(proven for _, proven in answers))
 
     race.ours(lambda: proved(x, y, max_size=10))

@@ -25,7 +25,7 @@ def problem(rows=30_000, columns=30):
 
 
 def every_kernel(x, y):
-    results = [hm.linalg.lstsq(x, y).x, hm.best_subsets(x, y, max_size=3).columns_and_rss[1]]
+    results = [hm.linalg.lstsq(x, y).x, hm.best_subsets(x, y, max_size=3).columns_and_losses[1]]
     results += [hm.ridge(x, y, penalty=1).loo, hm.pls(x, y, components=3).coef]
     if len(x) > x.shape[1]:
         results += [hm.logit(x, y).coef, hm.influence(hm.ols(x, y)).cook]

@@ -69,9 +69,9 @@ from .models.transformations.box_tidwell import box_tidwell as box_tidwell
 from .selection.assessment import assess as assess
 from .selection.assessment import cross_validate as cross_validate
 from .selection.found import BestSubsets as BestSubsets
-from .selection.found import SeveralSearches as SeveralSearches
 from .selection.resampling import inclusion as inclusion
 from .selection.resampling import permutation_test as permutation_test
+from .selection.several import SeveralSearches as SeveralSearches
 from .selection.stepwise import Stepwise as Stepwise
 from .selection.stepwise import stepwise as stepwise
 from .selection.subsets import best_subsets as best_subsets

@@ -82,7 +82,7 @@ def test_bic_equals_brute_force(include):
     names = [f"x{j}" for j in include]
     found = hm.best_subsets(*data(made), criterion="bic", n_best=30, include=names, time_limit=None)
     assert found.proven
-    assert_allclose([s.rss for s in found.subsets], [rss for _, rss in ranked[:30]], rtol=1e-10)
+    assert_allclose([s.loss for s in found.subsets], [rss for _, rss in ranked[:30]], rtol=1e-10)
 
 
 def test_the_answer_is_the_same_on_any_number_of_threads():

@@ -51,9 +51,9 @@ def test_bounds_hold_when_the_cluster_runs_out_of_time():
     found = hm.best_subsets(*spectra(46))
     subsets, _ = replace(found.search, client=Threads(), time_limit=0.05).run(found.measures)
     for subset in subsets:
-        least = found.subsets[subset.size].rss
-        assert subset.rss_bound <= least * (1 + 1e-9)
-        assert not subset.proven or subset.rss == pytest.approx(least, rel=1e-9)
+        least = found.subsets[subset.size].loss
+        assert subset.bound <= least * (1 + 1e-9)
+        assert not subset.proven or subset.loss == pytest.approx(least, rel=1e-9)
 
 
 def test_a_lost_worker_loses_nothing(monkeypatch, tmp_path):

@@ -123,7 +123,7 @@ def test_duplicates_and_sums_of_columns(gap):
     assert [subset.size for subset in found.subsets] == list(range(7 if gap else 6))
     for size, subset in enumerate(found.subsets):
         least = min(exact_rss(products, some) for some in itertools.combinations(range(1, 9), size))
-        assert subset.rss == pytest.approx(least, rel=1e-6)
+        assert subset.loss == pytest.approx(least, rel=1e-6)
 
 
 def test_more_columns_than_rows():

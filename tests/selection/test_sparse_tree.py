@@ -87,7 +87,7 @@ def test_every_size_under_a_ridge(n, correlation, share):
     ridge = penalties(x, share)
     subsets = run(x, y, ridge=ridge, n_best=3)
     expected = every_model(x, y, Structure([1] * 10), ridge)
-    assert_allclose([s.rss for s in subsets], [r for size in expected for r in size[:3]], 1e-6)
+    assert_allclose([s.loss for s in subsets], [r for size in expected for r in size[:3]], 1e-6)
     assert all(subset.proven for subset in subsets)
 
 
@@ -99,7 +99,7 @@ def test_factors_and_hierarchy_under_a_ridge(include, count):
     structure, ridge = Structure([1, 3, 1, 3, 2, 1, 1, 2, 1, 1], needs, include), penalties(x, 0.2)
     subsets = run(x, y, structure=structure, ridge=ridge, n_best=2, count=count)
     expected = every_model(x, y, structure, ridge, count)
-    assert_allclose([s.rss for s in subsets], [r for size in expected for r in size[:2]], 1e-9)
+    assert_allclose([s.loss for s in subsets], [r for size in expected for r in size[:2]], 1e-9)
 
 
 def test_a_constant_column_never_enters_and_twins_tie_under_a_ridge():
@@ -108,7 +108,7 @@ def test_a_constant_column_never_enters_and_twins_tie_under_a_ridge():
     subsets = run(x, y, ridge=penalties(x, 0.1), n_best=100)
     others = np.delete(x, 2, axis=1)
     expected = every_model(others, y, Structure([1] * 7), penalties(others, 0.1))
-    assert_allclose([s.rss for s in subsets], np.concatenate(expected), 1e-9)
+    assert_allclose([s.loss for s in subsets], np.concatenate(expected), 1e-9)
 
 
 def least_rss(x, y, size, places, ridge=0.0):
@@ -138,7 +138,7 @@ def test_far_more_columns_than_rows_under_a_ridge(correlation):
     x, y = autoregressive(3, 70, 250, correlation)
     ridge = penalties(x, 0.5)
     subsets = run(x, y, ridge=ridge, max_size=3, n_best=20)
-    assert_allclose([s.rss for s in subsets[-20:]], least_rss(x, y, 3, 20, ridge), 1e-9)
+    assert_allclose([s.loss for s in subsets[-20:]], least_rss(x, y, 3, 20, ridge), 1e-9)
 
 
 @pytest.mark.parametrize(("correlation", "slopes", "gap"), [(0.7, 6, 1), (0.3, 1, 1e-3)])
@@ -147,7 +147,7 @@ def test_size_four_of_160_columns(unaided, correlation, slopes, gap):
     x[:, 9] = x[:, 90] + gap * x[:, 9]
     expected = least_rss(x, y, 4, 10)
     for search in (run, unaided):
-        assert_allclose([s.rss for s in search(x, y, max_size=4, n_best=10)[-10:]], expected, 1e-8)
+        assert_allclose([s.loss for s in search(x, y, max_size=4, n_best=10)[-10:]], expected, 1e-8)
 
 
 @pytest.mark.parametrize("include", [(), (3, 50)])
@@ -169,7 +169,7 @@ def test_factors_and_hierarchy_among_170_terms(unaided, include):
     z = products[added, -1]
     slopes = np.linalg.solve(products[added[:, :, None], added[:, None, :]], z[..., None])[..., 0]
     expected = np.sort(products[-1, -1] - (z * slopes).sum(axis=1))[:5]
-    assert_allclose([s.rss for s in subsets[-5:]], expected, 1e-9)
+    assert_allclose([s.loss for s in subsets[-5:]], expected, 1e-9)
 
 
 def test_twins_tie_and_never_come_together(unaided):
@@ -178,7 +178,7 @@ def test_twins_tie_and_never_come_together(unaided):
     best = plain[-4].terms
     twinned = np.column_stack([x, x[:, best[0]], -2 * x[:, best[1]]])
     subsets = unaided(twinned, y, max_size=8, n_best=5)
-    assert_allclose([s.rss for s in subsets[-5:]], [*[plain[-4].rss] * 4, plain[-3].rss], 1e-9)
+    assert_allclose([s.loss for s in subsets[-5:]], [*[plain[-4].loss] * 4, plain[-3].loss], 1e-9)
     pairs = itertools.product((best[0], 600), (best[1], 601))
     assert {s.terms for s in subsets[-5:-1]} == {tuple(sorted(two + best[2:])) for two in pairs}
 
@@ -220,5 +220,5 @@ def test_bounds_hold_when_time_runs_out(share, seconds):
     options = {"max_size": 9, "ridge": share and penalties(x, share)}
     least = run(x, y, **options)
     for subset in run(x, y, time_limit=seconds, **options):
-        assert subset.rss_bound <= least[subset.size].rss * (1 + 1e-9)
-        assert not subset.proven or subset.rss == pytest.approx(least[subset.size].rss, rel=1e-9)
+        assert subset.bound <= least[subset.size].loss * (1 + 1e-9)
+        assert not subset.proven or subset.loss == pytest.approx(least[subset.size].loss, rel=1e-9)

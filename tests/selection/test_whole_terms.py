@@ -97,7 +97,7 @@ def test_every_size_equals_brute_force(kind, seed, n_best, most, count):
     expected = [(size, rss) for size in sizes for rss in sorted(by_size[size])[:n_best]]
     found, complete = Search(measures.structure, n_best, most, count=count).run(measures)
     assert complete
-    assert_allclose([(model.size, model.rss) for model in found], expected, 1e-7, 1e-12)
+    assert_allclose([(model.size, model.loss) for model in found], expected, 1e-7, 1e-12)
     assert {frozenset(model.terms) for model in found} <= {terms for terms, _, _ in models}
 
 
@@ -113,7 +113,7 @@ def test_a_criterion_charges_for_columns_under_a_cap_on_terms(kind, seed, most):
     allowed = [score(*fit) for terms, *fit in models if most is None or len(terms) <= most]
     found, complete = Search(measures.structure, 3, most, 1.5, count="terms").run(measures)
     assert complete
-    assert_allclose([score(model.size, model.rss) for model in found], sorted(allowed)[:3], 1e-7)
+    assert_allclose([score(model.size, model.loss) for model in found], sorted(allowed)[:3], 1e-7)
 
 
 @pytest.mark.parametrize("count", ["columns", "terms"])

@@ -11,21 +11,22 @@ from hatmatrix.arrays import Floats
 from hatmatrix.errors import DataError, check_choice, check_count
 from hatmatrix.plot.canvas import GUIDE, HIGHLIGHT, axes, check_result, name_ticks
 from hatmatrix.selection.criteria import Named, check_defined, describe
+from hatmatrix.selection.deviances import Deviances
 from hatmatrix.selection.found import BestSubsets
 
 
 def _values(found: BestSubsets, name: str) -> tuple[Floats, Floats]:
     """A measure of each model, and the same with the best lowest and the undefined last."""
     check_result(found, BestSubsets, "hm.best_subsets")
-    check_defined(name, found.measures.ridge)
-    sizes, rss = found.columns_and_rss
-    measures = {"rss": rss, **found.measures.table(sizes, rss)}
+    check_defined(name, found.measures.ridge, likelihood=isinstance(found.measures, Deviances))
+    sizes, losses = found.columns_and_losses
+    measures = {found.measures.loss_name: losses, **found.measures.table(sizes, losses)}
     check_choice("criterion", name, measures)
     values = measures[name]
     if np.isnan(values).all():
         raise DataError(f"{describe(name)} is undefined for these models; choose another criterion")
-    if found.measures.crowded and name not in ("rss", "r2"):
-        return values, found.measures.scores(cast("Named", name), sizes, rss)
+    if found.measures.crowded and name not in (found.measures.loss_name, "r2"):
+        return values, found.measures.scores(cast("Named", name), sizes, losses)
     return values, np.where(np.isnan(values), np.inf, -values if "r2" in name else values)
 
 
@@ -48,7 +49,7 @@ def criterion(found: BestSubsets, name: str = "bic", /, *, ax: Axes | None = Non
 def cp(found: BestSubsets, /, *, ax: Axes | None = None) -> Axes:
     """Mallows's Cp against size, near the line that unbiased models follow."""
     ax, values = criterion(found, "cp", ax=ax), _values(found, "cp")[0]
-    columns = found.columns_and_rss[0]
+    columns = found.columns_and_losses[0]
     first, largest = found.design.schema.intercept, columns.max()
     if found.search.count == "terms":
         # An unbiased model's Cp is near its number of coefficients, whatever its terms.

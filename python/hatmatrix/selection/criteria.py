@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
-from typing import Literal, Self, TypeAlias, get_args
+from typing import ClassVar, Literal, Self, TypeAlias, get_args
 
 import numpy as np
 
@@ -20,11 +20,17 @@ from hatmatrix.errors import DataError, check_choice, check_size
 from hatmatrix.inference.criteria import aic, bic, normal_loglik
 from hatmatrix.lazy import special
 from hatmatrix.selection.candidates import Structure
-from hatmatrix.selection.chance import chance_penalties, is_crowded, log_choices, most_for_ebic
+from hatmatrix.selection.chance import (
+    chance_penalties,
+    is_crowded,
+    log_choices,
+    most_for_ebic,
+    surcharges,
+)
 from hatmatrix.selection.ridge import column_penalties, is_far_wider, with_penalty_rows
 
 Named: TypeAlias = Literal["aic", "aicc", "bic", "ebic", "cp", "adj_r2", "mdl"]
-# A number is the k of n log RSS + k size.
+# A number is the k of n log RSS + k size, or of deviance + k size.
 Criterion: TypeAlias = Named | float
 
 
@@ -35,7 +41,12 @@ def check_criterion(criterion: object, *others: str) -> None:
         check_choice("criterion", criterion, (*others, *get_args(Named)))
 
 
-def check_defined(criterion: object, ridge: float) -> None:
+def check_defined(criterion: object, ridge: float, *, likelihood: bool = False) -> None:
+    if likelihood and criterion in ("cp", "adj_r2", "r2", "mdl"):
+        raise DataError(
+            f"criterion={criterion!r} is for least squares; for logit and Poisson models, use "
+            "'aic', 'aicc', 'bic', 'ebic' or a number"
+        )
     if ridge and criterion in ("cp", "adj_r2", "r2"):
         raise DataError(
             f"criterion={criterion!r} is for least squares, and not defined with ridge=; use "
@@ -48,6 +59,7 @@ def describe(criterion: str | float) -> str:
     if not isinstance(criterion, str):
         return f"a penalty of {criterion:g}"
     names = {"aicc": "AICc", "cp": "Cp", "adj_r2": "adjusted R2", "p": "p-values"}
+    names["deviance"] = "deviance"
     return names.get(criterion, criterion.upper())
 
 
@@ -58,6 +70,8 @@ class Measures:
     For resampled rows, `whole` is how many they were drawn from, and `distinct` how many differ.
     """
 
+    loss_name: ClassVar[str] = "rss"
+
     triangle: Triangle
     structure: Structure
     whole: int | None = None
@@ -66,6 +80,19 @@ class Measures:
     # is `pending`: one for each column, for the search to add.
     ridge: float = 0.0
     pending: Floats | None = None
+
+    @property
+    def intercept(self) -> bool:
+        return self.triangle.intercept
+
+    @property
+    def rows(self) -> int:
+        return self.triangle.n
+
+    @property
+    def extent(self) -> str:
+        """The size of the data, in words."""
+        return f"{self.rows:,} rows"
 
     def penalised(self, ridge: float, weight: float | None = None, threads: int = 1) -> Self:
         """These measures under a ridge, if it is not 0. `weight` is as in `column_penalties`."""
@@ -175,12 +202,7 @@ class Measures:
         df = self._rows_left - self.triangle.intercept
         chance = chance_penalties(self.structure.candidate_widths, df)
         usual = self._own_penalties(criterion, self.smallest[0] + np.arange(float(len(chance))))
-        usual = usual[np.isfinite(usual)]
-        # Each further column pays the greater of the two prices.
-        excess = np.maximum(np.diff(chance[: len(usual)]) - np.diff(usual), 0)
-        surcharges = np.array([0, *excess.cumsum(), np.inf])
-        added = np.clip(sizes - self.smallest[0], 0, len(surcharges) - 1).astype(int)
-        return own + surcharges[added], True
+        return own + surcharges(chance, usual, sizes - self.smallest[0]), True
 
     def _own_penalties(self, criterion: Criterion, sizes: Floats) -> Floats:
         """What to add to log RSS (for Cp, to RSS); infinite where the criterion is undefined."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,10 +13,8 @@ import numpy as np
 from hatmatrix.arrays import Floats, Integers
 from hatmatrix.design import Design, PerRow
 from hatmatrix.errors import DataError, check_count, listing
-from hatmatrix.formulas.naming import Names
-from hatmatrix.formulas.schema import Schema
 from hatmatrix.inference.covariance import CLUSTER, Covariance, check_covariance
-from hatmatrix.labels import as_given, index_of
+from hatmatrix.labels import as_given
 from hatmatrix.lazy import pd
 from hatmatrix.models.biased.ridge import ridge_of_design
 from hatmatrix.models.description import data_note, model_title
@@ -31,9 +29,11 @@ from hatmatrix.selection.criteria import (
     check_defined,
     describe,
 )
-from hatmatrix.selection.notes import selection_note, skipped_note, sum_of
+from hatmatrix.selection.deviances import Deviances
+from hatmatrix.selection.notes import selection_note, separated_note, skipped_note, sum_of
+from hatmatrix.selection.refitting import dispersion_note, refit
 from hatmatrix.selection.running import size_of
-from hatmatrix.selection.search import Search, Subset
+from hatmatrix.selection.search import AnyMeasures, Search, Subset
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,10 +42,10 @@ class BestSubsets(Reportable):
 
     design: Design
     search: Search
-    measures: Measures
+    measures: AnyMeasures
     subsets: tuple[Subset, ...]
     _complete: bool
-    _binary_note: str
+    _binary_note: str = ""
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"search": replace(self.search, client=None)}
@@ -54,6 +54,13 @@ class BestSubsets(Reportable):
     def n(self) -> int:
         """The number of rows used."""
         return self.design.n
+
+    @property
+    def event(self) -> object:
+        """For logit, the value of the response whose probability is modelled; or else None."""
+        if isinstance(self.measures, Measures) or self.measures.family.is_of_counts:
+            return None
+        return (self.design.schema.response_levels or (0, 1))[-1]
 
     @cached_property
     def terms(self) -> tuple[Any, ...]:
@@ -71,7 +78,7 @@ class BestSubsets(Reportable):
 
         That is the search's own, or else BIC. It is 0 once proven, and infinite with no bound.
         """
-        unproven = [(s.size, s.rss, s.rss_bound) for s in self.subsets if not s.proven]
+        unproven = [(s.size, s.loss, s.bound) for s in self.subsets if not s.proven]
         if not unproven:
             return 0.0 if self.proven else math.inf
         if min(bound for _, _, bound in unproven) <= 2 * self.measures.perfect:
@@ -89,10 +96,10 @@ class BestSubsets(Reportable):
         return np.array([size_of(self.search, subset) for subset in self.subsets])
 
     @cached_property
-    def columns_and_rss(self) -> tuple[Floats, Floats]:
+    def columns_and_losses(self) -> tuple[Floats, Floats]:
         """Of the models, as criteria take them."""
-        sizes, rss = np.array([(subset.size, subset.rss) for subset in self.subsets]).T
-        return sizes, rss
+        sizes, losses = np.array([(subset.size, subset.loss) for subset in self.subsets]).T
+        return sizes, losses
 
     @property
     def _ranks(self) -> Integers:
@@ -104,26 +111,32 @@ class BestSubsets(Reportable):
         """One row for each model, by size and then rank, or by rank under the search's criterion.
 
         `rss_bound` is the least RSS that a better model in that place could have. Under
-        `ridge`, both it and `rss` hold the penalty too.
+        `ridge`, both it and `rss` hold the penalty too. Logit and Poisson models have `deviance`
+        and `deviance_bound` instead, and `separated` marks those whose estimates run to infinity.
         """
-        widths, rss = self.columns_and_rss
-        criteria = self.measures.table(widths, rss)
+        widths, losses = self.columns_and_losses
+        criteria = self.measures.table(widths, losses)
         for name in {"aicc", "ebic"} - {self.search.criterion}:
             del criteria[name]
-        terms, _, _, proven, bounds = zip(*self.subsets, strict=True)
+        terms, _, _, proven, bounds, separated = zip(*self.subsets, strict=True)
         names = [tuple(self.terms[term] for term in some) for some in terms]
         columns: dict[str, Any] = {"size": self.sizes, "rank": self._ranks, "terms": names}
         if self.search.count == "terms":
             columns["columns"] = widths.astype(int)
-        columns["rss"] = rss
-        return inert(pd.DataFrame(columns | criteria).assign(proven=proven, rss_bound=bounds))
+        loss = self.measures.loss_name
+        columns |= {loss: losses, **criteria, "proven": proven, f"{loss}_bound": bounds}
+        if isinstance(self.measures, Deviances):
+            columns["separated"] = separated
+        return inert(pd.DataFrame(columns))
 
     def default_criterion(self, criterion: Criterion | None) -> Criterion:
         """The one given, or else that of the search, or else BIC."""
         if criterion is None:
             return "bic" if self.search.criterion is None else self.search.criterion
         check_criterion(criterion)
-        check_defined(criterion, self.measures.ridge)
+        check_defined(
+            criterion, self.measures.ridge, likelihood=isinstance(self.measures, Deviances)
+        )
         return criterion
 
     def _ranking(self, criterion: Criterion) -> list[Subset]:
@@ -135,7 +148,7 @@ class BestSubsets(Reportable):
                 f"this search looked only for the best by {describe(self.search.criterion)}; "
                 f"search again with criterion={criterion!r}, or with none"
             )
-        scores = self.measures.scores(criterion, *self.columns_and_rss)
+        scores = self.measures.scores(criterion, *self.columns_and_losses)
         order = np.argsort(scores, kind="stable")[: self.search.n_best]
         return [self.subsets[place] for place in order if np.isfinite(scores[place])]
 
@@ -150,7 +163,8 @@ class BestSubsets(Reportable):
     ) -> LinearFit | Any:
         """The fit of the best model by a criterion, or of one size.
 
-        Under `ridge` it is a `RidgeFit`, unless the model is empty and so has nothing to shrink.
+        It is of the search's `model`. Under `ridge` it is a `RidgeFit`,
+        unless the model is empty and so has nothing to shrink.
 
         Parameters
         ----------
@@ -165,8 +179,7 @@ class BestSubsets(Reportable):
         """
         check_count("rank", rank)
         check_covariance(covariance, clustered=cluster is not None)
-        ridge = self.measures.ridge
-        if ridge and (covariance != "classical" or cluster is not None):
+        if self.measures.ridge and (covariance != "classical" or cluster is not None):
             raise DataError("covariance= and cluster= are for least squares, and not for ridge=")
         if size is None:
             criterion = self.default_criterion(criterion)
@@ -183,12 +196,14 @@ class BestSubsets(Reportable):
             notes.append("The search ran out of time, so a better model may exist.")
         notes += filter(None, [self._crowding_note(criterion), self._binary_note])
         design = self.design.select(subset.terms)
-        if ridge and subset.size:
-            return ridge_of_design(design, ridge, notes=notes)
-        if cluster is None:
-            return fit_design(design, covariance=covariance, notes=notes)
-        design = design.with_extra(CLUSTER, self.design.data.group_codes(CLUSTER, cluster))
-        return fit_design(design, covariance=CLUSTER, notes=notes)
+        if cluster is not None:
+            design = design.with_extra(CLUSTER, self.design.data.group_codes(CLUSTER, cluster))
+        kind = covariance if cluster is None else CLUSTER
+        if isinstance(self.measures, Deviances):
+            return refit(self.measures, design, criterion, kind, notes)
+        if self.measures.ridge and subset.size:
+            return ridge_of_design(design, self.measures.ridge, notes=notes)
+        return fit_design(design, covariance=kind, notes=notes)
 
     def _by(self, criterion: Criterion) -> str:
         # A model with fewer columns may beat the best of its number of terms, and was not kept.
@@ -210,23 +225,26 @@ class BestSubsets(Reportable):
         if criterion is None or not self.measures.barred(criterion):
             return ""
         columns = sum(self.search.structure.candidate_widths)
-        return crowding_note(describe(criterion), columns, f"{self.n:,} rows")
+        return crowding_note(describe(criterion), columns, self.measures.extent)
 
     def _proof_note(self) -> str:
         if self.proven:
             return "Every model is proven optimal."
         outcome = ", and may have missed models"
-        if gaps := [1 - each.rss_bound / each.rss for each in self.subsets if not each.proven]:
+        least_squares = isinstance(self.measures, Measures)
+        if unproven := [each for each in self.subsets if not each.proven]:
+            share = max(1 - each.bound / each.loss if each.loss else 0 for each in unproven)
             outcome = (
-                f": {len(gaps)} of {len(self.subsets)} models are unproven, with an RSS at most "
-                f"{max(gaps):.1%} from the optimum{self._gap_in_words()}"
+                f": {len(unproven)} of {len(self.subsets)} models are unproven, with "
+                f"{'an RSS' if least_squares else 'a deviance'} at most {share:.1%} from the "
+                f"optimum{self._gap_in_words()}"
             )
         search, advice = self.search, "Raise the limit"
         if search.criterion is None:
             advice += ", or give criterion="
         if search.n_best > 1:
             advice += ", or lower n_best="
-        if len(self.terms) > self.n and not self.measures.ridge:
+        if least_squares and len(self.terms) > self.n and not self.measures.ridge:
             advice += ", or give ridge="
         advice += ", or give max_size=" if search.max_size is None else ", or seek smaller models"
         return f"The search stopped at time_limit={search.time_limit:g}{outcome}. {advice}."
@@ -257,10 +275,14 @@ class BestSubsets(Reportable):
     def _findings(self) -> list[Section]:
         table, searched = self.table(), self.search.criterion
         columns = ["size", "rank"] if self.search.n_best > 1 else ["size"]
-        columns += ["columns", "rss", "adj_r2"]
-        columns += [searched] if searched in ("aic", "aicc", "ebic", "cp", "mdl") else ["cp", "bic"]
+        loss, separated = self.measures.loss_name, sum(each.separated for each in self.subsets)
+        usual = ["cp" if isinstance(self.measures, Measures) else "aic", "bic"]
+        columns += ["columns", loss, "adj_r2"]
+        columns += [searched] if searched in ("aic", "aicc", "ebic", "cp", "mdl") else usual
         if not self.proven:
-            columns.append("rss_bound")
+            columns.append(f"{loss}_bound")
+        if separated:
+            columns.append("separated")
         table = table.filter(columns).dropna(axis=1, how="all")
         origin = "the best of the size before" if searched is None else "the best model"
         parts: list[Section] = [table.assign(change=self._changes())]
@@ -269,6 +291,9 @@ class BestSubsets(Reportable):
         for best in self._ranking(criterion)[:1]:
             terms = sum_of(self.design.schema.select(best.terms))
             parts.append(f"Best {self._by(criterion)}: {terms}")
+            if isinstance(self.measures, Deviances):
+                parts.append(dispersion_note(self.measures, best.terms, criterion))
+        parts.append(separated_note(separated, len(self.subsets)))
         return [*parts, self._crowding_note(criterion), self._binary_note]
 
     def _about_the_data(self) -> Sequence[Section]:
@@ -281,63 +306,14 @@ class BestSubsets(Reportable):
         if any(part.categorical for term in design.schema.terms for part in term.factors):
             penalised += " The penalty on a factor, and so the choice, depends on its baseline."
         notes = [data_note(design.schema, design.n_dropped), skipped_note(design)]
+        if isinstance(self.measures, Deviances):
+            notes.insert(0, self.measures.fit(()).response_note)
         return [Facts(facts), penalised if ridge else "", *notes]
 
     def _report(self) -> Report:
-        title = model_title("Best subsets", self.design.schema)
-        return Report(title, [*self._findings(), *self._about_the_data()])
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class SeveralSearches(Reportable):
-    """What `best_subsets` found for several responses. ``found["y"]`` is the search for one."""
-
-    _schema: Schema
-    searches: tuple[BestSubsets, ...]
-
-    @property
-    def responses(self) -> list[Any]:
-        """The names of the responses."""
-        return list(as_given(self._schema.responses))
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.responses)
-
-    def __getitem__(self, response: object) -> BestSubsets:
-        position = Names(self._schema.responses).find(response)
-        if position is None:
-            raise DataError(f"{response!r} is not one of the responses {listing(self.responses)}")
-        return self.searches[position]
-
-    @property
-    def n(self) -> int:
-        """The number of rows used, which is the same for every response."""
-        return self.searches[0].n
-
-    @property
-    def proven(self) -> bool:
-        """Whether the search for every response is proven."""
-        return all(found.proven for found in self.searches)
-
-    @property
-    def gap(self) -> float:
-        """The largest `gap` among the responses."""
-        return max(found.gap for found in self.searches)
-
-    def table(self) -> pd.DataFrame:
-        """The tables of the responses, one under another."""
-        tables = [found.table() for found in self.searches]
-        return inert(pd.concat(tables, keys=index_of(self._schema.responses), names=["response"]))
-
-    def _proof_note(self) -> str:
-        named = zip(self.responses, self.searches, strict=True)
-        unproven = {name: found for name, found in named if not found.proven}
-        worst = max(unproven, key=lambda name: unproven[name].gap)
-        return f"Unproven: {listing(unproven)}. For {worst}: {unproven[worst]._proof_note()}"
-
-    def _report(self) -> Report:
-        parts: list[Section] = []
-        for name, found in zip(self.responses, self.searches, strict=True):
-            parts += [f"Response: {name}", *found._findings()]
-        title = model_title("Best subsets", self._schema)
-        return Report(title, [*parts, *self.searches[0]._about_the_data()])
+        method = "Best subsets"
+        if isinstance(self.measures, Deviances):
+            method = f"Best {'Poisson' if self.measures.family.is_of_counts else 'logit'} subsets"
+        with self.design:
+            parts = [*self._findings(), *self._about_the_data()]
+        return Report(model_title(method, self.design.schema), parts)

@@ -26,6 +26,14 @@ def selection_note(how: str) -> str:
     )
 
 
+def separated_note(separated: int, models: int) -> str:
+    note = (
+        f"Separation: in {separated:,} of {models:,} models some rows are predicted perfectly, and "
+        "some estimates run to infinity. Such a model competes with the limit of its deviance."
+    )
+    return note if separated else ""
+
+
 def binary_note(design: Design) -> str:
     """A pointer to logit if a response that is fitted by least squares is all 0 and 1."""
     triangle = design.triangle()
@@ -41,7 +49,7 @@ def binary_note(design: Design) -> str:
         )
     note = (
         "The response is 0 or 1, and these models are fitted by least squares. To select a "
-        'logistic regression, use hm.stepwise(..., model="logit").'
+        'logistic regression, use hm.best_subsets(..., model="logit").'
     )
     return note if binary else ""
 

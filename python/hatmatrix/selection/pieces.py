@@ -10,6 +10,8 @@ from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, TypeAlias
 
+from hatmatrix._native import subsets as native
+
 # What the native search calls a piece: the sealed models, the best since, and the branches left.
 Piece: TypeAlias = tuple[list[Any], list[Any], list[Any]]
 # From seconds, threads, a progress report, a piece and a slice: models, complete, and the rest.
@@ -19,15 +21,14 @@ Report: TypeAlias = Callable[[float, int, int], object]
 # Slices grow with the search, since each costs a round trip, but the best models must circulate.
 SHORTEST_SLICE = 0.2
 LONGEST_SLICE = 2.0
-# The rest of a time limit goes on bounds, which are found here.
-_SHARE_FOR_PROOF = 0.85
 
 
 def search_on_cluster(
     search: NativeSearch, client: Any, limit: float, threads: int, report: Report | None
 ) -> tuple[list[Any], bool]:
     """The models, and whether time sufficed. A search that ends within one slice stays here."""
-    start, deadline = time.monotonic(), _SHARE_FOR_PROOF * limit
+    # The rest of a time limit goes on bounds, which are found here.
+    start, deadline = time.monotonic(), native.SHARE_FOR_PROOF * limit
     models, complete, (sealed, found, waiting) = search(
         deadline, threads, report, None, SHORTEST_SLICE
     )

@@ -12,7 +12,7 @@ import numpy as np
 
 from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.triangle import Triangle
-from hatmatrix.arrays import Floats
+from hatmatrix.arrays import Floats, Integers
 from hatmatrix.design import Design
 from hatmatrix.errors import DataError, check_choice, check_count, check_fraction, warn
 from hatmatrix.inference.results import HypothesisTest, simulated_p_value
@@ -21,10 +21,12 @@ from hatmatrix.lazy import pd
 from hatmatrix.models.linear import LinearFit, fit_design
 from hatmatrix.progress import Progress
 from hatmatrix.selection.criteria import Criterion, Measures, describe
-from hatmatrix.selection.found import BestSubsets, SeveralSearches
+from hatmatrix.selection.deviances import Deviances
+from hatmatrix.selection.found import BestSubsets
 from hatmatrix.selection.ridge import unrecorded_weights
-from hatmatrix.selection.running import check_client, run_each
-from hatmatrix.selection.search import Subset
+from hatmatrix.selection.running import Sample, check_client, run_each
+from hatmatrix.selection.search import AnyMeasures, Subset
+from hatmatrix.selection.several import SeveralSearches
 
 _COUNTS = "counts"
 _VALUES_AT_ONCE = 2**22
@@ -52,11 +54,11 @@ def _check_repeats(repeats: int, seed: int) -> None:
 def repeated(
     found: BestSubsets,
     criterion: Criterion | None,
-    samples: Iterable[Measures],
+    samples: Iterable[Sample],
     repeats: int,
     client: Any,
     progress: bool | None,
-) -> Iterator[tuple[Measures, list[Subset]]]:
+) -> Iterator[tuple[Sample, list[Subset]]]:
     """Each sample with its best of each size, or by a criterion. Warns of any search cut short."""
     check_client(client)
     search, stopped = found.search, 0
@@ -68,10 +70,10 @@ def repeated(
     with Progress("Repeating the search", show=progress, total=repeats, unit=" searches") as bar:
         for measures, subsets, complete in run_each(search, samples):
             if not subsets:
-                raise DataError(f"{measures.triangle.n} rows are too few for this search")
+                raise DataError(f"{measures.rows} rows are too few for this search")
             if among_sizes and criterion is not None:
-                columns, rss = np.array([(subset.size, subset.rss) for subset in subsets]).T
-                subsets = [subsets[measures.scores(criterion, columns, rss).argmin()]]
+                columns, losses = np.array([(subset.size, subset.loss) for subset in subsets]).T
+                subsets = [subsets[measures.scores(criterion, columns, losses).argmin()]]
             stopped += not complete
             bar.advance(1)
             yield measures, subsets
@@ -85,9 +87,23 @@ def _counted(block: Block) -> Block:
     return replace(block, weights=weights).take(counts > 0)
 
 
-def _resampled(found: BestSubsets, random: np.random.Generator, drawn: int | None) -> Measures:
+def _resamples(
+    found: BestSubsets, drawn: int | None, repeats: int, seed: int
+) -> Iterator[AnyMeasures]:
     """The measures for `drawn` distinct rows, or else for n rows drawn with replacement."""
-    rows = random.choice(found.n, drawn or found.n, replace=drawn is None, shuffle=False)
+    random, n, measures = np.random.default_rng(seed), found.n, found.measures
+    draws = (
+        random.choice(n, drawn or n, replace=drawn is None, shuffle=False) for _ in range(repeats)
+    )
+    if isinstance(measures, Deviances):
+        block = found.design.block()
+        yield from (measures.on(block.take(rows), len(np.unique(rows))) for rows in draws)
+    else:
+        yield from (_triangle_of_rows(found, rows) for rows in draws)
+
+
+def _triangle_of_rows(found: BestSubsets, rows: Integers) -> Measures:
+    """By weights, so that the rows need not be in memory."""
     counts = np.bincount(rows, minlength=found.n).astype(float)
     triangle = found.design.with_extra(_COUNTS, counts).map(_counted).triangle()
     distinct = int(np.count_nonzero(counts))
@@ -135,10 +151,9 @@ def inclusion(
     check_choice("method", method, ("subsample", "bootstrap"))
     _check_repeats(repeats, seed)
     drawn = math.ceil(check_fraction("fraction", fraction) * found.n)
-    random, counts = np.random.default_rng(seed), np.zeros(len(found.terms))
+    counts = np.zeros(len(found.terms))
     criterion = found.default_criterion(criterion)
-    distinct = drawn if method == "subsample" else None
-    samples = (_resampled(found, random, distinct) for _ in range(repeats))
+    samples = _resamples(found, drawn if method == "subsample" else None, repeats, seed)
     with found.design:
         for _, subsets in repeated(found, criterion, samples, repeats, client, progress):
             counts[list(subsets[0].terms)] += 1
@@ -159,6 +174,34 @@ def _permuted(
         yield from (triangle.select(responses=[j]) for j in range(len(responses)))
 
 
+def _with_shuffled_residuals(
+    found: BestSubsets, base: LinearFit, repeats: int, seed: int
+) -> Iterator[Measures]:
+    design, ridge = found.design, found.measures.ridge
+    weights = unrecorded_weights(design) if ridge else None
+    weight = None if weights is None else float(weights.sum())
+    # A ridge leaves some of the included terms' effect for others to explain, so the shuffled
+    # responses must have that effect too.
+    kept = design.collect(Block.net_responses)[:, 0] - base.residual_values if ridge else 0.0
+    for triangle in _permuted(design, base, kept, repeats, seed):
+        yield Measures(triangle, found.search.structure).penalised(ridge, weight)
+
+
+def _with_shuffled_columns(measures: Deviances, repeats: int, seed: int) -> Iterator[Deviances]:
+    """Each row keeps its outcome, and the part of its columns that the included terms explain."""
+    block, structure = measures.design.block(), measures.structure
+    x, included = block.x_matrix(), structure.columns_of(structure.include)
+    centred = x - x.mean(axis=0) if measures.intercept else x
+    # Scaled, so that units do not decide which columns depend on others.
+    basis = centred[:, included] / np.abs(centred[:, included]).max(axis=0, initial=1e-300)
+    explained = basis @ np.linalg.lstsq(basis, centred)[0]
+    left, random = x - explained, np.random.default_rng(seed)
+    for _ in range(repeats):
+        shuffled = explained + random.permutation(left)
+        shuffled[:, included] = x[:, included]
+        yield measures.on(replace(block, x=(shuffled,)))
+
+
 def permutation_test(
     found: BestSubsets,
     /,
@@ -172,8 +215,9 @@ def permutation_test(
     """Test that no term matters beyond those included, allowing for the search.
 
     The statistic is how far the best model improves the criterion. Its law comes from searching
-    again with the residuals of the included terms shuffled (Freedman and Lane 1983). The options
-    are those of `inclusion`.
+    again with the residuals of the included terms shuffled (Freedman and Lane 1983). For logit and
+    Poisson models the candidate columns are shuffled instead, less what the included terms explain
+    of them (Potter 2005). The options are those of `inclusion`.
 
     Examples
     --------
@@ -183,26 +227,25 @@ def permutation_test(
     check_found(found, "permutation_test")
     _check_repeats(repeats, seed)
     criterion = found.default_criterion(criterion)
-    design, structure = found.design, found.search.structure
     title = f"Test that no term matters, allowing for the search by {describe(criterion)}"
 
-    def gain(measures: Measures, best: Subset) -> float:
-        size, rss = measures.smallest
-        scores = measures.scores(criterion, np.array([size, best.size]), np.array([rss, best.rss]))
+    def gain(measures: AnyMeasures, best: Subset) -> float:
+        size, loss = measures.smallest
+        scores = measures.scores(
+            criterion, np.array([size, best.size]), np.array([loss, best.loss])
+        )
         return 0.0 if best.size == size else float(scores[0] - scores[1])
 
-    with design:
-        base = fit_design(design.select(structure.include), quiet=True)
-        if reason := base.unit_estimates.untestable:
-            return HypothesisTest(title, "gain", math.nan, None, math.nan, reason)
-        ridge = found.measures.ridge
-        weights = unrecorded_weights(design) if ridge else None
-        weight = None if weights is None else float(weights.sum())
-        # A ridge leaves some of the included terms' effect for others to explain, so the shuffled
-        # responses must have that effect too.
-        kept = design.collect(Block.net_responses)[:, 0] - base.residual_values if ridge else 0.0
-        triangles = chain([design.triangle()], _permuted(design, base, kept, repeats, seed))
-        samples = (Measures(each, structure).penalised(ridge, weight) for each in triangles)
+    with found.design as design:
+        shuffled: Iterator[AnyMeasures]
+        if isinstance(found.measures, Deviances):
+            shuffled = _with_shuffled_columns(found.measures, repeats, seed)
+        else:
+            base = fit_design(design.select(found.search.structure.include), quiet=True)
+            if reason := base.unit_estimates.untestable:
+                return HypothesisTest(title, "gain", math.nan, None, math.nan, reason)
+            shuffled = _with_shuffled_residuals(found, base, repeats, seed)
+        samples = chain([found.measures], shuffled)
         searches = repeated(found, criterion, samples, repeats + 1, client, progress)
         observed, *draws = (gain(measures, subsets[0]) for measures, subsets in searches)
     p = simulated_p_value(observed, np.array(draws))

@@ -4,14 +4,16 @@ import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from hatmatrix.errors import DataError
 from hatmatrix.selection.criteria import Measures
-from hatmatrix.selection.search import Search, Subset
+from hatmatrix.selection.search import AnyMeasures, Search, Subset
 from hatmatrix.sources.columns import instance_of
+
+Sample = TypeVar("Sample", bound=AnyMeasures)
 
 # Enough to keep a cluster's threads busy while an earlier repeat is awaited.
 _REPEATS_FOR_EACH_THREAD = 4
@@ -28,10 +30,10 @@ def size_of(search: Search, subset: Subset) -> int:
 
 
 def run(
-    search: Search, measures: Measures, progress: bool | None = False
+    search: Search, measures: AnyMeasures, progress: bool | None = False
 ) -> tuple[list[Subset], bool]:
     """As `Search.run`, under the ridge of the measures. A subset's `size` is always in columns."""
-    if measures.ridge:
+    if isinstance(measures, Measures) and measures.ridge:
         # An empty ridge is in the triangle already, and still lets sizes pass the rows.
         pending = np.zeros(0) if measures.pending is None else measures.pending
         search = replace(search, ridge=pending)
@@ -45,8 +47,8 @@ def run(
 
 
 def run_each(
-    search: Search, samples: Iterable[Measures]
-) -> Iterator[tuple[Measures, list[Subset], bool]]:
+    search: Search, samples: Iterable[Sample]
+) -> Iterator[tuple[Sample, list[Subset], bool]]:
     """Each sample with what `run` gives for it, in order. On a cluster, each is one task."""
     client = search.client
     if client is None:
@@ -54,9 +56,9 @@ def run_each(
         return
     alone = replace(search, client=None, threads=1)
     room = _REPEATS_FOR_EACH_THREAD * max(sum(client.nthreads().values()), 1)
-    sent: deque[tuple[Measures, Any]] = deque()
+    sent: deque[tuple[Sample, Any]] = deque()
 
-    def oldest() -> tuple[Measures, list[Subset], bool]:
+    def oldest() -> tuple[Sample, list[Subset], bool]:
         subsets, complete = sent[0][1].result()
         return sent.popleft()[0], subsets, complete
 

@@ -1,35 +1,53 @@
-"""The exact search for the best subsets of terms, from a triangle. See docs/search.md.
+"""The exact search for the best subsets of terms, of any kind of model. See docs/search.md.
 
-`Search` holds the options and `Measures` the data, so one search can be repeated on other rows.
+`Search` holds the options, and `Measures` or `Deviances` the data, so one search can be repeated on
+other rows.
 """
 
 from dataclasses import dataclass
 from functools import partial
 from math import inf
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from hatmatrix._native import subsets as native
+from hatmatrix.algebra.triangle import Triangle
 from hatmatrix.arrays import Floats
+from hatmatrix.models.families import response_of
 from hatmatrix.progress import Progress
 from hatmatrix.selection.candidates import Structure
 from hatmatrix.selection.criteria import Criterion, Measures
-from hatmatrix.selection.pieces import search_on_cluster
+from hatmatrix.selection.deviances import Deviances
+from hatmatrix.selection.pieces import NativeSearch, search_on_cluster
+
+AnyMeasures: TypeAlias = Measures | Deviances
 
 
 class Subset(NamedTuple):
     """A model. Its `size` is the rank of its columns, without the intercept.
 
-    No model that belongs in its place has an RSS below `rss_bound`, which is `rss` once `proven`.
-    The RSS of a perfect fit is exactly 0.
+    Its `loss` is its RSS or its deviance, and for a perfect fit exactly 0. No model that belongs in
+    its place has a loss below `bound`, which is `loss` once `proven`. A `separated` model has
+    estimates that run to infinity, and its deviance is their limit.
     """
 
     terms: tuple[int, ...]
     size: int
-    rss: float
+    loss: float
     proven: bool
-    rss_bound: float
+    bound: float
+    separated: bool = False
+
+
+class Goal(NamedTuple):
+    """The models that are wanted, in the order in which the native searches take them."""
+
+    count_terms: bool
+    max_terms: int
+    n_best: int
+    max_size: int
+    penalties: list[float]  # for each size; none if the best of every size is wanted
 
 
 @dataclass(frozen=True)
@@ -50,16 +68,12 @@ class Search:
     ridge: Floats | None = None  # a penalty for each column, where they far outnumber the rows
     client: Any = None  # of dask.distributed
 
-    def run(self, measures: Measures, progress: bool | None = False) -> tuple[list[Subset], bool]:
-        """The subsets, by size and RSS or else by the criterion, and whether time sufficed.
-
-        If it did not, a size may have fewer subsets than it should.
-        """
-        triangle, structure = measures.triangle, self.structure
-        most = sum(structure.widths)
+    def goal(self, measures: AnyMeasures) -> tuple[Goal, bool]:
+        """What is wanted of these data, and whether its penalties are added to log RSS."""
+        most = sum(self.structure.widths)
         if self.ridge is None:
-            most = min(most, triangle.n - triangle.intercept)
-        max_terms = len(structure.widths)
+            most = min(most, measures.rows - measures.intercept)
+        max_terms = len(self.structure.widths)
         if self.max_size is not None and self.count == "terms":
             max_terms = min(max_terms, self.max_size)
         elif self.max_size is not None:
@@ -67,29 +81,47 @@ class Search:
         # A criterion charges for columns, so under one the number of terms is only a cap.
         count_terms = self.count == "terms" and self.criterion is None
         most = max_terms if count_terms else most
-        penalties, logarithmic = np.zeros(0), True
+        penalties, logarithmic = [], True
         if self.criterion is not None:
             by_size, logarithmic = measures.penalties(self.criterion, np.arange(most + 1.0))
-            penalties = by_size[np.isfinite(by_size)]
+            penalties = by_size[np.isfinite(by_size)].tolist()
             most = len(penalties) - 1
-        if most < 0:
-            return [], True
+        return Goal(count_terms, max_terms, min(self.n_best, 2**62), most, penalties), logarithmic
 
-        search = partial(
-            _search,
-            triangle.centred,
-            triangle.rounding[triangle.intercept :],
-            structure.widths,
-            structure.needs,
-            structure.include,
-            [] if self.ridge is None else self.ridge.tolist(),
-            count_terms,
-            max_terms,
-            min(self.n_best, 2**62),
-            most,
-            penalties.tolist(),
-            logarithmic,
-        )
+    def run(
+        self, measures: AnyMeasures, progress: bool | None = False
+    ) -> tuple[list[Subset], bool]:
+        """The subsets, by size and loss or else by the criterion, and whether time sufficed.
+
+        If it did not, a size may have fewer subsets than it should.
+        """
+        goal, logarithmic = self.goal(measures)
+        if goal.max_size < 0:
+            return [], True
+        if isinstance(measures, Deviances):
+            return self._watched(self._of_likelihood(measures, goal), progress)
+        return self._watched(self._of_least_squares(measures, goal, logarithmic), progress)
+
+    def _columns_and_terms(self, triangle: Triangle) -> tuple[Any, ...]:
+        """As both native searches take them."""
+        structure, rounding = self.structure, triangle.rounding[triangle.intercept :]
+        return triangle.centred, rounding, structure.widths, structure.needs, structure.include
+
+    def _of_least_squares(self, measures: Measures, goal: Goal, logarithmic: bool) -> NativeSearch:
+        columns = self._columns_and_terms(measures.triangle)
+        ridge = [] if self.ridge is None else self.ridge.tolist()
+        return partial(_native_search, "search", *columns, ridge, *goal, logarithmic)
+
+    def _of_likelihood(self, measures: Deviances, goal: Goal) -> NativeSearch:
+        block = measures.design.block()
+        rows = block.x_matrix(), response_of(block), block.weights, block.offset
+        model = measures.family.name, measures.intercept
+        # The triangle of least squares decides which columns depend on others.
+        columns = self._columns_and_terms(measures.design.triangle())
+        return partial(_native_search, "search_likelihood", *rows, *model, *columns, *goal)
+
+    def _watched(self, search: NativeSearch, progress: bool | None) -> tuple[list[Subset], bool]:
+        """What a native search finds within the time limit, here or on the cluster."""
         limit = inf if self.time_limit is None else self.time_limit
         total = None if limit == inf else limit
         with Progress("Searching", show=progress, total=total, unit=" s") as bar:
@@ -108,9 +140,9 @@ class Search:
                 subsets, complete = search_on_cluster(
                     search, self.client, limit, self.threads, watcher
                 )
-        return list(map(Subset._make, subsets)), complete
+        return [Subset(*subset) for subset in subsets], complete
 
 
-def _search(*arguments: Any) -> Any:
+def _native_search(name: str, *arguments: Any) -> Any:
     """Pickles by its own name, so that each worker runs the build for its own CPU."""
-    return native.search(*arguments)
+    return getattr(native, name)(*arguments)

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from typing import Any, Literal
 
 from hatmatrix.design import Data, Design, Missing, PerRow, Regressors, prepare
 from hatmatrix.errors import DataError, check_choice, check_count, check_size, warn
+from hatmatrix.models.likelihood import ESTIMATORS
 from hatmatrix.selection.candidates import Structure
 from hatmatrix.selection.criteria import Criterion, Measures, check_criterion, check_defined
-from hatmatrix.selection.found import BestSubsets, SeveralSearches
+from hatmatrix.selection.deviances import Deviances
+from hatmatrix.selection.found import BestSubsets
 from hatmatrix.selection.notes import binary_note
 from hatmatrix.selection.ridge import is_far_wider, unrecorded_weights
 from hatmatrix.selection.running import check_client, run
 from hatmatrix.selection.search import Search
+from hatmatrix.selection.several import SeveralSearches
 
 MOST_MODELS = 1_000_000
 
@@ -26,6 +29,7 @@ def best_subsets(
     y: Data,
     /,
     *,
+    model: Literal["ols", "logit", "poisson"] = "ols",
     n_best: int = 1,
     max_size: int | None = None,
     include: str | Iterable[str] = (),
@@ -34,6 +38,8 @@ def best_subsets(
     ridge: float = 0.0,
     hierarchy: bool = True,
     time_limit: float | None = 60,
+    event: Hashable | None = None,
+    trials: PerRow | None = None,
     intercept: bool | None = None,
     weights: PerRow | None = None,
     offset: PerRow | None = None,
@@ -48,6 +54,9 @@ def best_subsets(
     ----------
     x, y
         A formula and its data, or X and y, as in `ols`.
+    model : {"ols", "logit", "poisson"}
+        For the last two the deviance takes the place of the RSS, and there is one response. Their
+        criteria are "aic", "aicc", "bic", "ebic" and the k of ``deviance + k size``.
     n_best : int
         How many models to keep of each size, or in all if there is a `criterion`.
     max_size : int, optional
@@ -69,8 +78,10 @@ def best_subsets(
     time_limit : float or None
         Seconds to search, for all responses together. What is unproven by then is marked so, with
         a bound on the optimum.
+    event, trials
+        As in `logit`.
     intercept, weights, offset, missing, threads, progress
-        As in `ols`.
+        As in the model's own function.
     client : distributed.Client, optional
         A Dask cluster, to share the search and its repeats.
 
@@ -84,18 +95,24 @@ def best_subsets(
     >>> found = hm.best_subsets("y ~ .", hm.datasets.load("uscrime"))
     >>> found.best("cp").terms
     ('M', 'Ed', 'Po1', 'U2', 'Ineq', 'Prob')
+    >>> births = hm.datasets.load("birthwt")
+    >>> hm.best_subsets("low ~ age + lwt + smoke + ht", births, model="logit").best(size=2).terms
+    ('lwt', 'ht')
     """
     n_best = check_count("n_best", n_best)
     max_size = None if max_size is None else check_count("max_size", max_size, 0)
     check_choice("count", count, ("columns", "terms"))
     ridge = check_size("ridge", ridge)
     check_client(client)
+    _check_model(model, ridge, of_events=event is not None or trials is not None)
+    estimator = ESTIMATORS.get(model)  # None for least squares
     if criterion is not None:
         check_criterion(criterion)
-        check_defined(criterion, ridge)
+        check_defined(criterion, ridge, likelihood=estimator is not None)
     if time_limit is not None and time_limit != math.inf:
         time_limit = check_size("time_limit", time_limit)
-    with prepare(
+    of_events: dict[str, Any] = {"event": event, "trials": trials} if model == "logit" else {}
+    with (estimator.prepare if estimator else prepare)(
         x,
         y,
         intercept=intercept,
@@ -105,27 +122,56 @@ def best_subsets(
         threads=threads,
         progress=progress,
         skip_constant=True,
+        **of_events,
     ) as design:
         structure = Structure.of(design.schema, include, hierarchy)
         search = Search(
             structure, n_best, max_size, criterion, time_limit, design.threads, count, client=client
         )
         _check_model_count(search)
-        if ridge and max_size is None and is_far_wider(design.triangle()):
-            search = replace(search, max_size=design.n)
-        responses = range(len(design.schema.responses))
-        designs = [design.response(j) for j in responses] if len(responses) > 1 else [design]
-        searches = _search_each(designs, search, ridge, progress)
+        if estimator:
+            searches = [_search_one(Deviances.of(design, structure, estimator), search, progress)]
+        else:
+            searches = _search_each(design, search, ridge, progress)
     found = searches[0] if len(searches) == 1 else SeveralSearches(design.schema, tuple(searches))
     if not found.proven:
         warn(found._proof_note())
     return found
 
 
+def _check_model(model: str, ridge: float, *, of_events: bool) -> None:
+    if model in ("probit", "negative_binomial"):
+        nearest = "logit" if model == "probit" else "poisson"
+        stepwise = ", or use hm.stepwise" if model in ESTIMATORS else ""
+        raise DataError(
+            f"model={model!r} has no exact search; search with model={nearest!r} and refit the "
+            f"terms that it chooses{stepwise}"
+        )
+    check_choice("model", model, ("ols", "logit", "poisson"))
+    if ridge and model != "ols":
+        raise DataError(f"ridge= is for least squares, and not for model={model!r}")
+    if of_events and model != "logit":
+        raise DataError("event= and trials= are for model='logit'")
+
+
+def _search_one(measures: Deviances, search: Search, progress: bool | None) -> BestSubsets:
+    tally, design = measures.tally, measures.design
+    if tally.response == 0 or (tally.response == tally.weight and not measures.family.is_of_counts):
+        warn(f"the response {design.schema.responses[0]} is constant, so no term can explain it")
+    subsets, complete = run(search, measures, progress)
+    if not subsets:
+        raise DataError(_why_none(search, design.n))
+    return BestSubsets(design, search, measures, tuple(subsets), complete)
+
+
 def _search_each(
-    designs: list[Design], search: Search, ridge: float, progress: bool | None
+    whole: Design, search: Search, ridge: float, progress: bool | None
 ) -> list[BestSubsets]:
     """The responses share the time evenly. What the quick ones leave goes to the others."""
+    if ridge and search.max_size is None and is_far_wider(whole.triangle()):
+        search = replace(search, max_size=whole.n)
+    responses = range(len(whole.schema.responses))
+    designs = [whole.response(j) for j in responses] if len(responses) > 1 else [whole]
     weights = unrecorded_weights(designs[0]) if ridge else None
     weight = None if weights is None else float(weights.sum())
     measures = []
