@@ -8,7 +8,7 @@ the branch splits on its strongest term, which brings the largest model nearer t
 
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ from hatmatrix.selection.passes.minorant import Minorant
 from hatmatrix.selection.pieces import Report
 
 # Beside the models to be kept, a list holds so many at first, and at the most.
-_SPARE_PLACES = (3, 32)
+_SPARE_PLACES = (3, 48)
 # One minorant serves the sizes whose rises in deviance are within this factor.
 _SPREAD = 8
 
@@ -64,7 +64,7 @@ class PassSearch:
         everything = tuple(range(len(goal.structure.widths)))
         coef, design = problem.start.shifted_coef, problem.design
         if problem.piloted and design.pass_cost == "arithmetic":
-            coef = problem.likelihood.approach(design, coef, problem.start.root, problem._tolerance)
+            coef = problem.likelihood.approach(design, coef, problem.start.root, problem.tolerance)
         floors = np.zeros(goal.max_size + 1)
         self._root = Branch(everything, tuple(goal.structure.include), floors, coef)
         self._branches = [self._root]
@@ -133,20 +133,28 @@ class PassSearch:
         largest, working, minorants = branch.centre or self._centre(branch)
         if self._sift(branch, working, spare_places=(1,)):
             return True
-        sizes = self._open(branch.floors)
-        while (sizes := sizes & self._open(branch.floors)).any():
-            # A size that still lacks a model has no rise to go by, and is listed in any case.
-            rises = np.minimum(self._board.thresholds - largest.deviance, 2 * working.beyond_all)
-            if not self._goal.has_criterion:
-                served = sizes & (rises <= _SPREAD * max(rises[sizes].min(), 30 * working.residual))
-            else:
-                served = sizes
-            reach, sizes = float(rises[served].max()), sizes & ~served
-            known = [other for other in minorants if reach <= other <= _SPREAD / 2 * reach]
-            if not known and working.root.size:
+        for reach in self._reaches(branch, largest, working):
+            # One that reaches a little further is among the inherited, and has done what it can.
+            if not any(reach <= other <= _SPREAD / 2 * reach for other in minorants):
                 minorants[reach] = working.tightened(self._fitter, branch.terms, largest, reach)
                 self._sift(branch, minorants[reach])
         return not self._open(branch.floors).any()
+
+    def _reaches(self, branch: Branch, largest: Fitted, working: Minorant) -> Iterator[float]:
+        """The rises in deviance that minorants should cover. A shorter reach is tighter."""
+        waiting = self._open(branch.floors)
+        while (waiting := waiting & self._open(branch.floors)).any():
+            # A size that still lacks a model has no threshold.
+            rises = np.minimum(self._board.thresholds - largest.deviance, 2 * working.beyond_all)
+            if self._goal.has_criterion:
+                # Far smaller models than the best lose by so much that convexity rules them out.
+                size = min((entry.size for entry in self._board.entries), default=0)
+                nearer = waiting & (np.arange(len(rises)) >= size * 3 // 5)
+                yield float(rises[nearer if nearer.any() else waiting].max())
+                return
+            served = rises <= _SPREAD * max(rises[waiting].min(), 30 * working.residual)
+            yield float(rises[waiting & served].max())
+            waiting &= ~served
 
     def _centre(self, branch: Branch) -> tuple[Fitted, Minorant, dict[float, Minorant]]:
         """Fits the largest model, whose deviance is a floor. At the root, finds first rivals."""

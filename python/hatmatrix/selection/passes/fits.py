@@ -25,8 +25,10 @@ from hatmatrix.models.likelihood.separation import find_separation
 from hatmatrix.selection.candidates import Structure
 from hatmatrix.selection.passes.board import TIE, Terms
 
-# The models of one pass have at most so many entries in their triangles.
-_MOST_ENTRIES = 200_000
+# A pass does the work of so many of the largest model, so that a time limit is soon noticed; more
+# where the rows must be read again. A model costs its columns squared, and a fixed part.
+_MODELS_A_PASS = {"arithmetic": 8, "coding": 8, "reading": 32}
+_FIXED_COST = 150
 _MOST_STEPS = 40
 
 
@@ -85,13 +87,14 @@ class Fitter:
         """Each model as it converges, or with None once its deviance is known to pass `to_beat`."""
         waiting = list(starts)[::-1]
         running: dict[Terms, tuple[_Steps, Integers, Floats]] = {}
+        budget = _MODELS_A_PASS[self.problem.design.pass_cost] * (self.width**2 + _FIXED_COST)
         while waiting or running:
-            room = _MOST_ENTRIES - sum(len(own) ** 2 for _, own, _ in running.values())
+            room = budget - sum(len(own) ** 2 + _FIXED_COST for _, own, _ in running.values())
             while waiting and room > 0:
                 terms = waiting.pop()
                 steps = self._newton(terms, starts[terms], partial(to_beat, terms))
                 running[terms] = steps, self.columns(terms), next(steps)
-                room -= len(running[terms][1]) ** 2
+                room -= len(running[terms][1]) ** 2 + _FIXED_COST
             self.between_passes()
             columns = [own.tolist() for _, own, _ in running.values()]
             coefs = [coef[own].tolist() for _, own, coef in running.values()]
@@ -115,7 +118,7 @@ class Fitter:
         cold = space @ ((rows @ space).T @ (rows @ problem.start.shifted_coef))
         if ended := (yield from self._plain_steps(terms, cold, to_beat)):
             return ended[0]
-        peak = problem.likelihood.maximise(problem.design, cold, space, problem._tolerance)
+        peak = problem.likelihood.maximise(problem.design, cold, space, problem.tolerance)
         sums = yield peak.coef
         return Fitted(self._deviance(peak.loss), peak.coef, peak.step, sums, peak.is_finite)
 
@@ -137,7 +140,7 @@ class Fitter:
             # problem, which puts the least deviance within `gain * move` of that estimate.
             move = length / math.sqrt(max(sums.least_information, 1e-300))
             is_near = move < 0.5 and gain * move <= deviance * TIE / 100
-            if is_near or gain <= self.problem._tolerance or last <= gain <= 1e-12 * sums.loss:
+            if is_near or gain <= self.problem.tolerance or last <= gain <= 1e-12 * sums.loss:
                 return (Fitted(deviance, coef, step, sums, move < 0.5),)
             if move < 1 and deviance - gain * move > to_beat() * (1 + TIE):
                 return (None,)
@@ -153,7 +156,7 @@ class Fitter:
     def _deviance(self, loss: float) -> float:
         """One that is too small for the steps to tell from 0 is 0."""
         deviance = self.problem.deviance(loss)
-        return deviance if deviance > 10 * self.problem._tolerance else 0.0
+        return deviance if deviance > 10 * self.problem.tolerance else 0.0
 
     def _space(self, terms: Terms) -> Floats:
         """The span of the model's coefficients, with X times it about orthonormal."""
