@@ -80,7 +80,7 @@ def most_deviances_for_ebic(candidates: int, capacity: float, n: float) -> int:
     """As `most_for_ebic`, for a likelihood whose outcomes `capacity` columns would separate."""
     sizes = np.arange(1, min(candidates, max(math.ceil(capacity), 1)) + 1)
     log_ways = log_choices(candidates, sizes)
-    usual_best = _deviance_of_noise(sizes, capacity, math.log(0.5) - log_ways)
+    usual_best = deviance_of_noise(sizes, capacity, math.log(0.5) - log_ways)
     fooled = (usual_best > sizes * math.log(n) + 2 * log_ways) | (sizes >= capacity)
     return max(int(fooled.argmax()), 1) if fooled.any() else candidates
 
@@ -92,7 +92,7 @@ def log_ways_of(widths: Sequence[int], most: int) -> Floats:
     log_ways[:single] = log_choices(widths.count(1), np.arange(single))
     for width in (width for width in widths if width > 1):
         log_ways[width:] = np.logaddexp(log_ways[width:], log_ways[:-width])
-    return np.maximum(log_ways[1:], 0)
+    return np.asarray(np.maximum(log_ways[1:], 0))
 
 
 @lru_cache(maxsize=16)
@@ -107,12 +107,13 @@ def chance_penalties(widths: Sequence[int], df: int) -> Floats:
 def chance_deviances(log_ways: Floats, capacity: float) -> Floats:
     """What to add to a deviance for 0, 1, ... columns, given `log_ways_of` their terms."""
     sizes = np.arange(1, len(log_ways) + 1)
-    gains = _deviance_of_noise(sizes, capacity, log_level(sizes, log_ways))
+    gains = deviance_of_noise(sizes, capacity, log_level(sizes, log_ways))
     return np.maximum.accumulate(np.append(0.0, gains))
 
 
-def _deviance_of_noise(columns: ArrayLike, capacity: float, log_tail: Floats) -> Floats:
-    chi_square = special.chdtri(columns, np.exp(np.maximum(log_tail, LEAST_LOG)))
+def deviance_of_noise(columns: ArrayLike, capacity: float, log_tail: Floats) -> Floats:
+    """The fall in deviance that so many columns of noise pass with the chance exp(log_tail)."""
+    chi_square = special.chdtri(np.asarray(columns), np.exp(np.maximum(log_tail, LEAST_LOG)))
     # Towards separation the deviance of noise falls faster than chi-square says.
     return np.asarray(chi_square / np.maximum(1 - np.asarray(columns) / max(capacity, 1), 0.25))
 
@@ -125,4 +126,4 @@ def surcharges(chance: Floats, usual: Floats, added: Floats) -> Floats:
     usual = usual[np.isfinite(usual)]
     excess = np.maximum(np.diff(chance[: len(usual)]) - np.diff(usual), 0)
     totals = np.array([0, *excess.cumsum(), np.inf])
-    return totals[np.clip(added, 0, len(totals) - 1).astype(int)]
+    return np.asarray(totals[np.clip(added, 0, len(totals) - 1).astype(int)])

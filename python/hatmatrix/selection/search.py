@@ -19,7 +19,8 @@ from hatmatrix.progress import Progress
 from hatmatrix.selection.candidates import Structure
 from hatmatrix.selection.criteria import Criterion, Measures
 from hatmatrix.selection.deviances import Deviances
-from hatmatrix.selection.pieces import NativeSearch, search_on_cluster
+from hatmatrix.selection.passes import Goal, search_rows
+from hatmatrix.selection.pieces import NativeSearch, Report, search_on_cluster
 
 AnyMeasures: TypeAlias = Measures | Deviances
 
@@ -40,16 +41,6 @@ class Subset(NamedTuple):
     separated: bool = False
 
 
-class Goal(NamedTuple):
-    """The models that are wanted, in the order in which the native searches take them."""
-
-    count_terms: bool
-    max_terms: int
-    n_best: int
-    max_size: int
-    penalties: list[float]  # for each size; none if the best of every size is wanted
-
-
 @dataclass(frozen=True)
 class Search:
     """For the `n_best` subsets of each size, or of all sizes together under a criterion.
@@ -68,7 +59,7 @@ class Search:
     ridge: Floats | None = None  # a penalty for each column, where they far outnumber the rows
     client: Any = None  # of dask.distributed
 
-    def goal(self, measures: AnyMeasures) -> tuple[Goal, bool]:
+    def _goal(self, measures: AnyMeasures) -> tuple[Goal, bool]:
         """What is wanted of these data, and whether its penalties are added to log RSS."""
         most = sum(self.structure.widths)
         if self.ridge is None:
@@ -81,12 +72,13 @@ class Search:
         # A criterion charges for columns, so under one the number of terms is only a cap.
         count_terms = self.count == "terms" and self.criterion is None
         most = max_terms if count_terms else most
-        penalties, logarithmic = [], True
+        penalties, logarithmic = np.zeros(0), True
         if self.criterion is not None:
             by_size, logarithmic = measures.penalties(self.criterion, np.arange(most + 1.0))
-            penalties = by_size[np.isfinite(by_size)].tolist()
+            penalties = by_size[np.isfinite(by_size)]
             most = len(penalties) - 1
-        return Goal(count_terms, max_terms, min(self.n_best, 2**62), most, penalties), logarithmic
+        n_best = min(self.n_best, 2**62)
+        return Goal(self.structure, count_terms, max_terms, n_best, most, penalties), logarithmic
 
     def run(
         self, measures: AnyMeasures, progress: bool | None = False
@@ -95,33 +87,9 @@ class Search:
 
         If it did not, a size may have fewer subsets than it should.
         """
-        goal, logarithmic = self.goal(measures)
+        goal, logarithmic = self._goal(measures)
         if goal.max_size < 0:
             return [], True
-        if isinstance(measures, Deviances):
-            return self._watched(self._of_likelihood(measures, goal), progress)
-        return self._watched(self._of_least_squares(measures, goal, logarithmic), progress)
-
-    def _columns_and_terms(self, triangle: Triangle) -> tuple[Any, ...]:
-        """As both native searches take them."""
-        structure, rounding = self.structure, triangle.rounding[triangle.intercept :]
-        return triangle.centred, rounding, structure.widths, structure.needs, structure.include
-
-    def _of_least_squares(self, measures: Measures, goal: Goal, logarithmic: bool) -> NativeSearch:
-        columns = self._columns_and_terms(measures.triangle)
-        ridge = [] if self.ridge is None else self.ridge.tolist()
-        return partial(_native_search, "search", *columns, ridge, *goal, logarithmic)
-
-    def _of_likelihood(self, measures: Deviances, goal: Goal) -> NativeSearch:
-        block = measures.design.block()
-        rows = block.x_matrix(), response_of(block), block.weights, block.offset
-        model = measures.family.name, measures.intercept
-        # The triangle of least squares decides which columns depend on others.
-        columns = self._columns_and_terms(measures.design.triangle())
-        return partial(_native_search, "search_likelihood", *rows, *model, *columns, *goal)
-
-    def _watched(self, search: NativeSearch, progress: bool | None) -> tuple[list[Subset], bool]:
-        """What a native search finds within the time limit, here or on the cluster."""
         limit = inf if self.time_limit is None else self.time_limit
         total = None if limit == inf else limit
         with Progress("Searching", show=progress, total=total, unit=" s") as bar:
@@ -130,17 +98,55 @@ class Search:
             def report(seconds: float, settled: int, sizes: int) -> None:
                 nonlocal elapsed
                 note = f"{settled}/{sizes} sizes proven" if sizes else None
-                bar.advance(min(seconds, limit) - elapsed, note)
-                elapsed = min(seconds, limit)
+                reached = max(min(seconds, limit), elapsed)
+                bar.advance(reached - elapsed, note)
+                elapsed = reached
 
             watcher = report if progress or progress is None else None
-            if self.client is None:
-                subsets, complete, _ = search(limit, self.threads, watcher, None, inf)
+            if isinstance(measures, Deviances):
+                data = measures.design, measures.family, measures.tally
+                tree = partial(self._among_rows, measures, goal, watcher)
+                subsets, complete = search_rows(*data, goal, limit, watcher, tree)
             else:
-                subsets, complete = search_on_cluster(
-                    search, self.client, limit, self.threads, watcher
+                ridge = [] if self.ridge is None else self.ridge.tolist()
+                columns = _columns_and_terms(measures.triangle, self.structure)
+                search = partial(
+                    _native_search, "search", *columns, ridge, *_limits(goal), logarithmic
                 )
+                subsets, complete = self._here_or_on_cluster(search, limit, watcher)
         return [Subset(*subset) for subset in subsets], complete
+
+    def _among_rows(
+        self, measures: Deviances, goal: Goal, report: Report | None, seconds: float
+    ) -> tuple[list[Any], bool]:
+        """The native search for a likelihood, which holds all the rows."""
+        block = measures.design.block()
+        rows = block.x_matrix(), response_of(block), block.weights, block.offset
+        model = measures.family.name, measures.intercept
+        # The triangle of least squares decides which columns depend on others.
+        columns = _columns_and_terms(measures.design.triangle(), self.structure)
+        search = partial(
+            _native_search, "search_likelihood", *rows, *model, *columns, *_limits(goal)
+        )
+        return self._here_or_on_cluster(search, seconds, report)
+
+    def _here_or_on_cluster(
+        self, search: NativeSearch, seconds: float, report: Report | None
+    ) -> tuple[list[Any], bool]:
+        if self.client is None:
+            return search(seconds, self.threads, report, None, inf)[:2]
+        return search_on_cluster(search, self.client, seconds, self.threads, report)
+
+
+def _columns_and_terms(triangle: Triangle, structure: Structure) -> tuple[Any, ...]:
+    """As both native searches take them."""
+    rounding = triangle.rounding[triangle.intercept :]
+    return triangle.centred, rounding, structure.widths, structure.needs, structure.include
+
+
+def _limits(goal: Goal) -> tuple[Any, ...]:
+    """As both native searches take them."""
+    return goal.count_terms, goal.max_terms, goal.n_best, goal.max_size, goal.penalties.tolist()
 
 
 def _native_search(name: str, *arguments: Any) -> Any:

@@ -142,10 +142,9 @@ def best_subsets(
 def _check_model(model: str, ridge: float, *, of_events: bool) -> None:
     if model in ("probit", "negative_binomial"):
         nearest = "logit" if model == "probit" else "poisson"
-        stepwise = ", or use hm.stepwise" if model in ESTIMATORS else ""
         raise DataError(
             f"model={model!r} has no exact search; search with model={nearest!r} and refit the "
-            f"terms that it chooses{stepwise}"
+            "terms that it chooses, or use hm.stepwise"
         )
     check_choice("model", model, ("ols", "logit", "poisson"))
     if ridge and model != "ols":
