@@ -1,7 +1,7 @@
 """The search for likelihood models on many rows, and the choice between it and the native tree."""
 
-import time
 from collections.abc import Callable
+from time import monotonic
 from typing import TypeAlias
 
 from hatmatrix.design import Design
@@ -33,10 +33,10 @@ def search_rows(
     """The best models, and whether time sufficed. `tree` searches rows in memory, for so long."""
     if tally.rows < FEWEST_ROWS or not goal.structure.widths:
         return tree(seconds)
-    deadline = time.monotonic() + seconds
+    deadline = monotonic() + seconds
     search = PassSearch(Problem.of(design, family, tally), goal, deadline, report)
     if not search.run(most_branches=1):
         if tally.rows * design.schema.width <= MOST_LOADED:
-            return tree(max(deadline - time.monotonic(), 0))
+            return tree(max(deadline - monotonic(), 0))
         search.run()
     return search.findings()

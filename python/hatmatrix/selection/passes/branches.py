@@ -7,9 +7,9 @@ the branch splits on its strongest term, which brings the largest model nearer t
 """
 
 import math
-import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from time import monotonic
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +24,7 @@ from hatmatrix.selection.passes.minorant import Minorant
 from hatmatrix.selection.pieces import Report
 
 # Beside the models to be kept, a list holds so many at first, and at the most.
-_SPARE_PLACES = (3, 48)
+SPARE_PLACES = (3, 48)
 # One minorant serves the sizes whose rises in deviance are within this factor.
 _SPREAD = 8
 
@@ -56,7 +56,7 @@ class Branch:
 class PassSearch:
     def __init__(self, problem: Problem, goal: Goal, deadline: float, report: Report | None):
         self._goal, self._deadline, self._report = goal, deadline, report
-        self._began = time.monotonic()
+        self._began = monotonic()
         self._fitter = Fitter(problem, goal.structure, self._between_passes)
         self._board = Board(goal)
         self._settled: set[Terms] = set()
@@ -118,26 +118,26 @@ class PassSearch:
     def _show_progress(self) -> None:
         if self._report is not None:
             is_open = self._open(self._floors())
-            self._report(time.monotonic() - self._began, int((~is_open).sum()), len(is_open))
+            self._report(monotonic() - self._began, int((~is_open).sum()), len(is_open))
 
     def _between_passes(self) -> None:
         self._show_progress()
-        if time.monotonic() >= self._deadline and self._fits:
+        if monotonic() >= self._deadline and self._fits:
             raise _OutOfTimeError
 
     def _closes(self, branch: Branch) -> bool:
         """Whether the branch could be settled without a split."""
         self._between_passes()
-        if any(self._sift(branch, minorant) for minorant in branch.inherited):
+        if any(self._sift(branch, minorant, SPARE_PLACES) for minorant in branch.inherited):
             return True
         largest, working, minorants = branch.centre or self._centre(branch)
-        if self._sift(branch, working, spare_places=(1,)):
+        if self._sift(branch, working, (1,)):
             return True
         for reach in self._reaches(branch, largest, working):
             # One that reaches a little further is among the inherited, and has done what it can.
             if not any(reach <= other <= _SPREAD / 2 * reach for other in minorants):
                 minorants[reach] = working.tightened(self._fitter, branch.terms, largest, reach)
-                self._sift(branch, minorants[reach])
+                self._sift(branch, minorants[reach], SPARE_PLACES)
         return not self._open(branch.floors).any()
 
     def _reaches(self, branch: Branch, largest: Fitted, working: Minorant) -> Iterator[float]:
@@ -190,7 +190,7 @@ class PassSearch:
             most,
             penalties[: most + 1].tolist(),
             False,
-            share * max(self._deadline - time.monotonic(), 0),
+            share * max(self._deadline - monotonic(), 0),
             self._fitter.problem.design.threads,
             self._report and (lambda *_: self._show_progress()),
             None,
@@ -204,9 +204,7 @@ class PassSearch:
     def _needs(self, term: int) -> Iterable[int]:
         return self._goal.structure.needs[term] if self._goal.structure.needs else ()
 
-    def _sift(
-        self, branch: Branch, minorant: Minorant, spare_places: Iterable[int] = _SPARE_PLACES
-    ) -> bool:
+    def _sift(self, branch: Branch, minorant: Minorant, spare_places: Iterable[int]) -> bool:
         """Raises the floors, and settles the lists that are short. True if the branch is closed."""
         for spare in spare_places:
             if not (is_open := self._open(branch.floors)).any():
