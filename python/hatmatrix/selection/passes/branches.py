@@ -15,18 +15,19 @@ from typing import NamedTuple
 import numpy as np
 
 from hatmatrix._native import subsets as native
-from hatmatrix.algebra.rank import echelon
 from hatmatrix.arrays import Booleans, Floats
 from hatmatrix.models.likelihood.problem import Problem
 from hatmatrix.selection.passes.board import TIE, Board, Finding, Goal, Terms
 from hatmatrix.selection.passes.fits import Fitted, Fitter
-from hatmatrix.selection.passes.minorant import Minorant
+from hatmatrix.selection.passes.minorant import LOPSIDED, Minorant
 from hatmatrix.selection.pieces import Report
 
 # Beside the models to be kept, a list holds so many at first, and at the most.
 SPARE_PLACES = (3, 48)
 # One minorant serves the sizes whose rises in deviance are within this factor.
 _SPREAD = 8
+# A rise in deviance that is seldom chance, for rows of weight 1.
+_NOTABLE = 6
 
 
 class _OutOfTimeError(Exception):
@@ -61,6 +62,7 @@ class PassSearch:
         self._board = Board(goal)
         self._settled: set[Terms] = set()
         self._fits: dict[Terms, Fitted] = {}  # of the models on the board
+        self._hidden_costs: dict[int, float] = {}  # of dropping a term, beyond the minorant's
         everything = tuple(range(len(goal.structure.widths)))
         coef, design = problem.start.shifted_coef, problem.design
         if problem.piloted and design.pass_cost == "arithmetic":
@@ -96,9 +98,9 @@ class PassSearch:
 
     def _separated(self) -> set[Terms]:
         """Of the models on the board. Terms that separate the outcomes do so among others too."""
-        assert self._root.centre is not None
+        largest = self._centre(self._root)[0]
         doubtful = [terms for terms, fitted in self._fits.items() if not fitted.is_finite]
-        if not doubtful or not self._fitter.is_separated(self._root.terms, self._root.centre[0]):
+        if not doubtful or not self._fitter.is_separated(self._root.terms, largest):
             return set()
         separated = {self._root.terms}
         for terms in sorted(doubtful, key=len):
@@ -128,9 +130,11 @@ class PassSearch:
     def _closes(self, branch: Branch) -> bool:
         """Whether the branch could be settled without a split."""
         self._between_passes()
+        if branch.terms == self._root.terms:
+            self._propose(branch)
         if any(self._sift(branch, minorant, SPARE_PLACES) for minorant in branch.inherited):
             return True
-        largest, working, minorants = branch.centre or self._centre(branch)
+        largest, working, minorants = self._centre(branch)
         if self._sift(branch, working, (1,)):
             return True
         for reach in self._reaches(branch, largest, working):
@@ -139,6 +143,13 @@ class PassSearch:
                 minorants[reach] = working.tightened(self._fitter, branch.terms, largest, reach)
                 self._sift(branch, minorants[reach], SPARE_PLACES)
         return not self._open(branch.floors).any()
+
+    def _propose(self, branch: Branch) -> None:
+        """Fits the best models of Newton's quadratic, to give the thresholds a start."""
+        _, working, _ = self._centre(branch)
+        listed, _ = self._list(branch, working, self._goal.n_best, self._goal.penalties, 0.2)
+        is_open = self._open(branch.floors)
+        self._settle(branch, working, [model for model in listed if is_open[model.size]])
 
     def _reaches(self, branch: Branch, largest: Fitted, working: Minorant) -> Iterator[float]:
         """The rises in deviance that minorants should cover. A shorter reach is tighter."""
@@ -157,15 +168,14 @@ class PassSearch:
             waiting &= ~served
 
     def _centre(self, branch: Branch) -> tuple[Fitted, Minorant, dict[float, Minorant]]:
-        """Fits the largest model, whose deviance is a floor. At the root, finds first rivals."""
+        """Fits the largest model, whose deviance is a floor, unless that is done."""
+        if branch.centre is not None:
+            return branch.centre
         ((_, largest),) = self._fitter.fit({branch.terms: branch.start}, lambda _: math.inf)
         assert largest is not None
         working = Minorant.working(self._fitter, branch.terms, largest)
         branch.floors = np.maximum(branch.floors, largest.deviance)
         branch.centre = largest, working, {}
-        if branch is self._root:
-            listed, _ = self._list(branch, working, self._goal.n_best, self._goal.penalties, 0.2)
-            self._settle(branch, working, listed)
         return branch.centre
 
     def _list(
@@ -273,22 +283,44 @@ class PassSearch:
         return any(len(self._fitter.independent(rest)) == rank for rest in rests)
 
     def _split(self, branch: Branch) -> list[Branch]:
-        """The branches without and with the free term that is dearest to drop."""
-        assert branch.centre is not None
-        structure, (_, working, minorants) = self._goal.structure, branch.centre
-
-        def without(term: int) -> Terms:
-            return tuple(t for t in branch.terms if term not in structure.completed([t]))
-
-        def rss_without(term: int) -> float:
-            rest = working.triangle.select(structure.columns_of(without(term)))
-            return float(echelon(rest).residual_norm[0])
-
-        term = max((t for t in branch.terms if t not in branch.fixed), key=rss_without)
-        rest, inherited = without(term), list(minorants.values())
+        """The branches without and with one of the free terms."""
+        _, working, minorants = self._centre(branch)
+        term, inherited = self._term_to_split_on(branch), list(minorants.values())
+        rest = self._without(branch, term)
         start = working.start(self._fitter, rest)
-        fixed = tuple(structure.completed([*branch.fixed, term]))
+        fixed = tuple(self._goal.structure.completed([*branch.fixed, term]))
         return [
             Branch(rest, branch.fixed, branch.floors, start, inherited),
             replace(branch, fixed=fixed, inherited=inherited),
         ]
+
+    def _without(self, branch: Branch, term: int) -> Terms:
+        return tuple(t for t in branch.terms if term not in self._goal.structure.completed([t]))
+
+    def _term_to_split_on(self, branch: Branch) -> int:
+        """The dearest to drop. But first comes a term whose cost the minorant fails to see.
+
+        Every quadratic makes a term look cheap if it nearly separates some rows. The minorant does
+        so far more than Newton's, which marks the terms whose cost is worth a fit.
+        """
+        largest, working, minorants = self._centre(branch)
+        rests = {t: self._without(branch, t) for t in branch.terms if t not in branch.fixed}
+        costs = {term: working.least_q(self._fitter, rest) for term, rest in rests.items()}
+        tightest = minorants[min(minorants)] if minorants else working
+        bounds = {term: tightest.least_q(self._fitter, rest) for term, rest in rests.items()}
+        shares = {term: bounds[term] / cost for term, cost in costs.items() if cost > 0}
+        usual = np.median(list(shares.values()) or [0])
+        suspects = {
+            rests[term]: term
+            for term, share in shares.items()
+            if share < LOPSIDED * usual and term not in self._hidden_costs
+        }
+        starts = {rest: working.start(self._fitter, rest) for rest in suspects}
+        for rest, fitted in self._fitter.fit(starts, lambda _: math.inf):
+            assert fitted is not None
+            term = suspects[rest]
+            self._hidden_costs[term] = fitted.deviance - largest.deviance - bounds[term]
+        hidden = {term: self._hidden_costs.get(term, 0) for term in rests}
+        if max(hidden.values()) > _NOTABLE * working.residual:
+            costs = hidden
+        return max(costs, key=costs.__getitem__)

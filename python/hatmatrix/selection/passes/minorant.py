@@ -28,7 +28,7 @@ _PADDING = 1e-8
 _NEGLIGIBLE = 1e-6
 # The ellipsoid takes the quadratic's shape while one direction keeps under this share of the
 # curvature that most do, as that of a rare level does.
-_LOPSIDED = 0.25
+LOPSIDED = 0.25
 _MOST_ROUNDS = 4
 
 
@@ -84,7 +84,7 @@ class Minorant:
             )
             radii = np.linalg.svd(product(found.triangle.r[:, :-1], axes), compute_uv=False)
             reach = float(np.median(radii)) ** 2
-            if radii[-1] ** 2 >= _LOPSIDED * reach:
+            if radii[-1] ** 2 >= LOPSIDED * reach:
                 break
         # The ellipsoid is centred on the estimate, and q on a point that is a little way off.
         radius = radii[-1] - 3 * math.sqrt(found.gain)
@@ -111,6 +111,10 @@ class Minorant:
         rises = np.maximum(deviances - self.base, 0)
         q = np.maximum(rises, (rises / self.radius) ** 2)
         return np.asarray(np.minimum(self.residual + q, self.beyond_all))
+
+    def least_q(self, fitter: Fitter, terms: Terms) -> float:
+        form = echelon(self.triangle.select(fitter.structure.columns_of(terms)))
+        return float(form.residual_norm[0]) ** 2 - self.residual
 
     def start(self, fitter: Fitter, terms: Terms) -> Floats:
         """The coefficients of a model that minimise q."""
