@@ -38,5 +38,6 @@ store("counts", list(
   probit = summarise(fit_glm(low ~ lwt + smoke, binomial("probit"), birthwt), birthwt$age),
   grouped_probit = summarise(fit_glm(herds, binomial("probit"), cbpp), cbpp$herd),
   negative_binomial = summarise(absence, quine$Age),
-  theta = absence$theta, age_ratio = absence$twologlik - smaller$twologlik
+  theta_se = absence$SE.theta, theta = absence$theta,
+  age_ratio = absence$twologlik - smaller$twologlik
 ))
