@@ -63,6 +63,12 @@ inline Values if_positive(const Values& test, const Values& yes, const Values& n
   return chosen;
 }
 
+// Eigen's own log1p takes one row at a time. The second term gives back what the sum rounded off.
+inline Values log_one_plus(const Values& x) {
+  const Values total = 1 + x;
+  return total.log() + (x - (total - 1)) / total;
+}
+
 struct Gaussian {
   Values link(const Values& mean) const { return mean; }
   Curve curve(const Values& eta) const {
@@ -158,7 +164,7 @@ struct Probit {
     if (observed) {
       information = unexpected * hazard * (hazard - size) + (1 - unexpected) * pull * (pull + size);
     }
-    return {unexpected * surprise - (1 - unexpected) * (-smaller).log1p(),
+    return {unexpected * surprise - (1 - unexpected) * log_one_plus(-smaller),
             if_positive(eta, outwards, -outwards), information};
   }
 
@@ -209,7 +215,7 @@ struct NegativeBinomial : Counts {
     const Values damping = theta * inverse;
     const Values score = (y - mean) * damping;
     // As log1p of a positive number, which keeps its digits whichever of the two is larger.
-    const Values size = ((mean - y).abs() / (mean.min(y) + theta)).log1p();
+    const Values size = log_one_plus((mean - y).abs() / (mean.min(y) + theta));
     const Values gap = if_positive(mean - y, size, -size);  // log (mean + theta) / (y + theta)
     const Values loss = (y + theta) * gap - y * ratio(y, mean).log();
     Values information = mean * damping;

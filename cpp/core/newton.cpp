@@ -66,55 +66,67 @@ struct Pass {
     return {tile.data, tile.rows, table.parameters(), tile.stride};
   }
 
-  Values linear_predictor(Index first, Index count, MatrixView tile) const {
-    Values eta = Values::Zero(count);
-    if (table.offset != nullptr) eta = Borrowed(table.offset + first, count);
-    const auto part = [&](Index j) { return coef[j] * Borrowed(tile.column(j), count); };
+  void aim_past(Index first, Index count, Lookahead& ahead) const {
+    ahead.aim(table, first + count, std::min(count, table.rows - first - count));
+  }
+
+  Values linear_predictor(Index first, Index count, MatrixView tile, Lookahead& ahead) const {
+    Values eta = Values::Zero(tile.rows);
+    if (table.offset != nullptr) eta.head(count) = Borrowed(table.offset + first, count);
+    double* const out = eta.data();
     Index j = 0;
     for (; j + kGroup <= table.parameters(); j += kGroup) {
-      eta += part(j) + part(j + 1) + part(j + 2) + part(j + 3);
+      const char* const span = ahead.next(out);
+      Vec factors[kGroup];
+      for (Index k = 0; k < kGroup; ++k) factors[k] = simd::broadcast(coef[j + k]);
+      for (Index row = 0; row < tile.rows; row += kWidth) {
+        prefetch(span, row);
+        Vec sum = simd::load(out + row);
+        for (Index k = 0; k < kGroup; ++k) sum += factors[k] * simd::load(&tile(row, j + k));
+        simd::store(out + row, sum);
+      }
     }
-    for (; j < table.parameters(); ++j) eta += part(j);
-    return eta;
+    for (; j < table.parameters(); ++j) simd::add_multiple(out, coef[j], tile.column(j), count);
+    return eta.head(count);
   }
 
   // Adds a tile's rows to the sums, and returns their information. Its response becomes the score.
-  Values add_rows(Index first, Index count, MatrixView tile, Sums& sums) const {
-    const auto weighted = [&](const Values& values) -> Values {
-      return weights != nullptr ? values * Borrowed(weights + first, count) : values;
+  Values add_rows(Index first, Index count, MatrixView tile, Sums& sums, Lookahead& ahead) const {
+    const auto weigh = [&](Values& values) -> const Values& {
+      if (weights != nullptr) values *= Borrowed(weights + first, count);
+      return values;
     };
     const Index parameters = table.parameters();
-    const Values eta = linear_predictor(first, count, tile);
+    const Values eta = linear_predictor(first, count, tile, ahead);
     const Values y = Borrowed(tile.column(parameters), count);
     const auto terms_of = [&]<class Law>(const Law& law) {
       if constexpr (std::is_same_v<Law, families::NegativeBinomial>) {
         families::InTheta in_theta;
         families::Terms terms = law.terms(y, eta, &in_theta);
-        sums.theta_slope += weighted(in_theta.slope).sum();
-        sums.theta_bend += weighted(in_theta.bend).sum();
+        sums.theta_slope += weigh(in_theta.slope).sum();
+        sums.theta_bend += weigh(in_theta.bend).sum();
         return terms;
       } else {
         return law.terms(y, eta);
       }
     };
-    const families::Terms terms = std::visit(terms_of, family);
-    Values information = weighted(terms.information);
-    sums.loss += weighted(terms.loss).sum();
-    sums.least_information = std::min(sums.least_information, information.minCoeff());
+    families::Terms terms = std::visit(terms_of, family);
+    sums.loss += weigh(terms.loss).sum();
+    sums.least_information = std::min(sums.least_information, weigh(terms.information).minCoeff());
 
-    std::ranges::copy(weighted(terms.score), tile.column(parameters));
+    std::ranges::copy(weigh(terms.score), tile.column(parameters));
     const ConstMatrixView score{tile.column(parameters), tile.rows, 1, tile.stride};
     const MatrixView gradient{sums.gradient.data(), 1, parameters, 1};
     for (Index j = 0; j < parameters; j += kGroup) {
-      add_products<1>(score, 0, regressors(tile), j, gradient,
-                      reinterpret_cast<const char*>(score.data));
+      add_products<1>(score, 0, regressors(tile), j, gradient, ahead.next(score.data));
     }
-    return information;
+    return terms.information;
   }
 
   // As `add_rows`, and leaves the tile's regressors times the roots of their information.
   void add_and_scale(Index first, Index count, MatrixView tile, Sums& sums) const {
-    const Values roots = add_rows(first, count, tile, sums).sqrt();
+    Lookahead idle;  // the factorisation that follows has more time to fetch in
+    const Values roots = add_rows(first, count, tile, sums, idle).sqrt();
     for (Index j = 0; j < table.parameters(); ++j) {
       Eigen::Map<Eigen::ArrayXd>(tile.column(j), count) *= roots;
     }
@@ -137,9 +149,11 @@ struct Pass {
 
 Sums without_information(const Pass& pass, Runner& runner) {
   std::vector<Sums> parts(rows::Stretches(pass.table).count, pass.zeros());
+  std::vector<Lookahead> lookaheads(parts.size());
   rows::for_each_tile(pass.table, pass.shift, 0, 200, runner,
                       [&](Index stretch, Index first, Index count, MatrixView tile) {
-                        pass.add_rows(first, count, tile, parts[stretch]);
+                        pass.aim_past(first, count, lookaheads[stretch]);
+                        pass.add_rows(first, count, tile, parts[stretch], lookaheads[stretch]);
                       });
   return pass.total(parts);
 }
@@ -182,7 +196,7 @@ std::optional<Sums> by_products(const Pass& pass, MatrixView r, Runner& runner) 
   const auto add = [&](Index stretch, Index first, Index count, MatrixView tile) {
     pass.add_and_scale(first, count, tile, parts[stretch]);
     Lookahead& ahead = lookaheads[stretch];
-    ahead.aim(table, first + count, std::min(count, table.rows - first - count));
+    pass.aim_past(first, count, ahead);
     const ConstMatrixView scaled = pass.regressors(tile);
     const MatrixView sums{products[stretch].data(), size, size, size};
     for (Index i = 0; i < size; i += kLeft) {
