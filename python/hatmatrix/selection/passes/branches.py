@@ -115,7 +115,7 @@ class PassSearch:
 
     def _open(self, floors: Floats) -> Booleans:
         """The sizes at which a model above these floors could still win."""
-        return floors < self._board.thresholds * (1 - TIE / 2)
+        return np.asarray(floors < self._board.thresholds * (1 - TIE / 2))
 
     def _show_progress(self) -> None:
         if self._report is not None:

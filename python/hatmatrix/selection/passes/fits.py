@@ -67,7 +67,7 @@ class Fitter:
             r[: len(whole.r), :-1] = whole.r[:, :-1]
             r[0, :-1] += r[0, 0] * (whole.shift - shift)[:-1]
         else:
-            r[:-1, :-1] = r_factor(np.linalg.inv(self.problem.start.root))
+            r[:-1, :-1] = r_factor(np.asarray(np.linalg.inv(self.problem.start.root), float))
         return Triangle(r, shift, self.intercept, 1, int(self.problem.tally.rows))
 
     def columns(self, terms: Sequence[int]) -> Integers:
