@@ -28,6 +28,9 @@ SPARE_PLACES = (3, 48)
 _SPREAD = 8
 # A rise in deviance that is seldom chance, for rows of weight 1.
 _NOTABLE = 6
+# A list gets this share of the time left, and no more than so long if it bounds nothing.
+_SHARE_TO_LIST = 0.8
+_SECONDS_TO_PROPOSE = 0.5
 
 
 class _OutOfTimeError(Exception):
@@ -147,7 +150,7 @@ class PassSearch:
     def _propose(self, branch: Branch) -> None:
         """Fits the best models of Newton's quadratic, to give the thresholds a start."""
         _, working, _ = self._centre(branch)
-        listed, _ = self._list(branch, working, self._goal.n_best, self._goal.penalties, 0.2)
+        listed, _ = self._list(branch, working, self._goal.n_best, self._goal.penalties)
         is_open = self._open(branch.floors)
         self._settle(branch, working, [model for model in listed if is_open[model.size]])
 
@@ -179,14 +182,15 @@ class PassSearch:
         return branch.centre
 
     def _list(
-        self, branch: Branch, minorant: Minorant, places: int, penalties: Floats, share: float
+        self, branch: Branch, minorant: Minorant, places: int, penalties: Floats
     ) -> tuple[list[Listed], bool]:
-        """The best models of the minorant's least-squares problem, in a share of the time left."""
+        """The best models of the minorant's least-squares problem, and whether that is proven."""
         goal, structure = self._goal, self._goal.structure
         place = {term: at for at, term in enumerate(branch.terms)}
         triangle = minorant.triangle.select(structure.columns_of(branch.terms))
         most = min(goal.max_size, triangle.parameters - triangle.intercept)
         most = min(most, int(np.flatnonzero(self._open(branch.floors)).max(initial=0)))
+        seconds = _SHARE_TO_LIST * max(self._deadline - monotonic(), 0)
         models, complete, _ = native.search(
             triangle.centred,
             triangle.rounding[triangle.intercept :],
@@ -200,7 +204,7 @@ class PassSearch:
             most,
             penalties[: most + 1].tolist(),
             False,
-            share * max(self._deadline - monotonic(), 0),
+            seconds if minorant.radius else min(seconds, _SECONDS_TO_PROPOSE),
             self._fitter.problem.design.threads,
             self._report and (lambda *_: self._show_progress()),
             None,
@@ -222,7 +226,7 @@ class PassSearch:
             places, limits = self._goal.n_best + spare, minorant.rss_to_beat(self._board.thresholds)
             # Under a criterion there is one list, ranked by how far a model is from its limit.
             penalties = np.where(is_open, -limits, limits.max())[: len(self._goal.penalties)]
-            listed, complete = self._list(branch, minorant, places, penalties, 0.5)
+            listed, complete = self._list(branch, minorant, places, penalties)
             unlisted = self._least_rss(listed, places, complete, penalties)
             is_short = ~self._open(minorant.floors(unlisted))
             floors = minorant.floors(np.array([model.rss for model in listed]))
