@@ -25,6 +25,8 @@ _CLEAR_RATIO = 1.1
 # Counts below this are pooled. Rows are taken so many at a time, which keeps them in the cache.
 _POOLED = 1024
 _SLICE = 1 << 15
+# The families follow a mean only up to exp(100).
+_LARGEST = 1e30
 
 
 def prepare_counts(x: Regressors, y: Data, *, missing: Missing, **options: Any) -> Design:
@@ -87,6 +89,8 @@ def _check_counts(name: str, y: Floats) -> None:
             f"{name} holds {y.min():g}, but a count cannot be negative; if that is a code for a "
             "missing value, recode it"
         )
+    if y.max() > _LARGEST:
+        raise DataError(f"{name} holds {y.max():g}, which is past {_LARGEST:g}, the largest count")
     if (fractional := y != y.round()).any():
         raise DataError(
             f"{name} holds {y[fractional][0]}, but a count is a whole number; for a rate, give "

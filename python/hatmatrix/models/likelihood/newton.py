@@ -27,6 +27,9 @@ _MOST_STALLS = 3
 _LONGEST_STEP = 20
 _SAFE_STEP = 0.01
 MOST_APPROACHES = 25
+# Losses for each row: one that suggests a wild start, and one that no fit to any counts can have.
+_SUSPECT_LOSS = 1e6
+_IMPOSSIBLE_LOSS = 1e34
 # From this many columns on, NumPy would start threads.
 _WIDE = 48
 
@@ -92,6 +95,12 @@ class Likelihood:
         """
         first = replace(self, observed=False) if near else self
         sums, gain, stalls = first.sums(rows, coef), math.inf, 0
+        if sums.loss > _SUSPECT_LOSS * self.weight:
+            # A far row that a pilot missed can have a vast mean, whose logarithm a step lowers by
+            # only 1. Near the origin no row is far.
+            tame = coef - space @ coordinates_within(coef, space)
+            if (tame_sums := first.sums(rows, tame)).loss < sums.loss:
+                coef, sums = tame, tame_sums
         for taken in range(MOST_STEPS):
             inverse, last = inverse_triangle(sums.r, space), gain
             root, effects = product(space, inverse), sums.gradient @ space @ inverse
@@ -100,6 +109,8 @@ class Likelihood:
             change = math.hypot(*inverse @ effects) / math.sqrt(self.weight)
             # Rounding puts a floor under the gain, which shows as a step that fails to shrink.
             if gain <= tolerance or last <= gain <= 1e-12 * sums.loss or stalls == _MOST_STALLS:
+                if sums.loss > _IMPOSSIBLE_LOSS * self.weight:
+                    break
                 finite = gain < sums.least_information * self.family.tail_step**2 / 4
                 expected = near and not taken
                 if change < _SAFE_STEP:
@@ -171,10 +182,15 @@ def updated(root: Floats, step: Floats, change: Floats) -> Floats:
 
 
 def length_within(coef: Floats, space: Floats) -> float:
-    """In the coordinates of the space. Its rows are scaled, so that units do not matter."""
-    unit = np.abs(space).max(axis=1)
+    """In the coordinates of the space."""
+    return math.hypot(*coordinates_within(coef, space))
+
+
+def coordinates_within(coef: Floats, space: Floats) -> Floats:
+    """Of the nearest point of the space. Its rows are scaled, so that units do not matter."""
+    unit = np.abs(space).max(axis=1, initial=0)
     free = unit > 0
-    return math.hypot(*np.linalg.lstsq(space[free] / unit[free, None], coef[free] / unit[free])[0])
+    return np.asarray(np.linalg.lstsq(space[free] / unit[free, None], coef[free] / unit[free])[0])
 
 
 def no_convergence() -> DataError:
