@@ -44,7 +44,9 @@ def test_means_and_pairs(model, covariance, scale, offset):
     columns = ["estimate", "se", "lower", "upper"][: 4 if covariance == "classical" else 2]
     for name, analysis in {"means": hm.means, "pairs": hm.pairwise}.items():
         found = analysis(fit, "race", at=GRID, scale=scale)[columns]
-        assert_allclose(found, np.array(expected[name])[:, : len(columns)], 1e-4, 1e-6, err_msg=name)
+        assert_allclose(
+            found, np.array(expected[name])[:, : len(columns)], 1e-4, 1e-6, err_msg=name
+        )
 
 
 def test_marginal_effects(model, covariance, scale, offset):

@@ -2,6 +2,7 @@
 
 import json
 import math
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -96,6 +97,12 @@ def test_theta_is_estimated_for_each_fit():
     assert hm.compare(small, fit).statistic == pytest.approx(R["age_ratio"])
 
 
+def test_theta_has_the_standard_error_of_mass(tmp_path):
+    fit_of("negative_binomial").save(tmp_path / "model.json")
+    assert hm.load(tmp_path / "model.json").theta_se == pytest.approx(R["theta_se"], rel=1e-5)
+    assert math.isnan(fit_of("negative_binomial", covariance="HC3").theta_se)
+
+
 def test_without_overdispersion_the_fit_is_poissons(tmp_path):
     fit = hm.negative_binomial(DAMAGE, SHIPS)
     fit.save(tmp_path / "model.json")
@@ -180,7 +187,8 @@ def test_overdispersion_is_named_with_its_remedy():
 @pytest.mark.filterwarnings("ignore::hatmatrix.HatmatrixWarning")
 @pytest.mark.parametrize("estimator", [hm.poisson, hm.negative_binomial])
 @pytest.mark.parametrize(
-    ("count", "cause"), [(-9, "negative"), (0.5, "whole number"), (np.nan, "missing in 1 ")]
+    ("count", "cause"),
+    [(-9, "negative"), (0.5, "whole number"), (np.nan, "missing in 1 "), (1e50, "largest count")],
 )
 def test_what_is_not_a_count_is_refused(estimator, count, cause):
     data = pd.DataFrame({"x": [1, 2, 3, 4], "y": [2, 0, 5, count]})
@@ -201,6 +209,34 @@ def test_stepwise_quotes_the_fit_that_it_reaches(case):
     path = hm.stepwise(*CASES[case][1:3], model=case, criterion="aic")
     assert path.steps["aic"].iloc[-1] == pytest.approx(R[case]["aic"])
     assert path.fit.deviance == pytest.approx(R[case]["deviance"])
+
+
+@pytest.mark.parametrize("criterion", ["aic", "bic"])
+def test_stepwise_gives_each_negative_binomial_its_own_theta(criterion):
+    path = hm.stepwise(ABSENCE, QUINE, model="negative_binomial", criterion=criterion)
+    fits = [
+        hm.negative_binomial(" + ".join(["Days ~ 1", *path.steps["term"][:taken]]), QUINE)
+        for taken in range(len(path.steps) + 1)
+    ]
+    assert_allclose(path.steps[criterion], [getattr(fit, criterion) for fit in fits[1:]])
+    assert_allclose(path.steps["p"], [hm.compare(*pair).p for pair in pairwise(fits)], rtol=1e-5)
+    assert path.fit.theta == pytest.approx(fits[-1].theta)
+
+
+@pytest.mark.parametrize("case", ["quasi_poisson", "quasi_logit"])
+def test_stepwise_with_an_estimated_dispersion_makes_the_f_tests_of_r(case):
+    estimator, formula, data, options, _ = CASES[case]
+    rule = {"direction": "backward", "criterion": "p", "remove": 1e-12}
+    path = hm.stepwise(formula, data, model=estimator.__name__, **rule, **options)
+    assert path.steps["p"].iloc[0] == pytest.approx(np.max(R[case]["anova"]), rel=1e-5)
+    assert path.fit.estimates_dispersion
+
+
+def test_stepwise_refuses_a_dispersion_that_it_cannot_estimate():
+    with pytest.raises(hm.DataError, match="its own variance"):
+        hm.stepwise(ABSENCE, QUINE, model="negative_binomial", dispersion="estimate")
+    with pytest.raises(hm.DataError, match="fits exactly"):
+        hm.stepwise("y ~ g", {"y": [3, 7], "g": [*"ab"]}, model="poisson", dispersion="estimate")
 
 
 @pytest.mark.parametrize("case", ["quasi_poisson", "probit", "negative_binomial"])

@@ -3,9 +3,10 @@
 The log-likelihood is that of a perfect fit, which depends on theta and the counts alone, less the
 loss, whose derivatives in theta come with each pass over the rows.
 
-Where a pilot fit shows clear overdispersion, log theta climbs with the coefficients as one more of
-them. Otherwise, or if that fails, the coefficients are refitted for each theta. The likelihood's
-slope in theta is then the slope of its profile, and a root of that is the estimate.
+On many rows, log theta climbs with the coefficients as one more of them: from a pilot fit if that
+is clearly overdispersed, and else from Poisson's fit. On few rows, or if the climb fails, the
+coefficients are refitted for each theta. The likelihood's slope in theta is then the slope of its
+profile, and a root of that is the estimate.
 """
 
 from __future__ import annotations
@@ -87,12 +88,16 @@ def _moments(predictor: Predictor, block: Block) -> Floats:
     return np.asarray(np.sum(block.row_weights() * terms, axis=1))
 
 
-def _first_guess(rows: RowSource, predictor: Predictor) -> tuple[float, float]:
-    """Log theta by the moments about a Poisson fit, and the largest that is worth trying."""
+def _first_guess(rows: RowSource, predictor: Predictor) -> tuple[float, float, bool]:
+    """Log theta, the largest worth trying, and whether the moments about Poisson's fit gave it."""
     total, squares, excess = rows.reduce(partial(_moments, predictor), added)
     largest = math.log(_LARGEST * max(squares / total, 1))
     # A few large counts that are well fitted can hide the excess of the rest, so look even then.
-    return min(math.log(squares / excess), largest) if excess > 0 else 0.0, largest
+    return (
+        min(math.log(squares / excess), largest) if excess > 0 else 0.0,
+        largest,
+        bool(excess > 0),
+    )
 
 
 def _climb_in_sample(poisson: Problem, pilot: Pilot) -> tuple[Floats, Floats] | None:
@@ -113,13 +118,16 @@ def _climb_in_sample(poisson: Problem, pilot: Pilot) -> tuple[Floats, Floats] | 
     return None if root is None else (reached.coef, root)
 
 
-def _by_climbing(poisson: Problem, pilot: Pilot, counts: Counts) -> Problem | None:
+def _from_pilot(poisson: Problem, pilot: Pilot, counts: Counts) -> Problem | None:
     if (found := _climb_in_sample(poisson, pilot)) is None:
         return None
     point, root = found[0], found[1] * math.sqrt(len(pilot.sample) / poisson.design.n)
     joint = _Joint(poisson.likelihood, poisson.design, counts)
-    if not (reached := climb(joint.sums, point, root, poisson.tolerance)).arrived:
-        return None
+    reached = climb(joint.sums, point, root, poisson.tolerance)
+    return _problem_at(reached, poisson, counts) if reached.arrived else None
+
+
+def _problem_at(reached: Climb, poisson: Problem, counts: Counts) -> Problem:
     theta = math.exp(reached.coef[-1])
     likelihood = _with_theta(poisson.likelihood, theta)
     start = replace(poisson.start, shifted_coef=reached.coef[:-1])
@@ -131,7 +139,7 @@ class _Profile:
 
     def __init__(self, problem: Problem, counts: Counts) -> None:
         self.problem = problem
-        self._joint = _Joint(problem.likelihood, problem.design, counts)
+        self.joint = _Joint(problem.likelihood, problem.design, counts)
 
     def fit(self, theta: float) -> Peak:
         """The peak in the coefficients. `problem` becomes that of this theta."""
@@ -145,10 +153,10 @@ class _Profile:
 
     def slope(self, log_theta: float) -> float:
         coef = self.fit(math.exp(log_theta)).coef
-        return float(self._joint.sums(np.append(coef, log_theta)).gradient[-1])
+        return float(self.joint.sums(np.append(coef, log_theta)).gradient[-1])
 
 
-def _by_profile(problem: Problem, counts: Counts) -> Problem:
+def _from_poisson(problem: Problem, counts: Counts) -> Problem:
     from scipy.optimize import brentq
 
     profile = _Profile(problem, counts)
@@ -156,7 +164,17 @@ def _by_profile(problem: Problem, counts: Counts) -> Problem:
     if not poisson.tally.response:
         return poisson
     predictor = poisson.predictor(replace(poisson.start, shifted_coef=peak.coef))
-    here, largest = _first_guess(poisson.design, predictor)
+    here, largest, by_moments = _first_guess(poisson.design, predictor)
+    poisson_loglik = poisson.tally.log_constant - peak.loss
+    point = np.append(peak.coef, here)
+    if (
+        problem.piloted
+        and by_moments
+        and (root := profile.joint.root(point, peak.root)) is not None
+    ):
+        reached = climb(profile.joint.sums, point, root, poisson.tolerance)
+        if reached.arrived and reached.coef[-1] < largest and -reached.loss > poisson_loglik:
+            return _problem_at(reached, poisson, counts)
     slope = cache(profile.slope)
     stride = math.copysign(_STRIDE, slope(here))
     while slope(here + stride) * stride > 0:
@@ -165,7 +183,7 @@ def _by_profile(problem: Problem, counts: Counts) -> Problem:
             return poisson
     theta = math.exp(brentq(slope, here, here + stride, xtol=1e-8))
     loss, tally = profile.fit(theta).loss, counts.tally(theta)
-    if tally.log_constant - loss <= poisson.tally.log_constant - peak.loss:
+    if tally.log_constant - loss <= poisson_loglik:
         return poisson
     return replace(profile.problem, tally=tally)
 
@@ -176,8 +194,8 @@ def problem_at_best_theta(design: Design) -> Problem:
     tally = counts.tally()
     pilot = fit_pilot(design, family, tally)
     poisson = Problem.after(pilot, design, family, tally)
-    climbed = _by_climbing(poisson, pilot, counts) if pilot else None
-    return climbed or _by_profile(poisson, counts)
+    climbed = _from_pilot(poisson, pilot, counts) if pilot else None
+    return climbed or _from_poisson(poisson, counts)
 
 
 def theta_error(problem: Problem, coef: Floats, theta: float) -> float:
