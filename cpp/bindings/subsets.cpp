@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "bindings/convert.hpp"
-#include "core/subsets/search.hpp"
+#include "core/subsets/likelihood/search.hpp"
 
 namespace hatmatrix::bindings::subsets {
 
@@ -68,28 +68,26 @@ Piece to_python(const core::Piece& piece) {
   return result;
 }
 
-py::tuple search(const Matrix& data, const Matrix& rounding, const std::vector<Index>& widths,
-                 const std::vector<core::Terms>& needs, const core::Terms& include,
-                 const std::vector<double>& ridge, bool count_terms, Index max_terms, Index n_best,
-                 Index max_size, std::vector<double> penalty, bool logarithmic, double seconds,
-                 int threads, const std::optional<py::function>& progress,
-                 const std::optional<Piece>& piece, double slice) {
+// What the two searches share: it checks the arguments, and runs engine(problem, request, runner).
+template <class Engine>
+py::tuple run_search(const Matrix& data, const Matrix& rounding, const std::vector<Index>& widths,
+                     const std::vector<core::Terms>& needs, const core::Terms& include,
+                     bool count_terms, Index max_terms, core::Request request, int threads,
+                     const std::optional<py::function>& progress, const std::optional<Piece>& piece,
+                     bool marks_separation, const Engine& engine) {
   const auto start = std::chrono::steady_clock::now();
   const ConstMatrixView matrix = view(data);
+  const Index max_size = request.max_size;
   require(matrix.cols >= 1 && rounding.size() == matrix.cols,
           "expected a rounding for each column");
   require(all_finite(data) && all_finite(rounding), "the data must be finite");
   check_terms(matrix.cols - 1, widths, needs, include);
-  require(n_best >= 1 && max_size >= 0 && max_size < matrix.cols && seconds >= 0,
+  require(request.n_best >= 1 && max_size >= 0 && max_size < matrix.cols && request.seconds >= 0,
           "n_best, max_size or seconds is out of range");
+  const std::vector<double>& penalty = request.criterion.penalty;
   require(penalty.empty() || std::ssize(penalty) == max_size + 1,
           "a criterion needs a penalty for each size");
 
-  require(ridge.empty() || std::ssize(ridge) == matrix.cols - 1,
-          "a ridge needs a penalty for each column");
-
-  core::Request request{n_best, max_size, {std::move(penalty), logarithmic}, seconds, {},
-                        {},     slice};
   if (piece) request.piece = from_python(*piece, std::ssize(widths), max_size);
   if (progress) {
     request.progress = [&](double used, Index settled, Index sizes) {
@@ -99,25 +97,68 @@ py::tuple search(const Matrix& data, const Matrix& rounding, const std::vector<I
   }
   const core::Findings findings = run(threads, [&](Runner& runner) {
     core::Problem problem(matrix, rounding.data(), widths, needs, include);
-    problem.ridge = ridge;
     problem.count_terms = count_terms;
     problem.max_terms = max_terms;
     // Copying thousands of columns counts towards the limit too.
     const std::chrono::duration<double> used = std::chrono::steady_clock::now() - start;
-    request.seconds = std::max(seconds - used.count(), 0.0);
-    return core::search(problem, request, runner);
+    request.seconds = std::max(request.seconds - used.count(), 0.0);
+    return engine(problem, request, runner);
   });
   py::list models;
   for (const core::Finding& model : findings.models) {
-    models.append(py::make_tuple(py::tuple(py::cast(model.terms)), model.size, model.rss,
-                                 model.proven, model.rss_bound));
+    const py::tuple fields = py::make_tuple(py::tuple(py::cast(model.terms)), model.size, model.rss,
+                                            model.proven, model.rss_bound);
+    models.append(marks_separation ? py::tuple(fields + py::make_tuple(model.separated)) : fields);
   }
   return py::make_tuple(models, findings.complete, to_python(findings.rest));
 }
 
+py::tuple search(const Matrix& data, const Matrix& rounding, const std::vector<Index>& widths,
+                 const std::vector<core::Terms>& needs, const core::Terms& include,
+                 const std::vector<double>& ridge, bool count_terms, Index max_terms, Index n_best,
+                 Index max_size, std::vector<double> penalty, bool logarithmic, double seconds,
+                 int threads, const std::optional<py::function>& progress,
+                 const std::optional<Piece>& piece, double slice) {
+  require(ridge.empty() || std::ssize(ridge) == view(data).cols - 1,
+          "a ridge needs a penalty for each column");
+  return run_search(data, rounding, widths, needs, include, count_terms, max_terms,
+                    {n_best, max_size, {std::move(penalty), logarithmic}, seconds, {}, {}, slice},
+                    threads, progress, piece, false,
+                    [&](core::Problem& problem, const core::Request& request, Runner& runner) {
+                      problem.ridge = ridge;
+                      return core::search(problem, request, runner);
+                    });
+}
+
+py::tuple search_likelihood(const Matrix& x, const Matrix& y, const std::optional<Matrix>& weights,
+                            const std::optional<Matrix>& offset, const std::string& family,
+                            bool intercept, const Matrix& data, const Matrix& rounding,
+                            const std::vector<Index>& widths, const std::vector<core::Terms>& needs,
+                            const core::Terms& include, bool count_terms, Index max_terms,
+                            Index n_best, Index max_size, std::vector<double> penalty,
+                            double seconds, int threads,
+                            const std::optional<py::function>& progress,
+                            const std::optional<Piece>& piece, double slice) {
+  require(family == "logit" || family == "poisson", "the family must be logit or poisson");
+  const ConstMatrixView columns = view(x);
+  require(columns.cols == view(data).cols - 1, "expected the triangle of these columns");
+  const auto by_row = [&](const std::optional<Matrix>& values) {
+    require(!values || values->size() == columns.rows, "expected a value for each row");
+    return values ? values->data() : nullptr;
+  };
+  const core::likelihood::Rows rows{columns,        by_row(y), by_row(weights),
+                                    by_row(offset), intercept, family == "poisson"};
+  return run_search(data, rounding, widths, needs, include, count_terms, max_terms,
+                    {n_best, max_size, {std::move(penalty), false}, seconds, {}, {}, slice},
+                    threads, progress, piece, true,
+                    [&](core::Problem& problem, const core::Request& request, Runner& runner) {
+                      return core::likelihood::search(std::move(problem), rows, request, runner);
+                    });
+}
+
 void bind(py::module_& module) {
   module.def("search", &search);
-  module.attr("SHARE_FOR_PROOF") = core::kShareForProof;
+  module.def("search_likelihood", &search_likelihood);
 }
 
 const Topic topic("subsets", bind);

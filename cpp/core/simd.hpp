@@ -41,6 +41,13 @@ inline void store(double* to, Vec value) {
   *reinterpret_cast<Unaligned*>(to) = value;
 }
 
+// Stops the compiler from loading a value afresh for each of its uses.
+inline void keep_in_register([[maybe_unused]] Vec& value) {
+#if defined(__x86_64__)
+  asm("" : "+v"(value));
+#endif
+}
+
 inline Vec max(Vec a, Vec b) { return a > b ? a : b; }
 inline Vec min(Vec a, Vec b) { return a < b ? a : b; }
 inline Vec abs(Vec a) { return reinterpret_cast<Vec>(reinterpret_cast<Mask>(a) & INT64_MAX); }

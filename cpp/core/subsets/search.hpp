@@ -40,6 +40,7 @@ struct Finding {
   double rss = 0;
   bool proven = false;
   double rss_bound = 0;
+  bool separated = false;  // only in a search by likelihood
 };
 
 struct Findings {

@@ -84,6 +84,11 @@ class Worker {
 
   // Fits a model afresh, and offers it to the board.
   void submit(Terms terms);
+  // The same for one that has been fitted.
+  void offer(Model model) {
+    pass_.board.offer(std::move(model));
+    read_board();
+  }
 
   // Counts work. Now and then it reads the clock and the board, and feeds idle threads.
   void spend(Index work) {

@@ -1,0 +1,201 @@
+#include "core/subsets/likelihood/anchor.hpp"
+
+#include <numeric>
+
+namespace hatmatrix::subsets::likelihood {
+
+using simd::load;
+using simd::store;
+
+void Parabola::drop(const Parabola& parent, std::span<const Index> slots,
+                    std::span<const Index> kept) {
+  const Index length = std::ssize(parent.b);
+  c.reshape(length, length);
+  b = parent.b;
+  dropped = parent.dropped;
+  deviance = parent.deviance;
+  const Lines* from = &parent.c;
+  for (; !slots.empty(); from = &c) {
+    const Index k = slots.front();
+    slots = slots.subspan(1);
+    const double* pivot = (*from)[k];
+    const double reciprocal = pivot[k] > 0 ? 1 / pivot[k] : 0;
+    const auto sweep = [&](double* to, const double* line) {
+      const double factor = line[k] * reciprocal;
+      add_multiple(to, line, -factor, pivot, length);
+      to[k] = factor;
+    };
+    deviance += b[k] * b[k] * reciprocal;
+    sweep(b.data(), b.data());
+    for (const Index j : slots) sweep(c[j], (*from)[j]);
+    for (const Index j : kept) sweep(c[j], (*from)[j]);
+    dropped.push_back(k);
+  }
+}
+
+void Anchor::set(Fit& fit, const Problem& problem, const Terms& free, Parabola& parabola) {
+  problem_ = &problem;
+  places_.resize(problem.terms.size());
+  starts_.assign(1, 0);
+  for (const int t : free) {
+    places_[t] = std::ssize(starts_) - 1;
+    starts_.push_back(starts_.back() + problem.terms[t].width);
+  }
+  const Index count = starts_.back();
+  numbers_.resize(count);
+  std::iota(numbers_.begin(), numbers_.end(), 0);
+  columns_ = fit.columns;
+  in_play_ = fit.in_play;
+  const Index first = std::ssize(columns_) - count;
+  beta_.assign(fit.beta.begin() + first, fit.beta.end());
+  optimum_ = fit.coefficients();
+  for (Index k = 0; k < std::ssize(columns_); ++k) optimum_[columns_[k]] += fit.step[k];
+  fit.invert_from(first, inverse_);
+  combine_many(fit.lines, fit.dual.rows, inverse_, count, z_);
+  fit.restore(inverse_);
+
+  parabola.deviance = deviance = fit.least_deviance();
+  parabola.dropped.clear();
+  parabola.b.assign(padded(count), 0);
+  parabola.c.reshape(count, count);
+  for (Index k = 0; k < count; ++k) {
+    parabola.b[k] = optimum_[columns_[first + k]];
+    std::copy_n(inverse_[first + k], padded(count), parabola.c[k]);
+  }
+  std::swap(dual_, fit.dual);
+  strain_ = fit.strain;
+  low_.resize(dual_.rows);
+  high_.resize(dual_.rows);
+}
+
+Coefficients Anchor::guess(const Parabola& parabola) const {
+  Coefficients result = optimum_;
+  for (Index k = 0; k < std::ssize(columns_); ++k) {
+    for (const Index j : parabola.dropped) result[columns_[k]] -= inverse_[k][j] * parabola.b[j];
+  }
+  return result;
+}
+
+double Anchor::certify(const Parabola& parabola) {
+  constexpr double kMostStrain = 0.999;
+  if (!can_certify()) return 0;
+  lines_.clear();
+  amounts_.clear();
+  double gain = 0;
+  for (const Index j : parabola.dropped) {
+    lines_.push_back(z_[j]);
+    amounts_.push_back(parabola.b[j]);
+    gain += 2 * parabola.b[j] * beta_[j];
+  }
+  combine(lines_, dual_.rows, amounts_.data(), low_.data());
+  // The strain is convex in the share.
+  const double strain = dual_.most_strain(low_.data());
+  const double share = strain <= kMostStrain ? 1 : (kMostStrain - strain_) / (strain - strain_);
+  const double cost = dual_.price(low_.data(), share).cost;
+  return dual_.deviance + share * gain - cost - kDualMargin * (cost + std::abs(gain));
+}
+
+// By slot. Each term goes the way in which it costs most alone, and less far if others go that way.
+std::vector<double> Anchor::choose_multipliers(const Parabola& parabola, double price) {
+  const Index terms = std::ssize(starts_) - 1;
+  const Index count = starts_.back();
+  std::vector<double> v(count);
+  std::vector<double> costs(terms);
+  for (Index t = 0; t < terms; ++t) {
+    const auto own = std::span(numbers_).subspan(starts_[t], width(t));
+    alone_.drop(parabola, own, {});
+    for (const Index j : own) v[j] = alone_.b[j];
+    costs[t] = alone_.deviance - parabola.deviance;
+    const double wanted = 1.5 * price * static_cast<double>(problem_->size_of(1, width(t)));
+    const double share = std::min(0.8, 1 - std::sqrt(std::max(1 - wanted / costs[t], 0.0)));
+    for (const Index j : own) v[j] *= share;
+  }
+  for (int round = 0; round < 2; ++round) {
+    for (Index t = 0; t < terms; ++t) {
+      double slope = 0;
+      double bend = 0;
+      for (Index j = starts_[t]; j < starts_[t + 1]; ++j) {
+        slope += v[j] * parabola.b[j];
+        double hurt = 0;
+        for (Index k = 0; k < count; ++k) {
+          const double product = v[j] * v[k] * parabola.c[j][k];
+          hurt += product > 0 ? product : 0.5 * product;
+        }
+        bend += hurt;
+      }
+      const double share = bend > slope ? std::sqrt(std::max(slope, 0.0) / bend) : 1;
+      for (Index j = starts_[t]; j < starts_[t + 1]; ++j) v[j] *= share;
+    }
+  }
+  return v;
+}
+
+void Anchor::set_tally(const Parabola& parabola, const Sample& sample, double price, Tally& tally) {
+  const Index terms = std::ssize(starts_) - 1;
+  const Index rows = dual_.rows;
+  const std::vector<double> v = choose_multipliers(parabola, price);
+  // Term t moves the rows by amounts_[t] * lines_[t].
+  lines_.clear();
+  amounts_.clear();
+  wide_.reshape(starts_.back() - terms, rows);
+  for (Index t = 0, wide = 0; t < terms; ++t) {
+    std::vector<const double*> own;
+    for (Index j = starts_[t]; width(t) > 1 && j < starts_[t + 1]; ++j) own.push_back(z_[j]);
+    if (!own.empty()) combine(own, rows, &v[starts_[t]], wide_[wide]);
+    lines_.push_back(own.empty() ? z_[starts_[t]] : wide_[wide++]);
+    amounts_.push_back(own.empty() ? v[starts_[t]] : 1);
+  }
+
+  Vec room = simd::broadcast(1);
+  for (Index i = 0; i < rows; i += kWidth) {
+    Vec total{};
+    Vec spread{};
+    for (Index t = 0; t < terms; ++t) {
+      const Vec move = amounts_[t] * load(lines_[t] + i);
+      total += move;
+      spread += simd::abs(move);
+    }
+    const Vec low = (total - spread) / 2;
+    const Vec high = (total + spread) / 2;
+    store(&low_[i], low);
+    store(&high_[i], high);
+    const Vec rest = load(&dual_.rest[i]);
+    const Vec fall = load(&dual_.falls[i]);
+    const Vec rise = load(&dual_.rises[i]);
+    room = simd::min(room, (1 - fall * rest) / simd::max(fall * high, simd::broadcast(kEpsilon)));
+    room = simd::min(room, (1 + rise * rest) / simd::max(-rise * low, simd::broadcast(kEpsilon)));
+  }
+  const double share = 0.999 * -largest(-room);
+
+  reach.assign(sample.rows, 5);
+  const Index playing = in_play_.empty() ? rows : std::ssize(in_play_);
+  for (Index i = 0; i < playing; ++i) {
+    reach[in_play_.empty() ? i : in_play_[i]] = 1 * std::max(high_[i], -low_[i]);
+  }
+  tally.gains.assign(padded(terms), 0);
+  tally.base = -kInfinity;
+  clashes.reshape(terms, terms);
+  if (!(can_certify() && share > 0)) return;
+
+  for (Index i = 0; i < rows; i += kWidth) {
+    const Vec rest = load(&dual_.rest[i]);
+    store(&low_[i], simd::max(dual_.curvature(i, rest + share * load(&low_[i])),
+                              dual_.curvature(i, rest + share * load(&high_[i]))));
+  }
+  lines_.push_back(dual_.rest.data());
+  weighted_gram(lines_, rows, low_.data(), gram_);
+  double size = gram_[terms][terms];
+  for (Index t = 0; t < terms; ++t) {
+    const double amount = amounts_[t] *= share;
+    const double gain = 2 * share * simd::dot(&v[starts_[t]], &beta_[starts_[t]], width(t));
+    tally.gains[t] = gain - amount * (2 * gram_[terms][t] + amount * gram_[t][t]);
+    size += std::abs(gain) + amount * amount * gram_[t][t];
+    clashes[t][t] = 0;
+    for (Index u = 0; u < t; ++u) {
+      clashes[t][u] = clashes[u][t] = 2 * amount * amounts_[u] * gram_[t][u];
+    }
+  }
+  tally.base = dual_.deviance - gram_[terms][terms] - kDualMargin * size;
+}
+
+}  // namespace hatmatrix::subsets::likelihood

@@ -1,0 +1,318 @@
+#include "core/subsets/likelihood/fit.hpp"
+
+namespace hatmatrix::subsets::likelihood {
+
+using simd::load;
+using simd::store;
+
+void Fit::start(const std::vector<Index>& of_columns, const Coefficients& guess) {
+  columns.clear();
+  if (sample_.intercept) columns.push_back(sample_.columns);
+  columns.insert(columns.end(), of_columns.begin(), of_columns.end());
+  beta.assign(columns.size(), 0);
+  whole_.clear();
+  for (const Index j : columns) whole_.push_back(sample_.x[j]);
+  for (Doubles* values : {&eta_, &trial_, &move_}) values->resize(sample_.rows);
+  const auto evaluate = [&] {
+    combine(whole_, sample_.rows, beta.data(), eta_.data());
+    add_multiple(eta_.data(), 1, sample_.offset.data(), sample_.rows);
+    deviance_ = sample_.evaluate(eta_.data(), terms_);
+  };
+  floor = 0;
+  if (!guess.empty()) {
+    for (Index k = 0; k < std::ssize(columns); ++k) beta[k] = guess[columns[k]];
+    evaluate();
+    if (deviance_ <= sample_.first_deviance) return;
+    std::ranges::fill(beta, 0);
+  }
+  if (sample_.intercept) beta[0] = sample_.level;
+  evaluate();
+}
+
+Coefficients Fit::coefficients() const {
+  Coefficients result(sample_.columns + 1);
+  for (Index k = 0; k < std::ssize(columns); ++k) result[columns[k]] = beta[k];
+  return result;
+}
+
+// Sets aside the rows with no more than this deviance and information. If they are few, they only
+// lose their weight.
+void Fit::choose_rows(double negligible) {
+  const Index rows = sample_.rows;
+  for (Doubles* values : {&score_, &dual.weights, &dual.falls, &dual.rises, &dual.rest}) {
+    values->resize(rows);
+  }
+  Vec deviance{};
+  Vec count{};
+  for (Index i = 0; i < rows; i += kWidth) {
+    const Vec own = load(&terms_.deviance[i]);
+    const Vec information = load(&terms_.information[i]);
+    const Vec score = load(&terms_.score[i]);
+    const auto plays = simd::max(own, information) > negligible;
+    deviance += plays ? own : Vec{};
+    count += plays ? simd::broadcast(1) : Vec{};
+    store(&score_[i], plays ? score : Vec{});
+    store(&dual.weights[i], plays ? information : Vec{});
+    const Vec mean = load(&sample_.y[i]) - score / load(&sample_.weights[i]);
+    const Vec rise = sample_.counts ? Vec{} : plays ? mean : Vec{};
+    store(&dual.rises[i], rise);
+    store(&dual.falls[i], plays ? 1 - rise : Vec{});
+  }
+  dual.deviance = sample_.within + simd::sum(deviance);
+  dual.rows = rows;
+  in_play.clear();
+  lines = whole_;
+  const auto playing = static_cast<Index>(simd::sum(count));
+  if (playing == 0 || 3 * playing > 2 * rows) return;
+
+  in_play.resize(rows);
+  for (Index i = 0, next = 0; i < rows; ++i) {
+    in_play[next] = i;
+    next += dual.falls[i] + dual.rises[i] > 0 ? 1 : 0;
+  }
+  in_play.resize(playing);
+  dual.rows = round_up(playing, kRowStep);
+  const auto gather = [&](const double* from, double* to) {
+    for (Index i = 0; i < playing; ++i) to[i] = from[in_play[i]];
+    std::fill(to + playing, to + dual.rows, 0.0);
+  };
+  for (Doubles* values : {&score_, &dual.weights, &dual.falls, &dual.rises}) {
+    gather(values->data(), values->data());
+  }
+  gathered_.reshape(std::ssize(lines), dual.rows);
+  for (Index k = 0; k < std::ssize(lines); ++k) {
+    gather(whole_[k], gathered_[k]);
+    lines[k] = gathered_[k];
+  }
+}
+
+void Fit::weigh_rows(const Doubles* reach) {
+  const double* far = reach->data();
+  if (!in_play.empty()) {
+    for (Index i = 0; i < std::ssize(in_play); ++i) trial_[i] = far[in_play[i]];
+    std::fill(&trial_[in_play.size()], &trial_[dual.rows], 0.0);
+    far = trial_.data();
+  }
+  for (Index i = 0; i < dual.rows; i += kWidth) {
+    const Vec expected = load(far + i) * simd::max(load(&dual.falls[i]), load(&dual.rises[i]));
+    const Vec share = 1 / simd::max(expected, simd::broadcast(1));
+    for (Doubles* values : {&dual.weights, &dual.falls, &dual.rises}) {
+      store(&(*values)[i], share * load(&(*values)[i]));
+    }
+  }
+}
+
+// Finds row q of the factor, and returns the square of its diagonal.
+double Fit::eliminate(Index q) {
+  double* row = factor_[q];
+  std::copy_n(gram_[q], q, row);
+  double pivot = gram_[q][q];
+  // Above the diagonal lies the transpose, so that each step is one sweep along a line.
+  for (Index k = 0; k < q; ++k) {
+    const double entry = row[k] * reciprocals_[k];
+    const double* above = factor_[k];
+    for (Index j = k + 1; j < q; ++j) row[j] -= entry * above[j];
+    row[k] = factor_[k][q] = entry;
+    pivot -= entry * entry;
+  }
+  return pivot;
+}
+
+// By the first `count` columns of the information.
+void Fit::solve(double* values, Index count) const {
+  for (Index k = 0; k < count; ++k) {
+    values[k] *= reciprocals_[k];
+    simd::add_multiple(values + k + 1, -values[k], factor_[k] + k + 1, count - k - 1);
+  }
+  for (Index k = count - 1; k >= 0; --k) {
+    values[k] *= reciprocals_[k];
+    simd::add_multiple(values, -values[k], factor_[k], k);
+  }
+}
+
+// Takes the earlier columns out of column q, in the rows themselves. Returns the new pivot, or 0 if
+// only rounding is left.
+double Fit::replace(Index q) {
+  const Index rows = dual.rows;
+  const Index count = std::ssize(lines);
+  Replacement next{q, Doubles(q), Doubles(lines[q], lines[q] + rows)};
+  Doubles& left = next.in_play;
+  Doubles amounts(count);
+  const Columns earlier = Columns(lines).first(q);
+  const auto products_with = [&](Columns others) {
+    for (Index i = 0; i < rows; ++i) trial_[i] = left[i] * dual.weights[i];
+    dots(others, rows, trial_.data(), amounts.data());
+  };
+  for (int round = 0; round < 2; ++round) {
+    products_with(earlier);
+    solve(amounts.data(), q);
+    combine(earlier, rows, amounts.data(), trial_.data());
+    add_multiple(left.data(), -1, trial_.data(), rows);
+    simd::add_multiple(next.parts.data(), 1, amounts.data(), q);
+  }
+  double size = std::sqrt(gram_[q][q]);
+  for (Index k = 0; k < q; ++k) size += std::abs(next.parts[k]) * std::sqrt(gram_[k][k]);
+  const double* const original = std::exchange(lines[q], left.data());
+  products_with(lines);
+  worker_.spend(6 * rows * count);
+  constexpr double kRounding = 1e-14;
+  if (!(std::sqrt(amounts[q]) > kRounding * size)) {
+    lines[q] = original;
+    return 0;
+  }
+  for (Index k = 0; k < count; ++k) gram_[std::max(k, q)][std::min(k, q)] = amounts[k];
+  replacements_.push_back(std::move(next));
+  return eliminate(q);
+}
+
+void Fit::factor() {
+  constexpr double kWeak = 1e-7;
+  const Index count = std::ssize(lines);
+  factor_.reshape(count, count);
+  reciprocals_.resize(count);
+  replacements_.clear();
+  separated = false;
+  last_weak = -1;
+  for (Index q = 0; q < count; ++q) {
+    double pivot = eliminate(q);
+    if (!(pivot > kWeak * gram_[q][q])) {
+      last_weak = q;
+      pivot = gram_[q][q] > 0 ? replace(q) : 0;
+    }
+    reciprocals_[q] = pivot > 0 ? 1 / std::sqrt(pivot) : 0;
+    separated = separated || !(pivot > 0);
+  }
+}
+
+// Finds Newton's step, and the bound that comes with it.
+void Fit::prepare_step(double negligible, const Doubles* reach) {
+  const Index count = std::ssize(columns);
+  choose_rows(negligible * sample_.scale / static_cast<double>(sample_.rows));
+  if (reach != nullptr) weigh_rows(reach);
+  worker_.spend(dual.rows * count * count / 2 + sample_.rows * (count + 50));
+  weighted_gram(lines, dual.rows, dual.weights.data(), gram_);
+  factor();
+  gradient_.resize(count);
+  dots(lines, dual.rows, score_.data(), gradient_.data());
+  step = gradient_;
+  solve(step.data(), count);
+  decrement_ = simd::dot(step.data(), gradient_.data(), count);
+  for (Index k = 0; k < count; ++k) gradient_[k] = -step[k];
+  combine(lines, dual.rows, gradient_.data(), dual.rest.data());
+  const Dual::Price price = dual.price(dual.rest.data(), 0);
+  strain = price.strain;
+  // A row that is being separated lies at the very edge, where rounding would decide.
+  if (strain < 0.9) floor = std::max(floor, dual.deviance - price.cost * (1 + kDualMargin));
+  for (auto last = replacements_.rbegin(); last != replacements_.rend(); ++last) {
+    simd::add_multiple(step.data(), -step[last->position], last->parts.data(), last->position);
+  }
+}
+
+double Fit::try_step(double length) {
+  add_multiple(trial_.data(), eta_.data(), length, move_.data(), sample_.rows);
+  worker_.spend(50 * sample_.rows);
+  return sample_.evaluate(trial_.data(), terms_);
+}
+
+// Takes the step, or a share or a multiple of it. Returns false if none helps.
+bool Fit::advance() {
+  const bool is_whole = in_play.empty();
+  if (!is_whole) combine(whole_, sample_.rows, step.data(), move_.data());
+  for (Index i = 0; i < (is_whole ? dual.rows : std::ssize(in_play)); ++i) {
+    move_[is_whole ? i : in_play[i]] = -dual.rest[i];
+  }
+  const double unseen = 1e-13 * deviance_ + sample_.rounding;
+  double length = 1;
+  double reached = try_step(length);
+  while (!(reached <= deviance_ + unseen)) {
+    length *= reached < 4 * deviance_ ? 0.4 : 0.1;
+    if (length < 1e-30) return false;
+    reached = try_step(length);
+  }
+  // Towards separation the deviance falls by more than its parabola says, and goes on falling.
+  if (length == 1 && strain > 0.9 && deviance_ - reached > 1.15 * decrement_) {
+    constexpr double kLongest = 16;
+    for (; length < kLongest; length *= 2) {
+      std::swap(terms_, spare_terms_);
+      const double further = try_step(2 * length);
+      if (!(further < reached)) {
+        std::swap(terms_, spare_terms_);
+        break;
+      }
+      reached = further;
+    }
+  }
+  add_multiple(eta_.data(), length, move_.data(), sample_.rows);
+  simd::add_multiple(beta.data(), length, step.data(), std::ssize(beta));
+  deviance_ = reached;
+  return true;
+}
+
+Fit::Outcome Fit::converge(double limit) {
+  constexpr int kMostSteps = 500;
+  constexpr double kNegligible = 1e-12;
+  for (int steps = 0; steps < kMostSteps; ++steps) {
+    prepare_step(kNegligible, nullptr);
+    if (floor > limit) return Outcome::kBeaten;
+    Vec moves{};
+    for (Index i = 0; i < dual.rows; i += kWidth) {
+      const Vec move = simd::abs(load(&dual.rest[i]));
+      moves = simd::max(moves, load(&dual.weights[i]) > 0 ? move : Vec{});
+    }
+    // The parabola is wrong by less than the product of the largest move and the decrement.
+    const double move = largest(moves);
+    if (move < 0.01 && move * decrement_ <= 1e-13 * deviance_ + 0.01 * sample_.rounding) {
+      return Outcome::kDone;
+    }
+    if (!advance()) break;
+  }
+  return Outcome::kStuck;
+}
+
+Fit::Outcome Fit::approach(double limit, const Doubles& reach, bool is_near) {
+  constexpr int kMostSteps = 30;
+  constexpr int kMostTries = 3;
+  const double kNegligible = 1e-3;
+  const double unit = sample_.scale / static_cast<double>(sample_.rows);
+  for (int steps = 0, tries = 0; steps < kMostSteps; ++steps) {
+    const bool weighs = is_near && !reach.empty() && tries++ < kMostTries;
+    prepare_step(kNegligible, weighs ? &reach : nullptr);
+    if (floor > limit) return Outcome::kBeaten;
+    const bool is_last = weighs || reach.empty() || tries > kMostTries;
+    if (is_last && strain < 0.4) return Outcome::kDone;
+    // So near to complete separation there is nothing to prove.
+    if (deviance_ - sample_.within < 3 * unit) return Outcome::kDone;
+    is_near = decrement_ < 10 * unit;
+    if (!advance()) break;
+  }
+  return Outcome::kStuck;
+}
+
+void Fit::restore(Lines& amounts) const {
+  for (auto last = replacements_.rbegin(); last != replacements_.rend(); ++last) {
+    for (Index k = 0; k < last->position; ++k) {
+      add_multiple(amounts[k], -last->parts[k], amounts[last->position], amounts.stride());
+    }
+  }
+}
+
+void Fit::invert_from(Index first, Lines& result) const {
+  const Index count = std::ssize(columns);
+  const Index width = count - first;
+  result.reshape(count, width + 3);
+  std::fill_n(result[0], count * result.stride(), 0.0);
+  const auto settle = [&](Index k, Index from, Index to) {
+    for (Index c = 0; c < width; c += kWidth) {
+      Vec sum = load(result[k] + c);
+      for (Index j = from; j < to; ++j) sum -= factor_[k][j] * load(result[j] + c);
+      store(result[k] + c, sum * reciprocals_[k]);
+    }
+  };
+  for (Index k = first; k < count; ++k) {
+    result[k][k - first] = 1;
+    settle(k, first, k);
+  }
+  for (Index k = count - 1; k >= 0; --k) settle(k, k + 1, count);
+}
+
+}  // namespace hatmatrix::subsets::likelihood

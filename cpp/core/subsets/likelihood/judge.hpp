@@ -1,0 +1,38 @@
+// Turns terms into independent columns, and gives a model its deviance and its place on the board.
+#pragma once
+
+#include "core/subsets/likelihood/fit.hpp"
+
+namespace hatmatrix::subsets::likelihood {
+
+// What all the threads of a search share.
+struct Setting {
+  Sample sample;
+  bool has_dependence = false;              // among all the columns
+  mutable std::atomic<bool> stuck = false;  // a fit did not converge, so nothing is proved
+};
+
+class Judge {
+ public:
+  Judge(const Setting& setting, Worker& worker);
+
+  // In the order of the terms, without those that depend on earlier ones.
+  std::vector<Index> columns_of(const Terms& terms);
+  Index size_of(const Terms& terms);
+
+  // The deviance, or its limit under separation. Infinite if it is shown to exceed `limit`.
+  double deviance(const Terms& terms, const Coefficients& guess, double limit);
+  // Offers the model to the board, unless it cannot enter or has an idle term.
+  void submit(Terms terms, const Coefficients& guess);
+
+  Fit fit;
+
+ private:
+  const Setting& setting_;
+  Worker& worker_;
+  const Problem& problem_;
+  Pace pace_;
+  Basis basis_;
+};
+
+}  // namespace hatmatrix::subsets::likelihood

@@ -1,0 +1,143 @@
+// The order of work: good models, and then one pass over the tree. If a time limit cuts that short,
+// the rest of the time goes on passes with rising ceilings, each of which raises the bounds.
+#include "core/subsets/likelihood/search.hpp"
+
+#include <numeric>
+
+#include "core/subsets/likelihood/start.hpp"
+#include "core/subsets/likelihood/tree.hpp"
+#include "core/subsets/standing.hpp"
+
+namespace hatmatrix::subsets::likelihood {
+namespace {
+
+class Search : Standing {
+ public:
+  Search(const Problem& of_problem, Setting& setting, const Request& for_request, Runner& runner)
+      : Standing(of_problem, for_request, runner), setting_(setting) {}
+
+  Findings run();
+
+ private:
+  void prepare(Worker& worker);
+  std::vector<Branch> share(Pass& pass, std::vector<Branch> branches);
+  bool pass(const std::vector<double>& ceilings, double deadline);
+  void raise_floors();
+  void refit(Findings& found, Worker& worker);
+
+  Setting& setting_;
+};
+
+// Finds the sizes that exist, and fits the smallest model.
+void Search::prepare(Worker& worker) {
+  const Branch root = whole({});
+  Terms all = root.fixed;
+  all.insert(all.end(), root.free.begin(), root.free.end());
+  Judge judge(setting_, worker);
+  setting_.has_dependence = true;
+  const Index rank = std::ssize(judge.columns_of(all));
+  setting_.has_dependence = rank < problem.columns;
+  all_sizes = {judge.size_of(root.fixed),
+               std::min(problem.size_of(std::ssize(all), rank), request.max_size)};
+  if (all_sizes.empty()) return;
+  judge.submit(root.fixed, {});
+  floors[all_sizes.least] = kInfinity;
+}
+
+std::vector<Branch> Search::share(Pass& pass, std::vector<Branch> branches) {
+  constexpr Index kWorthThreads = 12;  // terms
+  const int threads = std::ssize(problem.terms) < kWorthThreads ? 1 : watch.runner().threads();
+  std::vector<std::optional<Tree>> trees(threads);
+  return pass.share(std::move(branches), threads, [&](Worker& worker, const Branch& branch) {
+    std::optional<Tree>& tree = trees[worker.number()];
+    if (!tree) tree.emplace(setting_, worker);
+    tree->explore(branch);
+  });
+}
+
+bool Search::pass(const std::vector<double>& ceilings, double deadline) {
+  return watch.finishes(deadline, [&] {
+    watch.check(0);
+    Pass pass(problem, board, watch, ceilings);
+    share(pass, {whole(unsettled())});
+    std::ranges::transform(floors, ceilings, floors.begin(), std::ranges::max);
+  });
+}
+
+void Search::raise_floors() {
+  if (unsettled().empty()) return;
+  double least = 0;
+  alone(request.seconds, [&](Worker& worker) {
+    watch.check(0);
+    Terms all(problem.terms.size());
+    std::iota(all.begin(), all.end(), 0);
+    least = Judge(setting_, worker).deviance(all, {}, kInfinity) * (1 - kTie / 4);
+  });
+  for (double& floor : floors) floor = std::max(floor, least);
+  const auto gap = [&](Index size) {
+    return std::min(board.threshold(size), setting_.sample.first_deviance) - least;
+  };
+  // The share of each gap that is left open. A criterion has one gap for all the sizes.
+  for (double open = 0.7; !unsettled().empty(); open = 0.85 * open - 0.01) {
+    std::vector<double> ceilings(floors.size(), -1);
+    const Sizes sizes = unsettled();
+    for (Index size = sizes.least; size <= sizes.most; ++size) {
+      if (settled(size)) continue;
+      const double left = open * gap(board.has_criterion() ? all_sizes.least : size);
+      ceilings[size] = open > 0 ? least + gap(size) - left : kInfinity;
+    }
+    if (!pass(ceilings, request.seconds)) return;
+  }
+}
+
+// From a cold start, so that no digit depends on the path by which a model was found.
+void Search::refit(Findings& found, Worker& worker) {
+  Judge judge(setting_, worker);
+  for (Finding& model : found.models) {
+    model.rss = judge.deviance(model.terms, {}, kInfinity);
+    model.separated = judge.fit.separated;
+    model.rss_bound = model.proven ? model.rss : std::min(model.rss_bound, model.rss);
+  }
+}
+
+Findings Search::run() {
+  constexpr double kShareForProof = 0.85;
+  alone(kInfinity, [&](Worker& worker) { prepare(worker); });
+  if (all_sizes.empty()) return {{}, true, {}};
+  if (request.piece) {
+    restore(*request.piece);
+  } else {
+    alone(request.seconds, [&](Worker& by) { find_good_models(setting_, request.criterion, by); });
+    board.seal();
+  }
+  Piece rest;
+  if (request.slice < kInfinity) {
+    rest =
+        work_a_slice([&](Pass& pass, auto branches) { return share(pass, std::move(branches)); });
+  } else {
+    if (request.piece) {
+      settle_outside(request.piece->branches);
+    } else if (!unsettled().empty()) {
+      pass(std::vector(floors.size(), kInfinity), after(kShareForProof));
+    }
+    raise_floors();
+  }
+  if (setting_.stuck) std::ranges::fill(floors, 0);
+  Findings found = findings();
+  found.rest = std::move(rest);
+  const bool is_task = request.piece && request.slice < kInfinity;  // its models go unread
+  if (!is_task) alone(kInfinity, [&](Worker& worker) { refit(found, worker); });
+  return found;
+}
+
+}  // namespace
+
+Findings search(Problem problem, const Rows& rows, const Request& request, Runner& runner) {
+  Setting setting{Sample(rows)};
+  // The board is to take deviances as they are.
+  problem.response_length = 1;
+  problem.noise[problem.columns] = std::sqrt(setting.sample.rounding);
+  return Search(problem, setting, request, runner).run();
+}
+
+}  // namespace hatmatrix::subsets::likelihood

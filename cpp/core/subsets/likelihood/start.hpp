@@ -1,0 +1,11 @@
+// Good models before the proof. Near a fit the deviance is a sum of squares, so the local search of
+// least squares proposes models from there. They are fitted, and the best is the next centre.
+#pragma once
+
+#include "core/subsets/likelihood/judge.hpp"
+
+namespace hatmatrix::subsets::likelihood {
+
+void find_good_models(const Setting& setting, const Criterion& criterion, Worker& worker);
+
+}  // namespace hatmatrix::subsets::likelihood

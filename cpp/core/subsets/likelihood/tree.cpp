@@ -1,0 +1,322 @@
+#include "core/subsets/likelihood/tree.hpp"
+
+namespace hatmatrix::subsets::likelihood {
+namespace {
+
+Terms joined(Terms first, std::span<const int> second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+bool has(const Terms& ascending, int term) { return std::ranges::binary_search(ascending, term); }
+
+}  // namespace
+
+Tree::Node& Tree::node_at(Index depth) {
+  if (depth == std::ssize(nodes_)) nodes_.emplace_back();
+  return nodes_[depth];
+}
+
+Index Tree::most_size(const Node& node) const {
+  Index total = 0;
+  Index widest = 0;
+  for (const int t : node.free) {
+    total += size_of(t);
+    widest = std::max(widest, size_of(t));
+  }
+  const Index places = problem_.max_terms - std::ssize(node.fixed);
+  return places < 0 ? -1 : node.size + std::min(total, std::min(places, total) * widest);
+}
+
+double Tree::highest_limit(Sizes sizes) const {
+  double limit = -1;
+  for (Index s = sizes.least; s <= sizes.most; ++s) limit = std::max(limit, worker_.limit(s));
+  return limit;
+}
+
+// About what a unit of size is worth in deviance.
+double Tree::price(Sizes sizes) const {
+  const Index least = std::max<Index>(std::min(sizes.least, sizes.most - 1), 0);
+  const double fall = worker_.limit(least) - worker_.limit(sizes.most);
+  return fall > 0 ? fall / static_cast<double>(sizes.most - least) : kInfinity;
+}
+
+void Tree::explore(const Branch& branch) {
+  Node& node = node_at(0);
+  node.fixed = branch.fixed;
+  node.free = branch.free;
+  node.size = judge_.size_of(node.fixed);
+  node.sizes = branch.sizes;
+  node.floor = 0;
+  const bool fits = std::ssize(branch.multipliers) == problem_.columns + 1;
+  refit(0, fits ? branch.multipliers : Coefficients{}, {}, false);
+}
+
+// The first free term with a column that is not among these, or -1.
+int Tree::first_dependent(const Node& node, const std::vector<Index>& columns) const {
+  if (!setting_.has_dependence) return -1;
+  for (const int t : node.free) {
+    const Term& term = problem_.terms[t];
+    const auto is_own = [&](Index j) { return j >= term.first && j < term.first + term.width; };
+    if (std::ranges::count_if(columns, is_own) < term.width) return t;
+  }
+  return -1;
+}
+
+// Fits the node's largest model, and searches the node from there.
+void Tree::refit(Index depth, const Coefficients& guess, const Doubles& reach, bool is_near) {
+  Node& node = nodes_[depth];
+  node.sizes = {std::max(node.sizes.least, node.size), std::min(node.sizes.most, most_size(node))};
+  node.sizes = worker_.open(node.sizes, node.floor);
+  if (node.sizes.empty()) return;
+  if (node.free.empty() || node.sizes.most == node.size) return judge_.submit(node.fixed, guess);
+
+  const std::vector<Index> columns = judge_.columns_of(joined(node.fixed, node.free));
+  int blamed = first_dependent(node, columns);
+  if (blamed >= 0 && std::ssize(columns) + 1 >= setting_.sample.distinct) {
+    return settle(depth, blamed, {});  // the fit would be perfect
+  }
+  Fit& fit = judge_.fit;
+  fit.start(columns, guess);
+  fit.approach(highest_limit(node.sizes), reach, is_near);
+  node.floor = std::max(node.floor, fit.floor);
+  node.sizes = worker_.open(node.sizes, node.floor);
+  if (node.sizes.empty()) return;
+  for (const int t : node.free) {
+    if (blamed >= 0 || fit.last_weak < 0) break;
+    const Index column = fit.columns[fit.last_weak] - problem_.terms[t].first;
+    if (column >= 0 && column < problem_.terms[t].width) blamed = t;
+  }
+  if (blamed >= 0) return settle(depth, blamed, fit.coefficients());
+
+  node.anchor = &node.own;
+  node.own.set(fit, problem_, node.free, node.parabola);
+  node.own.set_tally(node.parabola, setting_.sample, price(node.sizes), node.tally);
+  worker_.spend(2 * node.own.rows() * std::ssize(columns) * std::ssize(node.free));
+  visit(depth);
+}
+
+// Branches on a term that leaves the information without an inverse.
+void Tree::settle(Index depth, int term, const Coefficients& guess) {
+  const Node& node = nodes_[depth];
+  const Term& settled = problem_.terms[term];
+  Branch with{node.fixed, {}, node.sizes, false, guess};
+  Branch without = with;
+  for (const int t : node.free) {
+    if (t != term && !has(settled.needed_by, t)) without.free.push_back(t);
+    if (t != term) (has(settled.needs, t) ? with.fixed : with.free).push_back(t);
+  }
+  const Index rank = std::ssize(judge_.columns_of(with.fixed));
+  with.fixed.push_back(term);
+  const bool is_idle =
+      settled.needed_by.empty() && std::ssize(judge_.columns_of(with.fixed)) == rank;
+  const auto search = [&](const Branch& branch, Index at) {
+    Node& child = node_at(at);
+    child.floor = node.floor;
+    child.fixed = branch.fixed;
+    child.free = branch.free;
+    child.size = judge_.size_of(child.fixed);
+    child.sizes = branch.sizes;
+    refit(at, guess, {}, false);
+  };
+  bool given = false;
+  if (!is_idle) {
+    const Worker::Donor donor(worker_, [&]() -> std::optional<Branch> {
+      if (std::exchange(given, true)) return std::nullopt;
+      return without;
+    });
+    search(with, depth + 1);
+  }
+  if (!given) search(without, depth);
+}
+
+// Strongest first, but no term before one that it needs.
+void Tree::rank(Node& node) {
+  const Parabola& parabola = node.parabola;
+  node.costs.resize(problem_.terms.size());
+  keys_.resize(problem_.terms.size());
+  for (const int t : node.free) {
+    const std::span<const Index> slots = node.anchor->slots(t);
+    double cost = parabola.b[slots[0]] * parabola.b[slots[0]] / parabola.c[slots[0]][slots[0]];
+    if (slots.size() > 1) {
+      alone_.drop(parabola, slots, {});
+      cost = alone_.deviance - parabola.deviance;
+    }
+    keys_[t] = node.costs[t] = cost > 0 ? cost : 0;
+  }
+  if (1 > 0) {
+    for (const int t : node.free) {
+      const Index j = node.anchor->slots(t)[0];
+      double sum = 0;
+      for (const int u : node.free) {
+        const Index k = node.anchor->slots(u)[0];
+        const double entry = parabola.c[j][k];
+        if (u != t)
+          sum += entry * entry / parabola.c[k][k] *
+                 (entry * parabola.b[j] * parabola.b[k] < 0 ? 3 : 0.6);
+      }
+      const double leverage = 1 + 1 * sum / parabola.c[j][j];
+      if (leverage > 1 && leverage < 1e6) keys_[t] *= leverage;
+    }
+  }
+  for (const int t : node.free) {
+    for (const int margin : problem_.terms[t].needs)
+      keys_[margin] = std::max(keys_[margin], keys_[t]);
+  }
+  std::ranges::sort(node.free, std::greater(), [&](int t) {
+    return std::tuple(keys_[t], problem_.terms[t].needed_by.size(), -t);
+  });
+}
+
+// Bounds the tally by a sum over the dropped terms. A clash is charged to the stronger of its pair.
+// A negative one is counted only between terms that will probably both go.
+void Tree::share_out(Node& node) {
+  const Index count = std::ssize(node.free);
+  const Anchor& anchor = *node.anchor;
+  const double worth = 0.7 * price(node.sizes);
+  node.base = node.tally.base;
+  node.shares.assign(count, 0);
+  Index first_weak = count;
+  for (; first_weak > 0; --first_weak) {
+    const int t = node.free[first_weak - 1];
+    if (node.costs[t] > worth * static_cast<double>(size_of(t))) break;
+  }
+  // No more of them than must go.
+  first_weak = std::max(first_weak, std::min(count, node.sizes.least - node.size));
+  kept_.clear();
+  for (const int t : node.free) kept_.push_back(anchor.place(t));
+  for (Index k = 0; k < count && node.base > -kInfinity; ++k) {
+    const double* clashes = anchor.clashes[kept_[k]];
+    double share = node.tally.gains[kept_[k]];
+    if (k < first_weak) {
+      for (Index j = k + 1; j < count; ++j) share -= std::max(clashes[kept_[j]], 0.0);
+    } else {
+      double helps = 0;
+      for (Index j = k + 1; j < count; ++j) {
+        const double clash = clashes[kept_[j]];
+        share -= clash;
+        node.shares[j] -= std::min(clash, 0.0);
+        helps += std::min(clash, 0.0);
+      }
+      node.base += helps;
+    }
+    node.shares[k] += share;
+  }
+
+  const Index length = node.sizes.most - node.size + 1;
+  node.least.reshape(count + 1, length);
+  std::fill_n(node.least[count], length, kInfinity);
+  node.least[count][0] = 0;
+  for (Index k = count - 1; k > 0; --k) {
+    const double* after = node.least[k + 1];
+    double* least = node.least[k];
+    const Index size = size_of(node.free[k]);
+    const double share = node.shares[k];
+    for (Index s = 0; s < std::min(size, length); ++s) least[s] = after[s] + share;
+    for (Index s = size; s < length; ++s) least[s] = std::min(after[s] + share, after[s - size]);
+  }
+}
+
+// Those at which child k, whose fixed terms have this size, may hold a model that is wanted.
+Sizes Tree::open_sizes(const Node& node, Index k, Index size) const {
+  const auto is_closed = [&](Index s) {
+    const double least = node.least[k + 1][s - size];
+    return least == kInfinity ||
+           std::max(node.floor, node.base + node.shares[k] + least) > worker_.limit(s);
+  };
+  Sizes sizes{std::max(node.sizes.least, size), node.sizes.most};
+  while (!sizes.empty() && is_closed(sizes.most)) --sizes.most;
+  while (!sizes.empty() && is_closed(sizes.least)) ++sizes.least;
+  return sizes;
+}
+
+void Tree::visit(Index depth) {
+  Node& node = nodes_[depth];
+  const Index count = std::ssize(node.free);
+  Index whole = node.size;
+  for (const int t : node.free) whole += size_of(t);
+  if (node.sizes.most >= whole) {
+    if (node.floor <= worker_.limit(whole)) {
+      judge_.submit(joined(node.fixed, node.free), node.anchor->guess(node.parabola));
+    }
+    node.sizes.most = whole - 1;
+  }
+  if (node.sizes.empty()) return;
+  rank(node);
+  share_out(node);
+  worker_.spend(10 * count * count);
+
+  Index k = 0;
+  Index end = std::min(count, problem_.max_terms - std::ssize(node.fixed) + 1);
+  Index size = node.size;
+  const Worker::Donor donor(worker_, [&]() -> std::optional<Branch> {
+    bool is_open = false;
+    for (Index next = k + 1, grown = size; next < end && !is_open; ++next) {
+      grown += size_of(node.free[next - 1]);
+      is_open = !open_sizes(node, next, grown).empty();
+    }
+    if (!is_open) return std::nullopt;
+    end = k + 1;
+    return Branch{joined(node.fixed, std::span(node.free).first(end)),
+                  Terms(node.free.begin() + end, node.free.end()), node.sizes, false,
+                  node.anchor->guess(node.parabola)};
+  });
+  for (; k < end && size <= node.sizes.most; size += size_of(node.free[k++])) {
+    const Sizes sizes = open_sizes(node, k, size);
+    if (!sizes.empty()) try_child(depth, k, size, sizes);
+  }
+}
+
+void Tree::try_child(Index depth, Index k, Index size, Sizes sizes) {
+  const Node& node = nodes_[depth];
+  Node& child = node_at(depth + 1);
+  Anchor& anchor = *node.anchor;
+  const int term = node.free[k];
+  gone_.clear();
+  dropped_.clear();
+  kept_.clear();
+  child.free.clear();
+  for (const int t : std::span(node.free).subspan(k)) {
+    const auto is_gone = [&](int margin) { return std::ranges::count(gone_, margin) > 0; };
+    const bool is_dropped = t == term || size + size_of(t) > sizes.most ||
+                            std::ranges::any_of(problem_.terms[t].needs, is_gone);
+    (is_dropped ? gone_ : child.free).push_back(t);
+    for (const Index slot : anchor.slots(t)) (is_dropped ? dropped_ : kept_).push_back(slot);
+  }
+  child.parabola.drop(node.parabola, dropped_, {});
+  const double expected = child.parabola.deviance;
+  child.floor = node.floor;
+  if (expected > worker_.limit(sizes.most)) {
+    child.floor = std::max(child.floor, anchor.certify(child.parabola));
+    worker_.spend(anchor.rows() * (20 + std::ssize(child.parabola.dropped)));
+    sizes = worker_.open(sizes, child.floor);
+    if (sizes.empty()) return;
+  }
+  child.fixed = node.fixed;
+  child.fixed.insert(child.fixed.end(), node.free.begin(), node.free.begin() + k);
+  child.size = size;
+  child.sizes = {sizes.least, std::min(sizes.most, most_size(child))};
+  if (child.sizes.empty()) return;
+
+  const double unit = setting_.sample.scale / static_cast<double>(setting_.sample.rows);
+  const double drift = expected - anchor.deviance;
+  const bool failed = expected > worker_.limit(sizes.most) && expected - child.floor > 3 * unit;
+  const double slack = highest_limit(sizes) - expected;
+  const bool is_large = sizes.most - sizes.least >= 4 && drift > 5 * unit && slack > 0;
+  if (child.free.empty() || child.sizes.most == size || failed || is_large ||
+      !anchor.can_certify()) {
+    return refit(depth + 1, anchor.guess(child.parabola), anchor.reach, drift < 5 * unit);
+  }
+  child.anchor = &anchor;
+  child.parabola.drop(node.parabola, dropped_, kept_);
+  child.tally = node.tally;
+  for (const int t : gone_) {
+    if (node.tally.base == -kInfinity) break;
+    Doubles& gains = child.tally.gains;
+    child.tally.base += gains[anchor.place(t)];
+    add_multiple(gains.data(), -1, anchor.clashes[anchor.place(t)], std::ssize(gains));
+  }
+  visit(depth + 1);
+}
+
+}  // namespace hatmatrix::subsets::likelihood
