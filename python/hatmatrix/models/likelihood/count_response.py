@@ -58,7 +58,7 @@ class Counts:
         """The weighted sum over the rows of each row of `function(counts)`."""
         total = np.asarray(np.sum(function(self._small) * self._weights, axis=-1))
         if self._has_large:
-            return total + self._rows.reduce(partial(_sum_of_large, function), added)
+            total += self._rows.reduce(partial(_sum_of_large, function), added)
         return total
 
     def tally(self, theta: float = math.inf) -> Tally:
