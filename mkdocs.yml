@@ -10,6 +10,7 @@ nav:
       - inference.md
       - diagnostics.md
       - subsets.md
+      - risk-scores.md
       - biased.md
       - anova.md
       - transformations.md

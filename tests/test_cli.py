@@ -163,3 +163,25 @@ def test_saving_never_overwrites_the_data(run, tmp_path):
         status, _, error = run("fit", data, "y ~ .", "--save", path)
         assert (status, "over the data" in error) == (2, True)
     assert pd.read_csv("data.csv").equals(pd.read_parquet("parts"))
+
+
+@pytest.mark.parametrize(
+    ("name", "formula", "options"),
+    [
+        ("birthwt", "low ~ age + lwt + race + smoke + ht", {"model": "logit", "event": "0"}),
+        ("cbpp", "incidence + I(size - incidence) ~ herd + period", {"model": "logit"}),
+        ("cbpp", "incidence ~ herd + period", {"model": "logit", "trials": "size"}),
+        ("warpbreaks", "breaks ~ wool * tension", {"model": "poisson"}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*eparation")
+def test_select_searches_logit_and_poisson_models(run, name, formula, options):
+    found = hm.best_subsets(formula, hm.datasets.load(name), **options)
+    command = "select", name, formula, *(f"--{key}={value}" for key, value in options.items())
+    assert run(*command, "--save", "best.json")[:2] == (0, f"{found}\n")
+    assert_allclose(hm.load("best.json").coef, found.best().coef)
+    printed = pd.read_csv(io.StringIO(run(*command, "--format", "csv")[1]))
+    assert_allclose(printed.deviance, found.table().deviance)
+    document = json.loads(run(*command, "--format", "json")[1])
+    assert [row["separated"] for row in document["table"]] == found.table().separated.tolist()
+    assert document.get("event") == found.event

@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import hatmatrix as hm
-from hatmatrix.sklearn import PCR, PLS, BestSubset, LinearRegression, RidgeCV
+from hatmatrix.sklearn import PCR, PLS, BestSubset, BestSubsetClassifier, LinearRegression, RidgeCV
 
 X, Y = hm.datasets.load("diabetes").drop(columns="y"), hm.datasets.load("diabetes").y
 ESTIMATORS = [LinearRegression(), BestSubset(), RidgeCV(), PCR(), PLS()]
@@ -19,7 +19,7 @@ ESTIMATORS = [LinearRegression(), BestSubset(), RidgeCV(), PCR(), PLS()]
 @pytest.mark.filterwarnings(
     "ignore::hatmatrix.HatmatrixWarning", "ignore:No features were selected"
 )
-@parametrize_with_checks(ESTIMATORS)
+@parametrize_with_checks([*ESTIMATORS, BestSubsetClassifier()])
 def test_check_estimator(estimator, check):
     check(estimator)
 
@@ -86,3 +86,22 @@ def test_numpy_scalars_from_a_grid(estimator, flag):
 def test_rows_with_other_labels_are_refused():
     with pytest.raises(hm.DataError, match="row labels"):
         LinearRegression().fit(X, Y[::-1])
+
+
+def test_the_classifier_is_the_logit_fit_of_the_best_subset():
+    labels = np.where(Y > 150, "high", "low")
+    model = BestSubsetClassifier().fit(X, labels)
+    chosen = hm.best_subsets(X, labels == "low", model="logit").best().terms
+    assert tuple(model.get_feature_names_out()) == chosen
+    theirs = linear_model.LogisticRegression(C=1e300, solver="newton-cholesky", tol=1e-12)
+    theirs.fit(model.transform(X), labels)
+    assert_allclose(model.coef_[:, model.support_], theirs.coef_, 1e-6)
+    assert_allclose(model.predict_proba(X), theirs.predict_proba(model.transform(X)), 1e-6)
+    assert (model.predict(X) == theirs.predict(model.transform(X))).all()
+    assert (model.proven_, model.separated_) == (True, False)
+
+
+def test_the_classifier_warns_of_separation():
+    with pytest.warns(hm.HatmatrixWarning, match="separate the classes"):
+        model = BestSubsetClassifier().fit(X, X.bmi > 30)
+    assert (model.separated_, model.score(X, X.bmi > 30)) == (True, 1)

@@ -14,42 +14,45 @@ require("sklearn", "sklearn")
 
 from sklearn.base import (
     BaseEstimator,
+    ClassifierMixin,
     ClassNamePrefixFeaturesOutMixin,
     MultiOutputMixin,
     RegressorMixin,
     TransformerMixin,
 )
 from sklearn.feature_selection import SelectorMixin
+from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.rows import multiply
 from hatmatrix.arrays import Booleans, Floats
-from hatmatrix.errors import DataError, HatmatrixWarning, check_flag, listing
+from hatmatrix.errors import DataError, HatmatrixWarning, check_flag, listing, warn
 from hatmatrix.labels import shared_index
 from hatmatrix.linalg import lstsq
 from hatmatrix.models.biased.components import ComponentFit
 from hatmatrix.models.biased.pcr import pcr
 from hatmatrix.models.biased.pls import pls
 from hatmatrix.models.biased.ridge import ridge
+from hatmatrix.models.families import LOGIT
 from hatmatrix.models.linear import LinearFit, ols
 from hatmatrix.selection.subsets import best_subsets
 from hatmatrix.threads import thread_count
 
-__all__ = ["PCR", "PLS", "BestSubset", "LinearRegression", "RidgeCV"]
+__all__ = ["PCR", "PLS", "BestSubset", "BestSubsetClassifier", "LinearRegression", "RidgeCV"]
 
 
 @contextmanager
 def _without_warnings_about_tests() -> Iterator[None]:
-    """Dependent columns and exact fits spoil only inference, which is not offered here."""
+    """These warnings speak of tests and intervals, which are not offered here."""
     with warnings.catch_warnings():
         warnings.filterwarnings(
-            "ignore", "Some columns depend|.*nothing can be tested", HatmatrixWarning
+            "ignore", "Some columns depend|.*eparation:|.*nothing can be tested", HatmatrixWarning
         )
         yield
 
 
-class _Linear(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+class _Estimator(BaseEstimator):  # type: ignore[misc]
     fit_intercept: bool
     threads: int | None
     coef_: Floats
@@ -62,7 +65,8 @@ class _Linear(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         # Our own first pass finds what is not finite.
         checks = {"ensure_all_finite": False, "ensure_min_samples": self._least_rows}
         several = isinstance(self, MultiOutputMixin)
-        X, y = validate_data(self, X, y, y_numeric=True, multi_output=several, **checks)
+        numeric = isinstance(self, RegressorMixin)
+        X, y = validate_data(self, X, y, y_numeric=numeric, multi_output=several, **checks)
         return X, y
 
     @property
@@ -89,6 +93,8 @@ class _Linear(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             validate_data(self, X, reset=False)
         return values
 
+
+class _Linear(RegressorMixin, _Estimator):  # type: ignore[misc]
     def predict(self, X: ArrayLike) -> Floats:
         """``intercept_ + X @ coef_.T``."""
         check_is_fitted(self)
@@ -139,7 +145,49 @@ class LinearRegression(MultiOutputMixin, _Linear):  # type: ignore[misc]
         return self._keep(coef, y)
 
 
-class BestSubset(SelectorMixin, _Linear):  # type: ignore[misc]
+class _Selector(SelectorMixin, _Estimator):  # type: ignore[misc]
+    criterion: Any
+    size: int | None
+    max_size: int | None
+    include: str | int | Iterable[str | int] | None
+    time_limit: float | None
+
+    def _select(self, X: Any, y: Any, options: dict[str, Any]) -> tuple[Any, Floats]:
+        """The fit of the chosen model, and its coefficients with zeros for the other features."""
+        wanted = {"criterion": self.criterion, "max_size": self.max_size}
+        wanted = wanted if self.size is None else {"max_size": self.size}
+        wanted |= {"include": self._included(), "time_limit": self.time_limit}
+        found = best_subsets(X, y, **wanted, **options, **self._options)
+        with _without_warnings_about_tests():
+            fit = found.best(size=self.size)
+        self.support_ = np.isin(found.terms, [term.name for term in fit.schema.terms])
+        self.proven_, self.gap_ = found.proven, found.gap
+        used = np.append(True, self.support_) if self.fit_intercept else self.support_
+        coef = np.zeros(len(used))
+        coef[used] = (fit.unit_estimates if isinstance(fit, LinearFit) else fit.estimates).coef
+        return fit, coef
+
+    def _included(self) -> list[str]:
+        """The features of `include`, as the search names the columns of an array."""
+        numbered = [f"x{place}" for place in range(self.n_features_in_)]
+        names = list(getattr(self, "feature_names_in_", numbered))
+        known: dict[object, str] = dict(zip(names, numbered, strict=True))
+        known.update(enumerate(numbered))
+        given: Any = () if self.include is None else self.include
+        features = [given] if isinstance(given, str) or not np.iterable(given) else list(given)
+        if unknown := [f for f in features if isinstance(f, bool | np.bool_) or f not in known]:
+            raise DataError(
+                f"include= takes positions or names of features, not {listing(unknown)}; the "
+                f"features are {listing(names)}"
+            )
+        return [known[feature] for feature in features]
+
+    def _get_support_mask(self) -> Booleans:
+        check_is_fitted(self)
+        return self.support_
+
+
+class BestSubset(_Selector, _Linear):
     """`hatmatrix.best_subsets`, as a regressor and as a selector of features.
 
     It takes the best model by `criterion`, or else the best with `size` columns if that is given.
@@ -167,37 +215,69 @@ class BestSubset(SelectorMixin, _Linear):  # type: ignore[misc]
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         X, y = self._read(X, y)
-        wanted = {"criterion": self.criterion, "max_size": self.max_size}
-        wanted = wanted if self.size is None else {"max_size": self.size}
-        wanted |= {"include": self._included(), "ridge": self.ridge}
-        found = best_subsets(X, y, time_limit=self.time_limit, **wanted, **self._options)
-        with _without_warnings_about_tests():
-            fit = found.best(size=self.size)
-        self.support_ = np.isin(found.terms, [term.name for term in fit.schema.terms])
-        self.proven_, self.gap_ = found.proven, found.gap
-        used = np.append(True, self.support_) if self.fit_intercept else self.support_
-        coef = np.zeros(len(used))
-        coef[used] = (fit.unit_estimates if isinstance(fit, LinearFit) else fit.estimates).coef
-        return self._keep(coef, y)
+        return self._keep(self._select(X, y, {"ridge": self.ridge})[1], y)
 
-    def _included(self) -> list[str]:
-        """The features of `include`, as the search names the columns of an array."""
-        numbered = [f"x{place}" for place in range(self.n_features_in_)]
-        names = list(getattr(self, "feature_names_in_", numbered))
-        known: dict[object, str] = dict(zip(names, numbered, strict=True))
-        known.update(enumerate(numbered))
-        given: Any = () if self.include is None else self.include
-        features = [given] if isinstance(given, str) or not np.iterable(given) else list(given)
-        if unknown := [f for f in features if isinstance(f, bool | np.bool_) or f not in known]:
+
+class BestSubsetClassifier(ClassifierMixin, _Selector):  # type: ignore[misc]
+    """`hatmatrix.best_subsets` for logit, as a classifier of two classes and as a selector.
+
+    The options and the attributes are those of `BestSubset`, without `ridge`. The log odds are
+    those of ``classes_[1]``. If the chosen features separate the classes, there is a warning and
+    `separated_` is set: `coef_` is then a point far along a direction that separates them.
+    """
+
+    def __init__(
+        self,
+        *,
+        criterion: Any = "bic",
+        size: int | None = None,
+        max_size: int | None = None,
+        include: str | int | Iterable[str | int] | None = None,
+        time_limit: float | None = 60,
+        fit_intercept: bool = True,
+        threads: int | None = None,
+    ) -> None:
+        self.criterion, self.size, self.max_size = criterion, size, max_size
+        self.include = include
+        self.time_limit, self.fit_intercept, self.threads = time_limit, fit_intercept, threads
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        X, y = self._read(X, y)
+        check_classification_targets(y)
+        self.classes_, events = np.unique(y, return_inverse=True)
+        if (count := len(self.classes_)) != 2:
+            # scikit-learn's checks look for this first sentence.
             raise DataError(
-                f"include= takes positions or names of features, not {listing(unknown)}; the "
-                f"features are {listing(names)}"
+                f"Only binary classification is supported. y has {count} "
+                f"{'class' if count == 1 else 'classes'}: {listing(self.classes_.tolist())}"
             )
-        return [known[feature] for feature in features]
+        fit, coef = self._select(X, events, {"model": "logit"})
+        self.separated_ = fit.separated_rows > 0
+        if self.separated_:
+            warn(
+                "the chosen features separate the classes, so coef_ has no finite best value, and "
+                "predict_proba is too certain"
+            )
+        return self._keep(coef, events[:, np.newaxis])
 
-    def _get_support_mask(self) -> Booleans:
+    def decision_function(self, X: ArrayLike) -> Floats:
+        """The log odds of ``classes_[1]``."""
         check_is_fitted(self)
-        return self.support_
+        return np.asarray(self._times(X, self.coef_.T)[:, 0] + self.intercept_)
+
+    def predict_proba(self, X: ArrayLike) -> Floats:
+        """The probability of each class, in the order of `classes_`."""
+        return LOGIT.mean(np.outer(self.decision_function(X), [-1.0, 1.0]))
+
+    def predict(self, X: ArrayLike) -> Any:
+        """The more likely class."""
+        is_event = self.decision_function(X) > 0
+        return self.classes_[is_event.astype(int)]
 
 
 class RidgeCV(MultiOutputMixin, _Linear):  # type: ignore[misc]

@@ -8,6 +8,7 @@ from typing import NoReturn
 EXAMPLES = """\
 examples:
   hatmatrix select uscrime "y ~ ."
+  hatmatrix select birthwt "low ~ age + lwt + race + smoke + ht + ui" --model logit
   hatmatrix fit sales.csv "price ~ area + zone" --format json
   hatmatrix fit birthwt "low ~ lwt + smoke" --model logit --save model.json
   hatmatrix predict model.json new.csv --interval mean --keep id --format csv
@@ -91,9 +92,8 @@ def _add_fit(command: argparse.ArgumentParser) -> None:
     add("--seed", type=int, metavar="N", help="for dealing rows into folds (default: 0)")
     add = command.add_argument_group("poisson, and grouped logit and probit").add_argument
     add("--dispersion", choices=("fixed", "estimate"), help="estimate: allow for overdispersion")
-    add = command.add_argument_group("logit and probit").add_argument
-    add("--event", metavar="LABEL", help="the outcome modelled (default: 1, or the later label)")
-    add("--trials", metavar="COLUMN", help="the trials, where the response counts events")
+    _add_events(of_events := command.add_argument_group("logit and probit"))
+    add = of_events.add_argument
     add("--firth", action="store_true", help="logit: Firth's estimate, which is always finite")
     add("--prevalence", type=float, metavar="SHARE", help="logit: of cases, if sampled by outcome")
 
@@ -101,6 +101,7 @@ def _add_fit(command: argparse.ArgumentParser) -> None:
 def _add_select(command: argparse.ArgumentParser) -> None:
     _add_data(command)
     add = command.add_argument
+    add("--model", metavar="NAME", default="ols", help="ols (the default), logit or poisson")
     add("--save", metavar="FILE", help="write the best model (by default by BIC), for `predict`")
     add("--n-best", type=int, metavar="N", help="models to keep of each size (default: 1)")
     add("--max-size", type=int, metavar="N", help="largest size, without the intercept")
@@ -113,6 +114,13 @@ def _add_select(command: argparse.ArgumentParser) -> None:
     add("--hierarchy", action=argparse.BooleanOptionalAction, help=margins)
     add("--time-limit", type=seconds, metavar="SECONDS", help="or none (default: 60)")
     add("--scheduler", metavar="ADDRESS", help="of a Dask cluster that shares the search")
+    _add_events(command.add_argument_group("logit"))
+
+
+def _add_events(group: argparse._ArgumentGroup) -> None:
+    add = group.add_argument
+    add("--event", metavar="LABEL", help="the outcome modelled (default: 1, or the later label)")
+    add("--trials", metavar="COLUMN", help="the trials, where the response counts events")
 
 
 def _add_anova(command: argparse.ArgumentParser) -> None:
@@ -175,6 +183,6 @@ def in_flags(message: str) -> str:
         "weights|offset|missing|threads|covariance|cluster|level|n_best|max_size|include|criterion"
         "|time_limit|type|random|delimiter|decimal|thousands|encoding|skip_\\w+|date_format|names"
         "|penalty|(?:max_)?components|variance|folds|groups|seed|event|trials|prevalence|interval"
-        "|unseen|kind|count|ridge"
+        "|unseen|kind|count|ridge|model"
     )
     return re.sub(rf"(?<![\w'\"(-])({names})=\s?", lambda found: f"{flag(found[1])} ", message)

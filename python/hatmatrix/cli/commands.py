@@ -70,7 +70,8 @@ def _at_level(fit: Any, level: float) -> str:
 def _select(options: Options) -> Answer:
     formula, data = options.pop("formula"), take_data(options)
     destination = take_destination(options, data)
-    several = len(parse(formula).responses) > 1
+    # The two responses of a logit model are its events and its failures.
+    several = options["model"] == "ols" and len(parse(formula).responses) > 1
     if destination and several:
         raise UsageError("--save writes one model, so give one response")
     with _client(options.pop("scheduler", None)) as client:
@@ -78,6 +79,8 @@ def _select(options: Options) -> Answer:
     if destination:
         found.best().save(destination)
     facts = {"formula": formula, "n": found.n, "proven": found.proven, "gap": found.gap}
+    if options["model"] == "logit":
+        facts["event"] = found.event
     table = (lambda: found.table().reset_index("response")) if several else found.table
     return Answer(lambda: [str(found)], table, facts)
 
