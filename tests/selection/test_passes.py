@@ -15,7 +15,8 @@ from hatmatrix._native import shared_passes
 from hatmatrix.design import Design
 from hatmatrix.models.families import LOGIT, POISSON
 from hatmatrix.selection import passes
-from hatmatrix.selection.passes import branches
+from hatmatrix.selection.passes import branches, branches_before_tree
+from hatmatrix.selection.search import Search
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(eparation|dispersion|aliased|depend)")
 TERMS = ("a", "b", "c", "d", "g", "a:g")
@@ -25,12 +26,12 @@ KINDS = ("plain", "strong", "rare", "heavy", "dependent", "empty level", "separa
 @pytest.fixture(autouse=True)
 def only_passes(monkeypatch):
     monkeypatch.setattr(passes, "FEWEST_ROWS", 0)
-    monkeypatch.setattr(passes, "MOST_LOADED", 0)
+    monkeypatch.setattr(passes, "branches_before_tree", lambda design, rows: np.inf)
 
 
 @pytest.fixture
 def calls(monkeypatch):
-    """Counts the passes and the splits."""
+    """Counts the passes, the splits and the calls of the native tree."""
     counts = Counter()
 
     def counted(owner, name):
@@ -44,6 +45,7 @@ def calls(monkeypatch):
 
     counted(Design, "reduce")
     counted(branches.PassSearch, "_split")
+    counted(Search, "_among_rows")
     return counts
 
 
@@ -158,6 +160,26 @@ def test_bounds_hold_wherever_time_runs_out(criterion, monkeypatch):
             assert gap <= row.deviance - row.deviance_bound + 1e-6
             unproven += not row.proven
     assert unproven
+
+
+@pytest.mark.parametrize(("most_loaded", "by_tree"), [(0, False), (10_000, True)])
+def test_a_hard_search_loads_a_file_only_below_the_limit(
+    most_loaded, by_tree, tmp_path, monkeypatch, calls
+):
+    monkeypatch.setattr(passes, "branches_before_tree", branches_before_tree)
+    monkeypatch.setattr(passes, "MOST_LOADED", most_loaded)
+    monkeypatch.setattr(branches, "SPARE_PLACES", (1,))
+    made("strong", "logit").to_csv(path := tmp_path / "rows.csv", index=False)
+    found = hm.best_subsets(formula_of(TERMS), path, model="logit")
+    assert_allclose(found.table().deviance, best_of_each_size(every_fit("strong", "logit"), 1))
+    assert calls["_among_rows"] == by_tree
+
+
+@pytest.mark.parametrize("formula", ["y ~ 1", "y ~ 0 + a"])
+def test_models_with_no_terms(formula):
+    data = made("plain", "poisson")
+    found = hm.best_subsets(formula, data, model="poisson")
+    assert found.table().deviance.iloc[0] == pytest.approx(hm.poisson(formula, data).null_deviance)
 
 
 def many_rows(n=60_000, p=20):

@@ -1,5 +1,6 @@
 """The search for likelihood models on many rows, and the choice between it and the native tree."""
 
+import math
 from collections.abc import Callable
 from time import monotonic
 from typing import TypeAlias
@@ -15,10 +16,17 @@ __all__ = ["Goal", "search_rows"]
 
 Outcome: TypeAlias = tuple[list[Finding], bool]
 
-# With fewer rows the minorant is loose, and a pass of the tree's own costs next to nothing.
+# With fewer rows the minorant is loose, and the tree is the quicker.
 FEWEST_ROWS = 20_000
-# The tree holds the rows, and so takes none with more values than this from a file or from Dask.
+# The tree holds the rows, and so takes no more values than this from a file or from Dask.
 MOST_LOADED = 2**24
+
+
+def branches_before_tree(design: Design, rows: float) -> float:
+    """How many the passes may work on. The tree's branches cost less, unless the rows are many."""
+    if design.pass_cost == "reading" and rows * design.schema.width > MOST_LOADED:
+        return math.inf
+    return 1 if rows < 200_000 else rows // 10_000
 
 
 def search_rows(
@@ -31,12 +39,13 @@ def search_rows(
     tree: Callable[[float], Outcome],
 ) -> Outcome:
     """The best models, and whether time sufficed. `tree` searches rows in memory, for so long."""
-    if tally.rows < FEWEST_ROWS or not goal.structure.widths:
+    if tally.rows < FEWEST_ROWS:
         return tree(seconds)
     deadline = monotonic() + seconds
     search = PassSearch(Problem.of(design, family, tally), goal, deadline, report)
-    if not search.run(most_branches=1):
-        if tally.rows * design.schema.width <= MOST_LOADED:
-            return tree(max(deadline - monotonic(), 0))
+    if not search.run(branches_before_tree(design, tally.rows)):
+        # The tree starts afresh, which is not worth it late in a time limit.
+        if (left := deadline - monotonic()) >= seconds / 2:
+            return tree(left)
         search.run()
     return search.findings()
