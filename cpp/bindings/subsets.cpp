@@ -157,6 +157,7 @@ py::tuple search_likelihood(const Matrix& x, const Matrix& y, const std::optiona
 }
 
 void bind(py::module_& module) {
+  module.attr("SHARE_FOR_PROOF") = core::kShareForProof;
   module.def("search", &search);
   module.def("search_likelihood", &search_likelihood);
 }

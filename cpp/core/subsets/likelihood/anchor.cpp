@@ -76,9 +76,9 @@ Coefficients Anchor::guess(const Parabola& parabola) const {
   return result;
 }
 
-double Anchor::certify(const Parabola& parabola) {
+Anchor::Certificate Anchor::certify(const Parabola& parabola) {
   constexpr double kMostStrain = 0.999;
-  if (!can_certify()) return 0;
+  if (!can_certify()) return {0, kInfinity};
   lines_.clear();
   amounts_.clear();
   double gain = 0;
@@ -92,7 +92,7 @@ double Anchor::certify(const Parabola& parabola) {
   const double strain = dual_.most_strain(low_.data());
   const double share = strain <= kMostStrain ? 1 : (kMostStrain - strain_) / (strain - strain_);
   const double cost = dual_.price(low_.data(), share).cost;
-  return dual_.deviance + share * gain - cost - kDualMargin * (cost + std::abs(gain));
+  return {dual_.deviance + share * gain - cost - kDualMargin * (cost + std::abs(gain)), strain};
 }
 
 // By slot. Each term goes the way in which it costs most alone, and less far if others go that way.
@@ -107,7 +107,7 @@ std::vector<double> Anchor::choose_multipliers(const Parabola& parabola, double 
     for (const Index j : own) v[j] = alone_.b[j];
     costs[t] = alone_.deviance - parabola.deviance;
     const double wanted = 1.5 * price * static_cast<double>(problem_->size_of(1, width(t)));
-    const double share = std::min(0.8, 1 - std::sqrt(std::max(1 - wanted / costs[t], 0.0)));
+    const double share = std::min(1.0, 1 - std::sqrt(std::max(1 - wanted / costs[t], 0.0)));
     for (const Index j : own) v[j] *= share;
   }
   for (int round = 0; round < 2; ++round) {
@@ -119,7 +119,7 @@ std::vector<double> Anchor::choose_multipliers(const Parabola& parabola, double 
         double hurt = 0;
         for (Index k = 0; k < count; ++k) {
           const double product = v[j] * v[k] * parabola.c[j][k];
-          hurt += product > 0 ? product : 0.5 * product;
+          hurt += product > 0 ? product : 1.0 * product;
         }
         bend += hurt;
       }

@@ -43,7 +43,11 @@ class Anchor {
 
   bool can_certify() const { return strain_ < 0.9; }
   // A lower bound on the deviance without the dropped columns.
-  double certify(const Parabola& parabola);
+  struct Certificate {
+    double floor;
+    double strain;  // of the move that was proposed: above 1, the parabola is far from the truth
+  };
+  Certificate certify(const Parabola& parabola);
   Coefficients guess(const Parabola& parabola) const;
 
   double deviance = 0;

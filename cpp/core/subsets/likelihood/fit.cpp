@@ -93,9 +93,19 @@ void Fit::weigh_rows(const Doubles* reach) {
     std::fill(&trial_[in_play.size()], &trial_[dual.rows], 0.0);
     far = trial_.data();
   }
+  const auto expected = [&](Index i) {
+    return load(far + i) * simd::max(load(&dual.falls[i]), load(&dual.rises[i]));
+  };
+  // Only rows that stand out, so that the parabola stays true.
+  Vec strains{};
+  Vec weights{};
   for (Index i = 0; i < dual.rows; i += kWidth) {
-    const Vec expected = load(far + i) * simd::max(load(&dual.falls[i]), load(&dual.rises[i]));
-    const Vec share = 1 / simd::max(expected, simd::broadcast(1));
+    strains += load(&dual.weights[i]) * expected(i);
+    weights += load(&dual.weights[i]);
+  }
+  const double usual = std::max(1.0, 1.0 * simd::sum(strains) / simd::sum(weights));
+  for (Index i = 0; i < dual.rows; i += kWidth) {
+    const Vec share = usual / simd::max(expected(i), simd::broadcast(usual));
     for (Doubles* values : {&dual.weights, &dual.falls, &dual.rises}) {
       store(&(*values)[i], share * load(&(*values)[i]));
     }
@@ -272,7 +282,7 @@ Fit::Outcome Fit::converge(double limit) {
 Fit::Outcome Fit::approach(double limit, const Doubles& reach, bool is_near) {
   constexpr int kMostSteps = 30;
   constexpr int kMostTries = 3;
-  const double kNegligible = 1e-3;
+  const double kNegligible = 3e-4;
   const double unit = sample_.scale / static_cast<double>(sample_.rows);
   for (int steps = 0, tries = 0; steps < kMostSteps; ++steps) {
     const bool weighs = is_near && !reach.empty() && tries++ < kMostTries;

@@ -38,7 +38,7 @@ struct Sample {
   Doubles y;
   Doubles weights;
   Doubles offset;
-  Doubles least_loss;
+  Doubles saturated;          // at a mean of y: the logarithm of a count, or a logit's loss
   double within = 0;          // the deviance among merged rows, which no model can lower
   double level = 0;           // a first guess at the intercept
   double first_deviance = 0;  // at that guess

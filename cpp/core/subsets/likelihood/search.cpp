@@ -101,7 +101,6 @@ void Search::refit(Findings& found, Worker& worker) {
 }
 
 Findings Search::run() {
-  constexpr double kShareForProof = 0.85;
   alone(kInfinity, [&](Worker& worker) { prepare(worker); });
   if (all_sizes.empty()) return {{}, true, {}};
   if (request.piece) {

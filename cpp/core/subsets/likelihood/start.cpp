@@ -68,12 +68,12 @@ Problem approximation(const Sample& sample, const Coefficients& centre, Worker& 
 std::vector<Model> proposals(const Problem& problem, Criterion criterion, Worker& worker) {
   const Leaderboard& real = worker.pass().board;
   for (double& penalty : criterion.penalty) penalty /= std::pow(problem.response_length, 2);
-  constexpr Index kLeastByCriterion = 3;
+  const Index kLeastByCriterion = 1;
   const Index places = std::max<Index>(real.n_best(), real.has_criterion() ? kLeastByCriterion : 1);
   Leaderboard board(real.max_size(), places, std::move(criterion), problem.perfect());
   LocalSearch local(problem, board, worker.pass().watch);
   local.sweep();
-  local.descend();
+  if (1 > 0) local.descend();
   if (board.has_criterion()) return {board.overall().begin(), board.overall().end()};
   std::vector<Model> models;
   for (Index size = 0; size <= board.max_size(); ++size) {

@@ -89,11 +89,13 @@ void Tree::refit(Index depth, const Coefficients& guess, const Doubles& reach, b
   }
   if (blamed >= 0) return settle(depth, blamed, fit.coefficients());
 
-  node.anchor = &node.own;
-  node.own.set(fit, problem_, node.free, node.parabola);
-  node.own.set_tally(node.parabola, setting_.sample, price(node.sizes), node.tally);
-  worker_.spend(2 * node.own.rows() * std::ssize(columns) * std::ssize(node.free));
+  if (anchors_in_use_ == std::ssize(anchors_)) anchors_.emplace_back();
+  node.anchor = &anchors_[anchors_in_use_++];
+  node.anchor->set(fit, problem_, node.free, node.parabola);
+  node.anchor->set_tally(node.parabola, setting_.sample, price(node.sizes), node.tally);
+  worker_.spend(2 * node.anchor->rows() * std::ssize(columns) * std::ssize(node.free));
   visit(depth);
+  --anchors_in_use_;
 }
 
 // Branches on a term that leaves the information without an inverse.
@@ -173,7 +175,7 @@ void Tree::rank(Node& node) {
 void Tree::share_out(Node& node) {
   const Index count = std::ssize(node.free);
   const Anchor& anchor = *node.anchor;
-  const double worth = 0.7 * price(node.sizes);
+  const double worth = 1.0 * price(node.sizes);
   node.base = node.tally.base;
   node.shares.assign(count, 0);
   Index first_weak = count;
@@ -217,8 +219,9 @@ void Tree::share_out(Node& node) {
   }
 }
 
-// Those at which child k, whose fixed terms have this size, may hold a model that is wanted.
-Sizes Tree::open_sizes(const Node& node, Index k, Index size) const {
+// Those at which child k may hold a model that is wanted.
+Sizes Tree::open_sizes(const Node& node, Index k) const {
+  const Index size = node.sizes_before[k];
   const auto is_closed = [&](Index s) {
     const double least = node.least[k + 1][s - size];
     return least == kInfinity ||
@@ -233,8 +236,10 @@ Sizes Tree::open_sizes(const Node& node, Index k, Index size) const {
 void Tree::visit(Index depth) {
   Node& node = nodes_[depth];
   const Index count = std::ssize(node.free);
-  Index whole = node.size;
-  for (const int t : node.free) whole += size_of(t);
+  rank(node);
+  node.sizes_before.assign(1, node.size);
+  for (const int t : node.free) node.sizes_before.push_back(node.sizes_before.back() + size_of(t));
+  const Index whole = node.sizes_before.back();
   if (node.sizes.most >= whole) {
     if (node.floor <= worker_.limit(whole)) {
       judge_.submit(joined(node.fixed, node.free), node.anchor->guess(node.parabola));
@@ -242,56 +247,77 @@ void Tree::visit(Index depth) {
     node.sizes.most = whole - 1;
   }
   if (node.sizes.empty()) return;
-  rank(node);
   share_out(node);
   worker_.spend(10 * count * count);
 
-  Index k = 0;
-  Index end = std::min(count, problem_.max_terms - std::ssize(node.fixed) + 1);
-  Index size = node.size;
+  // The last children come first, since they hold the best models. Others may take the first.
+  Index first = 0;
+  Index k = std::min(count, problem_.max_terms - std::ssize(node.fixed) + 1);
   const Worker::Donor donor(worker_, [&]() -> std::optional<Branch> {
-    bool is_open = false;
-    for (Index next = k + 1, grown = size; next < end && !is_open; ++next) {
-      grown += size_of(node.free[next - 1]);
-      is_open = !open_sizes(node, next, grown).empty();
-    }
-    if (!is_open) return std::nullopt;
-    end = k + 1;
-    return Branch{joined(node.fixed, std::span(node.free).first(end)),
-                  Terms(node.free.begin() + end, node.free.end()), node.sizes, false,
+    while (first < k && open_sizes(node, first).empty()) ++first;
+    if (first >= k) return std::nullopt;
+    Branch branch{joined(node.fixed, std::span(node.free).first(first)),
+                  {},
+                  open_sizes(node, first),
+                  false,
                   node.anchor->guess(node.parabola)};
+    Terms gone;
+    split(node, first++, branch.sizes, gone, branch.free);
+    return branch;
   });
-  for (; k < end && size <= node.sizes.most; size += size_of(node.free[k++])) {
-    const Sizes sizes = open_sizes(node, k, size);
-    if (!sizes.empty()) try_child(depth, k, size, sizes);
+  while (--k >= first) {
+    const Sizes sizes = open_sizes(node, k);
+    if (!sizes.empty()) try_child(depth, k, sizes);
   }
 }
 
-void Tree::try_child(Index depth, Index k, Index size, Sizes sizes) {
+// Parts the terms from rank k on into those that child k cannot keep and those that it can. At any
+// price for size, each term costs the lesser of its share and its price, and more if it is kept.
+void Tree::split(const Node& node, Index k, Sizes sizes, Terms& gone, Terms& free) const {
+  const Index size = node.sizes_before[k];
+  const Index count = std::ssize(node.free);
+  const double worth = std::min(price(sizes), setting_.sample.first_deviance);
+  const auto loss = [&](Index j) {
+    return worth * static_cast<double>(size_of(node.free[j])) - node.shares[j];
+  };
+  double slack = -kInfinity;
+  for (Index s = sizes.least; s <= sizes.most; ++s) {
+    slack = std::max(slack, worker_.limit(s) + worth * static_cast<double>(s - size));
+  }
+  slack = slack * (1 + kTie) - node.base;
+  for (Index j = k; j < count; ++j) slack -= node.shares[j] + (j > k ? std::min(loss(j), 0.0) : 0);
+  gone.assign(1, node.free[k]);
+  free.clear();
+  const auto is_gone = [&](int margin) { return std::ranges::count(gone, margin) > 0; };
+  for (Index j = k + 1; j < count; ++j) {
+    const int t = node.free[j];
+    const bool goes = loss(j) > std::max(slack, 0.0) || size + size_of(t) > sizes.most ||
+                      std::ranges::any_of(problem_.terms[t].needs, is_gone);
+    (goes ? gone : free).push_back(t);
+  }
+}
+
+void Tree::try_child(Index depth, Index k, Sizes sizes) {
   const Node& node = nodes_[depth];
+  const Index size = node.sizes_before[k];
   Node& child = node_at(depth + 1);
   Anchor& anchor = *node.anchor;
-  const int term = node.free[k];
-  gone_.clear();
-  dropped_.clear();
-  kept_.clear();
-  child.free.clear();
-  for (const int t : std::span(node.free).subspan(k)) {
-    const auto is_gone = [&](int margin) { return std::ranges::count(gone_, margin) > 0; };
-    const bool is_dropped = t == term || size + size_of(t) > sizes.most ||
-                            std::ranges::any_of(problem_.terms[t].needs, is_gone);
-    (is_dropped ? gone_ : child.free).push_back(t);
-    for (const Index slot : anchor.slots(t)) (is_dropped ? dropped_ : kept_).push_back(slot);
-  }
+  split(node, k, sizes, gone_, child.free);
+  const auto list_slots = [&](const Terms& terms, std::vector<Index>& slots) {
+    slots.clear();
+    for (const int t : terms) {
+      for (const Index slot : anchor.slots(t)) slots.push_back(slot);
+    }
+  };
+  list_slots(gone_, dropped_);
+  list_slots(child.free, kept_);
   child.parabola.drop(node.parabola, dropped_, {});
   const double expected = child.parabola.deviance;
-  child.floor = node.floor;
-  if (expected > worker_.limit(sizes.most)) {
-    child.floor = std::max(child.floor, anchor.certify(child.parabola));
-    worker_.spend(anchor.rows() * (20 + std::ssize(child.parabola.dropped)));
-    sizes = worker_.open(sizes, child.floor);
-    if (sizes.empty()) return;
-  }
+  const auto [floor, strain] = anchor.certify(child.parabola);
+  worker_.spend(anchor.rows() * (20 + std::ssize(child.parabola.dropped)));
+  child.floor = std::max(node.floor, floor);
+  sizes = worker_.open(sizes, child.floor);
+  if (sizes.empty()) return;
   child.fixed = node.fixed;
   child.fixed.insert(child.fixed.end(), node.free.begin(), node.free.begin() + k);
   child.size = size;
@@ -302,10 +328,9 @@ void Tree::try_child(Index depth, Index k, Index size, Sizes sizes) {
   const double drift = expected - anchor.deviance;
   const bool failed = expected > worker_.limit(sizes.most) && expected - child.floor > 3 * unit;
   const double slack = highest_limit(sizes) - expected;
-  const bool is_large = sizes.most - sizes.least >= 4 && drift > 5 * unit && slack > 0;
-  if (child.free.empty() || child.sizes.most == size || failed || is_large ||
-      !anchor.can_certify()) {
-    return refit(depth + 1, anchor.guess(child.parabola), anchor.reach, drift < 5 * unit);
+  const bool is_large = sizes.most - sizes.least >= 3 && drift > 2 * unit && slack > 0;
+  if (child.free.empty() || child.sizes.most == size || failed || is_large || strain > 1.5) {
+    return refit(depth + 1, anchor.guess(child.parabola), anchor.reach, drift < 20 * unit);
   }
   child.anchor = &anchor;
   child.parabola.drop(node.parabola, dropped_, kept_);

@@ -31,11 +31,11 @@ class Tree {
     Anchor* anchor = nullptr;
     Parabola parabola;
     Tally tally;
-    std::vector<double> costs;   // by term
-    std::vector<double> shares;  // by rank: what dropping it surely adds to `base`
+    std::vector<double> costs;        // by term
+    std::vector<double> shares;       // by rank: what dropping it surely adds to `base`
+    std::vector<Index> sizes_before;  // by rank: of the fixed terms and the stronger ones
     double base = 0;
     Lines least;  // [k][s]: the least sum of shares from rank k on, if terms of size s are kept
-    Anchor own;
   };
 
   Node& node_at(Index depth);
@@ -50,14 +50,17 @@ class Tree {
   void visit(Index depth);
   void rank(Node& node);
   void share_out(Node& node);
-  Sizes open_sizes(const Node& node, Index k, Index size) const;
-  void try_child(Index depth, Index k, Index size, Sizes sizes);
+  Sizes open_sizes(const Node& node, Index k) const;
+  void split(const Node& node, Index k, Sizes sizes, Terms& gone, Terms& free) const;
+  void try_child(Index depth, Index k, Sizes sizes);
 
   const Setting& setting_;
   Worker& worker_;
   const Problem& problem_;
   Judge judge_;
   std::deque<Node> nodes_;  // by depth
+  std::deque<Anchor> anchors_;
+  Index anchors_in_use_ = 0;
   Parabola alone_;
   Terms gone_;
   std::vector<Index> dropped_;
