@@ -179,3 +179,59 @@ def check(case, n_best, prices=(None, 2, 5), threads=1):
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_best_models_are_those_of_fitting_every_one(kind, family):
     check(make(kind, family, seed=int(family == "logit")), n_best=3)
+
+
+def check_against_a_full_list(case):
+    """A board with room for every model cuts no branch, so it tests the bounds on larger cases."""
+    everything = case.search(n_best=10**6)[0]
+    for price, threads in [(None, 1), (2, 3), (6, 1)]:
+        found, complete, _ = case.search(price=price, threads=threads)
+        assert complete
+        if price is None:
+            by_size = itertools.groupby(everything, key=lambda model: model[1])
+            best = [next(models)[2] for _, models in by_size]
+        else:
+            best = [min(model[2] + price * model[1] for model in everything)]
+        scores = [model[2] + (price or 0) * model[1] for model in found]
+        assert scores == pytest.approx(best, rel=1e-9, abs=1e-8)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_bounds_lose_no_model_of_twelve_terms(kind):
+    family = ["logit", "poisson"][KINDS.index(kind) % 2]
+    check_against_a_full_list(make(kind, family, seed=2, terms=12))
+
+
+@pytest.mark.parametrize("family", ["logit", "poisson"])
+def test_the_models_with_an_empty_cell_are_marked(family):
+    found = make("empty cell", family, seed=3).search(n_best=128)[0]
+    assert len(found) == 128
+    assert [model[5] for model in found] == [bool({1, 3} & {*model[0]}) for model in found]
+
+
+def test_complete_separation_has_no_deviance_and_the_fewest_terms_win():
+    case = make("plain", "logit", seed=4)
+    case.y = (case.x[:, 2] + case.x[:, 5] > 0).astype(float)
+    assert case.search(price=2)[0] == [((2, 5), 2, 0, True, 0, True)]
+
+
+def test_threads_and_pieces_give_the_answer_of_one_thread():
+    case = make("collinear", "logit", seed=5, terms=24, rows=300)
+    expected = case.search(n_best=2)[0]
+    assert case.search(n_best=2, threads=4)[0] == expected
+    piece = case.search(n_best=2, slice=0)[2]
+    assert piece[2]
+    while piece[2]:
+        piece = case.search(n_best=2, piece=piece, slice=0)[2]
+    assert case.search(n_best=2, piece=piece)[:2] == (expected, True)
+
+
+@pytest.mark.parametrize("price", [None, 4])
+def test_a_bound_under_a_time_limit_is_below_the_optimum(price):
+    case = make("collinear", "logit", seed=6, terms=28, rows=300)
+    best = {model[1]: model[2] + (price or 0) * model[1] for model in case.search(price=price)[0]}
+    for seconds in (0, 0.002, 0.01, 0.03):
+        for _, size, deviance, proven, bound, _ in case.search(price=price, seconds=seconds)[0]:
+            optimum = best[size] if price is None else min(best.values()) - price * size
+            assert bound <= optimum + 1e-8 <= deviance + 2e-8
+            assert not proven or deviance == pytest.approx(optimum)

@@ -106,8 +106,8 @@ std::vector<double> Anchor::choose_multipliers(const Parabola& parabola, double 
     alone_.drop(parabola, own, {});
     for (const Index j : own) v[j] = alone_.b[j];
     costs[t] = alone_.deviance - parabola.deviance;
-    const double wanted = 1.5 * price * static_cast<double>(problem_->size_of(1, width(t)));
-    const double share = std::min(1.0, 1 - std::sqrt(std::max(1 - wanted / costs[t], 0.0)));
+    const double wanted = 1.2 * price * static_cast<double>(problem_->size_of(1, width(t)));
+    const double share = 1 - std::sqrt(std::max(1 - wanted / costs[t], 0.0));
     for (const Index j : own) v[j] *= share;
   }
   for (int round = 0; round < 2; ++round) {
@@ -130,7 +130,8 @@ std::vector<double> Anchor::choose_multipliers(const Parabola& parabola, double 
   return v;
 }
 
-void Anchor::set_tally(const Parabola& parabola, const Sample& sample, double price, Tally& tally) {
+void Anchor::set_tally(const Parabola& parabola, const Sample& sample, double price, Index kept,
+                       Tally& tally) {
   const Index terms = std::ssize(starts_) - 1;
   const Index rows = dual_.rows;
   const std::vector<double> v = choose_multipliers(parabola, price);
@@ -150,13 +151,23 @@ void Anchor::set_tally(const Parabola& parabola, const Sample& sample, double pr
   for (Index i = 0; i < rows; i += kWidth) {
     Vec total{};
     Vec spread{};
+    Vec squares{};
+    Vec signed_squares{};
     for (Index t = 0; t < terms; ++t) {
       const Vec move = amounts_[t] * load(lines_[t] + i);
       total += move;
       spread += simd::abs(move);
+      squares += move * move;
+      signed_squares += move * simd::abs(move);
     }
-    const Vec low = (total - spread) / 2;
-    const Vec high = (total + spread) / 2;
+    // The few terms that are kept can take only so much off the total.
+    const auto most = [&](Vec sum_of_squares) {
+      Vec root = simd::abs(sum_of_squares) * (static_cast<double>(kept) / 2);
+      for (Index lane = 0; lane < kWidth; ++lane) root[lane] = std::sqrt(root[lane]);
+      return root * (1 + kDualMargin);
+    };
+    const Vec low = simd::max((total - spread) / 2, total - most(squares + signed_squares));
+    const Vec high = simd::min((total + spread) / 2, total + most(squares - signed_squares));
     store(&low_[i], low);
     store(&high_[i], high);
     const Vec rest = load(&dual_.rest[i]);

@@ -33,7 +33,8 @@ class Anchor {
   // The free terms' columns are the last of the fit, and are called slots. Takes the fit's dual.
   void set(Fit& fit, const Problem& problem, const Terms& free, Parabola& parabola);
   // Aims at no more than `price` for each unit of size. Also finds the reach.
-  void set_tally(const Parabola& parabola, const Sample& sample, double price, Tally& tally);
+  void set_tally(const Parabola& parabola, const Sample& sample, double price, Index kept,
+                 Tally& tally);
 
   Index place(int term) const { return places_[term]; }
   std::span<const Index> slots(int term) const {

@@ -103,7 +103,7 @@ void Fit::weigh_rows(const Doubles* reach) {
     strains += load(&dual.weights[i]) * expected(i);
     weights += load(&dual.weights[i]);
   }
-  const double usual = std::max(1.0, 1.0 * simd::sum(strains) / simd::sum(weights));
+  const double usual = std::max(0.7, 1.0 * simd::sum(strains) / simd::sum(weights));
   for (Index i = 0; i < dual.rows; i += kWidth) {
     const Vec share = usual / simd::max(expected(i), simd::broadcast(usual));
     for (Doubles* values : {&dual.weights, &dual.falls, &dual.rises}) {
@@ -160,8 +160,8 @@ double Fit::replace(Index q) {
     add_multiple(left.data(), -1, trial_.data(), rows);
     simd::add_multiple(next.parts.data(), 1, amounts.data(), q);
   }
-  double size = std::sqrt(gram_[q][q]);
-  for (Index k = 0; k < q; ++k) size += std::abs(next.parts[k]) * std::sqrt(gram_[k][k]);
+  double size = sizes_[q];
+  for (Index k = 0; k < q; ++k) size += std::abs(next.parts[k]) * sizes_[k];
   const double* const original = std::exchange(lines[q], left.data());
   products_with(lines);
   worker_.spend(6 * rows * count);
@@ -171,6 +171,7 @@ double Fit::replace(Index q) {
     return 0;
   }
   for (Index k = 0; k < count; ++k) gram_[std::max(k, q)][std::min(k, q)] = amounts[k];
+  sizes_[q] = size;
   replacements_.push_back(std::move(next));
   return eliminate(q);
 }
@@ -180,10 +181,12 @@ void Fit::factor() {
   const Index count = std::ssize(lines);
   factor_.reshape(count, count);
   reciprocals_.resize(count);
+  sizes_.resize(count);
   replacements_.clear();
   separated = false;
   last_weak = -1;
   for (Index q = 0; q < count; ++q) {
+    sizes_[q] = std::sqrt(gram_[q][q]);
     double pivot = eliminate(q);
     if (!(pivot > kWeak * gram_[q][q])) {
       last_weak = q;
@@ -261,7 +264,8 @@ bool Fit::advance() {
 Fit::Outcome Fit::converge(double limit) {
   constexpr int kMostSteps = 500;
   constexpr double kNegligible = 1e-12;
-  for (int steps = 0; steps < kMostSteps; ++steps) {
+  constexpr int kMostIdleSteps = 30;
+  for (int steps = 0, idle = 0; steps < kMostSteps; ++steps) {
     prepare_step(kNegligible, nullptr);
     if (floor > limit) return Outcome::kBeaten;
     Vec moves{};
@@ -274,22 +278,27 @@ Fit::Outcome Fit::converge(double limit) {
     if (move < 0.01 && move * decrement_ <= 1e-13 * deviance_ + 0.01 * sample_.rounding) {
       return Outcome::kDone;
     }
+    // Separated rows can go in and out of play for ever, while the deviance stands still.
+    idle = decrement_ < 10 * sample_.rounding ? idle + 1 : 0;
+    if (idle > kMostIdleSteps || (move > 0.5 && deviance_ - sample_.within < sample_.rounding)) {
+      separated = separated || move > 0.5;
+      return Outcome::kDone;
+    }
     if (!advance()) break;
   }
   return Outcome::kStuck;
 }
 
-Fit::Outcome Fit::approach(double limit, const Doubles& reach, bool is_near) {
+Fit::Outcome Fit::approach(double limit, const Doubles* reach, bool is_near) {
   constexpr int kMostSteps = 30;
   constexpr int kMostTries = 3;
-  const double kNegligible = 3e-4;
+  const double kNegligible = 2e-3;
   const double unit = sample_.scale / static_cast<double>(sample_.rows);
   for (int steps = 0, tries = 0; steps < kMostSteps; ++steps) {
-    const bool weighs = is_near && !reach.empty() && tries++ < kMostTries;
-    prepare_step(kNegligible, weighs ? &reach : nullptr);
+    const bool weighs = is_near && reach != nullptr && tries++ < kMostTries;
+    prepare_step(kNegligible, weighs ? reach : nullptr);
     if (floor > limit) return Outcome::kBeaten;
-    const bool is_last = weighs || reach.empty() || tries > kMostTries;
-    if (is_last && strain < 0.4) return Outcome::kDone;
+    if (is_last && strain < 0.6) return Outcome::kDone;
     // So near to complete separation there is nothing to prove.
     if (deviance_ - sample_.within < 3 * unit) return Outcome::kDone;
     is_near = decrement_ < 10 * unit;

@@ -26,7 +26,7 @@ class Fit {
   Outcome converge(double limit);
   // Comes only near enough for bounds. Rows that are expected to move far, by `reach`, get less
   // weight, so that their means stay possible.
-  Outcome approach(double limit, const Doubles& reach, bool is_near);
+  Outcome approach(double limit, const Doubles* reach, bool is_near);
 
   // Where the next step would lead.
   double least_deviance() const { return dual.deviance - decrement_; }
@@ -74,6 +74,7 @@ class Fit {
   Lines gram_;
   Lines factor_;         // below the diagonal
   Doubles reciprocals_;  // of its diagonal, or 0 for a column that is held still
+  Doubles sizes_;        // the length of each column, and of all that was taken out of it
   Doubles gradient_;
   struct Replacement {
     Index position;

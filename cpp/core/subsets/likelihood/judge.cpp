@@ -2,7 +2,7 @@
 
 namespace hatmatrix::subsets::likelihood {
 
-Judge::Judge(const Setting& setting, Worker& worker)
+Judge::Judge(Setting& setting, Worker& worker)
     : fit(setting.sample, worker),
       setting_(setting),
       worker_(worker),
@@ -47,7 +47,12 @@ void Judge::submit(Terms terms, const Coefficients& guess) {
   if (size > worker_.pass().board.max_size() || worker_.limit(size) < 0) return;
   if (setting_.has_dependence && basis_.has_idle_term(terms, pace_)) return;
   const double found = deviance(terms, guess, worker_.limit(size));
-  if (found <= worker_.limit(size)) worker_.offer({std::move(terms), size, found});
+  if (found == kInfinity || found > worker_.limit(size)) return;
+  {
+    const std::scoped_lock lock(setting_.mutex);
+    setting_.separated[terms] = fit.separated;
+  }
+  worker_.offer({std::move(terms), size, found});
 }
 
 }  // namespace hatmatrix::subsets::likelihood

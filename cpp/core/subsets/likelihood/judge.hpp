@@ -1,6 +1,8 @@
 // Turns terms into independent columns, and gives a model its deviance and its place on the board.
 #pragma once
 
+#include <map>
+
 #include "core/subsets/likelihood/fit.hpp"
 
 namespace hatmatrix::subsets::likelihood {
@@ -8,13 +10,15 @@ namespace hatmatrix::subsets::likelihood {
 // What all the threads of a search share.
 struct Setting {
   Sample sample;
-  bool has_dependence = false;              // among all the columns
-  mutable std::atomic<bool> stuck = false;  // a fit did not converge, so nothing is proved
+  bool has_dependence = false;        // among all the columns
+  std::atomic<bool> stuck = false;    // a fit did not converge, so nothing is proved
+  std::map<Terms, bool> separated{};  // of the models that were offered to the board
+  std::mutex mutex{};                 // guards that
 };
 
 class Judge {
  public:
-  Judge(const Setting& setting, Worker& worker);
+  Judge(Setting& setting, Worker& worker);
 
   // In the order of the terms, without those that depend on earlier ones.
   std::vector<Index> columns_of(const Terms& terms);
@@ -28,7 +32,7 @@ class Judge {
   Fit fit;
 
  private:
-  const Setting& setting_;
+  Setting& setting_;
   Worker& worker_;
   const Problem& problem_;
   Pace pace_;

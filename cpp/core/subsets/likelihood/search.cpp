@@ -90,10 +90,16 @@ void Search::raise_floors() {
   }
 }
 
-// From a cold start, so that no digit depends on the path by which a model was found.
+// From a cold start, so that no digit depends on the path by which a model was found. A search that
+// has run out of time does that only for models that came from elsewhere.
 void Search::refit(Findings& found, Worker& worker) {
   Judge judge(setting_, worker);
   for (Finding& model : found.models) {
+    const auto known = setting_.separated.find(model.terms);
+    if (!found.complete && known != setting_.separated.end()) {
+      model.separated = known->second;
+      continue;
+    }
     model.rss = judge.deviance(model.terms, {}, kInfinity);
     model.separated = judge.fit.separated;
     model.rss_bound = model.proven ? model.rss : std::min(model.rss_bound, model.rss);

@@ -84,7 +84,7 @@ std::vector<Model> proposals(const Problem& problem, Criterion criterion, Worker
 
 }  // namespace
 
-void find_good_models(const Setting& setting, const Criterion& criterion, Worker& worker) {
+void find_good_models(Setting& setting, const Criterion& criterion, Worker& worker) {
   const Leaderboard& board = worker.pass().board;
   Judge judge(setting, worker);
   std::set<Terms> tried;

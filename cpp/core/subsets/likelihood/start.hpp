@@ -6,6 +6,6 @@
 
 namespace hatmatrix::subsets::likelihood {
 
-void find_good_models(const Setting& setting, const Criterion& criterion, Worker& worker);
+void find_good_models(Setting& setting, const Criterion& criterion, Worker& worker);
 
 }  // namespace hatmatrix::subsets::likelihood

@@ -49,7 +49,7 @@ void Tree::explore(const Branch& branch) {
   node.sizes = branch.sizes;
   node.floor = 0;
   const bool fits = std::ssize(branch.multipliers) == problem_.columns + 1;
-  refit(0, fits ? branch.multipliers : Coefficients{}, {}, false);
+  refit(0, fits ? branch.multipliers : Coefficients{}, nullptr, false);
 }
 
 // The first free term with a column that is not among these, or -1.
@@ -64,7 +64,7 @@ int Tree::first_dependent(const Node& node, const std::vector<Index>& columns) c
 }
 
 // Fits the node's largest model, and searches the node from there.
-void Tree::refit(Index depth, const Coefficients& guess, const Doubles& reach, bool is_near) {
+void Tree::refit(Index depth, const Coefficients& guess, const Doubles* reach, bool is_near) {
   Node& node = nodes_[depth];
   node.sizes = {std::max(node.sizes.least, node.size), std::min(node.sizes.most, most_size(node))};
   node.sizes = worker_.open(node.sizes, node.floor);
@@ -92,7 +92,8 @@ void Tree::refit(Index depth, const Coefficients& guess, const Doubles& reach, b
   if (anchors_in_use_ == std::ssize(anchors_)) anchors_.emplace_back();
   node.anchor = &anchors_[anchors_in_use_++];
   node.anchor->set(fit, problem_, node.free, node.parabola);
-  node.anchor->set_tally(node.parabola, setting_.sample, price(node.sizes), node.tally);
+  node.anchor->set_tally(node.parabola, setting_.sample, price(node.sizes),
+                         node.sizes.most - node.size, node.tally);
   worker_.spend(2 * node.anchor->rows() * std::ssize(columns) * std::ssize(node.free));
   visit(depth);
   --anchors_in_use_;
@@ -119,7 +120,7 @@ void Tree::settle(Index depth, int term, const Coefficients& guess) {
     child.free = branch.free;
     child.size = judge_.size_of(child.fixed);
     child.sizes = branch.sizes;
-    refit(at, guess, {}, false);
+    refit(at, guess, nullptr, false);
   };
   bool given = false;
   if (!is_idle) {
@@ -144,7 +145,8 @@ void Tree::rank(Node& node) {
       alone_.drop(parabola, slots, {});
       cost = alone_.deviance - parabola.deviance;
     }
-    keys_[t] = node.costs[t] = cost > 0 ? cost : 0;
+    node.costs[t] = cost > 0 ? cost : 0;
+    keys_[t] = node.costs[t] * std::pow(slots.size(), 1e-9);
   }
   if (1 > 0) {
     for (const int t : node.free) {
@@ -324,13 +326,16 @@ void Tree::try_child(Index depth, Index k, Sizes sizes) {
   child.sizes = {sizes.least, std::min(sizes.most, most_size(child))};
   if (child.sizes.empty()) return;
 
-  const double unit = setting_.sample.scale / static_cast<double>(setting_.sample.rows);
+  const double unit = std::min(setting_.sample.scale, anchor.deviance - setting_.sample.within) /
+                      static_cast<double>(setting_.sample.rows);
   const double drift = expected - anchor.deviance;
   const bool failed = expected > worker_.limit(sizes.most) && expected - child.floor > 3 * unit;
   const double slack = highest_limit(sizes) - expected;
-  const bool is_large = sizes.most - sizes.least >= 3 && drift > 2 * unit && slack > 0;
-  if (child.free.empty() || child.sizes.most == size || failed || is_large || strain > 1.5) {
-    return refit(depth + 1, anchor.guess(child.parabola), anchor.reach, drift < 20 * unit);
+  const bool is_large =
+      sizes.most - sizes.least >= 3 && drift > 2 * unit && slack > 1e-9 * price(sizes);
+  if (child.free.empty() || child.sizes.most == size || failed || is_large || strain > 3 ||
+      anchor.rows() < setting_.sample.rows) {
+    return refit(depth + 1, anchor.guess(child.parabola), &anchor.reach, drift < 20 * unit);
   }
   child.anchor = &anchor;
   child.parabola.drop(node.parabola, dropped_, kept_);

@@ -15,7 +15,7 @@ namespace hatmatrix::subsets::likelihood {
 
 class Tree {
  public:
-  Tree(const Setting& setting, Worker& worker)
+  Tree(Setting& setting, Worker& worker)
       : setting_(setting), worker_(worker), problem_(worker.problem()), judge_(setting, worker) {}
 
   // The branch's multipliers, if any, are coefficients to start from.
@@ -44,7 +44,7 @@ class Tree {
   double highest_limit(Sizes sizes) const;
   double price(Sizes sizes) const;
 
-  void refit(Index depth, const Coefficients& guess, const Doubles& reach, bool is_near);
+  void refit(Index depth, const Coefficients& guess, const Doubles* reach, bool is_near);
   int first_dependent(const Node& node, const std::vector<Index>& columns) const;
   void settle(Index depth, int term, const Coefficients& guess);
   void visit(Index depth);
@@ -54,7 +54,7 @@ class Tree {
   void split(const Node& node, Index k, Sizes sizes, Terms& gone, Terms& free) const;
   void try_child(Index depth, Index k, Sizes sizes);
 
-  const Setting& setting_;
+  Setting& setting_;
   Worker& worker_;
   const Problem& problem_;
   Judge judge_;
