@@ -148,6 +148,8 @@ def test_each_model_in_each_format(run, model, flags, options):
 def test_select_saves_its_best_model(run):
     assert run("select", "cement", "y ~ .", "--criterion", "aic", "--save", "model.json")[0] == 0
     assert repr(hm.load("model.json")) == repr(hm.best_subsets("y ~ .", CEMENT).best("aic"))
+    assert run("select", "cement", "y ~ .", "--size", "1", "--save", "model.json")[0] == 0
+    assert hm.load("model.json").terms == ("x4",)
 
 
 def test_saving_never_overwrites_the_data(run, tmp_path):

@@ -81,7 +81,7 @@ def test_many_real_terms_are_still_found():
 
 
 @pytest.mark.parametrize("seed", [7, 12, 14])
-@pytest.mark.parametrize(("p", "criterion"), [(21, "aic"), (32, 2)])
+@pytest.mark.parametrize(("p", "criterion"), [(21, "aic"), (32, 2.0)])
 def test_plain_aic_with_ample_df_or_as_a_number(seed, p, criterion):
     random = np.random.default_rng(seed)
     x = random.normal(size=(40, p))

@@ -280,3 +280,21 @@ def test_pieces_on_a_cluster_give_the_answer_of_one_thread(monkeypatch):
     assert client.pieces > 0
     assert [subset.terms for subset in subsets] == [subset.terms for subset in found.subsets]
     assert_allclose([subset.loss for subset in subsets], found.table().deviance, 1e-9)
+
+
+def test_the_best_model_takes_an_estimated_dispersion():
+    looms = hm.datasets.load("warpbreaks")
+    found = hm.best_subsets("breaks ~ wool + tension", looms, model="poisson")
+    direct = hm.poisson("breaks ~ tension", looms, dispersion="estimate")
+    assert_allclose(found.best(size=2, dispersion="estimate").se, direct.se)
+
+
+def test_a_whole_number_given_to_best_is_said_to_be_a_penalty():
+    found = hm.best_subsets("low ~ age + lwt", hm.datasets.load("birthwt"), model="logit")
+    with pytest.warns(hm.HatmatrixWarning, match="size=1"):
+        assert found.best(1).terms == found.best(1.0).terms
+
+
+def test_two_labels_without_a_model_point_to_logit():
+    with pytest.raises(hm.DataError, match="model='logit'"):
+        hm.best_subsets("wool ~ breaks", hm.datasets.load("warpbreaks"))

@@ -103,6 +103,7 @@ def _add_select(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("--model", metavar="NAME", default="ols", help="ols (the default), logit or poisson")
     add("--save", metavar="FILE", help="write the best model (by default by BIC), for `predict`")
+    add("--size", type=int, metavar="N", help="with --save: write the best model of this size")
     add("--n-best", type=int, metavar="N", help="models to keep of each size (default: 1)")
     add("--max-size", type=int, metavar="N", help="largest size, without the intercept")
     add("--count", choices=("columns", "terms"), help="what a size counts (default: columns)")
@@ -177,12 +178,13 @@ def flag(option: str) -> str:
 def in_flags(message: str) -> str:
     """A message of the library, with its options spelled as the command takes them."""
     message = re.sub(r"csv_file\(\.\.\., .*?\) or (?=--)", "", message)
+    message = message.replace("is not one of None, ", "is not one of ")
     message = re.sub(r"\b(hierarchy|scale)=False", r"--no-\1", message)
     message = re.sub(r"\b(firth|scale)=True", r"--\1", message)
     names = (
         "weights|offset|missing|threads|covariance|cluster|level|n_best|max_size|include|criterion"
         "|time_limit|type|random|delimiter|decimal|thousands|encoding|skip_\\w+|date_format|names"
         "|penalty|(?:max_)?components|variance|folds|groups|seed|event|trials|prevalence|interval"
-        "|unseen|kind|count|ridge|model"
+        "|unseen|kind|count|ridge|model|size"
     )
     return re.sub(rf"(?<![\w'\"(-])({names})=\s?", lambda found: f"{flag(found[1])} ", message)

@@ -74,10 +74,13 @@ def _select(options: Options) -> Answer:
     several = options["model"] == "ols" and len(parse(formula).responses) > 1
     if destination and several:
         raise UsageError("--save writes one model, so give one response")
+    chosen = take(options, "size")
+    if chosen and not destination:
+        raise UsageError("--size says which model --save writes; to limit the search, --max-size")
     with _client(options.pop("scheduler", None)) as client:
         found = hm.best_subsets(formula, data, client=client, **options)
     if destination:
-        found.best().save(destination)
+        found.best(**chosen).save(destination)
     facts = {"formula": formula, "n": found.n, "proven": found.proven, "gap": found.gap}
     if options["model"] == "logit":
         facts["event"] = found.event

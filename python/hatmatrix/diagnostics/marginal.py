@@ -19,7 +19,7 @@ from hatmatrix.errors import DataError, listing, warn
 from hatmatrix.formulas.schema import PLAIN_NUMBERS, Schema
 from hatmatrix.inference.estimates import UNKNOWN_VARIANCE
 from hatmatrix.lazy import pd
-from hatmatrix.models.families import Family
+from hatmatrix.models.families import LOGIT, Family
 from hatmatrix.models.fit import analysis_of
 from hatmatrix.models.likelihood import LikelihoodFit
 from hatmatrix.models.scales import Scale, family_on
@@ -114,12 +114,7 @@ def marginal_effects(
     {'lwt': -0.0027, 'smoke': 0.1375}
     """
     schema, family = fit.schema, family_on(scale, fit.family)
-    unsuited = isinstance(fit, LikelihoodFit) and (fit.separated_rows or fit.sampled_by_outcome)
-    if unsuited or not schema.width:
-        raise DataError(
-            "marginal effects need a regressor, finite estimates (see firth=) and rows that "
-            "are not a case-control sample"
-        )
+    _check_has_effects(fit)
     eta, weights = fit.design.collect(fit.predictor.fitted), fit.design.weights()
     weights = weights / weights.sum()
     in_offsets = offset_variables(schema)
@@ -195,3 +190,17 @@ def _of_any_terms(
         labels.append(label)
         results.append(total[:-1])
     return labels, np.array(results)[:, 0], np.array(results)[:, 1:]
+
+
+def _check_has_effects(fit: WaldFit) -> None:
+    if not fit.schema.width:
+        raise DataError("marginal effects need a regressor")
+    if isinstance(fit, LikelihoodFit) and fit.sampled_by_outcome:
+        raise DataError("marginal effects need rows that are not a case-control sample")
+    if isinstance(fit, LikelihoodFit) and fit.separated_rows:
+        names = listing(np.array(fit.estimates.names)[fit.estimates.unbounded_coefficients()])
+        firth = ", or fit with firth=True" if fit.family == LOGIT else ""
+        raise DataError(
+            f"marginal effects need finite estimates, and those of {names} run to infinity; "
+            f"merge those levels or leave those terms out{firth}"
+        )

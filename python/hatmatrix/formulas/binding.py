@@ -3,7 +3,7 @@
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 
-from hatmatrix.errors import FormulaError
+from hatmatrix.errors import DataError, FormulaError
 from hatmatrix.formulas.expressions import Expression, normal, read_expression, unknown_column
 from hatmatrix.formulas.factors import Factor
 from hatmatrix.formulas.grammar import Atom, Formula
@@ -103,6 +103,11 @@ def as_response(part: Part, head: Columns, *, labels: bool) -> Part:
         return part
     if labels:
         return replace(part, factor=Factor(deliberate=True))
+    if isinstance(part.node, Name) and len(found) == 2:
+        raise DataError(
+            f"the model needs numbers in {part.name}, but it has the two labels {found[0]!r} and "
+            f"{found[1]!r}; for such an outcome use hm.logit, or model='logit'"
+        )
     if isinstance(part.node, Name):
         numbers(part.name, head[part.node.text])
     return part

@@ -48,7 +48,8 @@ def compare(
     if first.family.name != second.family.name:
         raise DataError(
             "compare takes two fits of one kind, such as two linear or two logit fits, not "
-            f"{type(first).__name__} and {type(second).__name__}"
+            f"{type(first).__name__} and {type(second).__name__}. If they are of one response, "
+            "compare their aic or bic"
         )
     if first.estimates_dispersion != second.estimates_dispersion:
         raise DataError("only one of the fits has dispersion='estimate'; fit both with the same")

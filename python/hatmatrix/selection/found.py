@@ -6,18 +6,19 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from hatmatrix.arrays import Floats, Integers
 from hatmatrix.design import Design, PerRow
-from hatmatrix.errors import DataError, check_count, listing
+from hatmatrix.errors import DataError, check_choice, check_count, listing, warn
 from hatmatrix.inference.covariance import CLUSTER, Covariance, check_covariance
 from hatmatrix.labels import as_given
 from hatmatrix.lazy import pd
 from hatmatrix.models.biased.ridge import ridge_of_design
 from hatmatrix.models.description import data_note, model_title
+from hatmatrix.models.likelihood.fit import Dispersion
 from hatmatrix.models.linear import LinearFit, fit_design
 from hatmatrix.printing import inert
 from hatmatrix.report import Facts, Report, Reportable, Section
@@ -160,6 +161,7 @@ class BestSubsets(Reportable):
         rank: int = 1,
         covariance: Covariance = "classical",
         cluster: PerRow | None = None,
+        dispersion: Dispersion = "fixed",
     ) -> LinearFit | Any:
         """The fit of the best model by a criterion, or of one size.
 
@@ -176,7 +178,17 @@ class BestSubsets(Reportable):
             2 for the second best, and so on up to `n_best`.
         covariance, cluster
             As in `ols`. They bear on the standard errors, and not on the choice.
+        dispersion : {"fixed", "estimate"}
+            As in `poisson` and `logit`, and likewise.
         """
+        if type(criterion) is int and criterion != self.search.criterion:
+            warn(
+                f"best({criterion}) charges {criterion} for each column. For the best model of "
+                f"that size write size={criterion}; if the penalty is meant, write {criterion}.0"
+            )
+        check_choice("dispersion", dispersion, get_args(Dispersion))
+        if dispersion != "fixed" and not isinstance(self.measures, Deviances):
+            raise DataError("dispersion= is for logit and Poisson; least squares estimates it")
         check_count("rank", rank)
         check_covariance(covariance, clustered=cluster is not None)
         if self.measures.ridge and (covariance != "classical" or cluster is not None):
@@ -200,7 +212,7 @@ class BestSubsets(Reportable):
             design = design.with_extra(CLUSTER, self.design.data.group_codes(CLUSTER, cluster))
         kind = covariance if cluster is None else CLUSTER
         if isinstance(self.measures, Deviances):
-            return refit(self.measures, design, criterion, kind, notes)
+            return refit(self.measures, design, criterion, kind, dispersion, notes)
         if self.measures.ridge and subset.size:
             return ridge_of_design(design, self.measures.ridge, notes=notes)
         return fit_design(design, covariance=kind, notes=notes)
@@ -286,7 +298,8 @@ class BestSubsets(Reportable):
         table = table.filter(columns).dropna(axis=1, how="all")
         origin = "the best of the size before" if searched is None else "the best model"
         parts: list[Section] = [table.assign(change=self._changes())]
-        parts.append(f"Each change is from {origin}. {self._proof_note()}")
+        changes = f"Each change is from {origin}. " if len(table) > 1 else ""
+        parts.append(changes + self._proof_note())
         criterion = self.default_criterion(None)
         for best in self._ranking(criterion)[:1]:
             terms = sum_of(self.design.schema.select(best.terms))

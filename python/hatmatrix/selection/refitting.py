@@ -8,7 +8,7 @@ import numpy as np
 
 from hatmatrix.design import Design
 from hatmatrix.models.likelihood import LikelihoodFit
-from hatmatrix.models.likelihood.fit import with_cautions
+from hatmatrix.models.likelihood.fit import Dispersion, with_cautions
 from hatmatrix.selection.criteria import Criterion, describe
 from hatmatrix.selection.deviances import Deviances
 
@@ -18,15 +18,17 @@ def refit(
     design: Design,
     criterion: Criterion | None,
     covariance: str,
+    dispersion: Dispersion,
     notes: list[str],
 ) -> LikelihoodFit:
     """The fit of the chosen terms' design. `criterion` is what chose them, if a size did not."""
     estimator = measures.estimator
     with design:
-        fit = estimator.fit(design, covariance=covariance)
+        fit = estimator.fit(design, covariance=covariance, dispersion=dispersion)
         if isinstance(criterion, str) and _may_be_overdispersed(measures):
-            # Robust errors allow for overdispersion, but the choice of terms did not.
-            plain = fit if covariance == "classical" else estimator.fit(design)
+            # The errors may allow for overdispersion, but the choice of terms did not.
+            is_plain = (covariance, dispersion) == ("classical", "fixed")
+            plain = fit if is_plain else estimator.fit(design)
             notes = [*notes, _too_many_terms(plain, criterion)]
         if fit.separated_rows:
             notes = [*notes, estimator.separation_advice]

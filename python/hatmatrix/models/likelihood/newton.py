@@ -194,7 +194,10 @@ def coordinates_within(coef: Floats, space: Floats) -> Floats:
 
 
 def no_convergence() -> DataError:
-    return DataError("the fit did not converge; look for extreme offsets, weights or regressors")
+    return DataError(
+        "the fit did not converge; look for extreme offsets, weights or regressors. An exposure "
+        "goes in as its logarithm, as in offset(log(years))"
+    )
 
 
 def merge_sums(a: Sums, b: Sums) -> Sums:

@@ -126,8 +126,8 @@ def _tally(name: str, block: Block) -> Floats:
     bad = y if weights is None else y[(y < 0) | (y > 1)]
     if weights is None or len(bad):
         raise DataError(
-            f"{name} holds {bad[0]:g}, but logit takes 0 and 1, two labels (write C({name})), "
-            "counts with trials=, or shares with their trials as weights=; so does probit"
+            f"{name} holds {bad[0]:g}, but logit takes 0 and 1, counts with trials=, shares with "
+            f"their trials as weights=, or two other codes if written C({name}); so does probit"
         )
     weights = weights[mixed]
     trials = trials_of(block)[mixed]
