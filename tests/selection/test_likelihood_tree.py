@@ -235,3 +235,16 @@ def test_a_bound_under_a_time_limit_is_below_the_optimum(price):
             optimum = best[size] if price is None else min(best.values()) - price * size
             assert bound <= optimum + 1e-8 <= deviance + 2e-8
             assert not proven or deviance == pytest.approx(optimum)
+
+
+@pytest.mark.parametrize(("kind", "seed"), [("repeated rows", 2), ("rare", 2), ("separated", 5)])
+def test_fits_on_very_few_rows_settle_at_their_limit(kind, seed):
+    check(make(kind, "logit", seed, rows=15), n_best=1)
+    check_against_a_full_list(make(kind, "logit", seed, terms=10, rows=20))
+
+
+def test_a_fit_that_cannot_converge_is_an_error():
+    case = make("plain", "poisson", seed=7)
+    case.offset, case.intercept = np.linspace(0, 40_000, len(case.y)), False
+    with pytest.raises(ValueError, match="did not converge"):
+        case.search()

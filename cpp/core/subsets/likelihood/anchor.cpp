@@ -7,6 +7,8 @@ namespace hatmatrix::subsets::likelihood {
 using simd::load;
 using simd::store;
 
+constexpr double kMostStrain = 0.999;
+
 void Parabola::drop(const Parabola& parent, std::span<const Index> slots,
                     std::span<const Index> kept) {
   const Index length = std::ssize(parent.b);
@@ -77,7 +79,6 @@ Coefficients Anchor::guess(const Parabola& parabola) const {
 }
 
 Anchor::Certificate Anchor::certify(const Parabola& parabola) {
-  constexpr double kMostStrain = 0.999;
   if (!can_certify()) return {0, kInfinity};
   lines_.clear();
   amounts_.clear();
@@ -96,18 +97,18 @@ Anchor::Certificate Anchor::certify(const Parabola& parabola) {
 }
 
 // By slot. Each term goes the way in which it costs most alone, and less far if others go that way.
-std::vector<double> Anchor::choose_multipliers(const Parabola& parabola, double price) {
+Doubles Anchor::choose_multipliers(const Parabola& parabola, double price) {
   const Index terms = std::ssize(starts_) - 1;
   const Index count = starts_.back();
-  std::vector<double> v(count);
-  std::vector<double> costs(terms);
+  Doubles v(padded(count));
   for (Index t = 0; t < terms; ++t) {
     const auto own = std::span(numbers_).subspan(starts_[t], width(t));
     alone_.drop(parabola, own, {});
     for (const Index j : own) v[j] = alone_.b[j];
-    costs[t] = alone_.deviance - parabola.deviance;
+    const double cost = alone_.deviance - parabola.deviance;
+    // A term that is worth its price needs to show little more than that.
     const double wanted = 1.2 * price * static_cast<double>(problem_->size_of(1, width(t)));
-    const double share = 1 - std::sqrt(std::max(1 - wanted / costs[t], 0.0));
+    const double share = 1 - std::sqrt(std::max(1 - wanted / cost, 0.0));
     for (const Index j : own) v[j] *= share;
   }
   for (int round = 0; round < 2; ++round) {
@@ -116,12 +117,7 @@ std::vector<double> Anchor::choose_multipliers(const Parabola& parabola, double 
       double bend = 0;
       for (Index j = starts_[t]; j < starts_[t + 1]; ++j) {
         slope += v[j] * parabola.b[j];
-        double hurt = 0;
-        for (Index k = 0; k < count; ++k) {
-          const double product = v[j] * v[k] * parabola.c[j][k];
-          hurt += product > 0 ? product : 1.0 * product;
-        }
-        bend += hurt;
+        bend += v[j] * dot(parabola.c[j], v.data(), count);
       }
       const double share = bend > slope ? std::sqrt(std::max(slope, 0.0) / bend) : 1;
       for (Index j = starts_[t]; j < starts_[t + 1]; ++j) v[j] *= share;
@@ -134,7 +130,7 @@ void Anchor::set_tally(const Parabola& parabola, const Sample& sample, double pr
                        Tally& tally) {
   const Index terms = std::ssize(starts_) - 1;
   const Index rows = dual_.rows;
-  const std::vector<double> v = choose_multipliers(parabola, price);
+  const Doubles v = choose_multipliers(parabola, price);
   // Term t moves the rows by amounts_[t] * lines_[t].
   lines_.clear();
   amounts_.clear();
@@ -147,6 +143,7 @@ void Anchor::set_tally(const Parabola& parabola, const Sample& sample, double pr
     amounts_.push_back(own.empty() ? v[starts_[t]] : 1);
   }
 
+  // The range of each row's move, and the share of the multipliers that keeps every mean possible.
   Vec room = simd::broadcast(1);
   for (Index i = 0; i < rows; i += kWidth) {
     Vec total{};
@@ -176,12 +173,13 @@ void Anchor::set_tally(const Parabola& parabola, const Sample& sample, double pr
     room = simd::min(room, (1 - fall * rest) / simd::max(fall * high, simd::broadcast(kEpsilon)));
     room = simd::min(room, (1 + rise * rest) / simd::max(-rise * low, simd::broadcast(kEpsilon)));
   }
-  const double share = 0.999 * -largest(-room);
+  const double share = kMostStrain * -largest(-room);
 
-  reach.assign(sample.rows, 5);
+  constexpr double kReachOutOfPlay = 3;
+  reach.assign(sample.rows, kReachOutOfPlay);
   const Index playing = in_play_.empty() ? rows : std::ssize(in_play_);
   for (Index i = 0; i < playing; ++i) {
-    reach[in_play_.empty() ? i : in_play_[i]] = 1 * std::max(high_[i], -low_[i]);
+    reach[in_play_.empty() ? i : in_play_[i]] = std::max(high_[i], -low_[i]);
   }
   tally.gains.assign(padded(terms), 0);
   tally.base = -kInfinity;

@@ -32,7 +32,8 @@ class Anchor {
  public:
   // The free terms' columns are the last of the fit, and are called slots. Takes the fit's dual.
   void set(Fit& fit, const Problem& problem, const Terms& free, Parabola& parabola);
-  // Aims at no more than `price` for each unit of size. Also finds the reach.
+  // Aims at no more than `price` for each unit of size. It holds for the models that keep at
+  // most `kept` free terms. Also finds the reach.
   void set_tally(const Parabola& parabola, const Sample& sample, double price, Index kept,
                  Tally& tally);
 
@@ -42,7 +43,7 @@ class Anchor {
   }
   Index rows() const { return dual_.rows; }
 
-  bool can_certify() const { return strain_ < 0.9; }
+  bool can_certify() const { return strain_ < kSafeStrain; }
   // A lower bound on the deviance without the dropped columns.
   struct Certificate {
     double floor;
@@ -57,7 +58,7 @@ class Anchor {
 
  private:
   Index width(Index place) const { return starts_[place + 1] - starts_[place]; }
-  std::vector<double> choose_multipliers(const Parabola& parabola, double price);
+  Doubles choose_multipliers(const Parabola& parabola, double price);
 
   const Problem* problem_ = nullptr;
   std::vector<Index> places_;  // by term

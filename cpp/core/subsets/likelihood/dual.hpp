@@ -65,6 +65,9 @@ struct Dual {
   double deviance = 0;  // of these rows
 };
 
+// The step of a row that is being separated has a strain of 1, where rounding would decide.
+inline constexpr double kSafeStrain = 0.9;
+
 // What a bound gives up, of the terms that make it, for rounding in solving for u.
 inline constexpr double kDualMargin = 1e-6;
 

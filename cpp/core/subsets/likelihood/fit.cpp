@@ -53,7 +53,7 @@ void Fit::choose_rows(double negligible) {
     count += plays ? simd::broadcast(1) : Vec{};
     store(&score_[i], plays ? score : Vec{});
     store(&dual.weights[i], plays ? information : Vec{});
-    const Vec mean = load(&sample_.y[i]) - score / load(&sample_.weights[i]);
+    const Vec mean = load(&sample_.y[i]) - score * load(&sample_.reciprocals[i]);
     const Vec rise = sample_.counts ? Vec{} : plays ? mean : Vec{};
     store(&dual.rises[i], rise);
     store(&dual.falls[i], plays ? 1 - rise : Vec{});
@@ -66,13 +66,15 @@ void Fit::choose_rows(double negligible) {
   if (playing == 0 || 3 * playing > 2 * rows) return;
 
   in_play.resize(rows);
-  for (Index i = 0, next = 0; i < rows; ++i) {
-    in_play[next] = i;
-    next += dual.falls[i] + dual.rises[i] > 0 ? 1 : 0;
+  Index* next = in_play.data();
+  for (Index i = 0; i < rows; ++i) {
+    *next = i;
+    next += static_cast<Index>(dual.falls[i] + dual.rises[i] > 0);
   }
   in_play.resize(playing);
   dual.rows = round_up(playing, kRowStep);
   const auto gather = [&](const double* from, double* to) {
+#pragma GCC unroll 4
     for (Index i = 0; i < playing; ++i) to[i] = from[in_play[i]];
     std::fill(to + playing, to + dual.rows, 0.0);
   };
@@ -103,7 +105,8 @@ void Fit::weigh_rows(const Doubles* reach) {
     strains += load(&dual.weights[i]) * expected(i);
     weights += load(&dual.weights[i]);
   }
-  const double usual = std::max(0.7, 1.0 * simd::sum(strains) / simd::sum(weights));
+  const double allowance = in_play.empty() ? 1.2 : 2;
+  const double usual = std::max(0.7, allowance * simd::sum(strains) / simd::sum(weights));
   for (Index i = 0; i < dual.rows; i += kWidth) {
     const Vec share = usual / simd::max(expected(i), simd::broadcast(usual));
     for (Doubles* values : {&dual.weights, &dual.falls, &dual.rises}) {
@@ -115,16 +118,23 @@ void Fit::weigh_rows(const Doubles* reach) {
 // Finds row q of the factor, and returns the square of its diagonal.
 double Fit::eliminate(Index q) {
   double* row = factor_[q];
-  std::copy_n(gram_[q], q, row);
-  double pivot = gram_[q][q];
-  // Above the diagonal lies the transpose, so that each step is one sweep along a line.
-  for (Index k = 0; k < q; ++k) {
-    const double entry = row[k] * reciprocals_[k];
-    const double* above = factor_[k];
-    for (Index j = k + 1; j < q; ++j) row[j] -= entry * above[j];
-    row[k] = factor_[k][q] = entry;
-    pivot -= entry * entry;
+  const double* entries = gram_[q];
+  double pivot = entries[q];
+  // A vector of the row at a time. Above the diagonal lies the transpose.
+  for (Index first = 0; first < q; first += kWidth) {
+    Vec left = load(entries + first);
+    for (Index k = 0; k < first; ++k) left -= row[k] * load(factor_[k] + first);
+#pragma GCC unroll 8
+    for (Index lane = 0; lane < kWidth; ++lane) {
+      const Index k = first + lane;
+      if (k >= q) break;
+      const double entry = left[lane] * reciprocals_[k];
+      left -= entry * load(factor_[k] + first);
+      row[k] = entry;
+      pivot -= entry * entry;
+    }
   }
+  for (Index k = 0; k < q; ++k) factor_[k][q] = row[k];
   return pivot;
 }
 
@@ -200,7 +210,7 @@ void Fit::factor() {
 // Finds Newton's step, and the bound that comes with it.
 void Fit::prepare_step(double negligible, const Doubles* reach) {
   const Index count = std::ssize(columns);
-  choose_rows(negligible * sample_.scale / static_cast<double>(sample_.rows));
+  choose_rows(negligible * sample_.unit());
   if (reach != nullptr) weigh_rows(reach);
   worker_.spend(dual.rows * count * count / 2 + sample_.rows * (count + 50));
   weighted_gram(lines, dual.rows, dual.weights.data(), gram_);
@@ -214,8 +224,7 @@ void Fit::prepare_step(double negligible, const Doubles* reach) {
   combine(lines, dual.rows, gradient_.data(), dual.rest.data());
   const Dual::Price price = dual.price(dual.rest.data(), 0);
   strain = price.strain;
-  // A row that is being separated lies at the very edge, where rounding would decide.
-  if (strain < 0.9) floor = std::max(floor, dual.deviance - price.cost * (1 + kDualMargin));
+  if (strain < kSafeStrain) floor = std::max(floor, dual.deviance - price.cost * (1 + kDualMargin));
   for (auto last = replacements_.rbegin(); last != replacements_.rend(); ++last) {
     simd::add_multiple(step.data(), -step[last->position], last->parts.data(), last->position);
   }
@@ -243,7 +252,7 @@ bool Fit::advance() {
     reached = try_step(length);
   }
   // Towards separation the deviance falls by more than its parabola says, and goes on falling.
-  if (length == 1 && strain > 0.9 && deviance_ - reached > 1.15 * decrement_) {
+  if (length == 1 && strain > kSafeStrain && deviance_ - reached > 1.15 * decrement_) {
     constexpr double kLongest = 16;
     for (; length < kLongest; length *= 2) {
       std::swap(terms_, spare_terms_);
@@ -289,22 +298,26 @@ Fit::Outcome Fit::converge(double limit) {
   return Outcome::kStuck;
 }
 
-Fit::Outcome Fit::approach(double limit, const Doubles* reach, bool is_near) {
+// The constants were measured on real and simulated data. Only speed depends on them.
+void Fit::approach(double limit, const Doubles* reach) {
   constexpr int kMostSteps = 30;
-  constexpr int kMostTries = 3;
-  const double kNegligible = 2e-3;
-  const double unit = sample_.scale / static_cast<double>(sample_.rows);
-  for (int steps = 0, tries = 0; steps < kMostSteps; ++steps) {
+  constexpr int kMostTries = 3;  // with lowered weights, which make poor steps
+  constexpr double kEnoughStrain = 0.8;
+  // These three are in units of a row's deviance.
+  constexpr double kNegligible = 3e-3;
+  constexpr double kNear = 10;
+  constexpr double kNothingToProve = 16;
+  bool is_near = true;
+  for (int steps = 0, tries = 0;; ++steps) {
     const bool weighs = is_near && reach != nullptr && tries++ < kMostTries;
     prepare_step(kNegligible, weighs ? reach : nullptr);
-    if (floor > limit) return Outcome::kBeaten;
-    if (is_last && strain < 0.6) return Outcome::kDone;
-    // So near to complete separation there is nothing to prove.
-    if (deviance_ - sample_.within < 3 * unit) return Outcome::kDone;
-    is_near = decrement_ < 10 * unit;
-    if (!advance()) break;
+    const bool may_stop = weighs || reach == nullptr || tries > kMostTries;
+    if (floor > limit || (may_stop && strain < kEnoughStrain) || steps == kMostSteps) return;
+    const double slight = std::min(kNothingToProve * sample_.unit(), sample_.scale / 20);
+    if (deviance_ - sample_.within < slight) return;
+    is_near = decrement_ < kNear * sample_.unit();
+    if (!advance()) return;
   }
-  return Outcome::kStuck;
 }
 
 void Fit::restore(Lines& amounts) const {

@@ -26,7 +26,7 @@ class Fit {
   Outcome converge(double limit);
   // Comes only near enough for bounds. Rows that are expected to move far, by `reach`, get less
   // weight, so that their means stay possible.
-  Outcome approach(double limit, const Doubles* reach, bool is_near);
+  void approach(double limit, const Doubles* reach);
 
   // Where the next step would lead.
   double least_deviance() const { return dual.deviance - decrement_; }

@@ -1,5 +1,7 @@
 #include "core/subsets/likelihood/judge.hpp"
 
+#include <stdexcept>
+
 namespace hatmatrix::subsets::likelihood {
 
 Judge::Judge(Setting& setting, Worker& worker)
@@ -34,8 +36,9 @@ double Judge::deviance(const Terms& terms, const Coefficients& guess, double lim
   if (outcome == Fit::Outcome::kStuck && !guess.empty()) return deviance(terms, {}, limit);
   if (outcome == Fit::Outcome::kBeaten) return kInfinity;
   if (outcome == Fit::Outcome::kStuck) {
-    setting_.stuck = true;
-    return fit.dual.deviance;
+    throw std::domain_error(
+        "the fit of a subset did not converge; look for extreme values in the regressors or the "
+        "offset, which is on the scale of the link (for counts, the logarithm of the exposure)");
   }
   return fit.least_deviance() > setting_.sample.rounding ? fit.least_deviance() : 0;
 }

@@ -11,7 +11,6 @@ namespace hatmatrix::subsets::likelihood {
 struct Setting {
   Sample sample;
   bool has_dependence = false;        // among all the columns
-  std::atomic<bool> stuck = false;    // a fit did not converge, so nothing is proved
   std::map<Terms, bool> separated{};  // of the models that were offered to the board
   std::mutex mutex{};                 // guards that
 };
@@ -25,6 +24,7 @@ class Judge {
   Index size_of(const Terms& terms);
 
   // The deviance, or its limit under separation. Infinite if it is shown to exceed `limit`.
+  // Throws std::domain_error if the fit does not converge.
   double deviance(const Terms& terms, const Coefficients& guess, double limit);
   // Offers the model to the board, unless it cannot enter or has an idle term.
   void submit(Terms terms, const Coefficients& guess);

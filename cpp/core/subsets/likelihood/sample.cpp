@@ -104,7 +104,7 @@ void Sample::take(const Rows& given, const std::vector<Index>& firsts,
   const Index count = distinct = std::ssize(firsts);
   rows = round_up(count, kRowStep);
   x = Lines(columns + 1, rows);
-  for (Doubles* values : {&y, &weights, &offset, &saturated}) values->resize(rows);
+  for (Doubles* values : {&y, &weights, &reciprocals, &offset, &saturated}) values->resize(rows);
   for (Index j = 0; j < columns; ++j) {
     const double* from = given.x.column(j);
     const double centre = intercept ? typical(from, firsts) : 0;
@@ -121,6 +121,7 @@ void Sample::take(const Rows& given, const std::vector<Index>& firsts,
     y[group[i]] += weight / weights[group[i]] * (given.y[i] - y[group[i]]);
     if (given.offset != nullptr) offset[group[i]] = given.offset[i];
   }
+  for (Index i = 0; i < count; ++i) reciprocals[i] = 1 / weights[i];
 }
 
 void Sample::guess_level() {
@@ -131,6 +132,13 @@ void Sample::guess_level() {
     constexpr double kLeast = 1e-12;
     level = std::log(std::max(mean, kLeast) / (counts ? 1 : std::max(1 - mean, kLeast))) -
             dot(offset.data(), weights.data(), rows) / total;
+  }
+  if (intercept && counts && mean > 0) {
+    // This is the estimate itself, and no mean overflows, however wide the offsets are.
+    const auto offsets = Borrowed(offset.data(), distinct);
+    const double top = offsets.maxCoeff();
+    const double exposure = (weight.head(distinct) * (offsets - top).exp()).sum();
+    level = std::log(mean * total / exposure) - top;
   }
   Doubles eta = offset;
   add_multiple(eta.data(), level, x[columns], rows);

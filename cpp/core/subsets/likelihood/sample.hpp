@@ -29,6 +29,9 @@ struct Sample {
   // Returns the deviance.
   double evaluate(const double* eta, RowTerms& terms) const;
 
+  // About what one row adds to a deviance.
+  double unit() const { return scale / static_cast<double>(distinct); }
+
   bool intercept;
   bool counts;
   Index columns;  // the intercept comes after these
@@ -37,6 +40,7 @@ struct Sample {
   Lines x;
   Doubles y;
   Doubles weights;
+  Doubles reciprocals;  // of the weights
   Doubles offset;
   Doubles saturated;          // at a mean of y: the logarithm of a count, or a logit's loss
   double within = 0;          // the deviance among merged rows, which no model can lower

@@ -1,5 +1,6 @@
 // The order of work: good models, and then one pass over the tree. If a time limit cuts that short,
-// the rest of the time goes on passes with rising ceilings, each of which raises the bounds.
+// the rest goes on better models, on the smallest sizes, and on passes with rising ceilings, each
+// of which raises the bounds.
 #include "core/subsets/likelihood/search.hpp"
 
 #include <numeric>
@@ -22,6 +23,7 @@ class Search : Standing {
   void prepare(Worker& worker);
   std::vector<Branch> share(Pass& pass, std::vector<Branch> branches);
   bool pass(const std::vector<double>& ceilings, double deadline);
+  void salvage();
   void raise_floors();
   void refit(Findings& found, Worker& worker);
 
@@ -64,8 +66,19 @@ bool Search::pass(const std::vector<double>& ceilings, double deadline) {
   });
 }
 
-void Search::raise_floors() {
+void Search::salvage() {
   if (unsettled().empty()) return;
+  alone(after(0.3), [&](Worker& worker) { fit_neighbours(setting_, worker); });
+  // The work grows quickly with the size.
+  const double deadline = after(board.has_criterion() ? 0 : 0.6);
+  for (Sizes open = unsettled(); !open.empty(); open = unsettled()) {
+    std::vector<double> ceilings(floors.size(), -1);
+    ceilings[open.least] = kInfinity;
+    if (!pass(ceilings, deadline)) return raise_floors();
+  }
+}
+
+void Search::raise_floors() {
   double least = 0;
   alone(request.seconds, [&](Worker& worker) {
     watch.check(0);
@@ -125,9 +138,8 @@ Findings Search::run() {
     } else if (!unsettled().empty()) {
       pass(std::vector(floors.size(), kInfinity), after(kShareForProof));
     }
-    raise_floors();
+    salvage();
   }
-  if (setting_.stuck) std::ranges::fill(floors, 0);
   Findings found = findings();
   found.rest = std::move(rest);
   const bool is_task = request.piece && request.slice < kInfinity;  // its models go unread

@@ -68,12 +68,10 @@ Problem approximation(const Sample& sample, const Coefficients& centre, Worker& 
 std::vector<Model> proposals(const Problem& problem, Criterion criterion, Worker& worker) {
   const Leaderboard& real = worker.pass().board;
   for (double& penalty : criterion.penalty) penalty /= std::pow(problem.response_length, 2);
-  const Index kLeastByCriterion = 1;
-  const Index places = std::max<Index>(real.n_best(), real.has_criterion() ? kLeastByCriterion : 1);
-  Leaderboard board(real.max_size(), places, std::move(criterion), problem.perfect());
+  Leaderboard board(real.max_size(), real.n_best(), std::move(criterion), problem.perfect());
   LocalSearch local(problem, board, worker.pass().watch);
   local.sweep();
-  if (1 > 0) local.descend();
+  local.descend();
   if (board.has_criterion()) return {board.overall().begin(), board.overall().end()};
   std::vector<Model> models;
   for (Index size = 0; size <= board.max_size(); ++size) {
@@ -107,6 +105,41 @@ void find_good_models(Setting& setting, const Criterion& criterion, Worker& work
   }
   for (Index size = 2; size <= board.max_size(); size += 1 + size / 2) {
     if (!board.of_size(size).empty()) improve_on(Terms(board.of_size(size).begin()->terms));
+  }
+}
+
+void fit_neighbours(Setting& setting, Worker& worker) {
+  const Problem& problem = worker.problem();
+  const Leaderboard& board = worker.pass().board;
+  Judge judge(setting, worker);
+  const auto is_allowed = [&](const Terms& terms) {
+    const auto holds = [&](const Terms& some) { return std::ranges::includes(terms, some); };
+    return holds(problem.included) &&
+           std::ranges::all_of(terms, [&](int t) { return holds(problem.terms[t].needs); });
+  };
+  std::set<Terms> centres;
+  // Tries every addition, drop and swap, unless that has been done. -1 stands for no term.
+  const auto go_round = [&](const Ranking& ranking) {
+    if (ranking.empty() || !centres.insert(ranking.begin()->terms).second) return false;
+    const Terms centre = ranking.begin()->terms;
+    judge.deviance(centre, {}, kInfinity);
+    const Coefficients guess = judge.fit.coefficients();
+    for (Index out = -1; out < std::ssize(centre); ++out) {
+      for (int in = -1; in < std::ssize(problem.terms); ++in) {
+        if (std::ranges::binary_search(centre, in)) continue;
+        Terms terms = centre;
+        if (out >= 0) terms.erase(terms.begin() + out);
+        if (in >= 0) terms.insert(std::ranges::lower_bound(terms, in), in);
+        if (is_allowed(terms)) judge.submit(std::move(terms), guess);
+      }
+    }
+    return true;
+  };
+  for (bool goes_on = true; goes_on;) {
+    goes_on = go_round(board.overall());
+    for (Index size = 0; !board.has_criterion() && size <= board.max_size(); ++size) {
+      goes_on = go_round(board.of_size(size)) || goes_on;
+    }
   }
 }
 

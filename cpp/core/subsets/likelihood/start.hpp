@@ -8,4 +8,8 @@ namespace hatmatrix::subsets::likelihood {
 
 void find_good_models(Setting& setting, const Criterion& criterion, Worker& worker);
 
+// Slower and surer: fits every neighbour of the best models, small ones first, until none is
+// better.
+void fit_neighbours(Setting& setting, Worker& worker);
+
 }  // namespace hatmatrix::subsets::likelihood

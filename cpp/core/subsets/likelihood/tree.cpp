@@ -49,7 +49,7 @@ void Tree::explore(const Branch& branch) {
   node.sizes = branch.sizes;
   node.floor = 0;
   const bool fits = std::ssize(branch.multipliers) == problem_.columns + 1;
-  refit(0, fits ? branch.multipliers : Coefficients{}, nullptr, false);
+  refit(0, fits ? branch.multipliers : Coefficients{}, nullptr);
 }
 
 // The first free term with a column that is not among these, or -1.
@@ -64,7 +64,7 @@ int Tree::first_dependent(const Node& node, const std::vector<Index>& columns) c
 }
 
 // Fits the node's largest model, and searches the node from there.
-void Tree::refit(Index depth, const Coefficients& guess, const Doubles* reach, bool is_near) {
+void Tree::refit(Index depth, const Coefficients& guess, const Doubles* reach) {
   Node& node = nodes_[depth];
   node.sizes = {std::max(node.sizes.least, node.size), std::min(node.sizes.most, most_size(node))};
   node.sizes = worker_.open(node.sizes, node.floor);
@@ -78,7 +78,7 @@ void Tree::refit(Index depth, const Coefficients& guess, const Doubles* reach, b
   }
   Fit& fit = judge_.fit;
   fit.start(columns, guess);
-  fit.approach(highest_limit(node.sizes), reach, is_near);
+  fit.approach(highest_limit(node.sizes), reach);
   node.floor = std::max(node.floor, fit.floor);
   node.sizes = worker_.open(node.sizes, node.floor);
   if (node.sizes.empty()) return;
@@ -120,7 +120,7 @@ void Tree::settle(Index depth, int term, const Coefficients& guess) {
     child.free = branch.free;
     child.size = judge_.size_of(child.fixed);
     child.sizes = branch.sizes;
-    refit(at, guess, nullptr, false);
+    refit(at, guess, nullptr);
   };
   bool given = false;
   if (!is_idle) {
@@ -131,6 +131,24 @@ void Tree::settle(Index depth, int term, const Coefficients& guess) {
     search(with, depth + 1);
   }
   if (!given) search(without, depth);
+}
+
+// A term that is nearly a mix of others costs little alone, but makes them dear once it is dropped.
+// As in the column tree of least squares, it is branched on early.
+double Tree::leverage(const Node& node, int term) {
+  constexpr double kRaising = 3;
+  constexpr double kLowering = 0.6;
+  const Parabola& parabola = node.parabola;
+  const Index j = node.anchor->slots(term)[0];
+  double sum = 0;
+  for (const int other : node.free) {
+    const Index k = node.anchor->slots(other)[0];
+    const double entry = k == j ? 0 : parabola.c[j][k];
+    const bool raises = entry * parabola.b[j] * parabola.b[k] < 0;
+    sum += entry * entry / parabola.c[k][k] * (raises ? kRaising : kLowering);
+  }
+  sum /= parabola.c[j][j];
+  return sum > 0 && sum < 1e6 ? 1 + sum : 1;
 }
 
 // Strongest first, but no term before one that it needs.
@@ -146,22 +164,7 @@ void Tree::rank(Node& node) {
       cost = alone_.deviance - parabola.deviance;
     }
     node.costs[t] = cost > 0 ? cost : 0;
-    keys_[t] = node.costs[t] * std::pow(slots.size(), 1e-9);
-  }
-  if (1 > 0) {
-    for (const int t : node.free) {
-      const Index j = node.anchor->slots(t)[0];
-      double sum = 0;
-      for (const int u : node.free) {
-        const Index k = node.anchor->slots(u)[0];
-        const double entry = parabola.c[j][k];
-        if (u != t)
-          sum += entry * entry / parabola.c[k][k] *
-                 (entry * parabola.b[j] * parabola.b[k] < 0 ? 3 : 0.6);
-      }
-      const double leverage = 1 + 1 * sum / parabola.c[j][j];
-      if (leverage > 1 && leverage < 1e6) keys_[t] *= leverage;
-    }
+    keys_[t] = node.costs[t] * static_cast<double>(slots.size()) * leverage(node, t);
   }
   for (const int t : node.free) {
     for (const int margin : problem_.terms[t].needs)
@@ -177,7 +180,7 @@ void Tree::rank(Node& node) {
 void Tree::share_out(Node& node) {
   const Index count = std::ssize(node.free);
   const Anchor& anchor = *node.anchor;
-  const double worth = 1.0 * price(node.sizes);
+  const double worth = price(node.sizes);
   node.base = node.tally.base;
   node.shares.assign(count, 0);
   Index first_weak = count;
@@ -299,6 +302,27 @@ void Tree::split(const Node& node, Index k, Sizes sizes, Terms& gone, Terms& fre
   }
 }
 
+// Whether a fit of the child will repay its cost. Only speed depends on this.
+bool Tree::needs_anchor(const Node& node, const Node& child, double strain) const {
+  constexpr double kFarStrain = 3;
+  constexpr double kShortfall = 15;  // these two are in units of a row's deviance
+  constexpr double kDrift = 2;
+  if (child.sizes.most == child.size || strain > kFarStrain) return true;
+  const Sample& sample = setting_.sample;
+  const Anchor& anchor = *node.anchor;
+  const Index open = child.sizes.most - child.sizes.least + 1;
+  // Near separation the parabola is blind to most rows, and serves for one small step at best.
+  if (anchor.rows() < sample.rows && (open > 2 || !node.parabola.dropped.empty())) return true;
+  const double unit =
+      sample.unit() * std::min((anchor.deviance - sample.within) / sample.scale, 1.0);
+  const double expected = child.parabola.deviance;
+  if (expected > worker_.limit(child.sizes.most) && expected - child.floor > kShortfall * unit) {
+    return true;
+  }
+  return open > 3 && expected - anchor.deviance > kDrift * unit &&
+         expected < highest_limit(child.sizes);
+}
+
 void Tree::try_child(Index depth, Index k, Sizes sizes) {
   const Node& node = nodes_[depth];
   const Index size = node.sizes_before[k];
@@ -314,7 +338,6 @@ void Tree::try_child(Index depth, Index k, Sizes sizes) {
   list_slots(gone_, dropped_);
   list_slots(child.free, kept_);
   child.parabola.drop(node.parabola, dropped_, {});
-  const double expected = child.parabola.deviance;
   const auto [floor, strain] = anchor.certify(child.parabola);
   worker_.spend(anchor.rows() * (20 + std::ssize(child.parabola.dropped)));
   child.floor = std::max(node.floor, floor);
@@ -326,16 +349,8 @@ void Tree::try_child(Index depth, Index k, Sizes sizes) {
   child.sizes = {sizes.least, std::min(sizes.most, most_size(child))};
   if (child.sizes.empty()) return;
 
-  const double unit = std::min(setting_.sample.scale, anchor.deviance - setting_.sample.within) /
-                      static_cast<double>(setting_.sample.rows);
-  const double drift = expected - anchor.deviance;
-  const bool failed = expected > worker_.limit(sizes.most) && expected - child.floor > 3 * unit;
-  const double slack = highest_limit(sizes) - expected;
-  const bool is_large =
-      sizes.most - sizes.least >= 3 && drift > 2 * unit && slack > 1e-9 * price(sizes);
-  if (child.free.empty() || child.sizes.most == size || failed || is_large || strain > 3 ||
-      anchor.rows() < setting_.sample.rows) {
-    return refit(depth + 1, anchor.guess(child.parabola), &anchor.reach, drift < 20 * unit);
+  if (needs_anchor(node, child, strain)) {
+    return refit(depth + 1, anchor.guess(child.parabola), &anchor.reach);
   }
   child.anchor = &anchor;
   child.parabola.drop(node.parabola, dropped_, kept_);

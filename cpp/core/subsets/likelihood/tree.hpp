@@ -44,14 +44,16 @@ class Tree {
   double highest_limit(Sizes sizes) const;
   double price(Sizes sizes) const;
 
-  void refit(Index depth, const Coefficients& guess, const Doubles* reach, bool is_near);
+  void refit(Index depth, const Coefficients& guess, const Doubles* reach);
   int first_dependent(const Node& node, const std::vector<Index>& columns) const;
   void settle(Index depth, int term, const Coefficients& guess);
   void visit(Index depth);
+  static double leverage(const Node& node, int term);
   void rank(Node& node);
   void share_out(Node& node);
   Sizes open_sizes(const Node& node, Index k) const;
   void split(const Node& node, Index k, Sizes sizes, Terms& gone, Terms& free) const;
+  bool needs_anchor(const Node& node, const Node& child, double strain) const;
   void try_child(Index depth, Index k, Sizes sizes);
 
   Setting& setting_;
