@@ -298,3 +298,9 @@ def test_a_whole_number_given_to_best_is_said_to_be_a_penalty():
 def test_two_labels_without_a_model_point_to_logit():
     with pytest.raises(hm.DataError, match="model='logit'"):
         hm.best_subsets("wool ~ breaks", hm.datasets.load("warpbreaks"))
+
+
+def test_an_exposure_without_its_logarithm_is_an_error_that_says_so():
+    ships = hm.datasets.load("ships").query("service > 0")
+    with pytest.raises(hm.DataError, match="logarithm of the exposure"):
+        hm.best_subsets("incidents ~ type + year", ships, model="poisson", offset="service")

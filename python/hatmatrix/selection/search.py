@@ -14,6 +14,7 @@ import numpy as np
 from hatmatrix._native import subsets as native
 from hatmatrix.algebra.triangle import Triangle
 from hatmatrix.arrays import Floats
+from hatmatrix.errors import DataError
 from hatmatrix.models.families import response_of
 from hatmatrix.progress import Progress
 from hatmatrix.selection.candidates import Structure
@@ -128,7 +129,10 @@ class Search:
         search = partial(
             _native_search, "search_likelihood", *rows, *model, *columns, *_limits(goal)
         )
-        return self._here_or_on_cluster(search, seconds, report)
+        try:
+            return self._here_or_on_cluster(search, seconds, report)
+        except ValueError as error:  # a fit that did not converge
+            raise DataError(str(error)) from None
 
     def _here_or_on_cluster(
         self, search: NativeSearch, seconds: float, report: Report | None
