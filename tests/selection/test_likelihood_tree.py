@@ -248,3 +248,9 @@ def test_a_fit_that_cannot_converge_is_an_error():
     case.offset, case.intercept = np.linspace(0, 40_000, len(case.y)), False
     with pytest.raises(ValueError, match="did not converge"):
         case.search()
+
+
+def test_the_best_one_of_many_terms():
+    case = make("plain", "logit", seed=8, terms=70)
+    best = min(case.deviance(case.span([t])) for t in range(70))
+    assert case.search(most=1)[0][1][2:4] == (pytest.approx(best), True)

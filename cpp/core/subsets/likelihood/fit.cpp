@@ -92,7 +92,7 @@ void Fit::weigh_rows(const Doubles* reach) {
   const double* far = reach->data();
   if (!in_play.empty()) {
     for (Index i = 0; i < std::ssize(in_play); ++i) trial_[i] = far[in_play[i]];
-    std::fill(&trial_[in_play.size()], &trial_[dual.rows], 0.0);
+    std::fill(trial_.begin() + std::ssize(in_play), trial_.begin() + dual.rows, 0.0);
     far = trial_.data();
   }
   const auto expected = [&](Index i) {

@@ -71,6 +71,11 @@ void Tree::refit(Index depth, const Coefficients& guess, const Doubles* reach) {
   if (node.sizes.empty()) return;
   if (node.free.empty() || node.sizes.most == node.size) return judge_.submit(node.fixed, guess);
 
+  // With room for one of many terms, trying each costs less than a fit of them all.
+  constexpr Index kManyTerms = 64;
+  if (node.sizes.most == node.size + 1 && std::ssize(node.free) >= kManyTerms) {
+    return settle(depth, node.free.front(), {});
+  }
   const std::vector<Index> columns = judge_.columns_of(joined(node.fixed, node.free));
   int blamed = first_dependent(node, columns);
   if (blamed >= 0 && std::ssize(columns) + 1 >= setting_.sample.distinct) {
@@ -99,7 +104,7 @@ void Tree::refit(Index depth, const Coefficients& guess, const Doubles* reach) {
   --anchors_in_use_;
 }
 
-// Branches on a term that leaves the information without an inverse.
+// Branches on a term without an anchor, as when it leaves the information with no inverse.
 void Tree::settle(Index depth, int term, const Coefficients& guess) {
   const Node& node = nodes_[depth];
   const Term& settled = problem_.terms[term];
