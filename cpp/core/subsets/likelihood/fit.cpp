@@ -254,7 +254,7 @@ bool Fit::advance() {
   // Towards separation the deviance falls by more than its parabola says, and goes on falling.
   if (length == 1 && strain > kSafeStrain && deviance_ - reached > 1.15 * decrement_) {
     constexpr double kLongest = 16;
-    for (; length < kLongest; length *= 2) {
+    while (length < kLongest) {
       std::swap(terms_, spare_terms_);
       const double further = try_step(2 * length);
       if (!(further < reached)) {
@@ -262,6 +262,7 @@ bool Fit::advance() {
         break;
       }
       reached = further;
+      length *= 2;
     }
   }
   add_multiple(eta_.data(), length, move_.data(), sample_.rows);

@@ -91,7 +91,8 @@ void Search::raise_floors() {
     return std::min(board.threshold(size), setting_.sample.first_deviance) - least;
   };
   // The share of each gap that is left open. A criterion has one gap for all the sizes.
-  for (double open = 0.7; !unsettled().empty(); open = 0.85 * open - 0.01) {
+  double open = 0.7;
+  while (!unsettled().empty()) {
     std::vector<double> ceilings(floors.size(), -1);
     const Sizes sizes = unsettled();
     for (Index size = sizes.least; size <= sizes.most; ++size) {
@@ -100,6 +101,7 @@ void Search::raise_floors() {
       ceilings[size] = open > 0 ? least + gap(size) - left : kInfinity;
     }
     if (!pass(ceilings, request.seconds)) return;
+    open = 0.85 * open - 0.01;
   }
 }
 
