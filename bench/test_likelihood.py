@@ -12,6 +12,8 @@ from bench.agreement import close
 from bench.peers import run_r
 from bench.problems import regression
 
+pytestmark = pytest.mark.filterwarnings("ignore:scipy.optimize:DeprecationWarning")  # from glum
+
 
 @pytest.mark.parametrize(("rows", "columns"), [(1_000_000, 30), (50_000, 200), (300, 5)])
 def test_logit_with_standard_errors(race, rows, columns):

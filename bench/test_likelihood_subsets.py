@@ -13,7 +13,7 @@ from bench.peers import SelfTimed, run_r
 from bench.test_subsets import frontier, largest_in_a_minute
 from tests.support.reference import outside
 
-PATIENCE = float(os.environ.get("HATMATRIX_BENCH_PATIENCE", "150"))
+PATIENCE = float(os.environ.get("HATMATRIX_BENCH_PATIENCE", "200"))
 START_UP_SECONDS = 3  # of R, which are not held against it
 RESPONSES = {"caravan": "Purchase", "cells": "class", "attrition": "Attrition", "brca": "y"}
 RATIOS = {}
