@@ -291,7 +291,7 @@ def test_margins():
         ("y ~ X", "did you mean 'x'"),
         ("y ~ . - w", "no column 'w'"),
         ("y ~ log(w)", "no column 'w'"),
-        ("y ~ x + (1 | g)", "no meaning"),
+        ("y ~ x + (1 | g)", "hm.mixed"),
         ("y ~ 2*x", r"inside I\(\)"),
         ("y + x / 2 ~ z", r"inside I\(\)"),
         ("y ~ y + x", "both sides"),

@@ -235,7 +235,10 @@ class Design:
 
     def transformed(self, position: int, name: str, power: ShiftedPower) -> "Design":
         """With a power taken of a term of one numeric column, in new rows too."""
-        schema = self.schema.transformed(position, name, power)
+        return self.with_schema(self.schema.transformed(position, name, power))
+
+    def with_schema(self, schema: Schema) -> "Design":
+        """The same rows, coded by another schema of the variables that they were screened on."""
         return Design(self._rows, replace(self._encoder, schema=schema))
 
     def with_extra(self, name: str, values: NDArray[Any]) -> "Design":

@@ -14,7 +14,7 @@ from hatmatrix.formulas import limits
 from hatmatrix.formulas.binding import BoundFormula, as_regressor, as_response, response_levels
 from hatmatrix.formulas.expressions import normal, spellings
 from hatmatrix.formulas.factors import Factor
-from hatmatrix.formulas.grammar import parse
+from hatmatrix.formulas.grammar import Formula, parse
 from hatmatrix.formulas.matrices import MatrixSchema, X
 from hatmatrix.formulas.nodes import Columns, Name, compared_orders, numbers
 from hatmatrix.formulas.schema import FormulaSchema, Schema, Variable
@@ -51,12 +51,14 @@ def prepare(
     progress: bool | None = None,
     labels: bool = False,
     skip_constant: bool = False,
+    random: bool = False,
 ) -> Design:
     """The design of a formula and its data, or of X and y.
 
     `extras` are groupings that ride along in `Block.extras` as the codes 0, 1, ...; those that are
     None are left out. With `labels` the response may be a factor, which is coded likewise.
     `skip_constant` leaves out the terms of a factor with one level, where a fit would refuse them.
+    With `random` the formula may have terms with a bar, which become the schema's `bars`.
     """
     check_choice("missing", missing, ("warn", "drop", "raise"))
     for option, value in (("intercept", intercept), ("progress", progress)):
@@ -72,7 +74,7 @@ def prepare(
         labels,
     )
     if isinstance(x, str):
-        return _from_formula(x, y, intercept, request, skip_constant)
+        return _from_formula(parse(x, random=random), y, intercept, request, skip_constant)
     if isinstance(y, str):
         raise DataError(
             f"y is the text {y!r}; pass the response's values, or a formula first and then the "
@@ -137,9 +139,8 @@ class _Request:
 
 
 def _from_formula(
-    text: str, data: Data, intercept: bool | None, request: _Request, skip_constant: bool
+    formula: Formula, data: Data, intercept: bool | None, request: _Request, skip_constant: bool
 ) -> Design:
-    formula = parse(text)
     mentioned = [*formula.mentioned(), *request.named.values()]
     if instance_of(data, "dask.dataframe", "DataFrame"):
         source, request.beside = open_dask_frame(data, request.beside)
@@ -150,7 +151,7 @@ def _from_formula(
     request.find_columns(columns)
     bound = BoundFormula(formula, columns, request.keys.values())
     if intercept and not bound.intercept:
-        raise FormulaError(f"intercept=True contradicts {text!r}; give only one of them")
+        raise FormulaError(f"intercept=True contradicts {formula.text!r}; give only one of them")
     offsets = [*bound.offsets, *request.offsets()]
     parts, extras = [*bound.responses, *bound.parts, *offsets], request.extras()
     weights = {request.keys.get("weights")}
@@ -180,6 +181,7 @@ def _from_formula(
         offsets=tuple(fitted[part] for part in offsets),
         kinds=_kinds([*regressors, *offsets], head),
         skipped=skipped,
+        bars=bound.bars(fitted),
         coded_terms=_with_labels(code_terms(products, intercept=constant), source.names),
         typed=bound.written(request.offsets()) if as_typed else None,
     )

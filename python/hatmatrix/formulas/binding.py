@@ -8,13 +8,14 @@ from hatmatrix.formulas.expressions import Expression, normal, read_expression, 
 from hatmatrix.formulas.factors import Factor
 from hatmatrix.formulas.grammar import Atom, Formula
 from hatmatrix.formulas.nodes import Columns, Learned, Name, numbers
-from hatmatrix.formulas.terms import Part, offset_terms
+from hatmatrix.formulas.random_terms import Bar
+from hatmatrix.formulas.terms import Part, code_terms, offset_terms
 from hatmatrix.sources.columns import LOGICAL, is_logical
 from hatmatrix.sources.portions import take
 
 
 class BoundFormula:
-    """The parts of a formula. The dot leaves out responses, offsets and the `reserved` columns."""
+    """The parts of a formula. The dot leaves out responses, offsets, groups and the `reserved`."""
 
     def __init__(
         self, formula: Formula, columns: Mapping[str, str], reserved: Collection[str]
@@ -23,7 +24,12 @@ class BoundFormula:
         self._read: dict[Atom, Expression] = {}
         self._parts: dict[Atom, Part] = {}
         self.responses = [part for atom in formula.responses for part in self._responses(atom)]
-        taken = {name for part in self.responses for name in part.variables}
+        self._groups: dict[str, Part] = {}
+        self._bars = [
+            (bar, tuple(map(self._group, bar.factors)), [*map(self._product, bar.slopes)])
+            for bar in formula.bars
+        ]
+        taken = {name for p in (*self.responses, *self._groups.values()) for name in p.variables}
         for expression in map(self._expression, formula.regressor_atoms()):
             if expression.role == "offset" and isinstance(expression.parts[0].node, Name):
                 taken.add(expression.parts[0].name)
@@ -37,17 +43,30 @@ class BoundFormula:
             if len(atoms) == 1 and atoms[0][1] and self._expression(atoms[0]).role == "offset":
                 self.offsets += self._expression(atoms[0]).parts
             else:
-                # Two spellings of one call are one part.
-                parts = tuple(dict.fromkeys(map(self._part, atoms)))
+                parts = self._product(atoms)
                 terms.setdefault(frozenset(parts), parts)
         self.products = list(terms.values())
-        self.parts = list(self._parts.values())
+        self.parts = [*self._parts.values(), *self._groups.values()]
         names = {part.name for part in self.responses}
-        for first, *rest in self.products:
+        slopes = [product for _, _, products in self._bars for product in products]
+        for first, *rest in (*self.products, *slopes, *zip(self._groups.values())):
             if not rest and first.name in names:
                 raise FormulaError(
                     f"{first.name} is on both sides of the formula; take it off the right"
                 )
+
+    def bars(self, fitted: Mapping[Part, Part]) -> tuple[Bar, ...]:
+        """The random terms, of the parts as they were `fitted`. One typed twice counts once."""
+        bars: dict[object, Bar] = {}
+        for typed, factors, products in self._bars:
+            slopes = [tuple(fitted[part] for part in product) for product in products]
+            bars[frozenset(factors), typed.intercept, frozenset(products), typed.correlated] = Bar(
+                tuple(dict.fromkeys(fitted[part] for part in factors)),
+                typed.intercept,
+                code_terms(slopes, intercept=typed.intercept),
+                typed.correlated,
+            )
+        return tuple(bars.values())
 
     def written(self, offsets: Sequence[Part]) -> str:
         """The formula as typed, with what the options did to it: their offsets, and their columns
@@ -76,13 +95,24 @@ class BoundFormula:
             raise FormulaError(f"{expression.name} cannot be a response")
         return expression.parts
 
+    def _product(self, atoms: Sequence[Atom]) -> tuple[Part, ...]:
+        """Two spellings of one call are one part."""
+        parts = [(self._part(atom), atom[1]) for atom in atoms]
+        return tuple(dict.fromkeys(self._parts.setdefault((p.name, c), p) for p, c in parts))
+
+    def _group(self, atom: Atom) -> Part:
+        """What stands after a bar is a factor, whatever its type and however many its levels."""
+        part = self._part(atom)
+        factor = replace(part.factor or Factor(), limited=False)
+        return self._groups.setdefault(part.name, replace(part, factor=factor))
+
     def _part(self, atom: Atom) -> Part:
         expression = self._expression(atom)
         if expression.role is not None:
             where = "a term of its own" if expression.role == "offset" else "left of '~'"
             raise FormulaError(f"{expression.name} must be {where}")
         (part,) = expression.parts
-        return self._parts.setdefault((part.name, atom[1]), part)
+        return part
 
 
 def as_regressor(part: Part, head: Columns) -> Part:

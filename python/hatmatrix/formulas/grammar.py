@@ -7,13 +7,14 @@
     operand     = name | code | "." | "1" | "(" sum ")"
 
 The right side starts as "1 +", and 0 is -1. The terms are multiplied out once the data say what the
-dot stands for.
+dot stands for. A mixed model may also add terms "(" sum ("|" | "||") sum ")", which are taken out
+first. The left of a bar starts as "1 +" too.
 """
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NoReturn, TypeAlias
+from typing import NamedTuple, NoReturn, TypeAlias
 
 from hatmatrix.errors import FormulaError
 from hatmatrix.formulas.expressions import mentioned_names, normal
@@ -26,6 +27,16 @@ Atom: TypeAlias = tuple[str, bool]
 # Terms in the order typed, each under the set of its atoms, since a:b is b:a. The
 # intercept has no atoms.
 _Terms: TypeAlias = dict[frozenset[Atom], tuple[Atom, ...]]
+_ONE_PLUS = (Token("value", "1", 0), Token("operator", "+", 0))
+
+
+class BarAtoms(NamedTuple):
+    """A term with a bar, for one grouping: (x | a/b) makes two."""
+
+    factors: tuple[Atom, ...]
+    intercept: bool
+    slopes: tuple[tuple[Atom, ...], ...]
+    correlated: bool
 
 
 @dataclass(frozen=True)
@@ -38,6 +49,7 @@ class Formula:
     # Places in the text.
     tilde: int
     dots: tuple[int, ...]
+    bars: tuple[BarAtoms, ...]
 
     def with_dot_less(self, names: Sequence[str]) -> str:
         """The text, with these columns taken out of the dot."""
@@ -54,18 +66,29 @@ class Formula:
     def mentioned(self) -> list[str]:
         """Whatever may name a column, responses first."""
         names: list[str] = []
-        for text, is_code in (*self.responses, *self.regressor_atoms()):
+        random = [atom for bar in self.bars for term in (*bar.slopes, bar.factors) for atom in term]
+        for text, is_code in (*self.responses, *self.regressor_atoms(), *random):
             names += mentioned_names(text) if is_code else [text]
         return list(dict.fromkeys(names))
 
     def expand(self, others: Sequence[str]) -> tuple[bool, list[tuple[Atom, ...]]]:
         """Whether there is an intercept, and the terms by degree, with `others` for the dot."""
-        terms = _TermReader(self.text, self.right, others).whole()
-        return () in terms.values(), sorted(filter(None, terms.values()), key=len)
+        return _expanded(self.text, self.right, others)
+
+
+def parse(text: str, *, random: bool = False) -> Formula:
+    """The formula. Terms with a bar are refused, unless the model takes `random` effects."""
+    formula = _parse(text)
+    if formula.bars and not random:
+        raise FormulaError(
+            f"{brief(formula.text)!r} has random effects, which only hm.mixed fits. For a fixed "
+            "effect of each group write + C(g), and for 'or' write I(a | b)"
+        )
+    return formula
 
 
 @lru_cache(maxsize=64)
-def parse(text: str) -> Formula:
+def _parse(text: str) -> Formula:
     if len(text) > MOST_FORMULA_LENGTH:
         raise FormulaError(
             f"the formula is longer than the limit of {MOST_FORMULA_LENGTH:,} characters"
@@ -77,11 +100,71 @@ def parse(text: str) -> Formula:
         raise FormulaError(f"{brief(text)!r} is not a formula of the form 'response ~ terms'")
     left, (tilde, *right) = tokens[: tildes[0]], tokens[tildes[0] :]
     dots = tuple(token.start for token in right if token.kind == "dot")
-    one_plus = (Token("value", "1", 0), Token("operator", "+", 0))
-    formula = Formula(text, _responses(text, left), (*one_plus, *right), tilde.start, dots)
+    fixed, bars = _without_bars(text, [*_ONE_PLUS, *right])
+    formula = Formula(text, _responses(text, left), fixed, tilde.start, dots, bars)
     # A trial finds mistakes before any data are opened.
     formula.expand([".1", ".2"])
     return formula
+
+
+def _expanded(
+    text: str, tokens: Sequence[Token], others: Sequence[str]
+) -> tuple[bool, list[tuple[Atom, ...]]]:
+    terms = _TermReader(text, tokens, others).whole()
+    return () in terms.values(), sorted(filter(None, terms.values()), key=len)
+
+
+def _without_bars(
+    text: str, tokens: Sequence[Token]
+) -> tuple[tuple[Token, ...], tuple[BarAtoms, ...]]:
+    """The tokens of the fixed terms, and the terms that have a bar."""
+    fixed: list[Token] = []
+    bars: list[BarAtoms] = []
+    opened: list[int] = []
+    symbols = [token.text if token.kind == "operator" else "" for token in tokens]
+    for place, (token, following) in enumerate(zip(tokens, [*symbols[1:], "+"], strict=True)):
+        fixed.append(token)
+        if token.is_bar and len(opened) != 1:
+            _misplaced_bar(text)
+        if symbols[place] == "(":
+            opened.append(place)
+        elif symbols[place] == ")" and opened:
+            first = opened.pop()
+            inside = () if opened else tokens[first + 1 : place]
+            if any(inner.is_bar for inner in inside):
+                if symbols[first - 1] != "+" or symbols[first - 2] not in ("", ")"):
+                    _misplaced_bar(text)
+                if following not in ("+", "-"):
+                    _misplaced_bar(text)
+                bars += _bars(text, inside)
+                del fixed[-len(inside) - 3 :]  # with its brackets and its plus
+    return tuple(fixed), tuple(bars)
+
+
+def _misplaced_bar(text: str) -> NoReturn:
+    raise FormulaError(
+        f"a '|' is out of place in {brief(text)!r}. For hm.mixed, add each random term in its own "
+        "brackets: y ~ x + (1 | g). For a fixed effect of each group write + C(g), and for 'or' "
+        "write I(a | b)"
+    )
+
+
+def _bars(text: str, tokens: Sequence[Token]) -> list[BarAtoms]:
+    """What the inside of one pair of brackets says."""
+    if any(token.kind == "dot" for token in tokens):
+        raise FormulaError("the dot cannot stand beside a bar; name the variables, as in (x | g)")
+    at = next(place for place, token in enumerate(tokens) if token.is_bar)
+    if at == 0:
+        _misplaced_bar(text)
+    intercept, slopes = _expanded(text, (*_ONE_PLUS, *tokens[:at]), ())
+    constant, groupings = _expanded(text, tokens[at + 1 :], ())
+    if constant or not groupings or not (intercept or slopes):
+        raise FormulaError(
+            f"a random term of {brief(text)!r} lacks its effects or its groups; write them on "
+            "either side of the bar, as in (1 | g) or (0 + x | g)"
+        )
+    correlated = tokens[at].text == "|"
+    return [BarAtoms(factors, intercept, tuple(slopes), correlated) for factors in groupings]
 
 
 def _atoms(tokens: Iterable[Token]) -> list[Atom]:

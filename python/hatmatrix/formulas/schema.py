@@ -17,6 +17,7 @@ from hatmatrix.formulas.grammar import parse
 from hatmatrix.formulas.naming import Names
 from hatmatrix.formulas.nodes import Columns, Name
 from hatmatrix.formulas.powers import ShiftedPower
+from hatmatrix.formulas.random_terms import Bar
 from hatmatrix.formulas.terms import OFFSET, Part, Term, margins, offset_terms
 from hatmatrix.labels import names_among
 from hatmatrix.sources.protocol import DATE_UNIT, DURATION_UNIT
@@ -204,6 +205,8 @@ class FormulaSchema(Schema):
     coded_terms: tuple[Term, ...]
     # The formula as it was typed, for as long as that describes the model.
     typed: str | None
+    # The random terms of a mixed model, which are not among the `terms` and have no `columns`.
+    bars: tuple[Bar, ...] = ()
 
     @property
     def formula(self) -> str:
@@ -261,7 +264,7 @@ class FormulaSchema(Schema):
             term = self.terms[position]
             terms.append(replace(term, columns=range(start, start + len(term.columns))))
             start += len(term.columns)
-        return replace(self, coded_terms=tuple(terms), typed=None, skipped=())
+        return replace(self, coded_terms=tuple(terms), typed=None, skipped=(), bars=())
 
     def transformed(self, position: int, name: str, function: ShiftedPower) -> Self:
         terms, old = list(self.terms), self.terms[position]

@@ -16,6 +16,7 @@ from hatmatrix.formulas.limits import check_expansion, check_levels
 from hatmatrix.formulas.matrices import MatrixSchema, array_response
 from hatmatrix.formulas.nodes import Call, Name, State
 from hatmatrix.formulas.powers import ShiftedPower
+from hatmatrix.formulas.random_terms import Bar
 from hatmatrix.formulas.schema import FormulaSchema, Schema, Variable
 from hatmatrix.formulas.syntax import brief
 from hatmatrix.formulas.terms import OFFSET, Part, Term, coded_width
@@ -32,7 +33,11 @@ _HOLDS = {
 
 def schema_json(schema: Schema) -> dict[str, Any]:
     words = {kind: word for word, kind in _HOLDS.items()}
-    kinds = {name: kind for name, kind in schema.kinds.items() if name in schema.variables}
+    bars = schema.bars if isinstance(schema, FormulaSchema) else ()
+    random = [part for bar in bars for term in bar.slopes for part in term.factors]
+    groups = list(dict.fromkeys(part for bar in bars for part in bar.factors))
+    needed = {*schema.variables, *(name for part in random + groups for name in part.variables)}
+    kinds = {name: kind for name, kind in schema.kinds.items() if name in needed}
     saved: dict[str, Any] = {
         "kind": "matrix" if isinstance(schema, MatrixSchema) else "formula",
         "intercept": schema.intercept,
@@ -54,10 +59,13 @@ def schema_json(schema: Schema) -> dict[str, Any]:
             "powers": [*map(_part_json, schema.powers.values())],
         }
     assert isinstance(schema, FormulaSchema)
-    places = {part: place for place, part in enumerate(schema.parts)}
+    places = {part: place for place, part in enumerate(dict.fromkeys([*schema.parts, *random]))}
+    if bars:
+        saved["groups"] = [*map(_part_json, groups)]
+        saved["bars"] = [_bar_json(bar, groups, places) for bar in bars]
     return saved | {
         "formula": schema.typed,
-        "parts": [*map(_part_json, schema.parts)],
+        "parts": [*map(_part_json, places)],
         "terms": [_term_json(term, places) for term in schema.terms],
         "skipped": _listed(schema.skipped),
     }
@@ -102,11 +110,32 @@ def _schema(saved: Json) -> Schema:
         )
     if saved["kind"] != "formula":
         raise ValueError(f"its kind is {saved['kind']!r}")
+    parts = [*map(_part, saved["parts"])]
+    groups = [_part(group, limited=False) for group in saved.get("groups", ())]
     return FormulaSchema(
         **shared,
         typed=_of_type(saved["formula"], str | None),
-        coded_terms=_terms(saved["terms"], [*map(_part, saved["parts"])]),
+        coded_terms=_terms(saved["terms"], parts),
+        bars=tuple(_bar(bar, groups, parts) for bar in saved.get("bars", ())),
         skipped=_names(saved["skipped"]),
+    )
+
+
+def _bar_json(bar: Bar, groups: Sequence[Part], places: Mapping[Part, int]) -> Json:
+    return {
+        "groups": [groups.index(part) for part in bar.factors],
+        "intercept": bar.intercept,
+        "slopes": [_term_json(term, places) for term in bar.slopes],
+        "correlated": bar.correlated,
+    }
+
+
+def _bar(saved: Json, groups: Sequence[Part], parts: Sequence[Part]) -> Bar:
+    return Bar(
+        tuple(groups[place] for place in _places(saved["groups"], len(groups))),
+        _of_type(saved["intercept"], bool),
+        _terms(saved["slopes"], parts),
+        _of_type(saved["correlated"], bool),
     )
 
 
@@ -162,7 +191,7 @@ def _part_json(part: Part) -> Json:
     return saved | {"learned": states} if states else saved
 
 
-def _part(saved: Json) -> Part:
+def _part(saved: Json, *, limited: bool = True) -> Part:
     (name,) = _names([saved.get("code", saved.get("column", saved.get("name")))])
     if "base" in saved:
         shift, scale, power = map(_number, (saved["shift"], saved["scale"], saved["power"]))
@@ -176,7 +205,7 @@ def _part(saved: Json) -> Part:
         part = Part(name, Name(OFFSET)) if saved["array"] == "offset" else array_response(name)
     states = list(saved.get("learned", ()))
     if "factor" in saved:
-        part = replace(part, factor=part.factor or Factor(name=name))
+        part = replace(part, factor=replace(part.factor or Factor(name=name), limited=limited))
         states.append(saved["factor"])
     else:
         part = replace(part, factor=None)
@@ -201,7 +230,8 @@ def _state_json(state: State) -> Json:
 def _state(name: str, blank: State, saved: Json) -> State:
     if isinstance(blank, Factor):
         levels = _labels(saved["levels"])
-        check_levels(name, len(levels))
+        if blank.limited:
+            check_levels(name, len(levels))
         values = _labels(saved["values"]) if "values" in saved else levels
         places = _places(saved.get("positions", range(len(levels))), len(levels))
         positions = dict(zip(values, places, strict=True))

@@ -12,11 +12,10 @@ _TOKEN = re.compile(
     rf"""(?P<ticked>{TICKED}) | (?P<value>{STRING})
       | (?P<word>[\w.]+)(?P<call>\ ?\(|\[)?
       | (?P<condition>[<>&!]|==|%%|%/%|%in%(?=\ ?(?:c\ ?\(|[\["']|-?[0-9]+\b)))
-      | %in% | \*\* | \S""",
+      | %in% | \*\* | \|\| | \S""",
     re.VERBOSE | re.DOTALL,
 )
 _NUMBER = re.compile(r"[0-9.]+")
-_RANDOM = "then pass random= to hm.anova, hm.means or hm.pairwise"
 
 
 class Token(NamedTuple):
@@ -25,6 +24,10 @@ class Token(NamedTuple):
     kind: str
     text: str
     start: int
+
+    @property
+    def is_bar(self) -> bool:
+        return self.kind == "operator" and self.text in ("|", "||")
 
 
 def tidied(text: str) -> str:
@@ -89,22 +92,18 @@ def _is_condition(text: str, group: list[Token]) -> bool:
     if any(token.kind == "condition" for token in group):
         return True
     # ((x > 3) | (z > 0)) is one, but (1 | g) is a random effect.
-    either = any(token[:2] == ("operator", "|") for token in group)
+    either = any(token.is_bar for token in group)
     return either and group[1].kind == "code" and text[group[1].start] == "("
 
 
 def _check(text: str, token: Token) -> None:
     if token.kind == "condition":
         fail(text, f"{token.text} belongs inside I(), as in I(x > 3)")
-    if token[:2] == ("operator", "|"):
-        raise FormulaError(
-            f"'|' has no meaning in {brief(text)!r}; enter groups as factors: + C(g). If they are "
-            f"random, {_RANDOM}"
-        )
     if token.kind == "code" and re.match(r"Error ?\(", token.text):
         raise FormulaError(
-            f"{brief(token.text)} cannot be a term. Enter the strata as ordinary terms, {_RANDOM}: "
-            "for Y ~ V*N + Error(B/V), fit 'Y ~ B*V + V*N' and pass random='B'"
+            f"{brief(token.text)} cannot be a term. For Y ~ V*N + Error(B/V), give hm.mixed "
+            "'Y ~ V*N + (1 | B/V)'; or, if the data are balanced, fit 'Y ~ B*V + V*N' and pass "
+            "random='B' to hm.anova, hm.means or hm.pairwise"
         )
 
 

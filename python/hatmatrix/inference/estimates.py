@@ -19,6 +19,7 @@ from hatmatrix.inference.estimability import Coordinates
 from hatmatrix.inference.hypothesis import Equations, Hypothesis
 from hatmatrix.inference.results import HypothesisTest, wald_test
 from hatmatrix.inference.robust_df import RobustDf
+from hatmatrix.inference.satterthwaite import Satterthwaite
 from hatmatrix.inference.simultaneous import Adjustment, JointEstimates, interval_table, rule_for
 from hatmatrix.labels import index_of
 from hatmatrix.lazy import pd, scipy_linalg
@@ -69,6 +70,7 @@ class Estimates(Coefficients):
     unbounded: bool = False  # whether there is no finite estimate along those directions either
     noise: Floats | None = None  # like `root`, for the standard errors that are mere rounding
     robust_df: RobustDf | None = None  # where a robust variance may have fewer df than `df`
+    satterthwaite: Satterthwaite | None = None  # where the covariance rests on several variances
 
     @classmethod
     def plain(cls, names: Sequence[str], coef: Floats, root: Floats, df: float) -> Estimates:
@@ -81,6 +83,11 @@ class Estimates(Coefficients):
     def test_df(self) -> float:
         """NaN where there is no test, which makes every p-value and interval NaN."""
         return math.nan if self.untestable else self.df
+
+    @property
+    def own_df(self) -> RobustDf | Satterthwaite | None:
+        """What gives each form df of its own; None where all have `df`."""
+        return self.robust_df or self.satterthwaite
 
     @property
     def root_is_whole_story(self) -> bool:
@@ -121,21 +128,21 @@ class Estimates(Coefficients):
 
     def df_of(self, forms: Floats, se: Floats) -> Floats | None:
         """The df of each form, given its se; or None where all have `df`."""
-        if self.robust_df is None:
+        if self.own_df is None:
             return None
         df = np.where(np.isnan(se), np.nan, self.df)
         if (tested := se > 0).any():
-            df[tested] = self.robust_df.df_of_each(self._on_basis(forms[tested]))
+            df[tested] = self.own_df.df_of_each(self._on_basis(forms[tested]))
         return df
 
     def _on_basis(self, forms: Floats) -> Floats:
-        assert self.robust_df is not None
-        return self.coordinates.shifted_forms(forms) @ self.robust_df.bread
+        assert self.own_df is not None
+        return self.coordinates.shifted_forms(forms) @ self.own_df.bread
 
     def _joint_df(self, forms: Floats) -> float:
-        if self.robust_df is None or not len(forms):
+        if self.own_df is None or not len(forms):
             return self.df
-        return self.robust_df.df_of_all(self._on_basis(forms))
+        return self.own_df.df_of_all(self._on_basis(forms))
 
     @cached_property
     def _coefficient_roots(self) -> Floats:
@@ -150,7 +157,7 @@ class Estimates(Coefficients):
 
     @cached_property
     def _coefficient_df(self) -> Floats | None:
-        if self.robust_df is None:
+        if self.own_df is None:
             return None
         df, determined = (
             np.full(len(self.coef), np.nan),

@@ -93,7 +93,7 @@ def coefficient_parts(model: WaldModel) -> list[Section]:
     """The table of coefficients, and all that must be said about it."""
     estimates = model.estimates
     table = estimates.table()
-    if estimates.robust_df is None:
+    if estimates.own_df is None:
         table = table.drop(columns="df")
     if model.aliased:
         marks = np.where(estimates.coordinates.determined, "", "confounded")

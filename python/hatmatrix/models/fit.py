@@ -23,6 +23,8 @@ class Fit(Model):
     """
 
     made_by: ClassVar[str] = "hm.ols or another estimator"
+    # Whether each row has a leverage of its own, from which its deletion can be worked out.
+    has_leverages: ClassVar[bool] = False
 
     design: Design
     # The design says what these are.
@@ -67,11 +69,14 @@ class Fit(Model):
 
     @cached_property
     def fitted_values(self) -> Floats:
-        return _read_only(self.family.mean(self.design.collect(self.predictor.fitted)))
+        return read_only(self.family.mean(self.design.collect(self.predictor.fitted)))
 
     @cached_property
     def residual_values(self) -> Floats:
-        return _read_only(self.design.collect(self.predictor.residuals))
+        return read_only(self.design.collect(self.predictor.residuals))
+
+    def check_independent(self, purpose: str) -> None:
+        """Refuse a fit whose model makes its rows depend on one another."""
 
     def _rows_used(self) -> Design:
         return self.design
@@ -80,7 +85,7 @@ class Fit(Model):
         return self._by_response(values.copy(), self.design.index, name)
 
 
-def _read_only(values: Floats) -> Floats:
+def read_only(values: Floats) -> Floats:
     values.flags.writeable = False
     return values
 

@@ -8,7 +8,7 @@ A model holds no row. Its fields are all that `save` writes, so their names are 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypeVar
 
@@ -136,12 +136,23 @@ class Model(Reportable):
         """A table about this model, marked with whatever its reader must know of the response."""
         return table
 
+    def schema_of_new_rows(self, options: Mapping[str, object]) -> Schema:
+        """What `predict` reads of its rows, when it is given these options."""
+        return self.schema
+
     def _rows(
-        self, new: object, offset: object, unseen: Unseen, weights: object = None
+        self,
+        new: object,
+        offset: object,
+        unseen: Unseen,
+        weights: object = None,
+        schema: Schema | None = None,
     ) -> NewRows | Design:
         """The rows that a user gives, or with `new=None` those of the fit."""
         if new is not None:
-            return NewRows(self.schema, new, offset=offset, weights=weights, unseen=unseen)
+            return NewRows(
+                schema or self.schema, new, offset=offset, weights=weights, unseen=unseen
+            )
         check_choice("unseen", unseen, ("raise", "nan"))
         if offset is not None:
             raise DataError("offset= is for new rows; the rows used have their own")

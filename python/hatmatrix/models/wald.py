@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hatmatrix.arrays import Floats
-from hatmatrix.design import Design
-from hatmatrix.design.new_rows import NewRows
-from hatmatrix.errors import DataError
+from hatmatrix.design import Design, PerRow
+from hatmatrix.design.new_rows import NewRows, row_weights
+from hatmatrix.errors import DataError, warn
 from hatmatrix.inference import criteria
 from hatmatrix.inference.covariance import CLUSTER
 from hatmatrix.inference.estimates import Estimates
@@ -26,7 +26,7 @@ from hatmatrix.inference.simultaneous import (
     describe_rule,
     rule_for,
 )
-from hatmatrix.labels import as_given, index_of
+from hatmatrix.labels import RowLabels, as_given, index_of, shared_index
 from hatmatrix.lazy import pd
 from hatmatrix.models.fit import Fit
 from hatmatrix.models.model import Model
@@ -179,6 +179,15 @@ class WaldModel(Model):
         slopes = np.setdiff1d(np.arange(first, len(estimates.coef)), estimates.coordinates.aliased)
         return estimates.wald(Hypothesis.zeros(slopes.tolist(), estimates.names), title)
 
+    def _weights_of(self, rows: NewRows | Design, given: PerRow | None) -> Floats:
+        """The weight of each row that is predicted, from the `weights=` that came with them."""
+        if isinstance(rows, Design) and given is not None:
+            shared_index({"the rows used": RowLabels(rows.index), "weights": given})
+            return row_weights(given, rows.n)
+        if isinstance(rows, NewRows) and given is None and self.weighted:
+            warn("the fit is weighted, and the new rows are taken to have weight 1; pass weights=")
+        return rows.weights()
+
     def _intervals(
         self,
         rows: NewRows | Design,
@@ -193,7 +202,7 @@ class WaldModel(Model):
         se = rows.collect(predictor.se)
         se[np.isnan(values)] = np.nan
         own_df = None
-        if estimates.robust_df is not None:
+        if estimates.own_df is not None:
             own_df = estimates.df_of(rows.collect(predictor.forms), se)
         if noise is not None:
             mean_se, mean_df, se = se, own_df, np.hypot(se, noise)
@@ -227,6 +236,7 @@ class WaldFit(Fit, WaldModel):
     """A `WaldModel` with its rows."""
 
     made_by = "hm.ols, hm.logit or another likelihood model"
+    has_leverages = True
 
     estimates: Estimates
     # For an error variance of 1: root @ root.T is inv(X'WX), under any restrictions.

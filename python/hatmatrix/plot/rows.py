@@ -78,7 +78,7 @@ def partial_residuals(fit: Fit, term: str, /, *, label: int = 3, ax: Axes | None
 
 def _scaled(fit: Fit) -> tuple[pd.DataFrame, str]:
     """A table by row, and the name of its column of residuals that have a variance near 1."""
-    if isinstance(fit, WaldFit):
+    if fit.has_leverages:
         return deletion.influence(fit), "studentized"
     # A biased fit has no leverages to studentize by.
     errors = even_residuals(fit)[0]
@@ -143,7 +143,7 @@ def overview(fit: Fit, /, *, label: int = 3, ax: Any = None) -> Any:
     if ax is None:
         import matplotlib.pyplot as plt
 
-        shape, size = ((2, 2), (9, 7)) if isinstance(fit, WaldFit) else ((1, 3), (12, 3.8))
+        shape, size = ((2, 2), (9, 7)) if fit.has_leverages else ((1, 3), (12, 3.8))
         _, ax = plt.subplots(*shape, figsize=size, layout="constrained")
     first, second, third, *rest = np.ravel(ax)
     residuals(fit, label=label, ax=first)
@@ -151,7 +151,7 @@ def overview(fit: Fit, /, *, label: int = 3, ax: Any = None) -> Any:
     spread = np.sqrt(table[kind].abs())
     axes(third, "fitted", f"root of |{kind} residual|")
     points(third, fit.fitted, spread, table.index, spread, label)
-    if isinstance(fit, WaldFit):
+    if fit.has_leverages:
         _influence(table, fit.rank, label, rest[0])
     elif rest:
         rest[0].set_visible(False)
