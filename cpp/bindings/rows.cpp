@@ -37,21 +37,22 @@ Matrix squared_norms(Index count, bool intercept, const py::tuple& x, const Matr
   return result;
 }
 
-Matrix group_sums(Index count, bool intercept, const py::tuple& x, const Matrix& shift,
-                  const Matrix& values, const py::array_t<Index, py::array::c_style>& codes,
-                  Index groups, int threads) {
+void add_group_sums(Index count, bool intercept, const py::tuple& x, const Matrix& shift,
+                    const Matrix& values, const py::array_t<Index, py::array::c_style>& codes,
+                    const py::array& into, int threads) {
   const HeldTable table(count, intercept, x);
   const std::vector<double> shifts = table.shift_of_regressors(shift);
+  Matrix sums(into);
+  require(sums.data() == into.data() && sums.ndim() == 2 && sums.shape(0) == table.cols,
+          "expected a column of float64 sums for each group");
   require(values.size() == count && codes.size() == count, "each row needs a value and a code");
   require(std::all_of(codes.data(), codes.data() + count,
-                      [=](Index code) { return code >= 0 && code < groups; }),
+                      [groups = sums.shape(1)](Index code) { return code >= 0 && code < groups; }),
           "a code is out of range");
-  Matrix sums = zeros(table.cols, groups);
   run(threads,
       [&, by = values.data(), to = codes.data(), out = mutable_view(sums)](Runner& runner) {
         rows::group_sums(table, shifts.data(), by, to, out, runner);
       });
-  return sums;
 }
 
 py::tuple fingerprint(Index count, const py::tuple& arrays, int threads) {
@@ -102,7 +103,7 @@ Matrix precise_product(Index count, bool intercept, const py::tuple& x, const Ma
 void bind(py::module_& module) {
   module.def("multiply", multiply);
   module.def("squared_norms", squared_norms);
-  module.def("group_sums", group_sums);
+  module.def("add_group_sums", add_group_sums);
   module.def("fingerprint", fingerprint);
   module.def("gradients", gradients);
   module.def("precise_product", precise_product);

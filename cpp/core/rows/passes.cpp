@@ -40,6 +40,8 @@ void squared_norms(const Table& table, const double* shift, ConstMatrixView righ
 
 void group_sums(const Table& table, const double* shift, const double* values, const Index* codes,
                 MatrixView sums, Runner& runner) {
+  // The sums of many groups lie outside the cache, so they are fetched some rows early.
+  constexpr Index kAhead = 16;
   // Each stretch has sums of its own where those are small, and otherwise they take turns.
   const Index size = sums.rows * sums.cols;
   const Index stretches = Stretches(table).count;
@@ -48,6 +50,11 @@ void group_sums(const Table& table, const double* shift, const double* values, c
   const auto work = [&](Index stretch, Index first, Index count, MatrixView tile) {
     double* const to = apart ? partials.data() + stretch * size : sums.data;
     for (Index i = 0; i < count; ++i) {
+      if (first + i + kAhead < table.rows) {
+        const double* const later = to + codes[first + i + kAhead] * sums.rows;
+        for (Index j = 0; j < sums.rows; j += Tile::kLine) __builtin_prefetch(later + j, 1);
+        if (sums.rows > 0) __builtin_prefetch(later + sums.rows - 1, 1);
+      }
       double* const sum = to + codes[first + i] * sums.rows;
       const double value = values[first + i];
       for (Index j = 0; j < sums.rows; ++j) sum[j] += value * tile(i, j);

@@ -15,17 +15,17 @@ def multiply(
 def squared_norms(
     rows: int, intercept: bool, x: Pieces, shift: Floats, right: Floats, threads: int, /
 ) -> Floats: ...
-def group_sums(
+def add_group_sums(
     rows: int,
     intercept: bool,
     x: Pieces,
     shift: Floats,
     values: Floats,
     codes: Integers,
-    groups: int,
+    into: Floats,
     threads: int,
     /,
-) -> Floats: ...
+) -> None: ...
 def fingerprint(rows: int, arrays: Pieces, threads: int, /) -> tuple[int, bool]: ...
 def gradients(
     rows: int,

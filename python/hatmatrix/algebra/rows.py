@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hatmatrix._native import rows as native
-from hatmatrix.algebra.block import Block
+from hatmatrix.algebra.block import Block, width
 from hatmatrix.arrays import Floats, Integers
 
 
@@ -53,11 +53,15 @@ def group_sums(
     *,
     intercept: bool,
     threads: int = 1,
+    into: Floats | None = None,
 ) -> Floats:
-    """For each code below `groups`, the sum of values[i] * row i over the rows that have it."""
-    return native.group_sums(
-        len(block), intercept, block.x, shift, values, codes, groups, threads
-    ).T
+    """For each code below `groups`, the sum of values[i] * row i over the rows that have it.
+
+    They are added `into` a C-ordered matrix, if one is given.
+    """
+    sums = np.zeros((groups, intercept + width(block.x))) if into is None else into
+    native.add_group_sums(len(block), intercept, block.x, shift, values, codes, sums.T, threads)
+    return sums
 
 
 def fingerprint(arrays: Sequence[NDArray[Any]], *, threads: int = 1) -> tuple[int, bool]:

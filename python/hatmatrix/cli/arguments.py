@@ -80,7 +80,7 @@ def _add_fit(command: argparse.ArgumentParser) -> None:
         "ols, logit, probit, poisson and negative_binomial"
     ).add_argument
     add("--covariance", choices=("classical", "HC0", "HC1", "HC2", "HC3"), help="HC: robust errors")
-    add("--cluster", metavar="COLUMN", help="errors robust to correlation within these groups")
+    add("--cluster", action="append", metavar="COLUMN", help="correlated groups; once or twice")
     add = command.add_argument_group("ridge, pcr and pls").add_argument
     add("--scale", action=argparse.BooleanOptionalAction, help="the regressors (default: scaled)")
     add("--penalty", type=_number_or_word, help="ridge: a number, loo (the default), gcv, hkb, ...")

@@ -1,48 +1,61 @@
-"""What a sandwich needs to know of each cluster, gathered a block at a time."""
+"""The groupings in `cluster=`, and what the df of a sandwich need to know of each cluster."""
 
 import math
-from typing import NamedTuple, TypeAlias
+from collections.abc import Sequence, Sized
+from contextlib import suppress
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.triangle import triangulate
 from hatmatrix.arrays import Floats, Integers
+from hatmatrix.errors import DataError
 
-# Portions, each with the codes of the clusters that it has, and a row of sums for each of them.
-Sums: TypeAlias = list[tuple[Integers, Floats]]
+# The keys in `Block.extras` of the one or two groupings, as messages name them.
+CLUSTER = "cluster"
+GROUPINGS = (CLUSTER, "cluster[1]")
 _VALUES_HELD = 2**23
 _MOST_GROUPS = 256
 
 
-def renumbered(codes: Integers, clusters: int) -> tuple[Integers, Integers]:
-    """The clusters that a block's sums are to cover, and each row's place among them."""
-    if clusters <= len(codes):
-        return np.arange(clusters), codes
-    return np.unique(codes, return_inverse=True)
+class Grouped(Protocol):
+    def extra_levels(self, name: str) -> Sized: ...
 
 
-def summed(values: Floats | None, places: Integers, count: int) -> Floats:
-    """A column with the sum of the values at each place. None stands for ones."""
-    return np.bincount(places, values, count).astype(float)[:, np.newaxis]
+def cluster_extras(cluster: Any) -> dict[str, object]:
+    """The groupings that `cluster=` gives, by their keys: none, one or two."""
+    if cluster is None:
+        return {}
+    groupings = [cluster]
+    if isinstance(cluster, list | tuple) and _lists_groupings(cluster):
+        groupings = list(cluster)
+    elif isinstance(cluster, np.ndarray) and cluster.shape[1:] == (2,):
+        groupings = list(cluster.T)
+    elif len(getattr(cluster, "columns", ())) > 1:
+        groupings = [cluster[name] for name in cluster.columns]
+    if not 1 <= len(groupings) <= 2:
+        raise DataError(f"cluster= takes one grouping or two, not {len(groupings)}")
+    if any(grouping is None for grouping in groupings):
+        raise DataError("cluster= lists None; give the name of a column, or a value for each row")
+    return dict(zip(GROUPINGS, groupings, strict=False))
 
 
-def total(clusters: int, portions: Sums) -> Floats:
-    """A row of sums for every cluster."""
-    if len(portions) == 1 and len(portions[0][0]) == clusters:
-        return portions[0][1]
-    result = np.zeros((clusters, portions[0][1].shape[1]))
-    for present, sums in portions:
-        result[present] += sums
-    return result
+def _lists_groupings(items: Sequence[Any]) -> bool:
+    """Whether these are names and arrays, and not the label of each row."""
+    if len(items) > 4:
+        return False
+    if all(isinstance(item, str) for item in items):
+        return len(items) <= 2 or len(set(items)) == len(items)
+    return any(hasattr(item, "__len__") and not isinstance(item, str) for item in items)
 
 
-def merge_sums(clusters: int, a: Sums, b: Sums) -> Sums:
-    """Portions are added up only once they outgrow the total, to keep the cost linear."""
-    portions = a + b
-    if sum(len(present) for present, _ in portions) < 2 * clusters:
-        return portions
-    return [(np.arange(clusters), total(clusters, portions))]
+def cluster_counts(design: Grouped) -> tuple[int, ...]:
+    """How many clusters each grouping has."""
+    counts = [len(design.extra_levels(CLUSTER))]
+    with suppress(KeyError):
+        counts.append(len(design.extra_levels(GROUPINGS[1])))
+    return tuple(counts)
 
 
 class Members(NamedTuple):

@@ -5,36 +5,28 @@ the squared scores of rows or of clusters, so its root is one more triangle.
 """
 
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal, Protocol, TypeAlias, get_args
+from typing import Literal, NamedTuple, Protocol, TypeAlias, get_args
 
 import numpy as np
 
 from hatmatrix.algebra.block import Block, RowSource
-from hatmatrix.algebra.rows import group_sums
 from hatmatrix.algebra.triangle import Triangle, merge, r_factor, triangulate
-from hatmatrix.arrays import Booleans, Floats
+from hatmatrix.arrays import Booleans, Floats, Integers
 from hatmatrix.errors import DataError, check_choice
-from hatmatrix.inference.clusters import (
-    Members,
-    Sums,
-    are_alike,
-    condensed,
-    merge_members,
-    merge_sums,
-    renumbered,
-    summed,
-    total,
-)
+from hatmatrix.inference.clusters import CLUSTER as CLUSTER
+from hatmatrix.inference.clusters import GROUPINGS, Members, are_alike, condensed, merge_members
 from hatmatrix.inference.estimates import Estimates, row_norms
+from hatmatrix.inference.group_totals import GroupTotals, Portions
 from hatmatrix.inference.leverage import FULL_LEVERAGE, HatMatrix
 from hatmatrix.inference.meat_moments import INFLUENTIAL, Meat, contenders, leading, orthogonal
+from hatmatrix.inference.two_way import TwoWay
 from hatmatrix.lazy import scipy_linalg
 
 Covariance: TypeAlias = Literal["classical", "HC0", "HC1", "HC2", "HC3"]
-CLUSTER = "cluster"
 # A robust standard error under this share of the classical one is the rounding of zero residuals.
 _ROUNDING = 1e-9
 
@@ -45,12 +37,34 @@ _POWERS = {"HC2": 1, "HC3": 2}
 # The rows for each coefficient in a sample that shows whether clusters are alike.
 _SAMPLED = 400
 # The clusters' scores, their weights, and a sample of their rows.
-_Survey: TypeAlias = tuple[Sums, Sums, list[Members]]
+_Survey: TypeAlias = tuple[Portions, Portions, list[Members]]
 
 
 class CountedRows(RowSource, Protocol):
     @property
     def n(self) -> int: ...
+
+    @property
+    def pass_cost(self) -> str:
+        """As for a design: "reading" unless the rows are in memory."""
+
+
+class _Grouping(NamedTuple):
+    """What the passes found of one grouping."""
+
+    clusters: int
+    meat_root: Floats
+    units: list[Floats]  # the orthogonal rows of X B of the leading clusters
+    shares: Floats | None  # of the weight, if the clusters differ in nothing else
+
+    @property
+    def unknown(self) -> list[Floats]:
+        """For each leading cluster, the directions in which it has a leverage of 1."""
+        return [unit[np.square(unit).sum(axis=1) > FULL_LEVERAGE] for unit in self.units]
+
+    @property
+    def has_own_effects(self) -> bool:
+        return sum(len(directions) > 0 for directions in self.unknown) == self.clusters
 
 
 def check_covariance(covariance: object, *, clustered: bool) -> None:
@@ -89,28 +103,65 @@ class Sandwich:
         moments = Meat(self._bread, self._shift, n, correction, df, power)
         return replace(estimates, robust_df=moments.df_of_units(found, np.arange(len(found))))
 
-    def by_cluster(self, rows: CountedRows, clusters: int, n: int | None = None) -> Estimates:
-        """From the codes in `Block.extras`, times G / (G - 1). Given `n`, it is CR1."""
-        if clusters < 2:
+    def by_cluster(
+        self, rows: CountedRows, counts: tuple[int, ...], n: int | None = None, absorbed: int = 0
+    ) -> Estimates:
+        """From the codes of one or two groupings in `Block.extras`, which have `counts` clusters.
+
+        The factor is G / (G - 1), for the fewer clusters. Given `n` it is CR1, which counts the
+        columns and `absorbed` more coefficients.
+        """
+        if min(counts) < 2:
             raise DataError("cluster= has one value in the rows used; it needs at least two")
-        parameters = self._bread.shape[1]
-        scores, shares, alike = self._survey(rows, clusters)
-        units = [] if alike else self._leading_clusters(rows, clusters)
-        # The directions in which a cluster has a leverage of 1.
-        own = [unit[np.square(unit).sum(axis=1) > FULL_LEVERAGE] for unit in units]
-        unknown = np.concatenate([np.zeros((0, parameters)), *own])
-        if sum(len(directions) > 0 for directions in own) == clusters:
+        keyed = dict(zip(GROUPINGS, counts, strict=False))
+        if len(counts) == 2:
+            pairs, repeated = _count_pairs(rows, counts[1])
+            if pairs == max(counts):  # One grouping is nested in the other, and adds nothing.
+                del keyed[GROUPINGS[counts.index(pairs)]]
+        groupings = [self._grouping(rows, key, clusters) for key, clusters in keyed.items()]
+        each = [self._one_way(one, self._correction([one], n, absorbed)) for one in groupings]
+        if len(each) == 1:
+            return each[0]
+
+        correction, unknown = self._correction(groupings, n, absorbed), self._unknown(groupings)
+        meat_root = r_factor(np.vstack([one.meat_root for one in groupings]), self.threads)
+        added = self._estimates(meat_root, correction, unknown)
+        twice = self._estimates(self._pair_meat(rows, counts[1], repeated), correction, unknown[:0])
+        two_way = TwoWay(counts, each[0].root, each[1].root, added.root, twice.root)
+        df, robust_df = min(counts) - 1, None
+        for one_way in each:
+            if one_way.robust_df is not None:
+                robust_df = replace(one_way.robust_df, most_df=float(df), other=robust_df)
+        return replace(added, root=two_way.root(), two_way=two_way, df=df, robust_df=robust_df)
+
+    def _unknown(self, groupings: list[_Grouping]) -> Floats:
+        """Orthonormal directions in X B, which span those that one cluster decides."""
+        own = [directions for one in groupings for directions in one.unknown]
+        unknown = np.concatenate([np.zeros((0, self._bread.shape[1])), *own])
+        if len(groupings) < 2 or not len(unknown):
+            return unknown
+        # The effects of two groupings share a direction, such as the intercept's.
+        _, lengths, axes = np.linalg.svd(unknown, full_matrices=False)
+        return np.asarray(axes[lengths > 1e-6])
+
+    def _correction(self, groupings: list[_Grouping], n: int | None, absorbed: int) -> float:
+        clusters = min(one.clusters for one in groupings)
+        parameters = self._bread.shape[1] + absorbed
+        if nested := [one for one in groupings if one.has_own_effects]:
             # Effects nested in the clusters take nothing from the other scores. They count as one.
-            parameters -= len(unknown) - 1
-        correction = clusters / (clusters - 1) * (1 if n is None else (n - 1) / (n - parameters))
-        estimates = self._estimates(r_factor(scores, self.threads), correction, unknown)
+            parameters -= len(self._unknown(nested)) - 1
+        return clusters / (clusters - 1) * (1 if n is None else (n - 1) / (n - parameters))
+
+    def _one_way(self, grouping: _Grouping, correction: float) -> Estimates:
+        clusters, meat_root, units, shares = grouping
+        estimates = self._estimates(meat_root, correction, self._unknown([grouping]))
         if not math.isinf(estimates.df):
             estimates = replace(estimates, df=clusters - 1)
         moments = Meat(self._bread, self._shift, clusters, correction, clusters - 1)
         if units:
             starts = np.cumsum([0, *map(len, units[:-1])])
             return replace(estimates, robust_df=moments.df_of_units(np.concatenate(units), starts))
-        if alike and shares.max() * parameters > INFLUENTIAL:
+        if shares is not None and shares.max() * self._bread.shape[1] > INFLUENTIAL:
             return replace(estimates, robust_df=moments.df_of_shares(shares))
         return estimates
 
@@ -157,71 +208,141 @@ class Sandwich:
         found = found[contenders(np.einsum("ij,ij->i", found, found))]
         return merge(a[0], b[0], threads=self.threads), found
 
-    def _survey(self, rows: CountedRows, clusters: int) -> tuple[Floats, Floats, bool]:
-        """Each cluster's score and share of the weight, and whether a sample shows them alike.
+    def _score_totals(self, rows: CountedRows, groups: int) -> GroupTotals:
+        in_turn = rows.pass_cost != "reading"
+        return GroupTotals(groups, self._shift, self.intercept, self.threads, in_turn)
+
+    def _value_totals(self, rows: CountedRows, groups: int) -> GroupTotals:
+        """For one value of each row, given with an empty block."""
+        return replace(self._score_totals(rows, groups), shift=np.zeros(1), intercept=True)
+
+    def _grouping(self, rows: CountedRows, key: str, clusters: int) -> _Grouping:
+        """One pass, if a sample of the rows shows the clusters to be alike.
 
         Large clusters usually are, and going through all their rows would cost several fits.
         """
         parameters = self._bread.shape[1]
         step = rows.n // (_SAMPLED * parameters) if 0 < parameters <= 100 else 0
+        of_scores, of_sizes = self._score_totals(rows, clusters), self._value_totals(rows, clusters)
 
         def summarise(block: Block) -> _Survey:
-            multiplier, weights = self.scores(block)
-            present, places = renumbered(block.extras[CLUSTER], clusters)
-            scores = group_sums(
-                block,
-                multiplier / self.scale,
-                places,
-                len(present),
-                self._shift,
-                intercept=self.intercept,
-                threads=self.threads,
+            (multiplier, weights), codes = self.scores(block), block.extras[key]
+            return (
+                of_scores.of_block(block, multiplier / self.scale, codes),
+                of_sizes.of_block(
+                    Block(()), np.ones(len(block)) if weights is None else weights, codes
+                ),
+                [self._sample(block, codes, weights, step)] if step >= 4 else [],
             )
-            sizes = summed(weights, places, len(present))
-            sample = [self._sample(block, weights, step)] if step >= 4 else []
-            return [(present, scores)], [(present, sizes)], sample
 
         def merged(a: _Survey, b: _Survey) -> _Survey:
-            return merge_sums(clusters, a[0], b[0]), merge_sums(clusters, a[1], b[1]), a[2] + b[2]
+            return of_scores.merge(a[0], b[0]), of_sizes.merge(a[1], b[1]), a[2] + b[2]
 
         scores, sizes, samples = rows.reduce(summarise, merged)
-        shares = total(clusters, sizes)[:, 0]
+        meat_root = r_factor(of_scores.total(scores), self.threads)
+        shares = of_sizes.total(sizes)[:, 0]
         shares = shares / shares.sum()
-        return total(clusters, scores), shares, bool(samples) and are_alike(samples, shares)
+        if samples and are_alike(samples, shares):
+            return _Grouping(clusters, meat_root, [], shares)
+        return _Grouping(clusters, meat_root, self._leading_clusters(rows, key, clusters), None)
 
-    def _sample(self, block: Block, weights: Floats | None, step: int) -> Members:
+    def _sample(self, block: Block, codes: Integers, weights: Floats | None, step: int) -> Members:
         """One row of X B in each `step`, at uneven places, lest a period in the rows hide some."""
         at = np.arange(0, len(block) - step + 1, step)
         at += np.random.default_rng(0).integers(step, size=len(at))
         some = Block(block.x).take(at)
         stands_for = step * (np.ones(len(at)) if weights is None else weights[at])
-        return Members(block.extras[CLUSTER][at], self._hat.q(some, None), stands_for)
+        return Members(codes[at], self._hat.q(some, None), stands_for)
 
-    def _leading_clusters(self, rows: RowSource, clusters: int) -> list[Floats]:
+    def _leading_clusters(self, rows: CountedRows, key: str, clusters: int) -> list[Floats]:
         """Orthogonal rows of X B for each cluster of most leverage; none if none is influential."""
+        totals = self._value_totals(rows, clusters)
 
-        def leverages(block: Block) -> Sums:
-            present, places = renumbered(block.extras[CLUSTER], clusters)
+        def leverages(block: Block) -> Portions:
             by_row = self._hat.leverage(block, self.scores(block)[1])
-            return [(present, summed(by_row, places, len(present)))]
+            return totals.of_block(Block(()), by_row, block.extras[key])
 
-        leverage = total(clusters, rows.reduce(leverages, partial(merge_sums, clusters)))[:, 0]
+        leverage = totals.total(rows.reduce(leverages, totals.merge))[:, 0]
         if leverage.max() <= INFLUENTIAL:
             return []
-        members = rows.reduce(partial(self._members, leading(leverage)), merge_members)
+        members = rows.reduce(partial(self._members, key, leading(leverage)), merge_members)
         codes, x, weights = condensed(members)
         units = np.split(self._hat.q(Block((x,)), weights), np.flatnonzero(np.diff(codes)) + 1)
         return [orthogonal(unit) for unit in units]
 
-    def _members(self, chosen: Booleans, block: Block) -> list[Members]:
-        wanted = chosen[block.extras[CLUSTER]]
+    def _members(self, key: str, chosen: Booleans, block: Block) -> list[Members]:
+        wanted = chosen[block.extras[key]]
         if not wanted.any():
             return []
         block = block if wanted.all() else block.take(wanted)
         weights = self.scores(block)[1]
         # A logit's weight can underflow, and a cluster needs some weight to be condensed.
         weights = np.ones(len(block)) if weights is None else np.maximum(weights, 1e-300)
-        return [Members(block.extras[CLUSTER], block.x_matrix(), weights)]
+        return [Members(block.extras[key], block.x_matrix(), weights)]
+
+    def _pair_meat(self, rows: CountedRows, seconds: int, repeated: Integers) -> Floats:
+        """The root of the meat of the pairs of clusters. Only the `repeated` ones need a sum.
+
+        In a panel each pair is one row, and a sum for each would be as large as the data.
+        """
+        totals = self._score_totals(rows, len(repeated))
+
+        def summarise(block: Block) -> tuple[Floats, Portions]:
+            multiplier = self.scores(block)[0] / self.scale
+            places = _places(_pair_codes(block, seconds), repeated)
+            block, shared, sums = Block(block.x), places >= 0, []
+            if shared.any():
+                sums = totals.of_block(block.take(shared), multiplier[shared], places[shared])
+                block, multiplier = block.take(~shared), multiplier[~shared]
+            scores = np.empty((len(multiplier), len(self._shift)), order="F")
+            scores[:, : self.intercept] = 1
+            if block.x:
+                slopes = slice(self.intercept, None)
+                np.subtract(block.x_matrix(), self._shift[slopes], out=scores[:, slopes])
+            scores *= multiplier[:, np.newaxis]
+            return r_factor(scores, self.threads) if len(scores) else scores, sums
+
+        def merged(
+            a: tuple[Floats, Portions], b: tuple[Floats, Portions]
+        ) -> tuple[Floats, Portions]:
+            sums = totals.merge(a[1], b[1]) if a[1] and b[1] else a[1] + b[1]
+            both = np.vstack([a[0], b[0]])
+            return r_factor(both) if len(both) else both, sums
+
+        root, sums = rows.reduce(summarise, merged)
+        return (
+            r_factor(np.vstack([root, r_factor(totals.total(sums), self.threads)]))
+            if sums
+            else root
+        )
+
+
+def _pair_codes(block: Block, seconds: int) -> Integers:
+    """A number for each row's pair of clusters, where the second grouping has so many."""
+    return np.asarray(block.extras[GROUPINGS[0]] * seconds + block.extras[GROUPINGS[1]])
+
+
+def _count_pairs(rows: RowSource, seconds: int) -> tuple[int, Integers]:
+    """How many pairs of clusters occur, and the sorted codes of those with several rows."""
+
+    def at_most_twice(codes: Integers) -> Integers:
+        codes.sort()
+        return np.append(codes[:2], codes[2:][codes[2:] != codes[:-2]])
+
+    portions = rows.reduce(lambda block: [at_most_twice(_pair_codes(block, seconds))], operator.add)
+    codes = at_most_twice(np.concatenate(portions))
+    repeated = codes[1:][codes[1:] == codes[:-1]]
+    return len(codes) - len(repeated), repeated
+
+
+def _places(codes: Integers, among: Integers) -> Integers:
+    """The place of each code among sorted ones, or -1."""
+    places = np.full(len(codes), -1)
+    if len(among):
+        order = np.argsort(codes)  # Searches in order stay in the cache.
+        places[order] = np.minimum(np.searchsorted(among, codes[order]), len(among) - 1)
+        places[among[places] != codes] = -1
+    return places
 
 
 def _echelon_basis(directions: Floats, sizes: Floats) -> Floats:

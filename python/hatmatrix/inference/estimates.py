@@ -21,6 +21,7 @@ from hatmatrix.inference.results import HypothesisTest, wald_test
 from hatmatrix.inference.robust_df import RobustDf
 from hatmatrix.inference.satterthwaite import Satterthwaite
 from hatmatrix.inference.simultaneous import Adjustment, JointEstimates, interval_table, rule_for
+from hatmatrix.inference.two_way import TwoWay
 from hatmatrix.labels import index_of
 from hatmatrix.lazy import pd, scipy_linalg
 
@@ -71,6 +72,7 @@ class Estimates(Coefficients):
     noise: Floats | None = None  # like `root`, for the standard errors that are mere rounding
     robust_df: RobustDf | None = None  # where a robust variance may have fewer df than `df`
     satterthwaite: Satterthwaite | None = None  # where the covariance rests on several variances
+    two_way: TwoWay | None = None  # where the variance of a form may be above what `root` gives
 
     @classmethod
     def plain(cls, names: Sequence[str], coef: Floats, root: Floats, df: float) -> Estimates:
@@ -116,6 +118,8 @@ class Estimates(Coefficients):
         """A row for each form, whose cross-products are their covariance."""
         shifted = self.coordinates.shifted_forms(forms)
         roots = shifted @ self.root
+        if self.two_way is not None:
+            roots = self.two_way.rescaled(shifted, roots)
         if self.noise is not None:
             roots[row_norms(roots) < row_norms(shifted @ self.noise)] = np.nan
         if self.restrictions is not None:
@@ -245,6 +249,8 @@ class Estimates(Coefficients):
     def _covariance_triangle(self, forms: Floats) -> Floats | None:
         """U with U'U the covariance of the forms, or None where that is singular or unknown."""
         roots = self.roots(forms)
+        if self.two_way is not None and not np.isnan(roots).any():
+            roots = self.two_way.joint_root(self.coordinates.shifted_forms(forms))
         if len(forms) > roots.shape[1] or np.isnan(roots).any():
             return None
         triangle = r_factor(roots.T)

@@ -113,9 +113,12 @@ def _covariance_note(model: WaldModel) -> str:
     if model.covariance == "classical":
         return ""
     note = f"Standard errors are {model.covariance}."
-    if model.clusters:
-        note = f"Standard errors are clustered, in {model.clusters:,} clusters."
     estimates = model.estimates
+    if estimates.two_way is not None:
+        first, second = estimates.two_way.clusters
+        note = f"Standard errors are clustered two ways, in {first:,} and {second:,} clusters."
+    elif model.clusters:
+        note = f"Standard errors are clustered, in {model.clusters:,} clusters."
     if estimates.robust_df is not None:
         note += f" Each has the df of the {'clusters' if model.clusters else 'rows'} that carry it."
     shown = estimates.coordinates.determined & ~np.isnan(estimates.shown_coef())

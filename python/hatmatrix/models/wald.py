@@ -14,6 +14,7 @@ from hatmatrix.design import Design, PerRow
 from hatmatrix.design.new_rows import NewRows, row_weights
 from hatmatrix.errors import DataError, warn
 from hatmatrix.inference import criteria
+from hatmatrix.inference.clusters import cluster_counts
 from hatmatrix.inference.covariance import CLUSTER
 from hatmatrix.inference.estimates import Estimates
 from hatmatrix.inference.hypothesis import Equations, Hypothesis
@@ -41,7 +42,7 @@ class WaldModel(Model):
     rank : int
         The number of free coefficients, the intercept among them.
     clusters : int or None
-        The number of clusters, if the covariance is clustered.
+        The number of clusters, if the covariance is clustered; of two groupings, the smaller.
     """
 
     estimates: Estimates
@@ -246,5 +247,5 @@ class WaldFit(Fit, WaldModel):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        clusters = len(self.design.extra_levels(CLUSTER)) if self.covariance == CLUSTER else None
+        clusters = min(cluster_counts(self.design)) if self.covariance == CLUSTER else None
         vars(self).update(rank=self.unit_estimates.root.shape[1], clusters=clusters)

@@ -13,6 +13,7 @@ import numpy as np
 from hatmatrix.arrays import Floats, Integers
 from hatmatrix.design import Design, PerRow
 from hatmatrix.errors import DataError, check_choice, check_count, listing, warn
+from hatmatrix.inference.clusters import cluster_extras
 from hatmatrix.inference.covariance import CLUSTER, Covariance, check_covariance
 from hatmatrix.labels import as_given
 from hatmatrix.lazy import pd
@@ -208,8 +209,8 @@ class BestSubsets(Reportable):
             notes.append("The search ran out of time, so a better model may exist.")
         notes += filter(None, [self._crowding_note(criterion), self._binary_note])
         design = self.design.select(subset.terms)
-        if cluster is not None:
-            design = design.with_extra(CLUSTER, self.design.data.group_codes(CLUSTER, cluster))
+        for key, grouping in cluster_extras(cluster).items():
+            design = design.with_extra(key, self.design.data.group_codes(key, grouping))
         kind = covariance if cluster is None else CLUSTER
         if isinstance(self.measures, Deviances):
             return refit(self.measures, design, criterion, kind, dispersion, notes)

@@ -10,7 +10,8 @@ from typing import Literal
 
 from hatmatrix.design import Data, Design, Missing, PerRow, Regressors
 from hatmatrix.errors import listing
-from hatmatrix.inference.covariance import CLUSTER, Covariance
+from hatmatrix.inference.clusters import cluster_extras
+from hatmatrix.inference.covariance import Covariance
 from hatmatrix.lazy import pd
 from hatmatrix.models.families import POISSON, NegativeBinomial
 from hatmatrix.models.likelihood.count_response import (
@@ -175,7 +176,7 @@ def poisson(
         intercept=intercept,
         weights=weights,
         offset=offset,
-        extras={CLUSTER: cluster},
+        extras=cluster_extras(cluster),
         missing=missing,
         threads=threads,
         progress=progress,
@@ -229,7 +230,7 @@ def negative_binomial(
         intercept=intercept,
         weights=weights,
         offset=offset,
-        extras={CLUSTER: cluster},
+        extras=cluster_extras(cluster),
         missing=missing,
         threads=threads,
         progress=progress,

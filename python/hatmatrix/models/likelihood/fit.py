@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Floats
 from hatmatrix.errors import DataError, check_choice, warn
+from hatmatrix.inference.clusters import cluster_counts
 from hatmatrix.inference.covariance import CLUSTER, Sandwich, check_covariance
 from hatmatrix.inference.estimates import Estimates
 from hatmatrix.inference.hypothesis import Equations
@@ -212,5 +213,5 @@ def _robust(problem: Problem, unit_estimates: Estimates, covariance: str) -> Est
         unit_estimates = replace(unit_estimates, df=design.n - unit_estimates.root.shape[1])
     sandwich = Sandwich(unit_estimates, scores, design.schema.intercept, design.threads)
     if covariance == CLUSTER:
-        return sandwich.by_cluster(design, len(design.extra_levels(CLUSTER)))
+        return sandwich.by_cluster(design, cluster_counts(design))
     return sandwich.by_row(design, covariance, design.n)

@@ -20,7 +20,8 @@ from hatmatrix.errors import (
     check_fraction,
     check_size,
 )
-from hatmatrix.inference.covariance import CLUSTER, Covariance
+from hatmatrix.inference.clusters import cluster_extras
+from hatmatrix.inference.covariance import Covariance
 from hatmatrix.lazy import pd
 from hatmatrix.models.families import LOGIT
 from hatmatrix.models.likelihood.binomial import BinomialFit, BinomialModel, binomial_fields
@@ -142,7 +143,7 @@ def logit(
         intercept=intercept,
         weights=weights,
         offset=offset,
-        extras={CLUSTER: cluster},
+        extras=cluster_extras(cluster),
         missing=missing,
         threads=threads,
         progress=progress,

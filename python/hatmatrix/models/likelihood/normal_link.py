@@ -6,7 +6,8 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from hatmatrix.design import Data, Design, Missing, PerRow, Regressors
-from hatmatrix.inference.covariance import CLUSTER, Covariance
+from hatmatrix.inference.clusters import cluster_extras
+from hatmatrix.inference.covariance import Covariance
 from hatmatrix.models.families import PROBIT
 from hatmatrix.models.likelihood.binomial import BinomialFit, BinomialModel, binomial_fields
 from hatmatrix.models.likelihood.fit import (
@@ -71,7 +72,7 @@ def probit(
         intercept=intercept,
         weights=weights,
         offset=offset,
-        extras={CLUSTER: cluster},
+        extras=cluster_extras(cluster),
         missing=missing,
         threads=threads,
         progress=progress,

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Floats
 from hatmatrix.design import Design
+from hatmatrix.inference.clusters import cluster_counts
 from hatmatrix.inference.covariance import CLUSTER, Sandwich
 from hatmatrix.inference.estimates import Estimates
 from hatmatrix.inference.hypothesis import Equations
@@ -98,7 +99,7 @@ def _robust(design: Design, unit_estimates: Estimates, covariance: str, sigma: f
     scores = partial(_scores, Predictor(unit_estimates, intercept, threads))
     sandwich = Sandwich(unit_estimates, scores, intercept, threads, sigma)
     if covariance == CLUSTER:
-        return sandwich.by_cluster(design, len(design.extra_levels(CLUSTER)), design.n)
+        return sandwich.by_cluster(design, cluster_counts(design), design.n)
     return sandwich.by_row(design, covariance, design.n)
 
 

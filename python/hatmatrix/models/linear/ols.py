@@ -6,6 +6,7 @@ from typing import Any
 from hatmatrix.algebra.solve import solve
 from hatmatrix.design import Data, Design, Missing, PerRow, Regressors, prepare
 from hatmatrix.errors import listing, warn
+from hatmatrix.inference.clusters import cluster_extras
 from hatmatrix.inference.covariance import CLUSTER, Covariance, check_covariance
 from hatmatrix.inference.estimates import unit_estimates_of
 from hatmatrix.models.description import aliasing_warning
@@ -42,9 +43,10 @@ def ols(
         A regressor whose coefficient is fixed at 1.
     covariance : {"classical", "HC0", "HC1", "HC2", "HC3"}
         The HC kinds allow unequal error variances. Every test and interval uses the choice.
-    cluster : str or array, optional
+    cluster : str, array or a list of two, optional
         Groups within which errors may be correlated. Tests then have at most one df fewer than
-        groups, and fewer where some groups weigh more than others.
+        groups, and fewer where some groups weigh more than others. With two groupings, such as
+        ``["firm", "year"]``, rows that share either may be correlated.
     missing : {"warn", "drop", "raise"}
         What to do about incomplete rows.
     threads : int, optional
@@ -70,7 +72,7 @@ def ols(
         intercept=intercept,
         weights=weights,
         offset=offset,
-        extras={CLUSTER: cluster},
+        extras=cluster_extras(cluster),
         missing=missing,
         threads=threads,
         progress=progress,
