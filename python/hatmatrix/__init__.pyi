@@ -15,6 +15,7 @@ from .diagnostics.marginal import marginal_effects as marginal_effects
 from .diagnostics.normality import normality as normality
 from .diagnostics.partial import added_variable as added_variable
 from .diagnostics.partial import partial_residuals as partial_residuals
+from .diagnostics.projection import hat as hat
 from .diagnostics.specification import lack_of_fit as lack_of_fit
 from .diagnostics.specification import misspecification as misspecification
 from .diagnostics.specification import noncentrality as noncentrality
@@ -35,9 +36,12 @@ from .experiments.means import means as means
 from .experiments.pairwise import letters as letters
 from .experiments.pairwise import pairwise as pairwise
 from .experiments.randomisation import randomisation_test as randomisation_test
+from .experiments.two_level import aliases as aliases
+from .experiments.unreplicated import lenth as lenth
 from .inference.power import power as power
 from .inference.power import sample_size as sample_size
 from .inference.results import HypothesisTest as HypothesisTest
+from .inference.studentized_range import studentized_range as studentized_range
 from .models.biased.latent_root import LatentRootFit as LatentRootFit
 from .models.biased.latent_root import latent_root as latent_root
 from .models.biased.pcr import PcrFit as PcrFit

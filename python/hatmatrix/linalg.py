@@ -1,5 +1,6 @@
 """Least squares and QR on plain arrays, of any layout and real type, without copying them."""
 
+import math
 from typing import Any, Literal, NamedTuple, overload
 
 import numpy as np
@@ -12,12 +13,12 @@ from hatmatrix.algebra.rows import fingerprint, product, residuals
 from hatmatrix.algebra.solve import TOLERANCE, solve
 from hatmatrix.algebra.triangle import Triangle, check_range, r_factor
 from hatmatrix.arrays import Floats, Integers
-from hatmatrix.errors import DataError, check_choice
+from hatmatrix.errors import DataError, check_choice, check_number
 from hatmatrix.labels import shared_index
 from hatmatrix.lazy import scipy_linalg
 from hatmatrix.threads import thread_count
 
-__all__ = ["LeastSquares", "lstsq", "qr"]
+__all__ = ["LeastSquares", "Reflection", "Rotation", "givens", "householder", "lstsq", "qr"]
 
 # Below so many values no second thread starts, and counting the CPUs would show in the time.
 _ONE_THREAD = 20_000
@@ -179,12 +180,83 @@ def qr(
     return *native.decompose(a[:, order], threads), order.astype(np.intp)
 
 
+class Reflection(NamedTuple):
+    """I - 2 v v', for the unit `vector` v. It takes x to `value` times the first axis."""
+
+    vector: Floats
+    value: float
+
+    @property
+    def matrix(self) -> Floats:
+        return np.eye(len(self.vector)) - 2 * np.outer(self.vector, self.vector)
+
+    def apply(self, a: ArrayLike, /) -> Floats:
+        """``matrix @ a``, without forming the matrix."""
+        a = _checked("a", a, (1, 2))
+        if len(a) != len(self.vector):
+            raise DataError(f"a has {len(a):,} rows, but the reflection has {len(self.vector):,}")
+        return np.asarray(a - np.multiply.outer(self.vector, 2 * (self.vector @ a)))
+
+
+def householder(x: ArrayLike, /) -> Reflection:
+    """The reflection that makes every entry of x zero but the first: one step of `qr`.
+
+    Its vector lies along x + sign(x[0]) |x| e1, where nothing cancels; the sign of 0 is 1.
+
+    Examples
+    --------
+    >>> step = hm.linalg.householder([3, 4])
+    >>> step.value, step.matrix.round(4).tolist()
+    (-5.0, [[-0.6, -0.8], [-0.8, 0.6]])
+    """
+    x = _checked("x", x, (1,)).astype(float)
+    if not np.isfinite(x).all():
+        raise DataError(f"x[{np.argmin(np.isfinite(x))}] is not a finite number")
+    if not x.any():
+        return Reflection(np.eye(1, len(x))[0], 0.0)
+    # A power of two keeps the squares in range, and rounds nothing.
+    unit = math.ldexp(0.5, math.frexp(np.abs(x).max())[1])
+    vector = x / unit
+    length = float(np.linalg.norm(vector)) * (-1 if x[0] < 0 else 1)
+    vector[0] += length
+    return Reflection(vector / np.linalg.norm(vector), -length * unit)
+
+
+class Rotation(NamedTuple):
+    """The cosine `c` and the sine `s` of the rotation that takes (a, b) to (`r`, 0)."""
+
+    c: float
+    s: float
+    r: float
+
+    @property
+    def matrix(self) -> Floats:
+        return np.array([[self.c, self.s], [-self.s, self.c]])
+
+
+def givens(a: float, b: float, /) -> Rotation:
+    """The rotation that makes b zero: (c, s) = (a, b) / r, with r = hypot(a, b).
+
+    For two zeros it is the identity.
+
+    Examples
+    --------
+    >>> hm.linalg.givens(3, 4)
+    Rotation(c=0.6, s=0.8, r=5.0)
+    """
+    a, b = check_number("a", a), check_number("b", b)
+    if not (largest := max(abs(a), abs(b))):
+        return Rotation(1.0, 0.0, 0.0)
+    scaled = math.hypot(a / largest, b / largest)
+    return Rotation(a / largest / scaled, b / largest / scaled, math.hypot(a, b))
+
+
 def _checked(name: str, given: ArrayLike, dimensions: tuple[int, ...]) -> NDArray[Any]:
     array = given if type(given) is np.ndarray else _as_array(name, given)
     if array.dtype.kind not in "fiub":
         array = _as_array(name, array, float)
     if array.ndim not in dimensions or not array.size:
-        wanted = "a vector or a matrix" if 1 in dimensions else "a matrix"
+        wanted = " or ".join("a vector" if count == 1 else "a matrix" for count in dimensions)
         raise DataError(
             f"{name} must be {wanted} that is not empty, but has the shape {array.shape}"
         )

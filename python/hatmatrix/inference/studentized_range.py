@@ -9,12 +9,15 @@ in which nothing cancels. Its logarithm is tabulated once for each k, and mixed 
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hatmatrix.arrays import Floats
-from hatmatrix.errors import check_fraction
+from hatmatrix.errors import DataError, check_count, check_fraction, check_size
 from hatmatrix.inference.distributions import invert_tail, t_critical, t_p_value
 from hatmatrix.inference.maximum_t import mixed_over_scale
 from hatmatrix.inference.simultaneous import IntervalRule
@@ -22,6 +25,7 @@ from hatmatrix.lazy import special
 
 # The tail is under 1e-270 from here on.
 _WIDEST = 50.0
+_MOST_MEANS = 10_000
 
 
 @lru_cache(maxsize=32)
@@ -64,3 +68,64 @@ def tukey_rule(count: int, df: float, level: float) -> IntervalRule:
 
     bonferroni = float(t_critical(alpha / math.comb(count, 2), df))
     return IntervalRule(invert_tail(tail, alpha, single, bonferroni), tail)
+
+
+@dataclass(frozen=True)
+class StudentizedRange:
+    """The law that `hm.studentized_range` gives. Each method takes a number or an array."""
+
+    means: int
+    df: float
+
+    def sf(self, q: ArrayLike, /) -> Any:
+        """P(Q > q), which keeps its digits far into the tail."""
+        q = _numbers("q", q)
+        tail = np.select([q <= 0, q > 1e150], [1.0, 0.0], np.nan)
+        if (inside := (q > 0) & (q <= 1e150)).any():
+            tail[inside] = range_tail(q[inside], self.means, self.df)
+        return tail if tail.ndim else float(tail)
+
+    def cdf(self, q: ArrayLike, /) -> Any:
+        """P(Q <= q), as 1 - `sf`."""
+        return 1 - self.sf(q)
+
+    def ppf(self, probability: ArrayLike, /) -> Any:
+        """The q whose `cdf` is this."""
+        levels = _numbers("probability", probability)
+        if ((levels < 0) | (levels > 1)).any():
+            raise DataError("a probability must lie between 0 and 1")
+        q = np.select([levels == 0, levels == 1], [0.0, np.inf], np.nan)
+        inside = (levels > 0) & (levels < 1)
+        # Smaller probabilities are lost in 1 - sf.
+        rules = [tukey_rule(self.means, self.df, max(level, 1e-12)) for level in levels[inside]]
+        q[inside] = [math.sqrt(2) * rule.critical for rule in rules]
+        return q if q.ndim else float(q)
+
+
+def _numbers(name: str, given: ArrayLike) -> Floats:
+    values = np.asarray(given)
+    if values.dtype.kind not in "fiu":
+        raise DataError(f"{name} must be a number or an array of numbers")
+    return values.astype(float)
+
+
+def studentized_range(means: int, df: float) -> StudentizedRange:
+    """The law of the range of some normal means over their estimated standard error.
+
+    Parameters
+    ----------
+    means : int
+        From 2 to 10,000.
+    df : float
+        Of the standard error: at least 1, and perhaps infinite.
+
+    Examples
+    --------
+    >>> round(hm.studentized_range(3, 27).ppf(0.95), 6)
+    3.506426
+    """
+    if check_count("means", means, 2) > _MOST_MEANS:
+        raise DataError(f"means={means} is over the limit of {_MOST_MEANS:,}")
+    if not (isinstance(df, float) and df == math.inf) and check_size("df", df) < 1:
+        raise DataError(f"df={df!r} must be at least 1")
+    return StudentizedRange(int(means), float(df))

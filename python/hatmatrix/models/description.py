@@ -106,7 +106,15 @@ def coefficient_parts(model: WaldModel) -> list[Section]:
         _covariance_note(model),
         aliasing_note(model),
         estimates.untestable,
+        "For a two-level factorial, hm.lenth tests the effects." if suits_lenth(model) else "",
     ]
+
+
+def suits_lenth(model: WaldModel) -> bool:
+    """Whether a fit has no residual, and may be of a two-level factorial for all that it shows."""
+    parts = (part for term in model.schema.terms for part in term.factors)
+    saturated = model.family.is_least_squares and not model.df_resid and not model.weighted
+    return saturated and model.n % 4 == 0 and all(len(part.levels or ()) <= 2 for part in parts)
 
 
 def _covariance_note(model: WaldModel) -> str:

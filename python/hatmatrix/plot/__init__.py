@@ -12,7 +12,7 @@ from hatmatrix.plot.biased import (
     scores,
     validation,
 )
-from hatmatrix.plot.experiments import comparisons, interaction, means
+from hatmatrix.plot.experiments import comparisons, half_normal, interaction, means
 from hatmatrix.plot.inference import box_cox, ellipse
 from hatmatrix.plot.rows import (
     added_variable,
@@ -34,6 +34,7 @@ __all__ = [
     "criterion",
     "deleted_residuals",
     "ellipse",
+    "half_normal",
     "influence",
     "interaction",
     "loadings",

@@ -1,4 +1,4 @@
-"""Plots of means and of their comparisons."""
+"""Plots of means, of their comparisons, and of the effects in a two-level factorial."""
 
 import numpy as np
 import pandas as pd
@@ -7,9 +7,12 @@ from matplotlib.axes import Axes
 from hatmatrix.errors import DataError
 from hatmatrix.experiments.factors import FactorNames
 from hatmatrix.experiments.means import means as adjusted_means
+from hatmatrix.experiments.unreplicated import lenth
+from hatmatrix.lazy import special
 from hatmatrix.models.fit import analysis_of
+from hatmatrix.models.linear import LinearFit
 from hatmatrix.models.wald import WaldFit
-from hatmatrix.plot.canvas import GUIDE, HIGHLIGHT, axes, literal, name_ticks
+from hatmatrix.plot.canvas import GUIDE, HIGHLIGHT, axes, literal, name_ticks, points
 
 
 def _margins(table: object) -> pd.DataFrame:
@@ -74,4 +77,36 @@ def interaction(
         ax.errorbar(x, some["estimate"], errors, marker="o", elinewidth=0.8, label=literal(name))
     name_ticks(ax.xaxis, levels)
     ax.legend(title=literal(by), frameon=False)
+    return ax
+
+
+@analysis_of(LinearFit)
+def half_normal(
+    fit: LinearFit,
+    /,
+    *,
+    level: float = 0.95,
+    label: int | None = None,
+    seed: int = 0,
+    ax: Axes | None = None,
+) -> Axes:
+    """The sizes of the effects in `hm.lenth`, against the quantiles of a half-normal law.
+
+    Effects that are only noise follow the line, whose slope is the pseudo standard error. Those
+    past the margin are named, up to 20; or else the `label` largest.
+    """
+    found = lenth(fit, level=level, seed=seed)
+    sizes = found.effects.abs().sort_values(kind="stable")
+    quantiles = special.ndtri(0.5 + (np.arange(len(sizes)) + 0.5) / (2 * len(sizes)))
+    ax = axes(ax, "half-normal quantile", "absolute effect")
+    limit = 0.0
+    if found.pse > 0:
+        limit = found.margin
+        ax.plot([0, quantiles[-1]], [0, found.pse * quantiles[-1]], **GUIDE)
+        ax.axhline(found.margin, linestyle="--", label="margin", **GUIDE)
+        ax.axhline(found.simultaneous_margin, linestyle=":", label="simultaneous margin", **GUIDE)
+        ax.legend(loc="upper left", frameon=False, fontsize="small")
+    count = min(int((sizes > limit).sum()), 20) if label is None else label
+    points(ax, quantiles, sizes, sizes.index, sizes, count)
+    ax.set_xlim(left=0)
     return ax

@@ -190,6 +190,17 @@ class PlsModel(ComponentModel):
         return self._by_component(weights, self.schema.responses)
 
     @property
+    def eigenvalues(self) -> pd.Series[float]:
+        """By component: the eigenvalue of Z'YY'Z whose eigenvector is its `x_weights`.
+
+        Z is the standardised columns and Y the centred responses, both deflated under "nipals". It
+        is the squared product of the two scores, and need not fall from one component to the next.
+        """
+        weights, used = self.y_weights, self._used
+        products = np.sum(used.y_effects @ used.mixing * weights.to_numpy(), axis=0)
+        return pd.Series(products**2, weights.columns, name="eigenvalue")
+
+    @property
     def vip(self) -> pd.Series[float]:
         """Each column's importance in the projection. The squares average 1."""
         explained = column_lengths(self._used.y_effects)

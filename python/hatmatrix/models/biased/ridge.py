@@ -15,6 +15,7 @@ from typing import Any, ClassVar, Literal, TypeAlias, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hatmatrix.algebra.rows import multiply
 from hatmatrix.arrays import Floats
 from hatmatrix.design import Data, Design, Missing, PerRow, Regressors, prepare
 from hatmatrix.errors import DataError, check_choice, check_size, warn
@@ -278,6 +279,20 @@ class RidgeFit(Fit, RidgeModel):
     made_by: ClassVar[str] = "hm.ridge"
 
     _path: _Path
+
+    def _smoother_basis(self) -> Floats:
+        """U, with a row for each row used, such that U U' W takes y to the fitted values."""
+        spectrum, scaling = self._path.spectrum, self._path.spectrum.scaling
+        lengths = np.sqrt(spectrum.values**2 + self.penalties)
+        right = spectrum.combine(
+            np.diag(1 / lengths), Sample.of(self.design, self._path.convention)
+        )
+        right *= scaling.factor[:, np.newaxis]
+        scores = self.design.collect(
+            partial(multiply, b=right, shift=scaling.x_mean, intercept=False, threads=self.threads)
+        )
+        mean = np.full((self.n, int(scaling.intercept)), scaling.total_weight**-0.5)
+        return np.hstack([mean, scores])
 
     def path(self) -> pd.DataFrame:
         """By penalty: `df`, `loo` and `gcv`."""
