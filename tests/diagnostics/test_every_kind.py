@@ -41,6 +41,7 @@ WALD, ADDITIVE, ALL = LINEAR | LIKELIHOOD, LINEAR | {*BIASED}, LINEAR | LIKELIHO
 # By function: the kinds that get an answer, and the other arguments.
 ANALYSES = {
     "added_variable": (LINEAR, "x"),
+    "aliases": (LINEAR,),
     "anova": (WALD,),
     "blus": (LINEAR,),
     "breusch_pagan": (LINEAR,),
@@ -50,9 +51,11 @@ ANALYSES = {
     "durbin_watson": (LINEAR,),
     "effects": (WALD, "a"),
     "goodness_of_fit": (BINOMIAL,),
+    "hat": (WALD | {"ridge"},),
     "influence": (WALD,),
     "influence_curve": (WALD,),
     "lack_of_fit": (LINEAR,),
+    "lenth": (LINEAR,),
     "letters": (WALD, "a"),
     "levene": (LINEAR,),
     "marginal_effects": (WALD,),
@@ -71,6 +74,7 @@ ANALYSES = {
     "plot.added_variable": (LINEAR, "x"),
     "plot.deleted_residuals": (LINEAR,),
     "plot.ellipse": (WALD, ["x", "Intercept"]),
+    "plot.half_normal": (LINEAR,),
     "plot.influence": (WALD,),
     "plot.interaction": (WALD, "a"),
     "plot.normal_quantiles": (ALL,),
@@ -123,7 +127,10 @@ def test_an_answer_or_a_refusal_that_names_the_cause(fits, name):
     def run(given):
         return function(given, *arguments, **OPTIONS.get(name, {}))
 
-    if kind not in answered:
+    if kind in answered and short in ("aliases", "lenth", "half_normal"):
+        with pytest.raises(hm.DataError, match="two levels, but a has 3"):
+            run(fit)
+    elif kind not in answered:
         with pytest.raises(hm.DataError, match=f"one response|not (for )?an? ({kind}|\\w+Fit)"):
             run(fit)
     elif name.startswith("plot."):

@@ -73,7 +73,7 @@ def test_hat_of_many_rows_is_never_formed():
 def test_householder(x, unit):
     step = hm.linalg.householder(np.multiply(x, unit))
     value = np.linalg.norm(x) * (1 if x[0] < 0 else -1)
-    assert step.value == pytest.approx(value * unit, abs=0)
+    assert step.value == pytest.approx(value * unit, rel=1e-14, abs=0)
     assert_allclose(step.apply(x), np.eye(len(x))[0] * value, atol=1e-14)
     assert_allclose(step.apply(step.matrix), np.eye(len(x)), atol=1e-15)
 
@@ -83,7 +83,7 @@ def test_householder(x, unit):
 def test_givens(pair, unit):
     step = hm.linalg.givens(*np.multiply(pair, unit))
     assert_allclose(step.matrix @ pair, [np.hypot(*pair), 0], atol=1e-15)
-    assert step.r == pytest.approx(np.hypot(*pair) * unit, abs=0)
+    assert step.r == pytest.approx(np.hypot(*pair) * unit, rel=1e-14, abs=0)
     assert np.linalg.det(step.matrix) == pytest.approx(1)
 
 

@@ -17,6 +17,7 @@ from hatmatrix.formulas.terms import Term
 from hatmatrix.inference.distributions import chi_square_p_value, f_p_value
 from hatmatrix.inference.hypothesis import Hypothesis, spell
 from hatmatrix.labels import index_of
+from hatmatrix.models.description import suits_lenth
 from hatmatrix.models.fit import analysis_of, check_fit
 from hatmatrix.models.likelihood import LikelihoodFit
 from hatmatrix.models.linear import LinearFit
@@ -76,7 +77,8 @@ def anova(fit: WaldFit, /, *, type: Literal[1, 2, 3] = 2, random: FactorNames = 
         if fit.covariance != "classical":
             columns |= _wald_tests(fit, terms)
     notes = [_note(*pair) for pair in zip(factors.schema.terms, columns["df"], strict=False)]
-    notes.append("no error to test against" if fit.unit_estimates.untestable else "")
+    no_error = "no error to test against" + ("; see hm.lenth" if suits_lenth(fit) else "")
+    notes.append(no_error if fit.unit_estimates.untestable else "")
     reasons = columns.pop("note", [""] * len(notes))
     columns["note"] = ["; ".join(filter(None, pair)) for pair in zip(notes, reasons, strict=True)]
     index = index_of([*(term.name for term in factors.schema.terms), RESIDUAL])
