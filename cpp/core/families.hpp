@@ -27,6 +27,7 @@
 #include <utility>
 #include <variant>
 
+#include "core/elementary.hpp"
 #include "core/rows/table.hpp"
 
 namespace hatmatrix::families {
@@ -40,17 +41,26 @@ struct Curve {
   Values bend;
 };
 
-struct Terms {
-  Values loss;
-  Values score;
-  Values information;
+template <class Rows>
+struct TermsOf {
+  Rows loss;
+  Rows score;
+  Rows information;
 };
+using Terms = TermsOf<Values>;
 
 // The first two derivatives of each row's loss in the negative binomial's theta.
 struct InTheta {
   Values slope;
   Values bend;
 };
+
+// With zeros up to a whole number of vectors.
+inline Values padded(const Values& values) {
+  Values whole = Values::Zero((values.size() + simd::kWidth - 1) / simd::kWidth * simd::kWidth);
+  whole.head(values.size()) = values;
+  return whole;
+}
 
 // Eigen's own select branches on each row, and the signs here are as good as random.
 inline Values if_positive(const Values& test, const Values& yes, const Values& no) {
@@ -97,17 +107,38 @@ struct Logit {
 
   Values variance(const Values& mean) const { return mean * (1 - mean); }
 
+  // The odds of the less likely outcome. They have a floor, so that every row keeps information.
+  static simd::Vec smaller_odds(simd::Vec eta) {
+    return simd::exp(simd::max(-simd::abs(eta), simd::broadcast(-600)));
+  }
+
+  // The odds are best found in a loop of their own, since one long loop runs out of registers.
+  static TermsOf<simd::Vec> terms(simd::Vec y, simd::Vec eta, simd::Vec odds) {
+    const simd::Vec larger = 1 / (1 + odds);
+    const simd::Vec smaller = odds * larger;
+    const auto is_likely = eta > 0;
+    const simd::Vec unexpected = is_likely ? 1 - y : y;
+    return {simd::log_one_plus(odds) + unexpected * simd::abs(eta),
+            is_likely ? smaller - unexpected : unexpected - smaller, smaller * larger};
+  }
+
   Terms terms(const Values& y, const Values& eta) const {
-    constexpr double kFarthest = 600;  // so that every row keeps some information
-    const Values size = eta.abs();
-    const Values odds = (-size.min(kFarthest)).exp();
-    const Values total = 1 + odds;
-    const Values larger = total.inverse();
-    const Values smaller = odds * larger;
-    const Values log_total = total.log() + (odds - (total - 1)) * larger;
-    const Values unexpected = if_positive(eta, 1 - y, y);
-    return {log_total + unexpected * size,
-            if_positive(eta, smaller - unexpected, unexpected - smaller), smaller * larger};
+    const Index rows = y.size();
+    const Values whole_y = padded(y);
+    const Values whole_eta = padded(eta);
+    Values odds(whole_y.size());
+    Terms all{Values(odds.size()), Values(odds.size()), Values(odds.size())};
+    for (Index i = 0; i < rows; i += simd::kWidth) {
+      simd::store(&odds[i], smaller_odds(simd::load(&whole_eta[i])));
+    }
+    for (Index i = 0; i < rows; i += simd::kWidth) {
+      const auto [loss, score, information] =
+          terms(simd::load(&whole_y[i]), simd::load(&whole_eta[i]), simd::load(&odds[i]));
+      simd::store(&all.loss[i], loss);
+      simd::store(&all.score[i], score);
+      simd::store(&all.information[i], information);
+    }
+    return {all.loss.head(rows), all.score.head(rows), all.information.head(rows)};
   }
 
   Values least_loss(const Values& y) const {

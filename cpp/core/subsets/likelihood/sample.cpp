@@ -4,7 +4,6 @@
 #include <bit>
 
 #include "core/families.hpp"
-#include "core/subsets/likelihood/elementary.hpp"
 
 namespace hatmatrix::subsets::likelihood {
 namespace {
@@ -150,7 +149,6 @@ void Sample::guess_level() {
   rounding = 1e-12 * scale + 64 * kEpsilon * size;
 }
 
-// The terms of families.hpp, fused into short loops: that is three times as quick.
 double Sample::evaluate(const double* eta, RowTerms& terms) const {
   using simd::broadcast;
   using simd::load;
@@ -164,27 +162,25 @@ double Sample::evaluate(const double* eta, RowTerms& terms) const {
     store(&terms.information[i], weight * information);
     total += 2 * weight * loss;
   };
-  const auto near = [&](Index i) {
-    const Vec value = load(eta + i);
-    return simd::max(counts ? simd::min(value, broadcast(600)) : -simd::abs(value),
-                     broadcast(-600));
-  };
   double* const powers = terms.information.data();
-  for (Index i = 0; i < rows; i += kWidth) store(powers + i, exp(near(i)));
-  for (Index i = 0; counts && i < rows; i += kWidth) {
-    const Vec mean = load(powers + i);
-    const Vec count = load(&y[i]);
-    const Vec log_ratio = simd::min(load(eta + i), broadcast(600)) - load(&saturated[i]);
-    record(i, mean - count - count * log_ratio, count - mean, mean);
-  }
-  for (Index i = 0; !counts && i < rows; i += kWidth) {
-    const Vec odds = load(powers + i);
-    const Vec larger = 1 / (1 + odds);
-    const Vec smaller = odds * larger;
-    const auto is_likely = load(eta + i) > 0;
-    const Vec unexpected = is_likely ? 1 - load(&y[i]) : load(&y[i]);
-    record(i, log_one_plus(odds) + unexpected * simd::abs(load(eta + i)) - load(&saturated[i]),
-           is_likely ? smaller - unexpected : unexpected - smaller, smaller * larger);
+  if (counts) {
+    // The logarithms of the counts are at hand, which spares the one that Poisson's `terms` takes.
+    const auto near = [&](Index i) { return simd::min(load(eta + i), broadcast(600)); };
+    for (Index i = 0; i < rows; i += kWidth) {
+      store(powers + i, simd::exp(simd::max(near(i), broadcast(-600))));
+    }
+    for (Index i = 0; i < rows; i += kWidth) {
+      const Vec mean = load(powers + i);
+      const Vec count = load(&y[i]);
+      record(i, mean - count - count * (near(i) - load(&saturated[i])), count - mean, mean);
+    }
+  } else {
+    using families::Logit;
+    for (Index i = 0; i < rows; i += kWidth) store(powers + i, Logit::smaller_odds(load(eta + i)));
+    for (Index i = 0; i < rows; i += kWidth) {
+      const auto own = Logit::terms(load(&y[i]), load(eta + i), load(powers + i));
+      record(i, own.loss - load(&saturated[i]), own.score, own.information);
+    }
   }
   return within + simd::sum(total);
 }

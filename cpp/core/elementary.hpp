@@ -1,21 +1,21 @@
-// The exponential and the logarithm on vectors, to a few units in the last place. The search spends
-// much of its time here, so they are inlined, and serve only the ranges that it needs.
+// The exponential and the logarithm on vectors, to a few units in the last place. Likelihoods spend
+// much of their time here, so these are inlined, and serve only the ranges that are needed.
 #pragma once
 
 #include <array>
 #include <numbers>
 
-#include "core/subsets/padded.hpp"
+#include "core/simd.hpp"
 
-namespace hatmatrix::subsets::likelihood {
+namespace hatmatrix::simd {
 
 // The sum of coefficients[k] x^k. Even and odd powers go side by side, which halves the wait.
 template <std::size_t kCount>
 inline Vec polynomial(Vec x, const std::array<double, kCount>& coefficients) {
   static_assert(kCount % 2 == 0);
   const Vec square = x * x;
-  Vec even = simd::broadcast(coefficients[kCount - 2]);
-  Vec odd = simd::broadcast(coefficients[kCount - 1]);
+  Vec even = broadcast(coefficients[kCount - 2]);
+  Vec odd = broadcast(coefficients[kCount - 1]);
 #pragma GCC unroll 8
   for (std::size_t k = kCount - 2; k > 0; k -= 2) {
     even = even * square + coefficients[k - 2];
@@ -39,7 +39,7 @@ inline Vec exp(Vec x) {
   const Vec shifted = x * std::numbers::log2e + kRounder;
   const Vec whole = shifted - kRounder;
   const Vec rest = x - whole * kLogTwoHigh - whole * kLogTwoLow;
-  const simd::Mask power = ((reinterpret_cast<simd::Mask>(shifted) + 1023) & 2047) << 52;
+  const Mask power = ((reinterpret_cast<Mask>(shifted) + 1023) & 2047) << 52;
   return polynomial(rest, kSeries) * reinterpret_cast<Vec>(power);
 }
 
@@ -50,9 +50,9 @@ inline Vec log_one_plus(Vec x) {
     for (std::size_t k = 0; k < series.size(); ++k) series[k] = 2 / static_cast<double>(2 * k + 1);
     return series;
   }();
-  const Vec halved = x > std::numbers::sqrt2 - 1 ? simd::broadcast(1) : Vec{};
+  const Vec halved = x > std::numbers::sqrt2 - 1 ? broadcast(1) : Vec{};
   const Vec s = (x - halved) / (x + 2 + halved);
   return halved * std::numbers::ln2 + s * polynomial(s * s, kSeries);
 }
 
-}  // namespace hatmatrix::subsets::likelihood
+}  // namespace hatmatrix::simd
