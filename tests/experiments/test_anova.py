@@ -151,8 +151,10 @@ def test_levene_and_welch_match_r():
     assert hm.levene(fit_of("warpbreaks", "cut")).statistic == pytest.approx(R["levene"])
     test = hm.welch(hm.ols("breaks ~ tension", cut(hm.datasets.load("warpbreaks"))))
     assert_allclose([test.statistic, *test.df, test.p], R["welch"])
-    with pytest.raises(hm.DataError, match="factors alone"):
+    with pytest.raises(hm.DataError, match="has no factor"):
         hm.levene(hm.ols("y ~ x", D))
+    with pytest.raises(hm.DataError, match="factors alone"):
+        hm.welch(hm.ols("y ~ x + g", D))
 
 
 def test_an_unused_level_changes_nothing():

@@ -26,7 +26,7 @@ CASES = {
 
 
 def data_of(case):
-    data = hm.datasets.load(CASES[case][0])
+    data = hm.datasets.load(CASES[case][0]).dropna()
     if case == "lost_plot":
         return data[1:]
     if case == "unequal_nests":

@@ -39,8 +39,8 @@ def anova(fit: WaldFit, /, *, type: Literal[1, 2, 3] = 2, random: FactorNames = 
         Each term is tested after the terms before it (1), after all that do not contain it (2), or
         on its unweighted means (3). None depends on how the factors are coded.
     random : str or list of str
-        Factors of a balanced design whose levels were sampled. Every term that holds one, or is
-        nested in one, is random too.
+        Factors whose levels were sampled. Every term that holds one, or is nested in one, is
+        random too. A design in which mean squares give no exact tests needs `hm.mixed`.
 
     Returns
     -------
@@ -62,14 +62,15 @@ def anova(fit: WaldFit, /, *, type: Literal[1, 2, 3] = 2, random: FactorNames = 
     """
     check_choice("type", type, (1, 2, 3))
     check_unrestricted(fit, "anova", "; use its test method or hm.compare")
-    factors = Factors(fit)
+    factors, contributions = Factors(fit), (type_1, type_2, type_3)[type - 1]
     if strata := Strata.of(factors, random):
-        columns = _with_random_terms(strata)
+        fixed = contributions(Factors(strata.fixed), strata.fixed.design.triangle())
+        columns = _with_random_terms(strata, list(fixed))
     else:
         design = fit.design
         if not fit.family.is_least_squares and fit.covariance != "classical":
             design = design.map(WeightedRows(fit).weighted_block)
-        terms = list((type_1, type_2, type_3)[type - 1](factors, design.triangle()))
+        terms = list(contributions(factors, design.triangle()))
         if isinstance(fit, LikelihoodFit):
             columns = _of_deviance(fit, terms)
         else:
@@ -149,11 +150,17 @@ def _of_deviance(fit: LikelihoodFit, terms: Sequence[Contribution]) -> _Columns:
     return {"deviance": [*falls, fit.deviance], "df": df, "statistic": statistic, "p": p}
 
 
-def _with_random_terms(strata: Strata) -> _Columns:
+def _with_random_terms(strata: Strata, fixed: Sequence[Contribution]) -> _Columns:
     fit, terms = strata.fit, range(len(strata.df))
     ss, df = np.append(strata.ss, fit.rss), np.append(strata.df, fit.df_resid).astype(int)
+    expected = {term: strata.expected[1 + term] for term in strata.errors}
+    for term, added in zip(strata.fixed_terms, fixed, strict=True):
+        ss[term], df[term] = added.ss, added.df
+        if added.df:
+            expected[term] = strata.expectation_of(added.forms(), fit.schema.terms[term].name)
     ms = ss / np.where(df > 0, df, np.nan)
-    weights = {term: strata.denominator(term) for term in terms if df[term]}
+    weights = {term: strata.denominator(term, some) for term, some in expected.items()}
+    spelled = [strata.spelled_expectation(t, expected[t]) if df[t] else "" for t in terms]
     error, error_df, variance = np.full((3, len(ss)), np.nan)
     for term, combination in weights.items():
         error[term], error_df[term] = strata.estimate(combination)
@@ -163,5 +170,5 @@ def _with_random_terms(strata: Strata) -> _Columns:
         "error": [spell(weights[t], strata.names) if t in weights else "" for t in range(len(ss))],
         "error_df": error_df,
         "variance": variance,
-        "expected": [*(strata.spelled_expectation(t) if df[t] else "" for t in terms), RESIDUAL],
+        "expected": [*spelled, RESIDUAL],
     }

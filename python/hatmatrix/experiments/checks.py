@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
@@ -10,9 +11,10 @@ import numpy as np
 from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Floats, Integers
 from hatmatrix.diagnostics.calibration import calibrated, has_rows_to_spare
-from hatmatrix.diagnostics.rows import check_unrestricted
+from hatmatrix.diagnostics.rows import WeightedRows, check_unrestricted, deletion_columns
 from hatmatrix.errors import DataError, check_choice
-from hatmatrix.experiments.factors import Factors
+from hatmatrix.experiments.factors import FactorNames, Factors
+from hatmatrix.formulas.terms import Part
 from hatmatrix.inference.covariance import CLUSTER
 from hatmatrix.inference.distributions import f_p_value
 from hatmatrix.inference.results import HypothesisTest, f_test
@@ -56,22 +58,24 @@ def check_unclustered(fit: LinearFit, function: str, advice: str) -> None:
         raise DataError(f"{function} takes rows as independent, but the fit has cluster=; {advice}")
 
 
-def _samples(fit: LinearFit, function: str) -> list[Floats]:
-    """The response in each combination of the levels of the factors."""
+def _grouping_factors(fit: LinearFit, function: str) -> Factors:
     factors = Factors(fit)
-    if factors.numeric:
-        cause = f"{factors.numeric[0].name} is numeric; see C() for codes"
-        raise DataError(f"{function} needs a model of factors alone, but {cause}")
     if not factors.all:
-        raise DataError(f"{function} compares groups, but the model has no factor")
+        raise DataError(
+            f"{function} compares groups, but the model has no factor; see C() for codes"
+        )
     if fit.weighted:
         raise DataError(f"{function} needs an unweighted fit")
     check_unclustered(fit, function, "fit the means of the clusters")
-    y = fit.design.collect(_net_response)
-    samples = [y[rows] - y[0] for _, rows in rows_by_fold(factors.cells(factors.all))]
-    if min(map(len, samples)) < 2:
-        raise DataError(f"{function} needs at least 2 rows in each combination of levels")
-    return samples
+    return factors
+
+
+def _rows_by_cell(cells: Integers, function: str, parts: Sequence[Part]) -> list[Integers]:
+    groups = [rows for _, rows in rows_by_fold(cells)]
+    if min(map(len, groups)) < 2:
+        names = ":".join(part.name for part in parts)
+        raise DataError(f"{function} needs at least 2 rows in each level of {names}")
+    return groups
 
 
 def _levene_statistics(samples: Sequence[Floats], middle: Callable[..., Any]) -> Floats:
@@ -84,28 +88,87 @@ def _levene_statistics(samples: Sequence[Floats], middle: Callable[..., Any]) ->
     return np.asarray(between / (len(sizes) - 1) / (within / (sizes.sum() - len(sizes))))
 
 
-@analysis_of(LinearFit)
-def levene(fit: LinearFit, /, *, centre: Literal["median", "mean"] = "median") -> HypothesisTest:
-    """Levene's test that all combinations of the factors' levels have one variance.
-
-    About the median it is Brown and Forsythe's form, which does not need normal errors. Where the
-    F law would reject too often, as in small groups, the p-value is simulated.
-    """
-    check_choice("centre", centre, ("median", "mean"))
-    samples, title = _samples(fit, "levene"), "Levene's test of equal variances"
-    df = len(samples) - 1, fit.n - len(samples)
-    middle = np.median if centre == "median" else np.mean
+def _levene(factors: Factors, parts: Sequence[Part], middle: Callable[..., Any]) -> HypothesisTest:
+    """Among the combinations of these factors."""
+    fit, cells = factors.fit, factors.cells(parts)
+    assert isinstance(fit, LinearFit)
+    title, groups = "Levene's test of equal variances", _rows_by_cell(cells, "levene", parts)
+    adjusted = len(parts) < len(factors.parts)
+    if adjusted:
+        title += f" by {':'.join(part.name for part in parts)}"
+        _, slack, values = deletion_columns(fit)
+        scales = slack**-0.5  # to residuals of one variance, and NaN for a row that has none
+        values = values * scales
+        groups = [rows[np.isfinite(scales[rows])] for rows in groups]
+        groups = [rows for rows in groups if len(rows) > 1]
+        if fit.unit_estimates.untestable or len(groups) < 2:
+            note = fit.unit_estimates.untestable or "Fewer than two groups have residuals."
+            return f_test(title, math.nan, math.nan, math.nan, note)
+    else:
+        values = fit.design.collect(_net_response)
+        values = values - values[0]
+    samples = [values[rows] for rows in groups]
+    df = len(groups) - 1, sum(map(len, groups)) - len(groups)
     if all(np.ptp(np.abs(sample - middle(sample))) <= 1e-12 * np.ptp(sample) for sample in samples):
         return f_test(title, math.nan, *df, "The deviations do not vary within any group.")
     test = f_test(title, _levene_statistics([s[np.newaxis] for s in samples], middle)[0], *df)
-    if has_rows_to_spare(fit.n, len(samples)):
+    if has_rows_to_spare(fit.n, max(len(groups), fit.rank)):
         return test
+    q = fit.design.collect(WeightedRows(fit).q) if adjusted else None
 
     def null_p_values(random: np.random.Generator, count: int) -> Floats:
-        drawn = [random.standard_normal((count, len(sample))) for sample in samples]
+        if q is None:
+            drawn = [random.standard_normal((count, len(rows))) for rows in groups]
+        else:
+            errors = random.standard_normal((count, fit.n))
+            residuals = (errors - errors @ q @ q.T) * scales
+            drawn = [residuals[:, rows] for rows in groups]
         return f_p_value(_levene_statistics(drawn, middle), *df)
 
     return calibrated(test, null_p_values, fit.n)
+
+
+@analysis_of(LinearFit)
+def levene(
+    fit: LinearFit,
+    factor: FactorNames | None = None,
+    /,
+    *,
+    centre: Literal["median", "mean"] = "median",
+) -> HypothesisTest:
+    """Levene's test that groups have one variance.
+
+    Where the F law would reject too often, as in small groups, the p-value is simulated.
+
+    Parameters
+    ----------
+    fit : LinearFit
+        If it holds more than the groups, such as blocks or covariates, the test is of its
+        standardised residuals.
+    factor : str or list of str, optional
+        The groups are the combinations of these factors, and by default of all. If some of those
+        have one row, as in blocks, the default is to test each factor, and give the least p-value
+        times their number.
+    centre : {"median", "mean"}
+        About the median it is Brown and Forsythe's form, which does not need normal errors.
+    """
+    check_choice("centre", centre, ("median", "mean"))
+    factors, middle = _grouping_factors(fit, "levene"), np.median if centre == "median" else np.mean
+    named = factors.closure(factors.named(factor, "the call"))
+    if named or len(factors.all) == 1 or np.bincount(factors.cells(factors.all)).min() > 1:
+        return _levene(factors, named or factors.all, middle)
+    each = [factors.closure([part]) for part in factors.all]
+    each = [parts for parts in each if np.bincount(factors.cells(parts)).min() > 1] or each
+    tests = [_levene(factors, parts, middle) for parts in each]
+    tests = [test for test in tests if not math.isnan(test.p)] or tests[:1]
+    least = min(tests, key=lambda test: test.p)
+    if len(tests) == 1:
+        return least
+    note = (
+        f"Of {len(tests)} factors this has the least p-value, which is multiplied by {len(tests)}. "
+        f"Name one to test it alone. {least.note}"
+    )
+    return replace(least, p=min(len(tests) * least.p, 1.0), note=note.strip())
 
 
 def _welch_statistics(means: Floats, variances: Floats, sizes: Integers) -> tuple[Floats, Floats]:
@@ -135,7 +198,13 @@ def welch(fit: LinearFit, /) -> HypothesisTest:
 
     Where the F law would reject too often, as in small groups, the p-value is simulated.
     """
-    samples, title = _samples(fit, "welch"), "Welch's test of equal means"
+    factors, title = _grouping_factors(fit, "welch"), "Welch's test of equal means"
+    if factors.numeric:
+        cause = f"{factors.numeric[0].name} is numeric; see C() for codes"
+        raise DataError(f"welch needs a model of factors alone, but {cause}")
+    y = fit.design.collect(_net_response)
+    groups = _rows_by_cell(factors.cells(factors.all), "welch", factors.all)
+    samples = [y[rows] - y[0] for rows in groups]
     q, sizes = len(samples) - 1, np.array([len(sample) for sample in samples])
     if not all(np.ptp(sample) for sample in samples):
         return f_test(title, math.nan, q, math.nan, "A group has no variance.")

@@ -12,15 +12,21 @@ from hatmatrix.design.at_grid import At, AtGrid, offset_of, offset_variables
 from hatmatrix.errors import DataError, listing, warn
 from hatmatrix.experiments.error_terms import ErrorTerms
 from hatmatrix.experiments.factors import Combinations, FactorNames, Factors, level_text
+from hatmatrix.experiments.logarithms import Logarithm
 from hatmatrix.inference.simultaneous import Adjustment
+from hatmatrix.models.families import Family
 from hatmatrix.models.fit import analysis_of
 from hatmatrix.models.scales import Scale, family_on
 from hatmatrix.models.wald import WaldFit
-from hatmatrix.printing import inert
+from hatmatrix.printing import inert, printable
 
 
-def _finished(fit: WaldFit, table: pd.DataFrame) -> pd.DataFrame:
-    """Safe to print, with any event named, and the reason for any NaN in its `attrs`."""
+def _finished(fit: WaldFit, table: pd.DataFrame, quantity: str = "") -> pd.DataFrame:
+    """Safe to print, with the reason for any NaN in its `attrs`.
+
+    The name of its columns, which pandas prints above it, has the `quantity` that is estimated and
+    any event. By default the quantity is named only if it is a logarithm.
+    """
     estimated, reasons = table["estimate"].notna(), []
     if not estimated.all():
         separated = " or not finite" if fit.estimates.unbounded else ""
@@ -34,6 +40,12 @@ def _finished(fit: WaldFit, table: pd.DataFrame) -> pd.DataFrame:
         if not fit.estimates.untestable and fit.covariance != "classical":
             warn(unknown)
     table = fit.labelled(inert(table))
+    if not quantity and Logarithm.of_response(fit):
+        quantity = f"on the scale of {fit.schema.responses[0]}"
+    if quantity:
+        table.columns.name = ", ".join(
+            map(str, filter(None, [printable(quantity), table.columns.name]))
+        )
     if reasons:
         table.attrs["note"] = " ".join(reasons)
     return table
@@ -80,10 +92,17 @@ class Marginal:
         random: FactorNames,
         scale: Scale = "link",
     ) -> None:
-        self.fit, factors = fit, Factors(fit)
-        self.factors, self.family = factors, family_on(scale, fit.family)
-        named = factors.named(factor, "the call")
-        self.by = factors.closure(factors.named(by, "by="))
+        factors = Factors(fit)
+        named, named_by = factors.named(factor, "the call"), factors.named(by, "by=")
+        self.errors = ErrorTerms(factors, random, [*named, *named_by])
+        self.fit, factors = fit, self.errors.factors
+        self.factors, self.logged = factors, Logarithm.of_response(fit)
+        # What takes the linear predictor to the scale that is asked for.
+        self.mapping: Family | Logarithm = family_on(scale, fit.family)
+        self.quantity = ""
+        if self.logged and scale == "response":
+            self.mapping, self.quantity = self.logged, self.logged.mean_label
+        self.by = factors.closure(named_by)
         if not named or set(named) & set(self.by):
             raise DataError("name a factor that is neither in by= nor what one there is nested in")
         self.own = [part for part in factors.closure(named) if part not in self.by]
@@ -98,11 +117,10 @@ class Marginal:
         self._means = _variable_means(fit, [name for name in names if name not in self.at.values])
         cells = self.grid.cells(self.by)
         self._by_rows = np.split(np.arange(len(cells)), np.flatnonzero(np.diff(cells)) + 1)
-        self.errors = ErrorTerms(factors, random)
 
     def groups(self) -> Iterator[Group]:
         """One for each point of `at` and each level of `by`."""
-        schema = self.fit.schema
+        schema = self.factors.schema
         for point in self.at:
             values = self._means | point
             numbers = {part: part.at(values) for part in self.factors.numeric}
@@ -119,7 +137,7 @@ class Marginal:
         held = {name: value for name, value in values.items() if name in self._offset_data}
         return float(offset_of(self.fit.schema, self._offset_data.assign(**held)).mean())
 
-    def stacked(self, tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    def stacked(self, tables: Sequence[pd.DataFrame], quantity: str = "") -> pd.DataFrame:
         """One table from those of the groups."""
         if self.by:
             keys = self.grid.take(np.array([rows[0] for rows in self._by_rows])).as_index(self.by)
@@ -129,7 +147,7 @@ class Marginal:
                 )
                 for first in range(0, len(tables), len(keys))
             ]
-        return _finished(self.fit, self.at.stacked(tables))
+        return _finished(self.fit, self.at.stacked(tables), quantity)
 
     def table(
         self, group: Group, level: float, adjust: Adjustment | None, seed: int
@@ -137,9 +155,9 @@ class Marginal:
         """The means of a group. Their intervals are made on the link scale, and then mapped."""
         grid, forms, offset = group
         table = self.errors.table(grid.texts(self.own), forms, level, adjust, seed, offset)
-        table["se"] *= self.family.slope(table["estimate"].to_numpy())
+        table["se"] *= self.mapping.slope(table["estimate"].to_numpy())
         for column in ("estimate", "lower", "upper"):
-            table[column] = self.family.mean(table[column].to_numpy())
+            table[column] = self.mapping.mean(table[column].to_numpy())
         return table.drop(columns=["statistic", "p"]).set_axis(grid.as_index(self.own))
 
 
@@ -171,6 +189,7 @@ def means(
         leads the index. By default covariates and the offset are at their means.
     scale : {"link", "response"}
         The linear predictor, such as log odds; or the response's mean there, such as a probability.
+        For a response such as ``log(y)``, the mean of that; or the geometric mean of y.
     random : str or list of str
         As in `anova`. The errors then include the random terms.
     level, adjust, seed
@@ -192,7 +211,7 @@ def means(
     """
     marginal = Marginal(fit, factor, by, at, random, scale)
     tables = [marginal.table(group, level, adjust, seed) for group in marginal.groups()]
-    return marginal.stacked(tables)
+    return marginal.stacked(tables, marginal.quantity)
 
 
 @analysis_of(WaldFit)
@@ -201,12 +220,14 @@ def effects(
 ) -> pd.DataFrame:
     """The effects of a term of factors: its means less all lower effects, so that they sum to 0."""
     factors = Factors(fit)
-    position = factors.schema.term_positions([term], "term")[0]
-    if numeric := [p.name for p in factors.schema.terms[position].factors if not p.categorical]:
+    own = factors.schema.terms[factors.schema.term_positions([term], "term")[0]]
+    if numeric := [part.name for part in own.factors if not part.categorical]:
         raise DataError(f"effects are of factors, but {numeric[0]} was taken as a number")
-    grid, forms = factors.effect_forms(position)
+    errors = ErrorTerms(factors, random, own.factors)
+    position = [other.name for other in errors.factors.schema.terms].index(own.name)
+    grid, forms = errors.factors.effect_forms(position)
     parts = list(grid.codes)
-    table = ErrorTerms(factors, random).table(grid.texts(parts), forms, level)
+    table = errors.table(grid.texts(parts), forms, level)
     return _finished(fit, table.set_axis(grid.as_index(parts)))
 
 

@@ -1,7 +1,7 @@
 """Comparisons of adjusted means in pairs, and the letters that sum them up."""
 
 import string
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -11,24 +11,27 @@ from hatmatrix.algebra.triangle import r_factor
 from hatmatrix.arrays import Booleans, Floats, Integers
 from hatmatrix.design.at_grid import At
 from hatmatrix.errors import DataError, check_choice, listing
+from hatmatrix.experiments.error_terms import ErrorTerms
 from hatmatrix.experiments.factors import FactorNames, level_text
+from hatmatrix.experiments.logarithms import Logarithm, ratios_of
 from hatmatrix.experiments.means import Group, Marginal
-from hatmatrix.inference.estimates import Estimates, row_norms
+from hatmatrix.inference.estimates import row_norms
 from hatmatrix.inference.maximum_t import check_cost
 from hatmatrix.inference.simultaneous import (
     ADJUSTMENTS,
     Adjustment,
+    IntervalRule,
     JointEstimates,
-    interval_table,
     rule_for,
 )
 from hatmatrix.inference.studentized_range import tukey_rule
-from hatmatrix.models.families import Family
+from hatmatrix.models.families import GAUSSIAN, Family
 from hatmatrix.models.fit import analysis_of
 from hatmatrix.models.scales import Scale
 from hatmatrix.models.wald import WaldFit
 
 Comparison: TypeAlias = Adjustment | Literal["tukey", "dunnett"] | None
+ComparedScale: TypeAlias = Scale | Literal["ratio"]
 MOST_MEANS = 2000
 _VALUES_AT_ONCE = 2**20
 
@@ -36,13 +39,14 @@ _VALUES_AT_ONCE = 2**20
 class _MeanDifferences:
     """Differences of rows of `forms`, without ever holding a form for every pair."""
 
-    def __init__(self, estimates: Estimates, forms: Floats) -> None:
-        self.estimates = estimates
+    def __init__(self, errors: ErrorTerms, forms: Floats) -> None:
+        self.errors, self.estimates = errors, errors.estimates
+        estimates = errors.estimates
         # What all the means share cancels here, exactly, and not in their values.
         self.forms = forms - forms[0]
         # If nothing is withheld, a pair's value and root are differences of those of its means.
         estimable = estimates.coordinates.estimable(self.forms).all()
-        self.linear = estimable and estimates.root_is_whole_story and estimates.robust_df is None
+        self.linear = estimable and estimates.root_is_whole_story and not errors.has_own_df
         if self.linear:
             self.values, self.spread = estimates.values(self.forms), estimates.roots(self.forms)
             if self.spread.shape[1] > len(forms):
@@ -57,7 +61,7 @@ class _MeanDifferences:
         """The estimates, their standard errors, and their df where each has its own."""
         estimates, count = self.estimates, len(later)
         values, se = np.empty((2, count))
-        df = None if estimates.robust_df is None else np.empty(count)
+        df = np.empty(count) if self.errors.has_own_df else None
         portions = 1 + count * self.forms.shape[1] // _VALUES_AT_ONCE
         for at in np.array_split(np.arange(count), portions):
             se[at] = row_norms(self.roots(later[at], earlier[at]))
@@ -68,19 +72,20 @@ class _MeanDifferences:
             known = estimates.coordinates.estimable(forms)
             values[at], se[at] = np.where(known, [estimates.values(forms), se[at]], np.nan)
             if df is not None:
-                df[at] = estimates.df_of(forms, se[at])
+                df[at] = self.errors.df_of(forms, se[at])
         return values, se, df
 
 
 class _ResponseDifferences(_MeanDifferences):
     """Differences on the response's scale. By the delta method, the forms are their gradients."""
 
-    def __init__(self, estimates: Estimates, group: Group, family: Family) -> None:
+    def __init__(self, errors: ErrorTerms, group: Group, mapping: Family | Logarithm) -> None:
+        estimates = errors.estimates
         known = estimates.coordinates.estimable(group.forms)
         eta = np.where(known, estimates.values(group.forms) + group.offset, np.nan)
-        self.means = family.mean(eta)
-        slopes = np.where(np.isnan(eta), 0, family.slope(eta))
-        super().__init__(estimates, slopes[:, np.newaxis] * group.forms)
+        self.means = mapping.mean(eta)
+        slopes = np.where(np.isnan(eta), 0, mapping.slope(eta))
+        super().__init__(errors, slopes[:, np.newaxis] * group.forms)
 
     def measure(self, later: Integers, earlier: Integers) -> tuple[Floats, Floats, Floats | None]:
         _, se, df = super().measure(later, earlier)
@@ -107,6 +112,7 @@ def _pairs(
 def _compare(
     marginal: Marginal,
     group: Group,
+    scale: ComparedScale,
     adjust: Comparison,
     control: Hashable | None,
     level: float,
@@ -114,10 +120,12 @@ def _compare(
 ) -> pd.DataFrame:
     names, forms = group.grid.texts(marginal.own), group.forms
     later, earlier = _pairs(names, adjust, control)
-    if marginal.family.is_least_squares:
-        differences = _MeanDifferences(marginal.errors.estimates, forms)
+    if scale == "response" and marginal.mapping != GAUSSIAN:
+        differences: _MeanDifferences = _ResponseDifferences(
+            marginal.errors, group, marginal.mapping
+        )
     else:
-        differences = _ResponseDifferences(marginal.errors.estimates, group, marginal.family)
+        differences = _MeanDifferences(marginal.errors, forms)
     estimate, se, own_df = differences.measure(later, earlier)
     tested = later[se > 0], earlier[se > 0]
     # One pair for each later mean spans them all, which is all that Scheffé's rank needs.
@@ -125,20 +133,40 @@ def _compare(
     if adjust in ("max-t", "dunnett"):
         check_cost(len(tested[0]), len(names) - 1)
     pairs = zip(later.tolist(), earlier.tolist(), strict=True)
-    labels = pd.Index([f"{names[a]} - {names[b]}" for a, b in pairs])
+    sign = "/" if scale == "ratio" else "-"
+    labels = pd.Index([f"{names[a]} {sign} {names[b]}" for a, b in pairs])
 
     def roots() -> Floats:
         return differences.roots(tested[0][kept], tested[1][kept])
 
-    def table(estimates: Estimates) -> pd.DataFrame:
+    def rule_on(df: float) -> IntervalRule:
         if adjust == "tukey":
-            rule = tukey_rule(len(np.union1d(*tested)), estimates.test_df, level)
-        else:
-            joint = JointEstimates(len(tested[0]), estimates.test_df, roots)
-            rule = rule_for(joint, "max-t" if adjust == "dunnett" else adjust, level, seed)
-        return interval_table(labels, estimate, se, estimates.df, rule, own_df)
+            return tukey_rule(len(np.union1d(*tested)), df, level)
+        joint = JointEstimates(len(tested[0]), df, roots)
+        return rule_for(joint, "max-t" if adjust == "dunnett" else adjust, level, seed)
 
-    return marginal.errors.by_df(lambda: forms[later] - forms[earlier], table)
+    table = marginal.errors.intervals(labels, estimate, se, own_df, adjust, rule_on)
+    if scale == "ratio":
+        logarithm = ratios_of(marginal.fit)[0]
+        table["se"] *= logarithm.slope(estimate)
+        for column in ("estimate", "lower", "upper"):
+            table[column] = logarithm.ratio(table[column].to_numpy())
+    return table
+
+
+def _scale_of_means(scale: ComparedScale) -> Scale:
+    check_choice("scale", scale, ("link", "response", "ratio"))
+    return "link" if scale == "link" else "response"
+
+
+def _honest_difference(
+    pairs: Sequence[pd.DataFrame], adjust: Comparison, scale: ComparedScale
+) -> dict[str, float]:
+    """For `attrs`: the least difference that Tukey's method finds, if all pairs have the same."""
+    margins = np.concatenate([table["upper"] - table["estimate"] for table in pairs])
+    if adjust != "tukey" or scale == "ratio" or not len(margins):
+        return {}
+    return {"hsd": float(margins[0])} if np.ptp(margins) < 1e-7 * margins[0] else {}
 
 
 @analysis_of(WaldFit)
@@ -151,7 +179,7 @@ def pairwise(
     control: Hashable | None = None,
     by: FactorNames | None = None,
     at: At | None = None,
-    scale: Scale = "link",
+    scale: ComparedScale = "link",
     random: FactorNames = (),
     level: float = 0.95,
     seed: int = 0,
@@ -165,10 +193,18 @@ def pairwise(
         exact for uncorrelated means of equal variance; "max-t" is for any.
     control : level, optional
         Compare each level with this one only. "dunnett" needs it.
-    scale : {"link", "response"}
-        For logit, differences of log odds; or of probabilities, with errors by the delta method.
+    scale : {"link", "response", "ratio"}
+        For logit, differences of log odds; or of probabilities, with errors by the delta method;
+        or odds ratios, indexed as "b / a". Ratios are of rates for counts, and of geometric means
+        for a response such as ``log(y)``. Their tests are those of the link scale.
     fit, factor, by, at, random, level, seed
         As in `means`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Where Tukey's intervals all have one width, ``attrs["hsd"]`` is half of it: the honest
+        significant difference.
 
     Examples
     --------
@@ -180,11 +216,19 @@ def pairwise(
     trt2 - trt1     0.865  0.012  0.174  1.556
     """
     check_choice("adjust", adjust, ("tukey", "dunnett", *ADJUSTMENTS))
-    marginal = Marginal(fit, factor, by, at, random, scale)
+    marginal = Marginal(fit, factor, by, at, random, _scale_of_means(scale))
+    quantity = ratios_of(fit)[1] if scale == "ratio" else ""
+    if marginal.logged and scale == "response":
+        quantity = f"difference of geometric means of {marginal.logged.operand}"
     tables = [
-        _compare(marginal, group, adjust, control, level, seed) for group in marginal.groups()
+        _compare(marginal, group, scale, adjust, control, level, seed)
+        for group in marginal.groups()
     ]
-    return marginal.stacked(tables)
+    table = marginal.stacked(tables, quantity)
+    table.attrs |= _honest_difference(tables, adjust, scale)
+    if scale == "ratio":
+        table.attrs["null"] = 1.0  # what is tested, for plots
+    return table
 
 
 def _cover(alike: Booleans) -> list[Booleans]:
@@ -212,14 +256,16 @@ def letters(
     adjust: Comparison = "tukey",
     by: FactorNames | None = None,
     at: At | None = None,
-    scale: Scale = "link",
+    scale: ComparedScale = "link",
     random: FactorNames = (),
     level: float = 0.95,
     seed: int = 0,
 ) -> pd.DataFrame:
     """The table of `means` with `letters`: two means share one unless `pairwise` tells them apart.
 
-    The lowest mean has "a". Past 26 letters they are numbered, as in "a2", and spaced.
+    The lowest mean has "a". Past 26 letters they are numbered, as in "a2", and spaced. With
+    ``scale="ratio"`` the means are on the response's scale, and their ratios are tested. Geometric
+    means are always compared so, since that is exact. ``attrs["hsd"]`` is as in `pairwise`.
 
     Examples
     --------
@@ -228,11 +274,15 @@ def letters(
     {'ctrl': 'ab', 'trt1': 'a', 'trt2': 'b'}
     """
     check_choice("adjust", adjust, ("tukey", *ADJUSTMENTS))
-    marginal, tables = Marginal(fit, factor, by, at, random, scale), []
+    marginal = Marginal(fit, factor, by, at, random, _scale_of_means(scale))
+    if marginal.logged and scale == "response":
+        scale = "ratio"
+    tables, pairs = [], []
     for group in marginal.groups():
         table, count = marginal.table(group, level, None, seed), len(group.forms)
         p = np.ones((count, count))
-        p[np.triu_indices(count, 1)] = _compare(marginal, group, adjust, None, level, seed)["p"]
+        pairs.append(_compare(marginal, group, scale, adjust, None, level, seed))
+        p[np.triu_indices(count, 1)] = pairs[-1]["p"]
         p = np.minimum(p, p.T)
         compared = np.flatnonzero((~np.isnan(p)).sum(axis=0) > 1)
         order = compared[np.argsort(table["estimate"].to_numpy()[compared], kind="stable")]
@@ -245,4 +295,6 @@ def letters(
                 marks[row].append(mark)
         gap = " " if len(sets) > 26 else ""
         tables.append(table.assign(letters=[gap.join(some) for some in marks]))
-    return marginal.stacked(tables)
+    table = marginal.stacked(tables, marginal.quantity)
+    table.attrs |= _honest_difference(pairs, adjust, scale)
+    return table

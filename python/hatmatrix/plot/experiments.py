@@ -26,7 +26,7 @@ def _margins(table: object) -> pd.DataFrame:
 def means(table: pd.DataFrame, /, *, ax: Axes | None = None) -> Axes:
     """A table from `hm.means` or `hm.letters`: each mean with its interval and its letters."""
     table = _margins(table)
-    ax = axes(ax, tuple(name for name in table.index.names if name), "mean")
+    ax = axes(ax, tuple(name for name in table.index.names if name), table.columns.name or "mean")
     errors = table[["below", "above"]].T
     ax.errorbar(range(len(table)), table["estimate"], errors, fmt="o", capsize=3)
     for place, letters in enumerate(table.get("letters", ())):
@@ -38,14 +38,18 @@ def means(table: pd.DataFrame, /, *, ax: Axes | None = None) -> Axes:
 
 
 def comparisons(table: pd.DataFrame, /, *, ax: Axes | None = None) -> Axes:
-    """A table from `hm.pairwise`, `hm.contrasts` or `estimate`. Intervals that miss 0 stand out."""
-    table, ax = _margins(table), axes(ax, "estimate", "")
-    clear = ((table["lower"] > 0) | (table["upper"] < 0)).to_numpy()
+    """A table from `hm.pairwise`, `hm.contrasts` or `estimate`.
+
+    Intervals that miss 0, or for ratios 1, stand out.
+    """
+    table = _margins(table)
+    ax, null = axes(ax, table.columns.name or "estimate", ""), table.attrs.get("null", 0)
+    clear = ((table["lower"] > null) | (table["upper"] < null)).to_numpy()
     for rows, colour in ((clear, HIGHLIGHT), (~clear, "C0")):
         if len(some := table[rows]):
             errors = some[["below", "above"]].T
             ax.errorbar(some["estimate"], np.flatnonzero(rows), xerr=errors, fmt="o", color=colour)
-    ax.axvline(0, **GUIDE)
+    ax.axvline(null, **GUIDE)
     name_ticks(ax.yaxis, table.index)
     ax.set_ylim(len(table) - 0.5, -0.5)
     return ax
