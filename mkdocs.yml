@@ -9,6 +9,7 @@ nav:
       - least-squares.md
       - inference.md
       - diagnostics.md
+      - panels.md
       - subsets.md
       - risk-scores.md
       - biased.md

@@ -61,13 +61,14 @@ Matrix rounding_levels(const Matrix& r, const std::optional<Matrix>& shift) {
   return levels;
 }
 
-py::tuple echelon(const Matrix& triangle, const std::optional<Matrix>& shift, Index parameters,
-                  int threads) {
+py::tuple echelon(const Matrix& triangle, const std::optional<Matrix>& shift,
+                  const std::optional<Matrix>& inherited, Index parameters, int threads) {
   Matrix r = copy_of(view(triangle));
   const double* const origin = shift_for(view(r), shift);
+  const double* const rounding = per_row(inherited, r.shape(1));
   require(parameters >= 0 && parameters <= r.shape(1), "parameters is out of range");
   const qr::Echelon form = run(threads, [&, rotated = mutable_view(r)](Runner& runner) {
-    return qr::Echelon(rotated, origin, parameters, runner);
+    return qr::Echelon(rotated, origin, parameters, runner, rounding);
   });
   return py::make_tuple(copy_of(form.kept), r, copy_of(form.inverse()), copy_of(form.relations()),
                         copy_of(form.limits), copy_of(form.row_norms), copy_of(form.residuals),

@@ -5,6 +5,16 @@
 
 namespace hatmatrix::bindings::row_passes {
 
+using Codes = py::array_t<Index, py::array::c_style>;
+
+const Index* checked_codes(const Codes& codes, Index count, Index groups) {
+  require(codes.size() == count, "each row needs a code");
+  require(std::all_of(codes.data(), codes.data() + count,
+                      [=](Index code) { return code >= 0 && code < groups; }),
+          "a code is out of range");
+  return codes.data();
+}
+
 ConstMatrixView operand(const Table& table, const Matrix& right) {
   require(view(right).rows == table.parameters(), "expected a coefficient for each column");
   require(table.responses == 0 || table.responses == view(right).cols,
@@ -38,21 +48,36 @@ Matrix squared_norms(Index count, bool intercept, const py::tuple& x, const Matr
 }
 
 void add_group_sums(Index count, bool intercept, const py::tuple& x, const Matrix& shift,
-                    const Matrix& values, const py::array_t<Index, py::array::c_style>& codes,
-                    const py::array& into, int threads) {
+                    const Matrix& values, const Codes& codes, const py::array& into, int threads) {
   const HeldTable table(count, intercept, x);
   const std::vector<double> shifts = table.shift_of_regressors(shift);
   Matrix sums(into);
   require(sums.data() == into.data() && sums.ndim() == 2 && sums.shape(0) == table.cols,
           "expected a column of float64 sums for each group");
-  require(values.size() == count && codes.size() == count, "each row needs a value and a code");
-  require(std::all_of(codes.data(), codes.data() + count,
-                      [groups = sums.shape(1)](Index code) { return code >= 0 && code < groups; }),
-          "a code is out of range");
-  run(threads,
-      [&, by = values.data(), to = codes.data(), out = mutable_view(sums)](Runner& runner) {
-        rows::group_sums(table, shifts.data(), by, to, out, runner);
-      });
+  require(values.size() == count, "each row needs a value");
+  const Index* const to = checked_codes(codes, count, sums.shape(1));
+  run(threads, [&, by = values.data(), out = mutable_view(sums)](Runner& runner) {
+    rows::group_sums(table, shifts.data(), by, to, out, runner);
+  });
+}
+
+Matrix less_effects(Index count, const py::tuple& x, const std::optional<Matrix>& offset,
+                    const std::vector<Codes>& codes, const std::vector<Matrix>& effects,
+                    int threads) {
+  const HeldTable table(count, false, x, py::tuple(), offset);
+  require(codes.size() == effects.size(), "each factor needs codes and effects");
+  std::vector<rows::FactorEffects> factors;
+  factors.reserve(codes.size());
+  for (std::size_t f = 0; f < codes.size(); ++f) {
+    const ConstMatrixView own = view(effects[f]);
+    require(own.rows == table.cols + 1, "expected an effect on each column, and on the response");
+    factors.push_back({checked_codes(codes[f], count, own.cols), own});
+  }
+  Matrix result({count, table.cols + 1});
+  run(threads, [&, out = mutable_view(result)](Runner& runner) {
+    rows::less_effects(table, factors, out, runner);
+  });
+  return result;
 }
 
 py::tuple fingerprint(Index count, const py::tuple& arrays, int threads) {
@@ -104,6 +129,7 @@ void bind(py::module_& module) {
   module.def("multiply", multiply);
   module.def("squared_norms", squared_norms);
   module.def("add_group_sums", add_group_sums);
+  module.def("less_effects", less_effects);
   module.def("fingerprint", fingerprint);
   module.def("gradients", gradients);
   module.def("precise_product", precise_product);

@@ -60,6 +60,7 @@ from .models.likelihood import logit as logit
 from .models.likelihood import negative_binomial as negative_binomial
 from .models.likelihood import poisson as poisson
 from .models.likelihood import probit as probit
+from .models.linear import AbsorbedFit as AbsorbedFit
 from .models.linear import LinearFit as LinearFit
 from .models.linear import MultivariateFit as MultivariateFit
 from .models.linear import ols as ols

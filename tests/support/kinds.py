@@ -29,6 +29,7 @@ FITS = {
     "ols_robust": lambda d: hm.ols("y ~ x + g", d, covariance="HC3"),
     "ols_clustered": lambda d: hm.ols("y ~ x + z", d, cluster="firm"),
     "ols_weighted": lambda d: hm.ols("y ~ x + z", d, weights="w"),
+    "ols_absorbed": lambda d: hm.ols("y ~ x + z", d, absorb=["firm", "g"]),
     "ols_responses": lambda d: hm.ols("y + v ~ x + g", d),
     "selected": lambda d: hm.best_subsets("y ~ (x + z + w + g)**2", d, criterion="bic").best(),
     "ridge": lambda d: hm.ridge(f"y ~ {NUMBERS} + g", d),

@@ -49,7 +49,8 @@ void rounding_levels(ConstMatrixView r, const double* shift, double* levels) {
   }
 }
 
-Echelon::Echelon(MatrixView r, const double* shift, Index parameters, Runner& runner)
+Echelon::Echelon(MatrixView r, const double* shift, Index parameters, Runner& runner,
+                 const double* inherited)
     : stride_(round_up(std::min(r.rows, parameters) + 1, Tile::kLine) | Tile::kLine),
       inverse_(stride_ * std::min(r.rows, parameters)) {
   std::vector<double> levels(r.cols);
@@ -60,6 +61,7 @@ Echelon::Echelon(MatrixView r, const double* shift, Index parameters, Runner& ru
   for (Index j = 0; j < r.cols; ++j) {
     lengths[j] = simd::length(r.column(j), depth_of(r, j));
     units[j] = simd::unit_for(lengths[j]);
+    if (inherited != nullptr) levels[j] = std::max(levels[j], inherited[j]);
     levels[j] *= units[j];
     for (Index i = 0; i < depth_of(r, j); ++i) r(i, j) *= units[j];
   }

@@ -15,7 +15,9 @@ namespace hatmatrix::qr {
 struct Echelon {
   // Rotates `r` so that the kept columns form a triangle of their own. The first `parameters`
   // columns are candidates, and the rest are responses. `shift` is null without an intercept.
-  Echelon(MatrixView r, const double* shift, Index parameters, Runner& runner);
+  // `inherited`, unless null, has the rounding that each column took from the work that made it.
+  Echelon(MatrixView r, const double* shift, Index parameters, Runner& runner,
+          const double* inherited = nullptr);
 
   Index rank() const { return std::ssize(kept); }
   ConstMatrixView inverse() const { return {inverse_.data(), rank(), rank(), stride_}; }

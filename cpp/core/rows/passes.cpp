@@ -5,6 +5,9 @@
 
 namespace hatmatrix::rows {
 
+// What is kept for each of many groups lies outside the cache, so it is fetched some rows early.
+constexpr Index kAhead = 16;
+
 void multiply(const Table& table, const double* shift, ConstMatrixView right, MatrixView result,
               Runner& runner) {
   // An intercept may be most of a response, so it is taken off that on its own.
@@ -40,8 +43,6 @@ void squared_norms(const Table& table, const double* shift, ConstMatrixView righ
 
 void group_sums(const Table& table, const double* shift, const double* values, const Index* codes,
                 MatrixView sums, Runner& runner) {
-  // The sums of many groups lie outside the cache, so they are fetched some rows early.
-  constexpr Index kAhead = 16;
   // Each stretch has sums of its own where those are small, and otherwise they take turns.
   const Index size = sums.rows * sums.cols;
   const Index stretches = Stretches(table).count;
@@ -65,6 +66,29 @@ void group_sums(const Table& table, const double* shift, const double* values, c
   for (Index stretch = 0; apart && stretch < stretches; ++stretch) {
     simd::add_multiple(sums.data, 1, partials.data() + stretch * size, size);
   }
+}
+
+void less_effects(const Table& table, const std::vector<FactorEffects>& factors, MatrixView result,
+                  Runner& runner) {
+  const Index last = table.cols;
+  const auto work = [&](Index, Index first, Index count, MatrixView tile) {
+    std::fill_n(tile.column(last), count, 0.0);
+    for (const FactorEffects& factor : factors) {
+      for (Index i = 0; i < count; ++i) {
+        const Index later = std::min(first + i + kAhead, table.rows - 1);
+        __builtin_prefetch(factor.effects.column(factor.codes[later]));
+        __builtin_prefetch(factor.effects.column(factor.codes[later]) + last);
+        const double* const effect = factor.effects.column(factor.codes[first + i]);
+        for (Index j = 0; j < last; ++j) tile(i, j) -= effect[j];
+        tile(i, last) += effect[last];
+      }
+    }
+    if (table.offset != nullptr) {
+      simd::add_multiple(tile.column(last), 1, table.offset + first, count);
+    }
+    for (Index j = 0; j <= last; ++j) std::copy_n(tile.column(j), count, &result(first, j));
+  };
+  for_each_tile(table, nullptr, 1, 64.0 * (last + 1) * factors.size(), runner, work);
 }
 
 }  // namespace hatmatrix::rows

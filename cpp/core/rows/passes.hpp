@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <vector>
 
 #include "core/parallel.hpp"
 #include "core/rows/table.hpp"
@@ -54,5 +55,16 @@ void squared_norms(const Table& table, const double* shift, ConstMatrixView righ
 // Adds values[i] times row i to column codes[i] of `sums`.
 void group_sums(const Table& table, const double* shift, const double* values, const Index* codes,
                 MatrixView sums, Runner& runner);
+
+// What a factor adds to a row: column codes[i] of `effects`.
+struct FactorEffects {
+  const Index* codes;
+  ConstMatrixView effects;
+};
+
+// The rows less the effects of some factors. These, and the result, have one more column than the
+// table, for the response. It gets the sum of its effects and the offset.
+void less_effects(const Table& table, const std::vector<FactorEffects>& factors, MatrixView result,
+                  Runner& runner);
 
 }  // namespace hatmatrix::rows

@@ -21,7 +21,7 @@ def decompose(matrix: NDArray[Any], threads: int, /) -> tuple[Floats, Floats]: .
 def round_shifts(r: Floats, shift: Floats, /) -> tuple[Floats, Floats]: ...
 def rounding_levels(r: Floats, shift: Floats | None, /) -> Floats: ...
 def echelon(
-    r: Floats, shift: Floats | None, parameters: int, threads: int, /
+    r: Floats, shift: Floats | None, inherited: Floats | None, parameters: int, threads: int, /
 ) -> tuple[Integers, Floats, Floats, Floats, Floats, Floats, Floats, Floats, float]:
     """The fields of `hatmatrix.algebra.rank.Echelon`."""
 

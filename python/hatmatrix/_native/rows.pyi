@@ -26,6 +26,19 @@ def add_group_sums(
     threads: int,
     /,
 ) -> None: ...
+def less_effects(
+    rows: int,
+    x: Pieces,
+    offset: Floats | None,
+    codes: list[Integers],
+    effects: list[Floats],
+    threads: int,
+    /,
+) -> Floats:
+    """x less each factor's effects, which have a column for each level and a row more than x has
+    columns. That row is for the response, whose column gets the offset plus its effects.
+    """
+
 def fingerprint(rows: int, arrays: Pieces, threads: int, /) -> tuple[int, bool]: ...
 def gradients(
     rows: int,

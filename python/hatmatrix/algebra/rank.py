@@ -45,4 +45,5 @@ class Echelon(NamedTuple):
 def echelon(triangle: Triangle, *, threads: int = 1) -> Echelon:
     """Keep each column, in order, unless those kept before it explain it up to rounding."""
     shift = triangle.shift if triangle.intercept else None
-    return Echelon(*native.echelon(triangle.r, shift, triangle.parameters, threads))
+    inherited = triangle.inherited_rounding
+    return Echelon(*native.echelon(triangle.r, shift, inherited, triangle.parameters, threads))

@@ -1,5 +1,6 @@
 """The triangle of a QR factorisation: all that least squares needs to know of the rows."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -26,6 +27,9 @@ class Triangle:
     responses: int
     n: int
     log_weight: float = 0.0
+    # Where factors were absorbed: their rank, and the `rounding` of the columns before that.
+    absorbed: int = 0
+    inherited_rounding: Floats | None = None
 
     @property
     def parameters(self) -> int:
@@ -51,9 +55,17 @@ class Triangle:
         return float(self.r[0, 0] ** 2) if self.intercept and self.n else float(self.n)
 
     @property
+    def total_norm(self) -> float:
+        """The length of the last response in `centred`; 0 if it is constant."""
+        total = math.hypot(*self.centred[:, -1])
+        level = abs(self.means[-1]) * math.sqrt(self.total_weight)
+        return total if total > 2 * np.finfo(float).eps * level else 0.0
+
+    @property
     def rounding(self) -> Floats:
         """For each column, the length below which a part of it may be mere rounding."""
-        return native.rounding_levels(self.r, self.shift if self.intercept else None)
+        own = native.rounding_levels(self.r, self.shift if self.intercept else None)
+        return own if self.inherited_rounding is None else np.maximum(own, self.inherited_rounding)
 
     def select(
         self,
@@ -77,7 +89,9 @@ class Triangle:
                 r[count:, count:] = r_factor(self.r[count:, y], threads)
         else:
             r = r_factor(self.r[:, columns], threads)
-        return replace(self, r=r, shift=self.shift[columns], responses=len(y))
+        inherited = None if self.inherited_rounding is None else self.inherited_rounding[columns]
+        shift = self.shift[columns]
+        return replace(self, r=r, shift=shift, responses=len(y), inherited_rounding=inherited)
 
 
 def triangulate(block: Block, *, intercept: bool, threads: int = 1) -> Triangle:

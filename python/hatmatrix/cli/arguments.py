@@ -81,6 +81,7 @@ def _add_fit(command: argparse.ArgumentParser) -> None:
     ).add_argument
     add("--covariance", choices=("classical", "HC0", "HC1", "HC2", "HC3"), help="HC: robust errors")
     add("--cluster", action="append", metavar="COLUMN", help="correlated groups; once or twice")
+    _add_absorb(command.add_argument_group("ols"))
     add = command.add_argument_group("ridge, pcr and pls").add_argument
     add("--scale", action=argparse.BooleanOptionalAction, help="the regressors (default: scaled)")
     add("--penalty", type=_number_or_word, help="ridge: a number, loo (the default), gcv, hkb, ...")
@@ -115,7 +116,13 @@ def _add_select(command: argparse.ArgumentParser) -> None:
     add("--hierarchy", action=argparse.BooleanOptionalAction, help=margins)
     add("--time-limit", type=seconds, metavar="SECONDS", help="or none (default: 60)")
     add("--scheduler", metavar="ADDRESS", help="of a Dask cluster that shares the search")
+    _add_absorb(command.add_argument_group("ols"))
     _add_events(command.add_argument_group("logit"))
+
+
+def _add_absorb(group: argparse._ActionsContainer) -> None:
+    meaning = "a factor to allow for without columns, of any number of levels; repeatable"
+    group.add_argument("--absorb", action="append", metavar="COLUMN", help=meaning)
 
 
 def _add_events(group: argparse._ArgumentGroup) -> None:
@@ -129,6 +136,7 @@ def _add_anova(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("--type", type=int, choices=(1, 2, 3), help="of the sums of squares (default: 2)")
     add("--random", action="append", metavar="FACTOR", help="a random factor; repeatable")
+    _add_absorb(command)
 
 
 def _add_predict(command: argparse.ArgumentParser) -> None:
@@ -185,6 +193,6 @@ def in_flags(message: str) -> str:
         "weights|offset|missing|threads|covariance|cluster|level|n_best|max_size|include|criterion"
         "|time_limit|type|random|delimiter|decimal|thousands|encoding|skip_\\w+|date_format|names"
         "|penalty|(?:max_)?components|variance|folds|groups|seed|event|trials|prevalence|interval"
-        "|unseen|kind|count|ridge|model|size"
+        "|absorb|unseen|kind|count|ridge|model|size"
     )
     return re.sub(rf"(?<![\w'\"(-])({names})=\s?", lambda found: f"{flag(found[1])} ", message)

@@ -43,12 +43,13 @@ def _fit(options: Options) -> Answer:
     if level:
         check_fraction("level", level["level"])
     fit = estimator(formula, data, **options)
+    measures = (*_MEASURES[model], "within_r2") if "absorb" in options else _MEASURES[model]
     if destination:
         fit.save(destination)
     return Answer(
         lambda: [_at_level(fit, level["level"]) if level else str(fit)],
         lambda: _by_term(fit.table(**level)),
-        {"formula": formula} | {name: getattr(fit, name) for name in _MEASURES[model]},
+        {"formula": formula} | {name: getattr(fit, name) for name in measures},
     )
 
 

@@ -125,7 +125,7 @@ def _regressors(
         return table, len(names), names, True
     matrix = as_matrix("X", x if matrix is None else matrix)
     if matrix.ndim == 1:
-        own = _series_name(x)
+        own = series_name(x)
         matrix, names = matrix[:, np.newaxis], [own] if own else None
     if names:
         distinct_names(names, False)
@@ -134,7 +134,7 @@ def _regressors(
     return table, matrix.shape[1], names, False
 
 
-def _series_name(series: object) -> str | None:
+def series_name(series: object) -> str | None:
     name = getattr(series, "name", None)
     return name_for(name) if name not in (None, "") and isinstance(name, Hashable) else None
 
@@ -161,7 +161,7 @@ def _responses(y: Any) -> Mapping[str, Column]:
     column = to_column("y", y if is_column else to_array("y", y))
     values = column.values
     if values.ndim == 1:
-        return {_series_name(y) or "y": column}
+        return {series_name(y) or "y": column}
     if values.ndim != 2 or not values.shape[1]:
         raise DataError(f"y must be a vector or a matrix, not of the shape {values.shape}")
     names = _response_names(values.shape[1])
@@ -175,7 +175,7 @@ def _response_names(count: int) -> list[str]:
 def _open_dask_frame(
     x: Any, y: Any, per_row: Mapping[str, Any], reserved: Collection[str]
 ) -> Arrays:
-    frame = x if x.ndim == 2 else x.to_frame(name=_series_name(x) or "x0")
+    frame = x if x.ndim == 2 else x.to_frame(name=series_name(x) or "x0")
     names = _frame_names(frame)
     distinct_names(names, False)
     frame = frame.rename(columns=dict(zip(frame.columns, map(str, names), strict=True)))
@@ -195,7 +195,7 @@ def _split_responses(y: Any) -> dict[str, Any]:
     if hasattr(y, "index") and getattr(y, "ndim", 1) == 2:
         return {name_for(label): y[label] for label in y.columns}
     if np.ndim(y) == 1:
-        return {_series_name(y) or "y": y}
+        return {series_name(y) or "y": y}
     return {name: column_values(column) for name, column in _responses(y).items()}
 
 
@@ -220,7 +220,7 @@ def _open_dask_arrays(x: Any, y: Any, per_row: Mapping[str, Any]) -> Arrays:
     y_names = None
     if instance_of(y, "pandas", "DataFrame"):
         y_names = [*map(name_for, y.columns)]
-    elif not is_dask(y) and (own := _series_name(y)):  # a Dask array's name is a key in its graph
+    elif not is_dask(y) and (own := series_name(y)):  # a Dask array's name is a key in its graph
         y_names = [own]
     x, y = _lazy_matrix("X", x), _lazy_matrix("y", y)
     responses = tuple(map(array_response, y_names or _response_names(y.shape[1])))

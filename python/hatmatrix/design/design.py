@@ -40,7 +40,7 @@ class Design:
     def __init__(self, rows: Rows, encoder: Encoder, schema: Schema | None = None) -> None:
         self._rows, self._encoder = rows, encoder
         self.schema = schema or encoder.schema
-        self.threads = rows.threads
+        self.threads, self.batch_threads = rows.threads, rows.batch_threads
         self._triangle: Triangle | None = None
         # Cuts the triangle from that of a design with more columns, which spares a pass.
         self._from_parent: Callable[[], Triangle] | None = None
@@ -103,6 +103,12 @@ class Design:
             return tuple(range(codes.max() + 1))
         return self._encoder.extras[name][1].levels
 
+    def same_grouping(self, first: str, second: str) -> bool:
+        """Whether two of the `extras` are known to be one column of the data."""
+        extras = self._encoder.extras
+        given = self._encoder.by_position.keys() & {first, second}
+        return not given and extras[first][0] == extras[second][0]
+
     # Passes
 
     @property
@@ -148,7 +154,8 @@ class Design:
         ordered: bool,
     ) -> T:
         encoder = self._encoder
-        work, located = partial(_summarise, encoder, summarise), bool(encoder.by_position)
+        work = partial(_summarise, encoder, summarise)
+        located = bool(encoder.by_position or encoder.known_codes)
         return self._rows.run(
             Pass(encoder.keys(), work, merge, step, step_copied, located, any_order=not ordered)
         )
@@ -280,4 +287,4 @@ def _with_columns(x: list[int] | None, y: list[int] | None, block: Block) -> Blo
 
 
 def _with_given_responses(block: Block) -> Block:
-    return Block(block.x, (block.extras[_RESPONSES],), block.weights)
+    return Block(block.x, (block.extras[_RESPONSES],), block.weights, extras=block.extras)

@@ -23,6 +23,8 @@ class Encoder:
     extras: Mapping[str, tuple[str, Factor]] = field(default_factory=dict)
     by_position: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     changes: tuple[Callable[[Block], Block], ...] = ()
+    # By column, the codes of the rows used, where finding them again in each pass would be slow.
+    known_codes: Mapping[str, NDArray[Any]] = field(default_factory=dict)
 
     @property
     def gives_views(self) -> bool:
@@ -41,13 +43,17 @@ class Encoder:
             weights = floats(key_name(self.weights), columns[self.weights])
         return Block(x, self.schema.y(columns), weights, self.schema.offset(columns))
 
+    def _codes(self, batch: Batch, key: str, factor: Factor) -> NDArray[Any]:
+        if key in self.known_codes and batch.start is not None:
+            return self.known_codes[key][batch.start :][: batch.rows].astype(np.intp)
+        return factor.codes(batch.columns[key]).astype(np.intp, copy=False)
+
     def block(self, batch: Batch) -> Block:
         block = self.outcome(batch, self.schema.x(batch.columns))
         if self.extras or self.by_position:
-            extras: dict[str, NDArray[Any]] = {
-                name: factor.codes(batch.columns[key]).astype(np.intp, copy=False)
-                for name, (key, factor) in self.extras.items()
-            }
+            factors = dict(self.extras.values())
+            codes = {key: self._codes(batch, key, factor) for key, factor in factors.items()}
+            extras = {name: codes[key] for name, (key, _) in self.extras.items()}
             for name, values in self.by_position.items():
                 extras[name] = values[batch.start :][: batch.rows]
             block = replace(block, extras=extras)

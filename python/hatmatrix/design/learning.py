@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import compress
 from typing import Any, TypeAlias
 
-from hatmatrix.design.passes import Pass, Rows
+from hatmatrix.design.passes import HeldRows, Pass, Rows
 from hatmatrix.errors import DataError
+from hatmatrix.formulas.factors import Factor
 from hatmatrix.formulas.nodes import Columns, Lesson, lessons, variables
 from hatmatrix.formulas.surveys import Survey
 from hatmatrix.formulas.terms import Part
@@ -22,7 +24,7 @@ def learn(parts: Iterable[Part], rows: Rows) -> list[Part]:
     for depth in sorted({depth for own in depths.values() for depth in own}):
         due = {part: fitted[part].lessons() for part in depths if depth in depths[part]}
         ready = [lesson for own in due.values() for lesson in own if _depth(lesson) == depth]
-        found = iter(_side_by_side(ready, rows))
+        found = iter(_learned(ready, rows))
         for part, own in due.items():
             states = [next(found) if _depth(lesson) == depth else lesson.state for lesson in own]
             fitted[part] = fitted[part].with_states(states)
@@ -33,7 +35,17 @@ def _depth(lesson: Lesson) -> int:
     return len(lessons(lesson.operand))
 
 
-def _side_by_side(ready: Sequence[Lesson], rows: Rows) -> list[Any]:
+def _learned(ready: Sequence[Lesson], rows: Rows) -> list[Any]:
+    """A grouping in memory is seen whole, since each portion might hold most of its levels."""
+    held = isinstance(rows, HeldRows)
+    whole = [held and isinstance(each.state, Factor) and not each.state.limited for each in ready]
+    groupings = iter(_side_by_side(list(compress(ready, whole)), rows, None))
+    others = [lesson for lesson, is_whole in zip(ready, whole, strict=True) if not is_whole]
+    rest = iter(_side_by_side(others, rows, _ROWS_AT_ONCE))
+    return [next(groupings if is_whole else rest) for is_whole in whole]
+
+
+def _side_by_side(ready: Sequence[Lesson], rows: Rows, step: int | None) -> list[Any]:
     """What each lesson learns. One pass answers a question of each that still has one."""
     learners = [lesson.state.learn() for lesson in ready]
     learned: list[Any] = [None] * len(ready)
@@ -54,7 +66,7 @@ def _side_by_side(ready: Sequence[Lesson], rows: Rows) -> list[Any]:
         surveys = [(ready[at].values, survey) for at, survey in asked.items()]
         keys = list(dict.fromkeys(key for at in asked for key in variables(ready[at].operand)))
         summarise, merge = partial(_summarise, surveys), partial(_merge, surveys)
-        work = Pass(keys, summarise, merge, _ROWS_AT_ONCE, _ROWS_AT_ONCE, side_by_side=True)
+        work = Pass(keys, summarise, merge, step, step, side_by_side=True)
         with rows.trusted():
             answers = dict(zip(asked, rows.run(work), strict=True))
 

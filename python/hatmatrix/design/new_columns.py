@@ -37,7 +37,7 @@ def expect_labels(schema: Schema, source: Source) -> None:
     text = {name for name, kind in schema.variables.items() if kind.is_text}
     source.expect_labels(text, text=True)
     if isinstance(schema, FormulaSchema):
-        source.expect_labels(only_labels([*schema.parts, *schema.offsets]) - text)
+        source.expect_labels(only_labels([*schema.parts, *schema.offsets, *schema.absorbed]) - text)
 
 
 def read_by_name(source: Source, names: Sequence[str]) -> Batch:
@@ -101,19 +101,21 @@ def _new_x(schema: MatrixSchema, new: Any) -> Batch:
     if table is None:
         if schema.given and not _is_array(new):
             return _by_name(schema, new)
-        if schema.offsets and len(schema.variables) > schema.width:
-            offset = list(schema.variables)[-1]
-            raise DataError(f"the new rows need the offset {offset}, so pass them as a table")
+        if (schema.offsets or schema.absorbed) and len(schema.variables) > schema.width:
+            role, name = "column" if schema.absorbed else "offset", list(schema.variables)[-1]
+            raise DataError(f"the new rows need the {role} {name}, so pass them as a table")
         return _by_position(schema, as_matrix("the new X", new))
     if schema.given:
         table.names = names_among(as_given(table.names), schema.all_names)
     names = list(schema.variables)
-    whole = table.names == names and not schema.offsets and schema.chosen is None
+    beside = schema.offsets or schema.absorbed
+    whole = table.names == names and not beside and schema.chosen is None
     if whole and instance_of(new, "pandas", "DataFrame"):
         matrix = pandas_matrix(new)
         if matrix is not None:
             return _by_position(schema, as_matrix("the new X", matrix))
-    if set(names) <= set(table.names) or not _is_positional(schema, table.names):
+    named_groups = any(part.node.text in names for part in schema.absorbed)
+    if set(names) <= set(table.names) or named_groups or not _is_positional(schema, table.names):
         return read_by_name(table, names)
     columns = table.read(table.names).columns.values()
     if any(column.labels and not is_logical(column.labels) for column in columns):

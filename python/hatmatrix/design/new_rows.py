@@ -11,6 +11,8 @@ import numpy as np
 
 from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Booleans, Floats
+from hatmatrix.design.absorption import absorb_options, absorbed_key
+from hatmatrix.design.arrays import per_row_column
 from hatmatrix.design.new_columns import check_units, model_columns, read_by_name
 from hatmatrix.errors import DataError, check_choice, listing
 from hatmatrix.formulas.matrices import MatrixSchema, X
@@ -25,15 +27,16 @@ from hatmatrix.sources.columns import instance_of, to_column
 from hatmatrix.sources.dask_pairing import RUN_ONCE, is_dask_frame, shuffles
 from hatmatrix.sources.opening import open_data
 from hatmatrix.sources.portions import take
-from hatmatrix.sources.protocol import Batch, Column
+from hatmatrix.sources.protocol import Batch, Column, argument_key
 from hatmatrix.sources.screening import Screen
 
 
 class NewRows:
     """Rows that a user gives, or one `Batch`, coded as the model's own rows were.
 
-    `offset` is needed if, and only if, the model was given its offset as an array. With
-    `unseen="nan"`, a row with a level or a value that the model cannot code counts as incomplete.
+    `offset` is needed if, and only if, the model was given its offset as an array, and
+    likewise `absorb`. With `unseen="nan"`, a row with a level or a value that the model cannot code
+    counts as incomplete.
     """
 
     def __init__(
@@ -43,14 +46,17 @@ class NewRows:
         *,
         offset: object = None,
         weights: object = None,
+        absorb: object = None,
         unseen: str = "raise",
     ) -> None:
         check_choice("unseen", unseen, ("raise", "nan"))
         _check_order(new)
         self._new, self._weights = new, weights
-        self._labels = _row_labels(schema, new, {"offset": offset, "weights": weights})
+        groups = absorb_options(absorb)
+        self._labels = _row_labels(schema, new, {"offset": offset, "weights": weights, **groups})
         batch = model_columns(schema, new)
         check_units(schema, batch)
+        batch = _with_groups(schema, batch, groups)
         try:
             # The block holds the complete rows alone.
             self.block, self.complete = _coded(schema, _with_offset(schema, batch, offset), unseen)
@@ -128,17 +134,23 @@ def _coded(schema: Schema, batch: Batch, unseen: str) -> tuple[Block, Booleans]:
     except UnseenError:
         if unseen == "raise":
             raise
-    for part in {*schema.offsets, *(part for term in schema.terms for part in term.factors)}:
+    regressors = (part for term in schema.terms for part in term.factors)
+    for part in {*schema.offsets, *schema.absorbed, *regressors}:
         complete = _known_to(part, columns, complete)
     return _block(schema, columns, complete), complete
 
 
 def _block(schema: Schema, columns: Columns, keep: Booleans) -> Block:
     if not (count := np.count_nonzero(keep)):
-        return Block((np.empty((0, schema.width)),), offset=np.empty(0) if schema.offsets else None)
+        extras = {absorbed_key(at): np.empty(0, np.intp) for at in range(len(schema.absorbed))}
+        offset = np.empty(0) if schema.offsets else None
+        return Block((np.empty((0, schema.width)),), offset=offset, extras=extras)
     if count < len(keep):
         columns = {name: take(column, slice(None), keep) for name, column in columns.items()}
-    return Block(schema.x(columns) or (np.empty((count, 0)),), offset=schema.offset(columns))
+    codes = (part.evaluate(columns).astype(np.intp) for part in schema.absorbed)
+    extras = {absorbed_key(at): own for at, own in enumerate(codes)}
+    x = schema.x(columns) or (np.empty((count, 0)),)
+    return Block(x, offset=schema.offset(columns), extras=extras)
 
 
 def _known_to(part: Part, columns: Columns, keep: Booleans) -> Booleans:
@@ -185,6 +197,24 @@ def _with_offset(schema: Schema, batch: Batch, offset: object) -> Batch:
         raise DataError(f"offset has the shape {shape}, but there are {rows} new rows")
     column = replace(column, values=np.broadcast_to(column.values.reshape(-1), rows))
     return replace(batch, columns={**batch.columns, OFFSET: column})
+
+
+def _with_groups(schema: Schema, batch: Batch, given: Mapping[str, Any]) -> Batch:
+    """With the values of the absorbed factors that were not columns of the data."""
+    needed = {part.node.text for part in schema.absorbed} - batch.columns.keys()
+    values = {argument_key(option): v for option, v in given.items() if not isinstance(v, str)}
+    if values and not needed:
+        raise DataError("absorb= is only for a model that was given its groups as values")
+    if values.keys() != needed:
+        raise DataError(
+            "the model was given its groups as values, so new rows need theirs: pass absorb= in "
+            "the form that it had in the fit, or fit with absorb= naming columns"
+        )
+    columns = {key: per_row_column("absorb", own) for key, own in values.items()}
+    for column in columns.values():
+        if len(column.values) != batch.rows:
+            raise DataError(f"absorb has {len(column.values)} values for {batch.rows} new rows")
+    return replace(batch, columns={**batch.columns, **columns}) if columns else batch
 
 
 def _numeric_column(new: Any, name: str) -> Floats:

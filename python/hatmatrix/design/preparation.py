@@ -1,14 +1,19 @@
 """`prepare`: what a user passes to any model, turned into a design."""
 
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, TypeAlias
 
-from hatmatrix.design.arrays import open_arrays, open_dask_frame, per_row_column
+import numpy as np
+from numpy.typing import NDArray
+
+from hatmatrix.design.absorption import absorb_options, absorbed_key
+from hatmatrix.design.arrays import open_arrays, open_dask_frame, per_row_column, series_name
 from hatmatrix.design.design import Design
 from hatmatrix.design.encoder import Encoder
 from hatmatrix.design.learning import learn
-from hatmatrix.design.passes import HeldRows, Rows, Settings, StreamedRows
+from hatmatrix.design.passes import HeldRows, Pass, Rows, Settings, StreamedRows
 from hatmatrix.errors import DataError, FormulaError, check_choice, check_flag, listing
 from hatmatrix.formulas import limits
 from hatmatrix.formulas.binding import BoundFormula, as_regressor, as_response, response_levels
@@ -24,7 +29,7 @@ from hatmatrix.sources.arrow_notes import data_names
 from hatmatrix.sources.columns import instance_of
 from hatmatrix.sources.dask_pairing import in_memory
 from hatmatrix.sources.opening import open_data
-from hatmatrix.sources.protocol import Source, argument_key, key_name
+from hatmatrix.sources.protocol import Batch, Source, argument_key, key_name
 from hatmatrix.sources.screening import Screen
 from hatmatrix.sources.tables import Table
 from hatmatrix.threads import thread_count
@@ -37,6 +42,8 @@ Data: TypeAlias = object
 PerRow: TypeAlias = object
 Missing: TypeAlias = Literal["warn", "drop", "raise"]
 
+_FEW_GROUPS = 1_000
+
 
 def prepare(
     x: Regressors,
@@ -46,6 +53,7 @@ def prepare(
     weights: PerRow | None = None,
     offset: PerRow | None = None,
     extras: Mapping[str, PerRow] | None = None,
+    absorb: PerRow | None = None,
     missing: str = "warn",
     threads: int | None = None,
     progress: bool | None = None,
@@ -57,6 +65,7 @@ def prepare(
 
     `extras` are groupings that ride along in `Block.extras` as the codes 0, 1, ...; those that are
     None are left out. With `labels` the response may be a factor, which is coded likewise.
+    The factors of `absorb` join the extras and the schema; `absorbing.absorbed` then absorbs them.
     `skip_constant` leaves out the terms of a factor with one level, where a fit would refuse them.
     With `random` the formula may have terms with a bar, which become the schema's `bars`.
     """
@@ -64,7 +73,8 @@ def prepare(
     for option, value in (("intercept", intercept), ("progress", progress)):
         if value is not None:
             check_flag(option, value)
-    given = {"weights": weights, "offset": offset, **(extras or {})}
+    to_absorb = absorb_options(absorb)
+    given = {"weights": weights, "offset": offset, **(extras or {}), **to_absorb}
     for option, values in given.items():
         if isinstance(values, list | tuple) and len(values) == 2 and isinstance(values[0], str):
             raise DataError(f"{option}= takes one column or a value for each row, not two names")
@@ -72,6 +82,7 @@ def prepare(
         {option: value for option, value in given.items() if value is not None},
         Settings(missing, thread_count(threads), progress),
         labels,
+        list(to_absorb),
     )
     if isinstance(x, str):
         return _from_formula(parse(x, random=random), y, intercept, request, skip_constant)
@@ -80,13 +91,17 @@ def prepare(
             f"y is the text {y!r}; pass the response's values, or a formula first and then the "
             "data, as in ('y ~ .', data)"
         )
-    return _from_arrays(x, y, intercept is None or bool(intercept), request)
+    return _from_arrays(x, y, intercept is None or bool(intercept or to_absorb), request)
 
 
 class _Request:
     """The options of a call, and the columns that they name or bring."""
 
-    def __init__(self, per_row: dict[str, Any], settings: Settings, labels: bool) -> None:
+    def __init__(
+        self, per_row: dict[str, Any], settings: Settings, labels: bool, absorb: Sequence[str]
+    ) -> None:
+        # For each option of absorb=, the name of the Series that it was given, if it was.
+        self.absorb = {option: series_name(per_row[option]) for option in absorb}
         self.settings, self.threads, self.labels = settings, settings.threads, labels
         self.named = {option: value for option, value in per_row.items() if isinstance(value, str)}
         arrays = [option for option in per_row if option not in self.named]
@@ -98,6 +113,7 @@ class _Request:
         for option, name in self.named.items():
             if (found := columns.get(name) or columns.get(normal(name))) is None:
                 others = f"they have {listing(columns, 12)}" if columns else "pass its values"
+                option = "absorb" if option in self.absorb else option
                 raise DataError(f"{option}={name!r} names no column of the data; {others}")
             self.keys[option] = found
 
@@ -125,8 +141,22 @@ class _Request:
         return StreamedRows(source, screen, arguments, self.settings)
 
     def extras(self) -> list[Part]:
-        keys = {o: key for o, key in self.keys.items() if o not in ("weights", "offset")}
-        return [Part(option, Name(key), Factor(limited=False)) for option, key in keys.items()]
+        """A part for each grouping's column, however many options name it."""
+        keys = dict.fromkeys(self._groupings().values())
+        return [Part(key_name(key), Name(key), Factor(limited=False)) for key in keys]
+
+    def _groupings(self) -> dict[str, str]:
+        return {o: key for o, key in self.keys.items() if o not in ("weights", "offset")}
+
+    def _absorbed(self, parts: Mapping[str, Part]) -> tuple[Part, ...]:
+        """The factors to absorb, the largest first."""
+        found: dict[str, Part] = {}
+        for option, name in self.absorb.items():
+            part = parts[self.keys[option]]
+            found[name if name and name not in {*found, *parts} else part.name] = part
+        sizes = sorted(((n, len(p.levels or ())) for n, p in found.items()), key=lambda s: -s[1])
+        limits.check_absorbed(sizes)
+        return tuple(replace(found[name], name=name) for name, _ in sizes)
 
     def check_numbers(self, head: Columns) -> None:
         for option in ("weights", "offset"):
@@ -134,8 +164,30 @@ class _Request:
                 numbers(key_name(key), head[key], within=f"{option}=")
 
     def design(self, rows: Rows, schema: Schema, extras: Iterable[Part]) -> Design:
-        coded = {part.name: (part.node.text, part.factor) for part in extras if part.factor}
-        return Design(rows, Encoder(schema, self.keys.get("weights"), coded))
+        parts = {part.node.text: part for part in extras}
+        named = {o: parts[key] for o, key in self._groupings().items() if o not in self.absorb}
+        if self.absorb:
+            schema = replace(schema, absorbed=self._absorbed(parts))
+            named |= {absorbed_key(at): part for at, part in enumerate(schema.absorbed)}
+        coded = {name: (part.node.text, part.factor) for name, part in named.items() if part.factor}
+        known = _known_codes(rows, dict(coded.values()))
+        return Design(rows, Encoder(schema, self.keys.get("weights"), coded, known_codes=known))
+
+
+def _known_codes(rows: Rows, factors: Mapping[str, Factor]) -> dict[str, NDArray[Any]]:
+    """The codes of the groupings in memory whose levels are too many to look up in each block."""
+    large = {key: factor for key, factor in factors.items() if len(factor.levels) > _FEW_GROUPS}
+    if not large or not isinstance(rows, HeldRows):
+        return {}
+
+    def codes(batch: Batch) -> dict[str, NDArray[Any]]:
+        return {
+            key: factor.codes(batch.columns[key]).astype(np.min_scalar_type(len(factor.levels)))
+            for key, factor in large.items()
+        }
+
+    with rows.trusted():
+        return rows.run(Pass(list(large), codes, operator.or_, None, None))
 
 
 def _from_formula(
@@ -166,7 +218,8 @@ def _from_formula(
     source.expect_labels(only_labels(settled) - weights)
     fitted = dict(zip([*parts, *extras], learn(settled, rows), strict=True))
 
-    constant = bound.intercept and (intercept is None or bool(intercept))
+    # Absorbed factors hold a constant, whatever is said of the intercept.
+    constant = bool(request.absorb) or (bound.intercept and (intercept is None or bool(intercept)))
     products = [tuple([fitted[part] for part in product]) for product in bound.products]
     idle = {parts: None for parts in products if skip_constant and any(map(has_one_level, parts))}
     products = [parts for parts in products if parts not in idle]

@@ -99,6 +99,7 @@ def _like_a_sample(fit: LinearFit, errors: Floats) -> tuple[Floats, str]:
     variances = deletion_columns(fit)[1]
     free = ~np.isnan(variances)
     if variances[free].mean() < 1 - _MOST_SPENT:
+        fit.check_takes("normality, where the coefficients are so many,")
         return np.asarray(blus(fit), np.float64), "BLUS residuals"
     if free.all() and 3 * variances.var() / variances.mean() ** 2 < tolerated:
         return errors, ""

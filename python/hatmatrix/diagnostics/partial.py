@@ -12,7 +12,7 @@ from hatmatrix.formulas.naming import Names
 from hatmatrix.inference.estimates import row_norms
 from hatmatrix.labels import names_among
 from hatmatrix.models.fit import Fit, analysis_of
-from hatmatrix.models.linear import LinearFit, fit_design
+from hatmatrix.models.linear import AbsorbedFit, LinearFit, fit_design
 from hatmatrix.printing import inert
 
 
@@ -48,7 +48,8 @@ def partial_residuals(fit: Fit, term: str, /) -> pd.DataFrame:
     """Columns `x`, a term's variable; `component`, its centred effect; `y`, that plus error."""
     if not fit.family.is_least_squares:
         raise DataError(f"partial_residuals needs additive errors, not a {fit.family.name} fit")
-    design, schema = fit.design, fit.schema
+    # The effect is that of the variable itself, and not of what absorbed factors leave of it.
+    design, schema = fit.design.raw if isinstance(fit, AbsorbedFit) else fit.design, fit.schema
     chosen = schema.terms[schema.term_positions([term], "term")[0]]
     if len(chosen.variables) != 1:
         raise DataError(f"partial residuals need a term of one variable, not {chosen.name}")

@@ -13,6 +13,7 @@ from hatmatrix.arrays import Floats
 from hatmatrix.errors import DataError
 from hatmatrix.inference.leverage import FULL_LEVERAGE, HatMatrix
 from hatmatrix.models.fit import Fit
+from hatmatrix.models.linear import AbsorbedFit
 from hatmatrix.models.wald import WaldFit
 
 
@@ -24,6 +25,7 @@ class WeightedRows:
         unit, self.family = fit.unit_estimates, fit.family
         self.predictor = replace(fit.predictor, estimates=unit)
         self.hat = HatMatrix(unit.root, unit.coordinates.shift, fit.schema.intercept, fit.threads)
+        self.absorption = fit.absorption if isinstance(fit, AbsorbedFit) else None
 
     def weights(self, block: Block) -> Floats | None:
         if self.family.is_least_squares:
@@ -48,7 +50,10 @@ class WeightedRows:
         return left if block.weights is None else left * np.sqrt(block.weights)
 
     def leverage_and_errors(self, block: Block) -> Floats:
-        return np.array([self.hat.leverage(block, self.weights(block)), self.errors(block)]).T
+        leverage = self.hat.leverage(block, self.weights(block))
+        if self.absorption is not None:
+            leverage += self.absorption.leverage(block) * block.row_weights()
+        return np.array([leverage, self.errors(block)]).T
 
 
 def deletion_columns(fit: WaldFit) -> tuple[Floats, Floats, Floats]:

@@ -49,6 +49,7 @@ class Strata:
         if not isinstance(fit := factors.fit, LinearFit):
             raise DataError(f"random= takes a fit from hm.ols, not a {type(fit).__name__}")
         self.fit: LinearFit = fit
+        fit.check_takes("random=")
         fit.check_classical("random=")
         self._factors, schema, terms = factors, factors.schema, factors.schema.terms
         check_unrestricted(fit, "random=")

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import repeat
 from typing import Any, Self
 
 import numpy as np
@@ -106,8 +107,13 @@ class Factor:
                     f"the levels given in {self.name} leave out {listing(sorted_labels(stray))}"
                 )
         values = [label for label in order if label in seen.labels]
-        if all(isinstance(value, int | float) and value % 1 == 0 for value in values):
+        floats = any(issubclass(kind, float) for kind in set(map(type, values)))
+        if floats and all(isinstance(value, int | float) and value % 1 == 0 for value in values):
             values = [int(value) if isinstance(value, float) else value for value in values]
+        if not self.limited and self.labels is None and self.baseline is None:
+            # A grouping may have millions of levels, and needs none of what follows.
+            places = dict(zip(values, range(len(values)), strict=True))
+            return replace(self, levels=tuple(values), positions=places)
         level_of = self._levels_of(values if self.order is None else order, values)
         levels = list(dict.fromkeys(level_of.values()))
         if self.baseline is not None:
@@ -171,7 +177,7 @@ class Factor:
         positions = np.flatnonzero(used)
         self._check_count(len(positions), labels)
         orders = (tuple(labels),) if column.declared else ()
-        present = {labels[i] for i in positions.tolist()}
+        present = set(map(labels.__getitem__, positions.tolist()))
         return _Seen(present, orders, column.order_lost, column.declared, len(codes))
 
     def _merge(self, a: _Seen, b: _Seen) -> _Seen:
@@ -189,8 +195,7 @@ class Factor:
                     _check_not_numbers(self.name, labels[:1000], 0)
                 raise
 
-    @staticmethod
-    def _coded(column: Column) -> tuple[NDArray[Any], Sequence[Hashable]]:
+    def _coded(self, column: Column) -> tuple[NDArray[Any], Sequence[Hashable]]:
         """Codes and labels, for numbers too."""
         values = column.values
         if column.labels is not None:
@@ -199,8 +204,10 @@ class Factor:
             return exact.coded(column.exact)
         if values.dtype.kind in "iu" and len(values):
             least, greatest = int(values.min()), int(values.max())
-            if greatest - least < min(len(values), 2**15) and greatest < 2**62:
-                return np.subtract(values, least, dtype=np.intp), range(least, greatest + 1)
+            widest = min(len(values), 2**15) if self.limited else len(values)
+            if greatest - least < widest and greatest < 2**62:
+                codes = np.subtract(values, least, dtype=np.intp)
+                return codes, range(least, greatest + 1)
         codes, distinct = pd.factorize(values)
         if column.unit == DATE_UNIT:
             times = np.round(distinct * 86_400_000).astype("datetime64[ms]")
@@ -217,8 +224,12 @@ class Factor:
         if self.labels is None and tuple(labels) == self.levels:
             return codes
         kind = np.min_scalar_type(-len(self.levels) - 1)
-        places = np.array([self._position(label) for label in labels], dtype=kind)
+        places = np.fromiter(map(self.positions.get, labels, repeat(-1)), kind, len(labels))
         recoded: NDArray[Any] = places.take(codes)
+        if len(recoded) and recoded.min() < 0:
+            for code in np.unique(codes[recoded < 0]).tolist():
+                places[code] = self._respelled(labels[code])
+            recoded = places.take(codes)
         if len(recoded) and recoded.min() < 0:
             unseen = (repr(labels[code]) for code in np.unique(codes[recoded < 0]))
             raise UnseenError(
@@ -228,10 +239,8 @@ class Factor:
             )
         return recoded
 
-    def _position(self, label: Hashable) -> int:
-        """Or -1. A level is also found under other spellings, where only one level has them."""
-        if label in self.positions:
-            return self.positions[label]
+    def _respelled(self, label: Hashable) -> int:
+        """The position of the one level that has this as another spelling, or -1."""
         if isinstance(label, str):
             text = label.strip()
             # 1.10 may be another code than 1.1, but 007 is what pandas reads as 7.

@@ -1,9 +1,13 @@
 """The sizes past which a request is refused, before anything large is allocated."""
 
+from collections.abc import Sequence
+
 from hatmatrix.errors import DataError, check_count
 from hatmatrix.machine import memory_limit
 
 MOST_LEVELS = 10_000
+# From so many levels on, columns for a factor are slow enough to warn that it could be absorbed.
+SLOW_LEVELS = 2_000
 # Of the terms that crossing makes; a plain list of columns is limited by memory alone.
 MOST_TERMS = 100_000
 MOST_FORMULA_LENGTH = 5_000_000
@@ -38,8 +42,24 @@ def check_levels(name: str, levels: int, rows: int | None = None) -> None:
         return
     raise DataError(
         f"{name} {problem}. If it identifies rows, leave it out (as in `y ~ . - id`); "
-        "otherwise group its levels, or make it numeric"
+        "to allow for its groups in least squares, name it in absorb= instead; otherwise group "
+        "its levels, or make it numeric"
     )
+
+
+def check_absorbed(levels: Sequence[tuple[str, int]]) -> None:
+    """Of absorbed factors, given with the largest first, only that one is free of the limits."""
+    for name, count in levels[1:]:
+        if count > MOST_LEVELS:
+            raise DataError(
+                f"absorb= takes only one factor of more than {MOST_LEVELS:,} levels, but "
+                f"{levels[0][0]} has {levels[0][1]:,} and {name} has {count:,}; group the levels "
+                f"of {name}, or leave it out if {levels[0][0]} is nested in it"
+            )
+    if levels[1:]:
+        columns = sum(count for _, count in levels[1:])
+        check_expansion(levels[1][0], columns)
+        check_memory(levels[1][0], columns, None)
 
 
 def check_expansion(name: str, columns: int) -> None:

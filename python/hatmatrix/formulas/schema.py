@@ -20,7 +20,7 @@ from hatmatrix.formulas.powers import ShiftedPower
 from hatmatrix.formulas.random_terms import Bar
 from hatmatrix.formulas.terms import OFFSET, Part, Term, margins, offset_terms
 from hatmatrix.labels import names_among
-from hatmatrix.sources.protocol import DATE_UNIT, DURATION_UNIT
+from hatmatrix.sources.protocol import DATE_UNIT, DURATION_UNIT, key_name
 
 INTERCEPT = "Intercept"
 UNIT_NAMES = {None: "plain numbers", DATE_UNIT: "dates", DURATION_UNIT: "durations"}
@@ -66,6 +66,8 @@ class Schema(ABC):
     skipped: tuple[str, ...] = ()
     # The left side of the formula, where `response_parts` do not spell it.
     left_side: str | None = None
+    # The factors that are allowed for without columns, the largest first.
+    absorbed: tuple[Part, ...] = ()
 
     @property
     @abstractmethod
@@ -135,6 +137,11 @@ class Schema(ABC):
         return name, None
 
     @property
+    def has_constant(self) -> bool:
+        """Whether the model has an intercept, or absorbed factors in the place of one."""
+        return self.intercept or bool(self.absorbed)
+
+    @property
     def names(self) -> tuple[str, ...]:
         """The names of the coefficients."""
         return (INTERCEPT, *self.columns) if self.intercept else self.columns
@@ -195,9 +202,14 @@ class Schema(ABC):
         return [name for part in (*self.response_parts, *self.offsets) for name in part.variables]
 
     def _with_offsets(self, regressors: Iterable[str]) -> dict[str, Variable]:
-        """These variables, and those of the offsets."""
+        """These variables, and those of the offsets and the absorbed factors."""
         names = [*regressors, *(name for part in self.offsets for name in part.variables)]
-        return {name: self.kinds.get(name, PLAIN_NUMBERS) for name in names if name != OFFSET}
+        found = {name: self.kinds.get(name, PLAIN_NUMBERS) for name in names if name != OFFSET}
+        for part in self.absorbed:
+            if (name := part.node.text) == key_name(name):
+                kind = self.kinds.get(name, PLAIN_NUMBERS)
+                found.setdefault(name, replace(kind, levels=part.levels))
+        return found
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -214,7 +226,7 @@ class FormulaSchema(Schema):
             return self.typed
         right = [":".join(part.written for part in term.factors) for term in self.terms]
         right += offset_terms(self.offsets)
-        right = right if self.intercept else ["0", *right]
+        right = right if self.has_constant else ["0", *right]
         return f"{self._left()} ~ {' + '.join(right) or '1'}"
 
     @property

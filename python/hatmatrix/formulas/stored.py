@@ -20,7 +20,7 @@ from hatmatrix.formulas.random_terms import Bar
 from hatmatrix.formulas.schema import FormulaSchema, Schema, Variable
 from hatmatrix.formulas.syntax import brief
 from hatmatrix.formulas.terms import OFFSET, Part, Term, coded_width
-from hatmatrix.sources.protocol import DATE_UNIT, DURATION_UNIT
+from hatmatrix.sources.protocol import DATE_UNIT, DURATION_UNIT, argument_key, key_name
 
 Json: TypeAlias = Mapping[str, Any]
 
@@ -50,6 +50,8 @@ def schema_json(schema: Schema) -> dict[str, Any]:
     }
     if orders := {str(name): _listed(kind.order) for name, kind in kinds.items() if kind.order}:
         saved["orders"] = orders
+    if schema.absorbed:
+        saved["absorbed"] = [*map(_absorbed_json, schema.absorbed)]
     if isinstance(schema, MatrixSchema):
         return saved | {
             "width": schema.full_width,
@@ -92,6 +94,7 @@ def _schema(saved: Json) -> Schema:
         "left_side": _of_type(saved["left_side"], str | None),
         "offsets": tuple(map(_part, saved["offsets"])),
         "kinds": kinds,
+        "absorbed": tuple(map(_absorbed, saved.get("absorbed", ()))),
     }
     if not len(shared["responses"]) == len(shared["response_parts"]) > 0:
         raise ValueError("it needs a part for each response")
@@ -214,6 +217,19 @@ def _part(saved: Json, *, limited: bool = True) -> Part:
         raise ValueError(f"{name} has {len(states)} learned states, and needs {len(lessons)}")
     pairs = zip(lessons, states, strict=True)
     return part.with_states(_state(lesson.name, lesson.state, state) for lesson, state in pairs)
+
+
+def _absorbed_json(part: Part) -> Json:
+    key = part.node.text
+    origin = {"column" if key == key_name(key) else "array": labels.to_json(key_name(key))}
+    return {"name": labels.to_json(part.name), **origin, "levels": _listed(part.levels)}
+
+
+def _absorbed(saved: Json) -> Part:
+    name, key = _names([saved["name"], saved.get("column", saved.get("array"))])
+    factor = _state(name, Factor(name=name, limited=False), saved)
+    assert isinstance(factor, Factor)
+    return Part(name, Name(key if "column" in saved else argument_key(key)), factor)
 
 
 def _state_json(state: State) -> Json:

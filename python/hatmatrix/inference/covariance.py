@@ -23,6 +23,7 @@ from hatmatrix.inference.estimates import Estimates, row_norms
 from hatmatrix.inference.group_totals import GroupTotals, Portions
 from hatmatrix.inference.leverage import FULL_LEVERAGE, HatMatrix
 from hatmatrix.inference.meat_moments import INFLUENTIAL, Meat, contenders, leading, orthogonal
+from hatmatrix.inference.robust_df import RobustDf
 from hatmatrix.inference.two_way import TwoWay
 from hatmatrix.lazy import scipy_linalg
 
@@ -49,9 +50,10 @@ class CountedRows(RowSource, Protocol):
         """As for a design: "reading" unless the rows are in memory."""
 
 
-class _Grouping(NamedTuple):
+class Grouping(NamedTuple):
     """What the passes found of one grouping."""
 
+    key: str
     clusters: int
     meat_root: Floats
     units: list[Floats]  # the orthogonal rows of X B of the leading clusters
@@ -88,7 +90,7 @@ class Sandwich:
 
     def by_row(self, rows: RowSource, kind: str, n: int) -> Estimates:
         """HC0 to HC3."""
-        power, df = _POWERS.get(kind, 0), n - self.unit_estimates.root.shape[1]
+        power, df = _POWERS.get(kind, 0), n - self._bread.shape[1] - self._absorbed
         meat, found = rows.reduce(partial(self._row_meat, power), self._merge_row_meats)
         root = meat.r.copy()
         if self.intercept and len(root):
@@ -101,15 +103,16 @@ class Sandwich:
             return estimates
         found = found[leading(leverage)]
         moments = Meat(self._bread, self._shift, n, correction, df, power)
-        return replace(estimates, robust_df=moments.df_of_units(found, np.arange(len(found))))
+        return replace(
+            estimates, robust_df=self._df_of_units(moments, found, np.arange(len(found)))
+        )
 
     def by_cluster(
-        self, rows: CountedRows, counts: tuple[int, ...], n: int | None = None, absorbed: int = 0
+        self, rows: CountedRows, counts: tuple[int, ...], n: int | None = None
     ) -> Estimates:
         """From the codes of one or two groupings in `Block.extras`, which have `counts` clusters.
 
-        The factor is G / (G - 1), for the fewer clusters. Given `n` it is CR1, which counts the
-        columns and `absorbed` more coefficients.
+        The factor is G / (G - 1), for the fewer clusters. Given `n` it is CR1.
         """
         if min(counts) < 2:
             raise DataError("cluster= has one value in the rows used; it needs at least two")
@@ -119,11 +122,11 @@ class Sandwich:
             if pairs == max(counts):  # One grouping is nested in the other, and adds nothing.
                 del keyed[GROUPINGS[counts.index(pairs)]]
         groupings = [self._grouping(rows, key, clusters) for key, clusters in keyed.items()]
-        each = [self._one_way(one, self._correction([one], n, absorbed)) for one in groupings]
+        each = [self._one_way(one, self._correction([one], n)) for one in groupings]
         if len(each) == 1:
             return each[0]
 
-        correction, unknown = self._correction(groupings, n, absorbed), self._unknown(groupings)
+        correction, unknown = self._correction(groupings, n), self._unknown(groupings)
         meat_root = r_factor(np.vstack([one.meat_root for one in groupings]), self.threads)
         added = self._estimates(meat_root, correction, unknown)
         twice = self._estimates(self._pair_meat(rows, counts[1], repeated), correction, unknown[:0])
@@ -134,7 +137,7 @@ class Sandwich:
                 robust_df = replace(one_way.robust_df, most_df=float(df), other=robust_df)
         return replace(added, root=two_way.root(), two_way=two_way, df=df, robust_df=robust_df)
 
-    def _unknown(self, groupings: list[_Grouping]) -> Floats:
+    def _unknown(self, groupings: list[Grouping]) -> Floats:
         """Orthonormal directions in X B, which span those that one cluster decides."""
         own = [directions for one in groupings for directions in one.unknown]
         unknown = np.concatenate([np.zeros((0, self._bread.shape[1])), *own])
@@ -144,23 +147,30 @@ class Sandwich:
         _, lengths, axes = np.linalg.svd(unknown, full_matrices=False)
         return np.asarray(axes[lengths > 1e-6])
 
-    def _correction(self, groupings: list[_Grouping], n: int | None, absorbed: int) -> float:
+    def _correction(self, groupings: list[Grouping], n: int | None) -> float:
         clusters = min(one.clusters for one in groupings)
-        parameters = self._bread.shape[1] + absorbed
+        factor = 1 if n is None else (n - 1) / (n - self._parameters(groupings))
+        return clusters / (clusters - 1) * factor
+
+    def _parameters(self, groupings: list[Grouping]) -> int:
+        """How many coefficients CR1 counts."""
+        parameters = self._bread.shape[1]
         if nested := [one for one in groupings if one.has_own_effects]:
             # Effects nested in the clusters take nothing from the other scores. They count as one.
             parameters -= len(self._unknown(nested)) - 1
-        return clusters / (clusters - 1) * (1 if n is None else (n - 1) / (n - parameters))
+        return parameters
 
-    def _one_way(self, grouping: _Grouping, correction: float) -> Estimates:
-        clusters, meat_root, units, shares = grouping
+    def _one_way(self, grouping: Grouping, correction: float) -> Estimates:
+        _, clusters, meat_root, units, shares = grouping
         estimates = self._estimates(meat_root, correction, self._unknown([grouping]))
         if not math.isinf(estimates.df):
             estimates = replace(estimates, df=clusters - 1)
         moments = Meat(self._bread, self._shift, clusters, correction, clusters - 1)
         if units:
             starts = np.cumsum([0, *map(len, units[:-1])])
-            return replace(estimates, robust_df=moments.df_of_units(np.concatenate(units), starts))
+            return replace(
+                estimates, robust_df=self._df_of_units(moments, np.concatenate(units), starts)
+            )
         if shares is not None and shares.max() * self._bread.shape[1] > INFLUENTIAL:
             return replace(estimates, robust_df=moments.df_of_shares(shares))
         return estimates
@@ -177,6 +187,31 @@ class Sandwich:
     def _hat(self) -> HatMatrix:
         return HatMatrix(self._bread, self._shift, self.intercept, self.threads)
 
+    # What `AbsorbedSandwich` does otherwise
+
+    @property
+    def _absorbed(self) -> int:
+        """How many coefficients have no column."""
+        return 0
+
+    @property
+    def _whole_hat(self) -> HatMatrix:
+        return self._hat
+
+    def _cluster_hat(self, clusters: int) -> HatMatrix:
+        """That whose leverages choose the leading clusters."""
+        return self._hat
+
+    def _contenders(self, block: Block, leverage: Floats) -> Integers:
+        return contenders(leverage)
+
+    def _df_of_units(self, moments: Meat, rows: Floats, starts: Integers) -> RobustDf | None:
+        return moments.df_of_units(rows, starts)
+
+    def _sampling_step(self, n: int, clusters: int) -> int:
+        parameters = self._bread.shape[1]
+        return n // (_SAMPLED * parameters) if 0 < parameters <= 100 else 0
+
     def _estimates(self, meat_root: Floats, correction: float, unknown: Floats) -> Estimates:
         """`unknown` has the directions in X B that one unit decides, and no residual shows."""
         bread = self._bread
@@ -188,9 +223,9 @@ class Sandwich:
     def _row_meat(self, power: int, block: Block) -> tuple[Triangle, Floats]:
         """The meat, and the rows of X B that may be among the `leading` ones of all the blocks."""
         multiplier, weights = self.scores(block)
-        leverage = self._hat.leverage(block, weights)
-        chosen = contenders(leverage)
-        heavy = self._hat.q(block.take(chosen), None if weights is None else weights[chosen])
+        leverage = self._whole_hat.leverage(block, weights)
+        chosen = self._contenders(block, leverage)
+        heavy = self._whole_hat.q(block.take(chosen), None if weights is None else weights[chosen])
         full = leverage > FULL_LEVERAGE
         squares = (multiplier / self.scale) ** 2
         squares[full] = leverage[full] = 0
@@ -216,13 +251,12 @@ class Sandwich:
         """For one value of each row, given with an empty block."""
         return replace(self._score_totals(rows, groups), shift=np.zeros(1), intercept=True)
 
-    def _grouping(self, rows: CountedRows, key: str, clusters: int) -> _Grouping:
+    def _grouping(self, rows: CountedRows, key: str, clusters: int) -> Grouping:
         """One pass, if a sample of the rows shows the clusters to be alike.
 
         Large clusters usually are, and going through all their rows would cost several fits.
         """
-        parameters = self._bread.shape[1]
-        step = rows.n // (_SAMPLED * parameters) if 0 < parameters <= 100 else 0
+        step = self._sampling_step(rows.n, clusters)
         of_scores, of_sizes = self._score_totals(rows, clusters), self._value_totals(rows, clusters)
 
         def summarise(block: Block) -> _Survey:
@@ -243,8 +277,8 @@ class Sandwich:
         shares = of_sizes.total(sizes)[:, 0]
         shares = shares / shares.sum()
         if samples and are_alike(samples, shares):
-            return _Grouping(clusters, meat_root, [], shares)
-        return _Grouping(clusters, meat_root, self._leading_clusters(rows, key, clusters), None)
+            return Grouping(key, clusters, meat_root, [], shares)
+        return Grouping(key, clusters, meat_root, self._leading_clusters(rows, key, clusters), None)
 
     def _sample(self, block: Block, codes: Integers, weights: Floats | None, step: int) -> Members:
         """One row of X B in each `step`, at uneven places, lest a period in the rows hide some."""
@@ -259,13 +293,16 @@ class Sandwich:
         totals = self._value_totals(rows, clusters)
 
         def leverages(block: Block) -> Portions:
-            by_row = self._hat.leverage(block, self.scores(block)[1])
+            by_row = self._cluster_hat(clusters).leverage(block, self.scores(block)[1])
             return totals.of_block(Block(()), by_row, block.extras[key])
 
         leverage = totals.total(rows.reduce(leverages, totals.merge))[:, 0]
         if leverage.max() <= INFLUENTIAL:
             return []
-        members = rows.reduce(partial(self._members, key, leading(leverage)), merge_members)
+        return self._units(rows, key, leading(leverage))
+
+    def _units(self, rows: CountedRows, key: str, chosen: Booleans) -> list[Floats]:
+        members = rows.reduce(partial(self._members, key, chosen), merge_members)
         codes, x, weights = condensed(members)
         units = np.split(self._hat.q(Block((x,)), weights), np.flatnonzero(np.diff(codes)) + 1)
         return [orthogonal(unit) for unit in units]

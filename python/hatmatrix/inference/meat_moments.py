@@ -61,6 +61,7 @@ class Meat:
     correction: float
     most_df: float
     power: int = 0  # each squared residual is divided by 1 - leverage to this power
+    usual_leverage: float = 0.0  # of the units that are not gone through, from absorbed factors
 
     def df_of_shares(self, shares: Floats) -> RobustDf:
         """The summary for clusters that each hold one share of X'X in every direction."""
@@ -78,13 +79,18 @@ class Meat:
             most_df=float(self.most_df),
         )
 
-    def df_of_units(self, rows: Floats, starts: Integers) -> RobustDf:
-        """The summary from the orthogonal rows of the leading units, which begin at `starts`."""
+    def df_of_units(self, rows: Floats, starts: Integers, whole: Floats | None = None) -> RobustDf:
+        """The summary from the orthogonal rows of the leading units, which begin at `starts`.
+
+        `whole` is each row's leverage, where absorbed factors add to it.
+        """
+        leverage = (np.square(rows).sum(axis=1) if whole is None else whole)[:, np.newaxis]
         # A row that is fitted exactly has no residual, and no form with a variance involves it.
-        rows = np.where(np.square(rows).sum(axis=1, keepdims=True) > FULL_LEVERAGE, 0, rows)
-        left = 1 - np.square(rows).sum(axis=1, keepdims=True)
+        rows = np.where(leverage > FULL_LEVERAGE, 0, rows)
+        left = np.where(leverage > FULL_LEVERAGE, 1, 1 - leverage)
         scores = rows * left ** ((1 - self.power) / 2)
         rest = np.eye(rows.shape[1]) - rows.T @ rows
+        rest *= (1 - self.usual_leverage) ** (1 - self.power)
         means, axes = np.linalg.eigh(scores.T @ scores + rest)
         root_means = np.sqrt(np.maximum(means, 1e-12))
         whiten, mean_root = axes / root_means, axes * root_means
@@ -100,7 +106,8 @@ class Meat:
         forms = unit_rows(coefficients)
         parts = np.add.reduceat(np.square(raised @ forms.T), starts)
         spreads = 2 * (np.square(parts).sum(axis=0) + np.sum(forms @ rest * forms, axis=1) ** 2)
-        exact = rows.shape[1] <= _MOST_COEFFICIENTS and _hides_rows(left[:, 0], rows.shape[1])
+        few = whole is None and rows.shape[1] <= _MOST_COEFFICIENTS
+        exact = few and _hides_rows(left[:, 0], rows.shape[1])
         return RobustDf(
             bread=self.bread,
             shift=self.shift,

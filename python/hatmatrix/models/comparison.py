@@ -164,7 +164,8 @@ def _check_nested(small: WaldFit, large: WaldFit) -> None:
     fitted = large.design.collect(large.predictor.fitted)
     weights = np.sqrt(outcomes[0][:, -1])
     size = (np.abs(fitted * weights).max() or 1.0) * math.sqrt(small.n)
-    step = small.unit_estimates.root @ np.random.default_rng(0).normal(0, size, small.rank)
+    root = small.unit_estimates.root
+    step = root @ np.random.default_rng(0).normal(0, size, root.shape[1])
     point = replace(small.unit_estimates, shifted_coef=small.unit_estimates.shifted_coef + step)
     gap = small.design.collect(replace(small.predictor, estimates=point).fitted) - fitted
     triangle = large.design.with_responses(gap / size).triangle()

@@ -37,6 +37,8 @@ def variables_note(schema: Schema) -> str:
 def data_note(schema: Schema, n_dropped: int) -> str:
     """How the variables were taken, and how many rows were dropped."""
     note = variables_note(schema)
+    if absorbed := [f"{part.name} ({len(part.levels or ()):,} levels)" for part in schema.absorbed]:
+        note += f" Absorbed: {listing(absorbed, 20)}."
     if n_dropped:
         rows = "row was" if n_dropped == 1 else "rows were"
         note += f" {n_dropped:,} incomplete {rows} dropped."
@@ -71,6 +73,14 @@ def aliasing_warning(model: WaldModel) -> str:
     if not model.aliased or _aliased_by_nesting(model):
         return ""
     relations = "; ".join(model.estimates.coordinates.relations(model.estimates.names))
+    if model.schema.absorbed:
+        factors = listing(part.name for part in model.schema.absorbed)
+        if not model.estimates.coordinates.links.any():
+            return (
+                f"The absorbed factors ({factors}) explain all of {listing(model.aliased, 8)}, as "
+                "they do whatever is constant within groups. Such columns get NaN coefficients."
+            )
+        relations += f", apart from effects of {factors}"
     return (
         f"Some columns depend on earlier ones: {relations}. They get NaN coefficients. The others "
         "in these relations include their effects, and so get no standard error or test."

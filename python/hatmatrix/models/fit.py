@@ -78,6 +78,9 @@ class Fit(Model):
     def check_independent(self, purpose: str) -> None:
         """Refuse a fit whose model makes its rows depend on one another."""
 
+    def check_takes(self, function: str) -> None:
+        """Refuse an analysis that is for this class of fit, but would be wrong for this one."""
+
     def _rows_used(self) -> Design:
         return self.design
 
@@ -113,6 +116,7 @@ def check_fit(fit: object, kind: type[AnyFit], function: str) -> AnyFit:
         raise DataError(f"{function} takes a fit of one response; {remedy}")
     if not isinstance(fit, kind):
         raise DataError(f"{function} takes a fit from {kind.made_by}, not a {type(fit).__name__}")
+    fit.check_takes(function)
     return fit
 
 

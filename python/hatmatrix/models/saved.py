@@ -27,6 +27,7 @@ from hatmatrix.models.biased.pcr import PcrModel
 from hatmatrix.models.biased.pls import PlsModel
 from hatmatrix.models.biased.ridge import RidgeModel
 from hatmatrix.models.likelihood import LogitModel, NegativeBinomialModel, PoissonModel, ProbitModel
+from hatmatrix.models.linear.absorbed import AbsorbedModel
 from hatmatrix.models.linear.model import LinearModel
 from hatmatrix.models.linear.multivariate import MultivariateModel
 from hatmatrix.models.model import Deferred, Model
@@ -36,6 +37,7 @@ from hatmatrix.models.transformations.box_tidwell import BoxTidwellModel
 FORMAT = 1
 KINDS: dict[str, type[Model]] = {
     "least squares": LinearModel,
+    "least squares with absorbed factors": AbsorbedModel,
     "multivariate least squares": MultivariateModel,
     "logit": LogitModel,
     "probit": ProbitModel,

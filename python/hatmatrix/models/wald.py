@@ -189,6 +189,9 @@ class WaldModel(Model):
             warn("the fit is weighted, and the new rows are taken to have weight 1; pass weights=")
         return rows.weights()
 
+    def _mean_se(self, rows: NewRows | Design) -> Floats:
+        return rows.collect(self.predictor.se)
+
     def _intervals(
         self,
         rows: NewRows | Design,
@@ -200,7 +203,7 @@ class WaldModel(Model):
     ) -> pd.DataFrame:
         """The table of the linear predictor's `values`, plus any errors of the sizes `noise`."""
         predictor, estimates = self.predictor, self.estimates
-        se = rows.collect(predictor.se)
+        se = self._mean_se(rows)
         se[np.isnan(values)] = np.nan
         own_df = None
         if estimates.own_df is not None:

@@ -16,6 +16,8 @@ import numpy as np
 from hatmatrix.algebra.rank import Echelon, echelon
 from hatmatrix.algebra.triangle import Triangle
 from hatmatrix.arrays import Floats
+from hatmatrix.design import Design
+from hatmatrix.design.absorbing import AbsorbedDesign
 from hatmatrix.errors import DataError, check_choice, check_size
 from hatmatrix.inference.criteria import aic, bic, normal_loglik
 from hatmatrix.lazy import special
@@ -80,10 +82,22 @@ class Measures:
     # is `pending`: one for each column, for the search to add.
     ridge: float = 0.0
     pending: Floats | None = None
+    # Where factors were absorbed, the response's squares before that, of which R2 is a share.
+    about_mean: float | None = None
+
+    @classmethod
+    def of(cls, design: Design, structure: Structure) -> Self:
+        about_mean = design.total_norm**2 if isinstance(design, AbsorbedDesign) else None
+        return cls(design.triangle(), structure, about_mean=about_mean)
 
     @property
     def intercept(self) -> bool:
         return self.triangle.intercept
+
+    @property
+    def base_rank(self) -> int:
+        """The coefficients of the model without terms: the intercept, or the absorbed effects."""
+        return self.triangle.intercept + self.triangle.absorbed
 
     @property
     def rows(self) -> int:
@@ -144,7 +158,8 @@ class Measures:
     @cached_property
     def variance(self) -> float:
         """The error variance of the model with every term; NaN if that fits perfectly."""
-        df, norm = self.triangle.n - self._largest.rank, float(self._largest.residual_norm[0])
+        df = self.triangle.n - self.triangle.absorbed - self._largest.rank
+        norm = float(self._largest.residual_norm[0])
         return norm * norm / df if df > 0 and norm > self._largest.limits[-1] else math.nan
 
     @cached_property
@@ -157,13 +172,14 @@ class Measures:
 
     @cached_property
     def _rows_left(self) -> int:
-        return (self.distinct or self.triangle.n) - self.smallest[0]
+        return (self.distinct or self.triangle.n) - self.triangle.absorbed - self.smallest[0]
 
     @cached_property
     def crowded(self) -> bool:
         """Whether there are so many candidates for the rows that criteria break down."""
         # A resample keeps to the rule of the whole, unless it comes near to interpolation itself.
-        rows = min((self.whole or self.triangle.n) - self.smallest[0], self._rows_left * 1.1)
+        whole = (self.whole or self.triangle.n) - self.triangle.absorbed - self.smallest[0]
+        rows = min(whole, self._rows_left * 1.1)
         if not is_crowded(sum(self.structure.candidate_widths), rows):
             return False  # without the work of finding the rank
         if self.ridge:
@@ -206,7 +222,7 @@ class Measures:
 
     def _own_penalties(self, criterion: Criterion, sizes: Floats) -> Floats:
         """What to add to log RSS (for Cp, to RSS); infinite where the criterion is undefined."""
-        n, p = self.triangle.n, sizes + self.triangle.intercept
+        n, p = self.triangle.n, sizes + self.base_rank
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             if criterion == "cp":
                 if math.isnan(self.variance):
@@ -242,10 +258,11 @@ class Measures:
 
     def table(self, sizes: Floats, rss: Floats) -> dict[str, Floats]:
         """The criteria as they are usually quoted. A perfect fit has no likelihood."""
-        n, first = self.triangle.n, self.triangle.intercept
-        p = sizes + first
-        varies = self.total > self.perfect
-        left = np.where(sizes > 0, rss, self.total) / self.total if varies else rss * np.nan
+        n, first = self.triangle.n, min(self.base_rank, 1)
+        p = sizes + self.base_rank
+        total = self.total if self.about_mean is None else self.about_mean
+        varies = total > self.perfect
+        left = np.where(sizes > 0, rss, self.total) / total if varies else rss * np.nan
         loglik = normal_loglik(np.sqrt(rss), n, self.triangle.log_weight)
         of_least_squares = {}
         if not self.ridge:
@@ -270,7 +287,7 @@ class Measures:
 
     def complexity(self, sizes: Floats, rss: Floats) -> Floats:
         """Rissanen's (2000) renormalised maximum likelihood, without its constants."""
-        free = self.triangle.n - self.triangle.intercept - sizes
+        free = self.triangle.n - self.base_rank - sizes
         defined = (sizes > 0) & (free > 0) & (rss > 0) & (rss < self.total)
         rss = np.where(defined, rss, np.nan)
         lengths = free * np.log(rss) + sizes * np.log(self.total - rss)

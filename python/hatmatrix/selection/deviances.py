@@ -75,6 +75,10 @@ class Deviances:
         return self.estimator.family
 
     @property
+    def base_rank(self) -> int:
+        return int(self.intercept)
+
+    @property
     def intercept(self) -> bool:
         return self.design.schema.intercept
 

@@ -43,9 +43,11 @@ class LinearNeighbours:
 
     def __init__(self, design: Design, structure: Structure) -> None:
         self._design, self._structure = design, structure
-        self._measures = Measures(design.triangle(), structure)
+        self._measures = Measures.of(design, structure)
+        # Ranks leave out the effects of absorbed factors, and so do these rows.
+        self._rows = design.n - design.triangle().absorbed
         # How many coefficients it takes to fit any response, and the data's size in words.
-        self.capacity, self.extent = float(design.n), f"{design.n:,} rows"
+        self.capacity, self.extent = float(self._rows), f"{design.n:,} rows"
         self.crowded = self._measures.crowded
 
     def _form(self, held: Sequence[int], others: Sequence[int]) -> Echelon:
@@ -107,7 +109,7 @@ class LinearNeighbours:
 
     def error(self, ranks: Floats, losses: Floats) -> tuple[Floats, Floats]:
         """The variance against which a fall in loss is tested, and its degrees of freedom."""
-        df = np.where(ranks < self._design.n, self._design.n - ranks, np.nan)
+        df = np.where(ranks < self._rows, self._rows - ranks, np.nan)
         return losses / df, df
 
     def scores(self, criterion: Criterion, ranks: Floats, losses: Floats) -> Floats:
@@ -124,7 +126,7 @@ class LinearNeighbours:
 
     def beats_chance(self, small: Position, large: Position, log_ways: float) -> bool:
         """Whether `large` gains more than noise would, in any of so many ways of enlarging."""
-        df = self._design.n - large.rank
+        df = self._rows - large.rank
         gain = math.log(small.loss) - math.log(large.loss)
         return df > 0 and bool(gain > chance_gain(large.rank - small.rank, df, log_ways))
 

@@ -36,6 +36,8 @@ def separated_note(separated: int, models: int) -> str:
 
 def binary_note(design: Design) -> str:
     """A pointer to logit if a response that is fitted by least squares is all 0 and 1."""
+    if design.schema.absorbed:
+        return ""  # which logit does not take
     triangle = design.triangle()
     if design.schema.offsets or not triangle.intercept:
         binary = design.pass_cost != "reading" and design.reduce(
@@ -64,4 +66,5 @@ def skipped_note(design: Design) -> str:
     if constant.any():
         flags = constant.tolist()
         names += [t.name for t in design.schema.terms if all(flags[j] for j in t.columns)]
-    return f"Skipped as constant: {listing(names)}." if names else ""
+    within = " once the factors are absorbed" if design.schema.absorbed else ""
+    return f"Skipped as constant{within}: {listing(names)}." if names else ""

@@ -43,6 +43,11 @@ def check_found(found: object, function: str) -> None:
         raise DataError(
             f"{function} takes what hm.best_subsets returns, not {type(found).__name__}"
         )
+    if found.design.schema.absorbed:
+        raise DataError(
+            f"{function} is not for a search with absorb=, since other rows would have other "
+            "effects; put the factors in the formula and in include= instead"
+        )
 
 
 def _check_repeats(repeats: int, seed: int) -> None:

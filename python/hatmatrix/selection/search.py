@@ -64,7 +64,7 @@ class Search:
         """What is wanted of these data, and whether its penalties are added to log RSS."""
         most = sum(self.structure.widths)
         if self.ridge is None:
-            most = min(most, measures.rows - measures.intercept)
+            most = min(most, measures.rows - measures.base_rank)
         max_terms = len(self.structure.widths)
         if self.max_size is not None and self.count == "terms":
             max_terms = min(max_terms, self.max_size)

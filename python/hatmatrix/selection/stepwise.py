@@ -10,6 +10,7 @@ from typing import Any, Literal, cast
 import numpy as np
 
 from hatmatrix.design import Data, Missing, PerRow, Regressors, prepare
+from hatmatrix.design.absorbing import absorbed
 from hatmatrix.errors import DataError, check_choice, check_fraction, check_size
 from hatmatrix.formulas.schema import Schema
 from hatmatrix.labels import as_given
@@ -103,6 +104,7 @@ def stepwise(
     intercept: bool | None = None,
     weights: PerRow | None = None,
     offset: PerRow | None = None,
+    absorb: PerRow | None = None,
     missing: Missing = "warn",
     threads: int | None = None,
     progress: bool | None = None,
@@ -132,7 +134,7 @@ def stepwise(
         the dispersion of the model with every term.
     event, trials
         As in `logit`.
-    intercept, weights, offset, missing, threads, progress
+    intercept, weights, offset, absorb, missing, threads, progress
         As in `ols`.
 
     Examples
@@ -161,9 +163,14 @@ def stepwise(
     thresholds = _thresholds(criterion, enter, remove)
     options: dict[str, Any] = {"intercept": intercept, "weights": weights, "offset": offset}
     options |= {"missing": missing, "threads": threads, "progress": progress, "skip_constant": True}
+    if absorb is not None:
+        if estimator:
+            raise DataError(f"absorb= is for least squares, and not for model={model!r}")
+        options["absorb"] = absorb
     if of_events:
         options |= {"event": event, "trials": trials}
-    with (estimator.prepare if estimator else prepare)(x, y, **options) as design:
+    with (estimator.prepare if estimator else prepare)(x, y, **options) as prepared:
+        design = absorbed(prepared)
         schema = design.schema
         schema.check_one_response("stepwise selection")
         structure = Structure.of(schema, include, hierarchy)

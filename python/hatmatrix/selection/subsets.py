@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from hatmatrix.design import Data, Design, Missing, PerRow, Regressors, prepare
+from hatmatrix.design.absorbing import absorbed, advise_absorbing
 from hatmatrix.errors import DataError, check_choice, check_count, check_size, warn
 from hatmatrix.models.likelihood import ESTIMATORS
 from hatmatrix.selection.candidates import Structure
@@ -43,6 +44,7 @@ def best_subsets(
     intercept: bool | None = None,
     weights: PerRow | None = None,
     offset: PerRow | None = None,
+    absorb: PerRow | None = None,
     missing: Missing = "warn",
     threads: int | None = None,
     progress: bool | None = None,
@@ -80,6 +82,8 @@ def best_subsets(
         a bound on the optimum.
     event, trials
         As in `logit`.
+    absorb
+        As in `ols`. The factors are in every model; criteria count their effects, and sizes do not.
     intercept, weights, offset, missing, threads, progress
         As in the model's own function.
     client : distributed.Client, optional
@@ -105,13 +109,19 @@ def best_subsets(
     ridge = check_size("ridge", ridge)
     check_client(client)
     _check_model(model, ridge, of_events=event is not None or trials is not None)
+    if absorb is not None and (model != "ols" or ridge):
+        other = "ridge=" if ridge else f"model={model!r}"
+        raise DataError(f"absorb= is for least squares, and not for {other}")
     estimator = ESTIMATORS.get(model)  # None for least squares
     if criterion is not None:
         check_criterion(criterion)
         check_defined(criterion, ridge, likelihood=estimator is not None)
     if time_limit is not None and time_limit != math.inf:
         time_limit = check_size("time_limit", time_limit)
-    of_events: dict[str, Any] = {"event": event, "trials": trials} if model == "logit" else {}
+    of_model: dict[str, dict[str, Any]] = {
+        "ols": {"absorb": absorb},
+        "logit": {"event": event, "trials": trials},
+    }
     with (estimator.prepare if estimator else prepare)(
         x,
         y,
@@ -122,7 +132,7 @@ def best_subsets(
         threads=threads,
         progress=progress,
         skip_constant=True,
-        **of_events,
+        **of_model.get(model, {}),
     ) as design:
         structure = Structure.of(design.schema, include, hierarchy)
         search = Search(
@@ -132,7 +142,8 @@ def best_subsets(
         if estimator:
             searches = [_search_one(Deviances.of(design, structure, estimator), search, progress)]
         else:
-            searches = _search_each(design, search, ridge, progress)
+            advise_absorbing(design.schema)
+            searches = _search_each(absorbed(design), search, ridge, progress)
     found = searches[0] if len(searches) == 1 else SeveralSearches(design.schema, tuple(searches))
     if not found.proven:
         warn(found._proof_note())
@@ -175,10 +186,11 @@ def _search_each(
     weight = None if weights is None else float(weights.sum())
     measures = []
     for design in designs:
-        own = Measures(design.triangle(), search.structure)
+        own = Measures.of(design, search.structure)
         if own.total <= own.perfect:
             name = f" {design.schema.responses[0]}" if len(designs) > 1 else ""
-            warn(f"the response{name} is constant, so every model fits it perfectly")
+            within = " once the factors are absorbed" if design.schema.absorbed else ""
+            warn(f"the response{name} is constant{within}, so every model fits it perfectly")
         measures.append(own.penalised(ridge, weight, search.threads))
     notes = list(map(binary_note, designs))
     left = math.inf if search.time_limit is None else search.time_limit

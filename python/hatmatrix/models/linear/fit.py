@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Floats
 from hatmatrix.design import Design
+from hatmatrix.design.absorbing import AbsorbedDesign
+from hatmatrix.inference.absorbed_errors import AbsorbedSandwich
 from hatmatrix.inference.clusters import cluster_counts
 from hatmatrix.inference.covariance import CLUSTER, Sandwich
 from hatmatrix.inference.estimates import Estimates
@@ -42,7 +44,8 @@ class LinearFit(WaldFit, LinearModel):
         exact: bool,
     ) -> LinearFit:
         """Give estimates for a unit variance the covariance that their residuals call for."""
-        df = design.n - unit_estimates.root.shape[1]
+        triangle = design.triangle()
+        df = design.n - unit_estimates.root.shape[1] - triangle.absorbed
         untestable = ""
         if df == 0:
             untestable = "There are as many coefficients as rows, so nothing can be tested."
@@ -58,11 +61,7 @@ class LinearFit(WaldFit, LinearModel):
             estimates = replace(unit_estimates, root=unit_estimates.root * sigma, refined_cov=cov)
         else:
             estimates = _robust(design, unit_estimates, covariance, sigma)
-        triangle = design.triangle()
-        centred = triangle.centred
-        explained = centred[:, :-1] @ unit_estimates.shifted_coef[triangle.intercept :]
-        total = math.hypot(*centred[:, -1])
-        level = abs(triangle.means[-1]) * math.sqrt(triangle.total_weight)
+        explained = triangle.centred[:, :-1] @ unit_estimates.shifted_coef[triangle.intercept :]
         return cls(
             design=design,
             unit_estimates=unit_estimates,
@@ -71,7 +70,7 @@ class LinearFit(WaldFit, LinearModel):
             notes=notes,
             residual_norm=residual_norm,
             explained_norm=math.hypot(*explained),
-            total_norm=total if total > 2 * np.finfo(float).eps * level else 0.0,
+            total_norm=triangle.total_norm,
             log_weight=triangle.log_weight,
             exact=exact,
         )
@@ -91,13 +90,16 @@ class LinearFit(WaldFit, LinearModel):
         unit_estimates, distance = restrict(self.unit_estimates, equations, values)
         exact = self.exact and distance <= _ROUNDING * self.total_norm
         norm = math.hypot(self.residual_norm, distance)
-        return LinearFit.of(self.design, unit_estimates, self.covariance, self.notes, norm, exact)
+        return self.of(self.design, unit_estimates, self.covariance, self.notes, norm, exact)
 
 
 def _robust(design: Design, unit_estimates: Estimates, covariance: str, sigma: float) -> Estimates:
     intercept, threads = design.schema.intercept, design.threads
     scores = partial(_scores, Predictor(unit_estimates, intercept, threads))
-    sandwich = Sandwich(unit_estimates, scores, intercept, threads, sigma)
+    kind: Callable[..., Sandwich] = Sandwich
+    if isinstance(design, AbsorbedDesign):
+        kind = partial(AbsorbedSandwich, absorption=design.absorption, n=design.n)
+    sandwich = kind(unit_estimates, scores, intercept, threads, sigma)
     if covariance == CLUSTER:
         return sandwich.by_cluster(design, cluster_counts(design), design.n)
     return sandwich.by_row(design, covariance, design.n)

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, overload
 
 import numpy as np
 
 from hatmatrix.arrays import Floats
 from hatmatrix.design import Design, PerRow
-from hatmatrix.design.new_rows import NewRows, row_weights
-from hatmatrix.errors import DataError, check_choice, warn
+from hatmatrix.design.new_rows import NewRows
+from hatmatrix.errors import DataError, check_choice
 from hatmatrix.inference.criteria import normal_loglik
 from hatmatrix.inference.results import HypothesisTest, f_test
 from hatmatrix.inference.simultaneous import Adjustment
-from hatmatrix.labels import RowLabels, shared_index
 from hatmatrix.lazy import pd
 from hatmatrix.models.description import coefficient_parts
 from hatmatrix.models.model import Unseen
@@ -53,19 +54,22 @@ class LinearModel(WaldModel):
     @property
     def r2(self) -> float:
         """The share of y - offset that is explained: about its mean if there is an intercept."""
-        if not self.total_norm:
+        return self._share_of(self.total_norm)
+
+    def _share_of(self, total: float) -> float:
+        if not total:
             return math.nan
         if self.estimates.restrictions is None and self.explained_norm < self.residual_norm:
             # The subtraction below would lose a small share's digits.
-            return (self.explained_norm / self.total_norm) ** 2
-        return 1 - (self.residual_norm / self.total_norm) ** 2
+            return (self.explained_norm / total) ** 2
+        return 1 - (self.residual_norm / total) ** 2
 
     @property
     def adj_r2(self) -> float:
         """R2 with each sum of squares divided by its degrees of freedom."""
         if not self.df_resid:
             return math.nan
-        return 1 - (1 - self.r2) * (self.n - self.schema.intercept) / self.df_resid
+        return 1 - (1 - self.r2) * (self.n - self.schema.has_constant) / self.df_resid
 
     @property
     def loglik(self) -> float:
@@ -79,10 +83,13 @@ class LinearModel(WaldModel):
         return self.rank + 1
 
     @property
+    def _slopes(self) -> int:
+        return self.rank - self.schema.intercept
+
+    @property
     def overall_test(self) -> HypothesisTest:
         """The F test that every coefficient but the intercept is zero."""
-        title, first = "Test that no regressor matters", int(self.schema.intercept)
-        count, estimates = self.rank - first, self.estimates
+        title, count, estimates = "Test that no regressor matters", self._slopes, self.estimates
         note = estimates.untestable
         if estimates.restrictions is not None:
             note = "A restricted fit need not contain the null model; use test or hm.compare."
@@ -156,12 +163,24 @@ class LinearModel(WaldModel):
            estimate    se  lower  upper
         0     65.66  5.93  53.99  77.33
         """
+        rows = partial(self._rows, new, offset, unseen, weights)
+        return self._predicted(rows, interval, level, adjust, weights, seed)
+
+    def _predicted(
+        self,
+        read_rows: Callable[[], NewRows | Design],
+        interval: str | None,
+        level: float,
+        adjust: Adjustment | None,
+        weights: PerRow | None,
+        seed: int,
+    ) -> Floats | pd.DataFrame:
         check_choice("interval", interval, (None, "mean", "prediction"))
         if (adjust is not None and not interval) or (
             weights is not None and interval != "prediction"
         ):
             raise DataError("adjust= needs interval=, and weights= needs interval='prediction'")
-        rows = self._rows(new, offset, unseen, weights)
+        rows = read_rows()
         values = self._linear_predictor(rows)
         if interval is None:
             return values
@@ -170,21 +189,15 @@ class LinearModel(WaldModel):
             noise = self.sigma / np.sqrt(self._weights_of(rows, weights))
         return self._intervals(rows, values, level, adjust, seed, noise)
 
-    def _weights_of(self, rows: NewRows | Design, given: PerRow | None) -> Floats:
-        """The weight of each row that is predicted, from the `weights=` that came with them."""
-        if isinstance(rows, Design) and given is not None:
-            shared_index({"the rows used": RowLabels(rows.index), "weights": given})
-            return row_weights(given, rows.n)
-        if isinstance(rows, NewRows) and given is None and self.weighted:
-            warn("the fit is weighted, and the new rows are taken to have weight 1; pass weights=")
-        return rows.weights()
+    def _r2_facts(self) -> dict[str, object]:
+        name = "R2" if self.schema.has_constant else "uncentred R2"
+        return {name: self.r2, "adjusted": self.adj_r2}
 
     def _report(self) -> Report:
         facts: dict[str, object] = {"n": self.n, "residual df": self.df_resid, "sigma": self.sigma}
         if not (overall := self.overall_test).note:
             facts |= {overall.label: overall.statistic, "p": overall.p}
-        facts["R2" if self.schema.intercept else "uncentred R2"] = self.r2
-        facts |= {"adjusted": self.adj_r2, "AIC": self.aic, "BIC": self.bic}
+        facts |= self._r2_facts() | {"AIC": self.aic, "BIC": self.bic}
         table, *cautions = coefficient_parts(self)
         method = "Weighted least squares" if self.weighted else "Least squares"
         return self._laid_out(method, table, Facts(facts), *cautions)

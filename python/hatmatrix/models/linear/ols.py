@@ -5,11 +5,13 @@ from typing import Any
 
 from hatmatrix.algebra.solve import solve
 from hatmatrix.design import Data, Design, Missing, PerRow, Regressors, prepare
+from hatmatrix.design.absorbing import absorbed, advise_absorbing
 from hatmatrix.errors import listing, warn
 from hatmatrix.inference.clusters import cluster_extras
 from hatmatrix.inference.covariance import CLUSTER, Covariance, check_covariance
 from hatmatrix.inference.estimates import unit_estimates_of
 from hatmatrix.models.description import aliasing_warning
+from hatmatrix.models.linear.absorbed import AbsorbedFit
 from hatmatrix.models.linear.fit import LinearFit
 from hatmatrix.models.linear.multivariate import MultivariateFit
 
@@ -22,6 +24,7 @@ def ols(
     intercept: bool | None = None,
     weights: PerRow | None = None,
     offset: PerRow | None = None,
+    absorb: PerRow | None = None,
     covariance: Covariance = "classical",
     cluster: PerRow | None = None,
     missing: Missing = "warn",
@@ -41,6 +44,9 @@ def ols(
         Inversely proportional to each row's error variance. Zero equals deleting the row.
     offset : str or array, optional
         A regressor whose coefficient is fixed at 1.
+    absorb : str, array or list of them, optional
+        Factors to allow for without making columns of them, as the persons and years of a panel.
+        They take the place of the intercept. One may have any number of levels.
     covariance : {"classical", "HC0", "HC1", "HC2", "HC3"}
         The HC kinds allow unequal error variances. Every test and interval uses the choice.
     cluster : str, array or a list of two, optional
@@ -57,7 +63,7 @@ def ols(
     Returns
     -------
     LinearFit
-        Or a `MultivariateFit`, where there are several responses.
+        An `AbsorbedFit` with `absorb`, or a `MultivariateFit` where there are several responses.
 
     Examples
     --------
@@ -73,11 +79,13 @@ def ols(
         weights=weights,
         offset=offset,
         extras=cluster_extras(cluster),
+        absorb=absorb,
         missing=missing,
         threads=threads,
         progress=progress,
     ) as design:
-        fits = _fit_each(design, covariance if cluster is None else CLUSTER, ())
+        advise_absorbing(design.schema)
+        fits = _fit_each(absorbed(design), covariance if cluster is None else CLUSTER, ())
     _announce(fits)
     return fits[0] if len(fits) == 1 else MultivariateFit.of(design, fits)
 
@@ -98,8 +106,9 @@ def _fit_each(design: Design, covariance: str, notes: tuple[str, ...]) -> list[L
         triangle = design.triangle()
         solution = solve(triangle, design.fewest_rows, threads=design.threads)
         df = triangle.n - solution.rank
+        kind = AbsorbedFit if design.schema.absorbed else LinearFit
         return [
-            LinearFit.of(
+            kind.of(
                 design if triangle.responses == 1 else design.response(j),
                 unit_estimates_of(solution, triangle, design.schema.names, df, j),
                 covariance,
