@@ -14,6 +14,7 @@ nav:
       - risk-scores.md
       - biased.md
       - anova.md
+      - mixed.md
       - transformations.md
       - logit.md
       - counts.md

@@ -64,6 +64,8 @@ from .models.linear import AbsorbedFit as AbsorbedFit
 from .models.linear import LinearFit as LinearFit
 from .models.linear import MultivariateFit as MultivariateFit
 from .models.linear import ols as ols
+from .models.mixed import MixedFit as MixedFit
+from .models.mixed import mixed as mixed
 from .models.model import Model as Model
 from .models.saved import load as load
 from .models.side_by_side import side_by_side as side_by_side

@@ -27,6 +27,9 @@ BIASED = {
 }
 KINDS = {
     "ols": lambda terms: hm.ols(f"y ~ {terms}", DATA),
+    "mixed": lambda terms: hm.mixed(
+        f"y ~ {terms} + (1 | site)", DATA.assign(site=DATA.index // 12)
+    ),
     "logit": lambda terms: hm.logit(f"event ~ {terms}", DATA),
     "probit": lambda terms: hm.probit(f"event ~ {terms}", DATA),
     "poisson": lambda terms: hm.poisson(f"visits ~ {terms}", DATA, dispersion="estimate"),
@@ -38,6 +41,7 @@ KINDS = {
 LINEAR, BINOMIAL = {"ols"}, {"logit", "probit"}
 LIKELIHOOD = BINOMIAL | {"poisson", "negative binomial"}
 WALD, ADDITIVE, ALL = LINEAR | LIKELIHOOD, LINEAR | {*BIASED}, LINEAR | LIKELIHOOD | {*BIASED}
+MIXED = {"mixed"}
 # By function: the kinds that get an answer, and the other arguments.
 ANALYSES = {
     "added_variable": (LINEAR, "x"),
@@ -46,41 +50,41 @@ ANALYSES = {
     "blus": (LINEAR,),
     "breusch_pagan": (LINEAR,),
     "collinearity": (ALL,),
-    "contrasts": (WALD, "a", "polynomial"),
+    "contrasts": (WALD | MIXED, "a", "polynomial"),
     "dfbetas": (WALD,),
     "durbin_watson": (LINEAR,),
-    "effects": (WALD, "a"),
+    "effects": (WALD | MIXED, "a"),
     "goodness_of_fit": (BINOMIAL,),
     "hat": (WALD | {"ridge"},),
     "influence": (WALD,),
     "influence_curve": (WALD,),
     "lack_of_fit": (LINEAR,),
     "lenth": (LINEAR,),
-    "letters": (WALD, "a"),
+    "letters": (WALD | MIXED, "a"),
     "levene": (LINEAR,),
-    "marginal_effects": (WALD,),
-    "means": (WALD, "a"),
+    "marginal_effects": (WALD | MIXED,),
+    "means": (WALD | MIXED, "a"),
     "misspecification": (LINEAR,),
     "nonadditivity": (LINEAR,),
     "noncentrality": (LINEAR, "x = 0"),
     "normality": (ADDITIVE,),
     "outlier_test": (WALD,),
-    "pairwise": (WALD, "a"),
-    "partial_residuals": (ADDITIVE, "x"),
+    "pairwise": (WALD | MIXED, "a"),
+    "partial_residuals": (ADDITIVE | MIXED, "x"),
     "press": (LINEAR,),
     "randomisation_test": (LINEAR, "a"),
     "welch": (LINEAR,),
     "without_rows": (LINEAR, [0, 1]),
     "plot.added_variable": (LINEAR, "x"),
     "plot.deleted_residuals": (LINEAR,),
-    "plot.ellipse": (WALD, ["x", "Intercept"]),
     "plot.half_normal": (LINEAR,),
+    "plot.ellipse": (WALD | MIXED, ["x", "Intercept"]),
     "plot.influence": (WALD,),
-    "plot.interaction": (WALD, "a"),
-    "plot.normal_quantiles": (ALL,),
-    "plot.overview": (ALL,),
-    "plot.partial_residuals": (ADDITIVE, "x"),
-    "plot.residuals": (ALL,),
+    "plot.interaction": (WALD | MIXED, "a"),
+    "plot.normal_quantiles": (ALL | MIXED,),
+    "plot.overview": (ALL | MIXED,),
+    "plot.partial_residuals": (ADDITIVE | MIXED, "x"),
+    "plot.residuals": (ALL | MIXED,),
 }
 OPTIONS = {
     "misspecification": {"omit": "x"},

@@ -32,6 +32,7 @@ FITS = {
     "ols_absorbed": lambda d: hm.ols("y ~ x + z", d, absorb=["firm", "g"]),
     "ols_responses": lambda d: hm.ols("y + v ~ x + g", d),
     "selected": lambda d: hm.best_subsets("y ~ (x + z + w + g)**2", d, criterion="bic").best(),
+    "mixed": lambda d: hm.mixed("y ~ x + g + (z || firm) + (1 | firm:g)", d),
     "ridge": lambda d: hm.ridge(f"y ~ {NUMBERS} + g", d),
     "pcr": lambda d: hm.pcr(f"y ~ {NUMBERS}", d, components=2),
     "latent_root": lambda d: hm.latent_root(f"y ~ {NUMBERS}", d),

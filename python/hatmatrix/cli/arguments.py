@@ -11,6 +11,7 @@ examples:
   hatmatrix select birthwt "low ~ age + lwt + race + smoke + ht + ui" --model logit
   hatmatrix fit sales.csv "price ~ area + zone" --format json
   hatmatrix fit birthwt "low ~ lwt + smoke" --model logit --save model.json
+  hatmatrix fit sleepstudy "Reaction ~ Days + (Days | Subject)"
   hatmatrix predict model.json new.csv --interval mean --keep id --format csv
   hatmatrix anova "trial-*.parquet" "yield ~ block + variety"
 """
@@ -67,12 +68,22 @@ def _add_data(command: argparse.ArgumentParser, *, formula: bool = True) -> None
 def _add_fit(command: argparse.ArgumentParser) -> None:
     _add_data(command)
     add = command.add_argument
+    models = (
+        "ols",
+        "mixed",
+        "ridge",
+        "pcr",
+        "pls",
+        "logit",
+        "probit",
+        "poisson",
+        "negative_binomial",
+    )
     add(
         "--model",
-        choices=("ols", "ridge", "pcr", "pls", "logit", "probit", "poisson", "negative_binomial"),
+        choices=models,
         metavar="NAME",
-        default="ols",
-        help="ols (the default), ridge, pcr, pls, logit, probit, poisson or negative_binomial",
+        help=f"{', '.join(models)} (default: ols, or mixed if the formula has a term like (1 | g))",
     )
     add("--save", metavar="FILE", help="write the model as JSON, for `predict`")
     add("--level", type=float, help="of the intervals, which ridge lacks (default: 0.95)")
@@ -82,6 +93,8 @@ def _add_fit(command: argparse.ArgumentParser) -> None:
     add("--covariance", choices=("classical", "HC0", "HC1", "HC2", "HC3"), help="HC: robust errors")
     add("--cluster", action="append", metavar="COLUMN", help="correlated groups; once or twice")
     _add_absorb(command.add_argument_group("ols"))
+    add = command.add_argument_group("mixed").add_argument
+    add("--method", choices=("reml", "ml"), help="of estimating the variances (default: reml)")
     add = command.add_argument_group("ridge, pcr and pls").add_argument
     add("--scale", action=argparse.BooleanOptionalAction, help="the regressors (default: scaled)")
     add("--penalty", type=_number_or_word, help="ridge: a number, loo (the default), gcv, hkb, ...")
@@ -147,6 +160,7 @@ def _add_predict(command: argparse.ArgumentParser) -> None:
     add("--level", type=float, help="of the intervals (default: 0.95)")
     add("--unseen", choices=("raise", "nan"), help="rows with a new level (default: raise)")
     add("--keep", nargs="+", action="extend", metavar="COLUMN", help="copy these to the output")
+    add("--population", action="store_true", help="for a mixed model: leave the groups out")
     add("--kind", choices=("median", "mean"), help="for a Box-Cox model (default: median)")
 
 

@@ -21,6 +21,7 @@ from hatmatrix.report.text import as_text
 _OF_LIKELIHOOD = ("df_resid", "deviance", "null_deviance", "loglik", "aic", "bic")
 _MEASURES = {
     "ols": ("n", "rank", "df_resid", "rss", "sigma", "r2", "adj_r2", "loglik", "aic", "bic"),
+    "mixed": ("n", "n_groups", "method", "sigma", "loglik", "aic", "bic"),
     "ridge": ("n", "penalty", "df", "rss", "r2", "loo", "gcv"),
     "pcr": ("n", "components", "rss", "r2"),
     "pls": ("n", "components", "rss", "r2"),
@@ -32,7 +33,8 @@ _MEASURES = {
 
 
 def _fit(options: Options) -> Answer:
-    formula, model = options.pop("formula"), options.pop("model")
+    formula = options.pop("formula")
+    model = options.pop("model", "mixed" if parse(formula, random=True).bars else "ols")
     data = take_data(options)
     destination = take_destination(options, data)
     level = take(options, "level")
@@ -46,10 +48,13 @@ def _fit(options: Options) -> Answer:
     measures = (*_MEASURES[model], "within_r2") if "absorb" in options else _MEASURES[model]
     if destination:
         fit.save(destination)
+    facts = {"formula": formula} | {name: getattr(fit, name) for name in measures}
+    if model == "mixed":
+        facts["variances"] = fit.variances.reset_index().to_dict("records")
     return Answer(
         lambda: [_at_level(fit, level["level"]) if level else str(fit)],
         lambda: _by_term(fit.table(**level)),
-        {"formula": formula} | {name: getattr(fit, name) for name in measures},
+        facts,
     )
 
 

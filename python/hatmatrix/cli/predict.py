@@ -18,6 +18,7 @@ from hatmatrix.design.new_columns import expect_labels
 from hatmatrix.errors import DataError, check_fraction, listing, warn
 from hatmatrix.formulas.expressions import normal, spellings
 from hatmatrix.formulas.nodes import floats
+from hatmatrix.formulas.schema import Schema
 from hatmatrix.printing import printable
 from hatmatrix.progress import Progress
 from hatmatrix.sources.columns import to_column
@@ -44,7 +45,7 @@ def predict(options: Options) -> Answer:
     if clashes := [name for name in keep if name in headings]:
         raise UsageError(f"--keep cannot take {listing(clashes)}: the output has such a column")
     beside = [options[name] for name in ("weights", "offset") if name in options]
-    batches = _batches(model, data, beside, keep, threads)
+    batches = _batches(model.schema_of_new_rows(options), data, beside, keep, threads)
     tables = partial(_tables, model, batches, options, keep, headings, progress)
     return Answer(lambda: _as_text(tables(), keep), tables, {"formula": model.formula})
 
@@ -57,10 +58,10 @@ def _headings(model: Any, interval: bool) -> list[str]:
 
 
 def _batches(
-    model: Any, data: Any, beside: list[str], keep: list[str], threads: int
+    schema: Schema, data: Any, beside: list[str], keep: list[str], threads: int
 ) -> Iterator[tuple[Batch, dict[str, pa.Array]]]:
     """Each batch of the columns that the model needs, with the cells of those that are kept."""
-    names = list(dict.fromkeys([*model.schema.variables, *beside]))
+    names = list(dict.fromkeys([*schema.variables, *beside]))
     if isinstance(data, pd.DataFrame):
         table = data.reset_index(drop=data.index.name is None)
         if absent := [name for name in [*names, *keep] if name not in table]:
@@ -69,7 +70,7 @@ def _batches(
         yield batch, {name: pa.array(table[name]) for name in keep}
         return
     source = open_file(data, mentioned=[*names, *keep], threads=threads)
-    expect_labels(model.schema, source)
+    expect_labels(schema, source)
     present = spellings(source.names)
     names = [present.get(name) or present.get(normal(name), name) for name in names]
     # A model without regressors still needs a column by which to count the rows.

@@ -182,7 +182,6 @@ def collinearity(fit: Fit, /, *, centre: bool = True, scale: bool = True) -> Col
     """
     check_flag("centre", centre)
     check_flag("scale", scale)
-    fit.check_independent("collinearity")
     design, schema = fit.design, fit.schema
     if not schema.width:
         raise DataError("collinearity needs a model with at least one regressor")

@@ -110,7 +110,6 @@ def _to_test(fit: Fit) -> tuple[Floats, str, str]:
     """The residuals, what they are, and why they cannot be tested if that is so."""
     if not fit.family.is_least_squares:
         raise DataError(f"normality is for additive errors, not for a {fit.family.name} fit")
-    fit.check_independent("normality")
     errors = even_residuals(fit)[0]
     if isinstance(fit, LinearFit):
         note = fit.unit_estimates.untestable

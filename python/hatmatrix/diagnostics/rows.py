@@ -21,7 +21,6 @@ class WeightedRows:
     """Functions of a block of the fit. Holds no data, so it is cheap to send to the blocks."""
 
     def __init__(self, fit: WaldFit) -> None:
-        fit.check_independent("the influence of a row")
         unit, self.family = fit.unit_estimates, fit.family
         self.predictor = replace(fit.predictor, estimates=unit)
         self.hat = HatMatrix(unit.root, unit.coordinates.shift, fit.schema.intercept, fit.threads)

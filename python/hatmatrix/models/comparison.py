@@ -15,6 +15,8 @@ from hatmatrix.inference.results import HypothesisTest, chi_square_test, f_test
 from hatmatrix.models.fit import check_fit
 from hatmatrix.models.likelihood import LikelihoodFit
 from hatmatrix.models.linear import LinearFit
+from hatmatrix.models.mixed import MixedFit
+from hatmatrix.models.mixed.comparison import likelihood_ratio, random_parameters, term_not_within
 from hatmatrix.models.wald import WaldFit
 
 _TOLERANCE = 1e-8
@@ -29,10 +31,12 @@ def compare(
     ----------
     first, second : fits
         Two fits of one kind to the same rows. Whether one contains the other is checked on
-        the data, so ``y ~ x`` is within ``y ~ poly(x, 3)``.
+        the data, so ``y ~ x`` is within ``y ~ poly(x, 3)``. Least squares is within a mixed model.
     test : {"F", "LR"}, optional
         The default is F for linear fits and for an estimated dispersion, and otherwise the
         likelihood ratio. Where the larger fit has a robust covariance, it is Wald's test.
+        Mixed fits get the likelihood ratio, by ML unless both are by REML with the same fixed
+        effects; if their random terms are the same, "F" gives Satterthwaite's test.
 
     Examples
     --------
@@ -56,7 +60,7 @@ def compare(
     tests: tuple[str, ...] = ("F",) if first.estimates_dispersion else ("LR",)
     tests = ("F", "LR") if first.family.is_least_squares else tests
     check_choice("test", test, (None, *tests))
-    small, large = sorted((first, second), key=lambda fit: fit.rank)
+    small, large = sorted((first, second), key=_size)
     if small.n != large.n:
         raise DataError(
             f"the fits used different rows ({first.n:,} and {second.n:,}); fit both to the rows "
@@ -65,10 +69,17 @@ def compare(
     hypothesis = _hypothesis_by_name(small, large)
     if hypothesis is None:
         _check_nested(small, large)
+    if term := term_not_within(small, large):
+        raise DataError(
+            f"the models are not nested: {_label(large)} does not contain {term}. Compare their "
+            "aic or bic instead"
+        )
     q = large.rank - small.rank
-    if q == 0:
+    if _size(small) == _size(large):
         raise DataError("the two fits are the same model, so there is nothing to test")
     title = f"Test of {_label(small)} within {_label(large)}"
+    if isinstance(large, MixedFit):
+        return _mixed_test(small, large, hypothesis, test, title)
     if (first.covariance, second.covariance) != ("classical", "classical"):
         return _robust_test(small, large, hypothesis, test, title)
     note = " ".join(dict.fromkeys([*small.notes, *large.notes]))
@@ -89,10 +100,33 @@ def compare(
     return chi_square_test(title, statistic, q, note)
 
 
+def _size(fit: WaldFit) -> tuple[int, int]:
+    """How many fixed and how many random parameters it has."""
+    return fit.rank, sum(random_parameters(fit))
+
+
 def _label(fit: WaldFit) -> str:
     restrictions = fit.estimates.restrictions
     model = fit.formula or f"[{listing(fit.estimates.names)}]"
     return f"{model} with {restrictions}" if restrictions else model
+
+
+def _mixed_test(
+    small: WaldFit, large: MixedFit, hypothesis: Hypothesis | None, test: str | None, title: str
+) -> HypothesisTest:
+    small.check_classical("the likelihood ratio")
+    q = large.rank - small.rank
+    if test != "F":
+        same = hypothesis is not None and q == 0 and set(small.aliased) == set(large.aliased)
+        return likelihood_ratio(small, large, title, same_fixed_columns=same)
+    if random_parameters(small) != random_parameters(large):
+        raise DataError("test='F' is for fits with the same random terms; leave test= out")
+    if hypothesis is None or len(hypothesis) != q:
+        raise DataError(
+            "for test='F' the smaller model must be the larger with columns left out; or state "
+            "the hypothesis in the larger fit's test method"
+        )
+    return large.estimates.wald(hypothesis, title)
 
 
 def _robust_test(

@@ -75,9 +75,6 @@ class Fit(Model):
     def residual_values(self) -> Floats:
         return read_only(self.design.collect(self.predictor.residuals))
 
-    def check_independent(self, purpose: str) -> None:
-        """Refuse a fit whose model makes its rows depend on one another."""
-
     def check_takes(self, function: str) -> None:
         """Refuse an analysis that is for this class of fit, but would be wrong for this one."""
 

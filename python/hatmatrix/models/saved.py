@@ -30,6 +30,7 @@ from hatmatrix.models.likelihood import LogitModel, NegativeBinomialModel, Poiss
 from hatmatrix.models.linear.absorbed import AbsorbedModel
 from hatmatrix.models.linear.model import LinearModel
 from hatmatrix.models.linear.multivariate import MultivariateModel
+from hatmatrix.models.mixed import MixedModel
 from hatmatrix.models.model import Deferred, Model
 from hatmatrix.models.transformations.box_cox_model import BoxCoxModel
 from hatmatrix.models.transformations.box_tidwell import BoxTidwellModel
@@ -43,6 +44,7 @@ KINDS: dict[str, type[Model]] = {
     "probit": ProbitModel,
     "Poisson": PoissonModel,
     "negative binomial": NegativeBinomialModel,
+    "mixed": MixedModel,
     "ridge": RidgeModel,
     "principal components": PcrModel,
     "latent roots": LatentRootModel,

@@ -80,7 +80,7 @@ def _scaled(fit: Fit) -> tuple[pd.DataFrame, str]:
     """A table by row, and the name of its column of residuals that have a variance near 1."""
     if fit.has_leverages:
         return deletion.influence(fit), "studentized"
-    # A biased fit has no leverages to studentize by.
+    # A biased or mixed fit has no leverages to studentize by.
     errors = even_residuals(fit)[0]
     scaled = errors / (np.sqrt(np.mean(errors**2)) or np.nan)
     return pd.DataFrame({"scaled": scaled}, fit.design.index), "scaled"
@@ -100,7 +100,7 @@ def _quantiles(table: pd.DataFrame, kind: str, label: int, ax: Axes | None) -> A
 def normal_quantiles(fit: Fit, /, *, label: int = 3, ax: Axes | None = None) -> Axes:
     """Studentized residuals against the quantiles that normal errors would give.
 
-    Those of a biased fit are scaled by their root mean square instead.
+    Those of a biased or mixed fit are scaled by their root mean square instead.
     """
     return _quantiles(*_scaled(fit), label, ax)
 
@@ -137,7 +137,7 @@ def influence(fit: WaldFit, /, *, label: int = 3, ax: Axes | None = None) -> Axe
 def overview(fit: Fit, /, *, label: int = 3, ax: Any = None) -> Any:
     """Residuals, normal quantiles, spread and influence, on four axes.
 
-    A biased fit has no leverages, so it gets the first three, and any fourth axes are hidden.
+    A biased or mixed fit has no leverages, so it gets the first three, and any fourth are hidden.
     """
     table, kind = _scaled(fit)
     if ax is None:
