@@ -141,8 +141,8 @@ MatrixView Cholesky::tail(Pattern::Tail which) {
 
 bool Cholesky::factorise(Runner& runner) {
   const Pattern& p = pattern_;
-  std::vector<double> before(p.size());
-  for (Index j = 0; j < p.size(); ++j) before[j] = values[p.diagonal[j]];
+  first_diagonal_.resize(p.size());
+  for (Index j = 0; j < p.size(); ++j) first_diagonal_[j] = values[p.diagonal[j]];
   std::vector<double> unscaled;
   for (Index j = 0; j < p.size(); ++j) {
     const Index count = p.below_start[j + 1] - p.below_start[j];
@@ -162,7 +162,6 @@ bool Cholesky::factorise(Runner& runner) {
     const double held = values[p.diagonal[j]];
     const double pivot = p.is_dense(j) ? held * held : held;
     if (!(pivot > 0)) return false;
-    cancellation += before[j] / pivot;
     product *= pivot;
     if (product > 1e150) log_determinant += std::log(std::exchange(product, 1.0));
   }
@@ -222,6 +221,14 @@ void Cholesky::invert_columns(Runner& runner) {
     }
     if (j % kColumnsBetweenPolls == 0) runner.poll();
   }
+}
+
+double Cholesky::cancellation() const {
+  double sum = 0;
+  for (Index j = 0; j < pattern_.size(); ++j) {
+    sum += first_diagonal_[j] * values[pattern_.diagonal[j]];
+  }
+  return sum;
 }
 
 }  // namespace hatmatrix::mixed

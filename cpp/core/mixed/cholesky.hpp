@@ -60,15 +60,17 @@ class Cholesky {
   // After these two, in this order, `values` are those of inv(M).
   void invert_tails(Runner& runner);
   void invert_columns(Runner& runner);
+  // Then the sum of M's diagonal times inv(M)'s, by which log det M magnifies rounding.
+  double cancellation() const;
 
   std::vector<double> values;
   double log_determinant = 0;
-  double cancellation = 0;  // the sum of M's diagonal entries over their pivots
 
  private:
   MatrixView tail(Pattern::Tail which);
 
   const Pattern& pattern_;
+  std::vector<double> first_diagonal_;
 };
 
 }  // namespace hatmatrix::mixed

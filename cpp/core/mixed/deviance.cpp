@@ -80,11 +80,11 @@ class Problem::Work {
 
   void run(Runner& runner) {
     result_.log_determinant = m_.log_determinant;
-    result_.cancellation = m_.cancellation;
     find_effects(runner);
     find_information();
     m_.invert_tails(runner);
     m_.invert_columns(runner);
+    result_.cancellation = m_.cancellation();
     find_sums();
   }
 

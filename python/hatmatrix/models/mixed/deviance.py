@@ -4,6 +4,7 @@ The covariance of the slots' effects, over the residual variance, is kept as its
 the standard deviations along them. Derivatives are by the entries of that covariance on those axes.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -97,8 +98,14 @@ class Parts:
     @property
     def noise(self) -> float:
         """About how much rounding there is in the deviance."""
-        in_squares = self.reduced.n + np.sqrt(self.reduced.n / self.squares)
+        n = self.reduced.n
+        in_squares = n * math.log(n / self.squares) + math.sqrt(n / self.squares)
         return float(4 * _EPSILON * (self.cancellation + in_squares + self.log_determinant))
+
+    @property
+    def blur(self) -> float:
+        """About how much rounding there may be in a variance, relative to its size."""
+        return self.noise / int(self.reduced.levels.min())
 
     def df(self, reml: bool) -> int:
         return self.reduced.n - reml * self.reduced.solution.rank

@@ -16,8 +16,8 @@ from hatmatrix.models.mixed.deviance import Parts, Point, Spread
 
 MOST_STEPS = 200
 _WIDEST = 3.0
-# With more rounding than this in the deviance, the estimates have too few digits.
-_MOST_NOISE = 0.05
+# With more rounding than this in a variance, the estimates have too few digits.
+_MOST_BLUR = 2e-3
 
 
 class Objective(Protocol):
@@ -46,7 +46,7 @@ def minimise(objective: Objective, point: Point, tolerance: float, *, exact: boo
         if has_no_residual(point.parts):
             break
         stalled = observed and last_gain / 2 < gain < noise
-        if gain < max(tolerance, (noise / 10) ** 2) or stalled:
+        if gain < max(tolerance, noise * point.parts.blur / 100) or stalled:
             if observed or (model.is_minimum(noise) and not exact):
                 return Descent(point, model.is_minimum(noise))
             radius, observed, last_gain = 1.0, True, math.inf
@@ -69,7 +69,7 @@ def minimise(objective: Objective, point: Point, tolerance: float, *, exact: boo
 def has_no_residual(parts: Parts) -> bool:
     """Whether the random effects have taken up all of the response, to working precision."""
     reduced = parts.reduced
-    if parts.noise > _MOST_NOISE:
+    if parts.blur > _MOST_BLUR:
         return True
     if parts.r[-1, -1] * reduced.unit <= reduced.rounding:
         return True
@@ -144,7 +144,7 @@ class _Model(NamedTuple):
 
     def is_minimum(self, noise: float) -> bool:
         """Whether there is no way down, by the slope or by the curvature, whatever the radius."""
-        slack = max(1e-5, noise)
+        slack = min(max(1e-5, noise), 1e-2)
         gain = np.sum(self.slopes**2 / np.maximum(self.curvatures, 1e-2)) / 2
         return bool(gain < slack and self.curvatures[0] > -(slack**0.5))
 

@@ -22,12 +22,16 @@ def least_deviance(deviance: Deviance) -> Point:
     """The optimum, with any variance on the boundary exactly zero."""
     reduced = deviance.reduced
     cheap = _operations(reduced) <= _CHEAP
-    start = deviance.at(_moment_start(reduced)) or deviance.at(_diagonal(reduced, 1))
+    start = deviance.at(_moment_start(reduced))
+    if start is None or has_no_residual(start.parts):
+        start = deviance.at(_diagonal(reduced, 1))
     assert start is not None
-    best = minimise(deviance, start, 1e-7 if cheap else 1e-9, exact=False)
+    tolerance = 1e-7 if cheap else 1e-9
+    best = minimise(deviance, start, tolerance, exact=False)
     for spread in _other_starts(best.point, cheap):
-        if (start := deviance.at(spread)) is not None:
-            other = minimise(deviance, start, 1e-7 if cheap else 1e-9, exact=False)
+        start = deviance.at(spread)
+        if start is not None and not has_no_residual(start.parts):
+            other = minimise(deviance, start, tolerance, exact=False)
             if other.point.value < best.point.value - 1e-7 - best.point.parts.noise:
                 best = other
     if cheap:
