@@ -8,6 +8,9 @@ import numpy as np
 
 from hatmatrix.arrays import Floats, Integers
 
+# A table with up to so many cells for each entry is kept whole.
+_CELLS_PER_ENTRY = 4
+
 
 @dataclass(frozen=True, eq=False)
 class CrossTable:
@@ -32,42 +35,58 @@ class CrossTable:
     @classmethod
     def joined(cls, shape: tuple[int, int], portions: list[Self]) -> Self:
         """The sum of some tables, with each cell named at most once and in order."""
-        size, count = shape[0] * shape[1], sum(map(len, portions))
         if not portions:
             return cls(shape, np.zeros(0, np.intp), np.zeros(0))
-        if len(portions) == 1 and portions[0].cells is not None:
-            cells, weights = portions[0].cells, portions[0].weights
-        else:
-            cells, weights = map(
-                np.concatenate, zip(*(p._entries() for p in portions), strict=True)
-            )
-        if size <= 2 * count:
-            return cls(shape, None, np.bincount(cells, weights, size).astype(float, copy=False))
-        cells, places = np.unique(cells, return_inverse=True)
-        return cls(shape, cells, np.bincount(places, weights).astype(float, copy=False))
+        size = shape[0] * shape[1]
+        cells = [portion.cells for portion in portions if portion.cells is not None]
+        named = cells[0] if len(cells) == 1 else np.concatenate([np.zeros(0, np.intp), *cells])
+        weights = None
+        if any(portion.weights is not None for portion in portions if portion.cells is not None):
+            weights = np.concatenate([p._weights for p in portions if p.cells is not None])
+        if size > _CELLS_PER_ENTRY * sum(map(len, portions)):
+            if weights is None:
+                named, counts = np.unique(named, return_counts=True)
+                return cls(shape, named, counts.astype(float))
+            named, places = np.unique(named, return_inverse=True)
+            return cls(shape, named, np.bincount(places, weights).astype(float, copy=False))
+        total = np.zeros(size)
+        np.add.at(total, named, 1.0 if weights is None else weights)
+        for portion in portions:
+            if portion.cells is None:
+                total += portion._weights
+        return cls(shape, None, total)
 
     def __len__(self) -> int:
         return self.shape[0] * self.shape[1] if self.cells is None else len(self.cells)
 
-    def _entries(self) -> tuple[Integers, Floats]:
-        cells = np.arange(len(self)) if self.cells is None else self.cells
-        return cells, np.ones(len(self)) if self.weights is None else self.weights
+    @property
+    def _weights(self) -> Floats:
+        return np.ones(len(self)) if self.weights is None else self.weights
 
     @cached_property
     def matrix(self) -> Any:
-        """A NumPy array if most cells are filled, and otherwise a sparse one."""
+        """Of a joined table: a NumPy array if many cells are filled, and otherwise a sparse one."""
         if not len(self):
             return np.zeros(self.shape)
         if self.cells is None:
-            return np.reshape(self.weights, self.shape)  # type: ignore[arg-type]
+            return self._weights.reshape(self.shape)
         from scipy.sparse import csr_array
 
-        return csr_array((self._entries()[1], np.divmod(self.cells, self.shape[1])), self.shape)
+        rows, columns = np.divmod(self.cells, self.shape[1])
+        ends = np.bincount(rows, minlength=self.shape[0]).cumsum()
+        return csr_array((self._weights, columns, np.append(0, ends)), self.shape)
 
     def gram(self, row_weights: Floats) -> Floats:
         """The cross-products of the columns, with a weight for each row."""
-        scaled = self.matrix * np.sqrt(row_weights)[:, np.newaxis]
-        return dense(scaled.T @ scaled)
+        matrix, size = self.matrix, self.shape[1]
+        if not isinstance(matrix, np.ndarray):
+            return dense(matrix.T @ (matrix * row_weights[:, np.newaxis]))
+        # In portions, since the table may be as large as the data.
+        total, step = np.zeros((size, size)), max(2**16 // max(size, 1), 4 * size)
+        for first in range(0, len(matrix), step):
+            rows = matrix[first:][:step] * np.sqrt(row_weights[first:][:step, np.newaxis])
+            total += rows.T @ rows
+        return total
 
 
 def dense(matrix: Any) -> Floats:

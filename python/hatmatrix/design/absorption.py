@@ -72,7 +72,7 @@ class Absorption:
 
     @property
     def rank(self) -> int:
-        return self.levels[0] + self.root.shape[1]
+        return self.levels[0] + int(self.root.shape[1])
 
     def codes(self, block: Block) -> list[Integers]:
         return [block.extras[absorbed_key(position)] for position in range(len(self.levels))]

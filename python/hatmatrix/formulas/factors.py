@@ -106,7 +106,9 @@ class Factor:
                 raise DataError(
                     f"the levels given in {self.name} leave out {listing(sorted_labels(stray))}"
                 )
-        values = [label for label in order if label in seen.labels]
+        values = list(order)
+        if len(values) > len(seen.labels):
+            values = [label for label in order if label in seen.labels]
         floats = any(issubclass(kind, float) for kind in set(map(type, values)))
         if floats and all(isinstance(value, int | float) and value % 1 == 0 for value in values):
             values = [int(value) if isinstance(value, float) else value for value in values]

@@ -61,8 +61,12 @@ class AbsorbedSandwich(Sandwich):
         return self.absorption.rank
 
     @property
+    def _rank(self) -> int:
+        return int(self._bread.shape[1]) + self._absorbed
+
+    @property
     def _in_full(self) -> bool:
-        return self.n * (self._bread.shape[1] + self._absorbed) ** 2 <= _MOST_WORK
+        return self.n * self._rank**2 <= _MOST_WORK
 
     @property
     def _whole_hat(self) -> HatMatrix:
@@ -124,12 +128,11 @@ class AbsorbedSandwich(Sandwich):
         return self._on_regressors(np.concatenate([np.zeros((0, columns)), *own]))
 
     def _parameters(self, groupings: list[Grouping]) -> int:
-        parameters = self._bread.shape[1] + self._absorbed
         nested = [g for g in groupings if self._nestings[g.key].everywhere or g.has_own_effects]
         if not nested:
-            return parameters
+            return self._rank
         levels = np.any([self._nestings[one.key].levels for one in nested], axis=0)
-        return parameters - self.absorption.rank_of(levels) - len(self._unknown(nested)) + 1
+        return self._rank - self.absorption.rank_of(levels) - len(self._unknown(nested)) + 1
 
     def _units(self, rows: CountedRows, key: str, chosen: Booleans) -> list[Floats]:
         held = rows.reduce(partial(_rows_of, key, chosen), _while_few)

@@ -154,7 +154,7 @@ class Sandwich:
 
     def _parameters(self, groupings: list[Grouping]) -> int:
         """How many coefficients CR1 counts."""
-        parameters = self._bread.shape[1]
+        parameters: int = self._bread.shape[1]
         if nested := [one for one in groupings if one.has_own_effects]:
             # Effects nested in the clusters take nothing from the other scores. They count as one.
             parameters -= len(self._unknown(nested)) - 1

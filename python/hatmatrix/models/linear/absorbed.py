@@ -15,6 +15,7 @@ from hatmatrix.design.absorbing import AbsorbedDesign
 from hatmatrix.design.absorption import Absorption
 from hatmatrix.design.new_rows import NewRows
 from hatmatrix.errors import DataError
+from hatmatrix.formulas.terms import Part
 from hatmatrix.inference.simultaneous import Adjustment
 from hatmatrix.lazy import pd
 from hatmatrix.models.linear.fit import LinearFit
@@ -43,6 +44,11 @@ TAKEN = frozenset(
 )
 
 
+def _levels_of(part: Part) -> pd.Index[Any]:
+    levels: list[Any] = list(part.levels or ())
+    return pd.Index(levels, name=part.name, tupleize_cols=False)
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class AbsorbedModel(LinearModel):
     """A least-squares model whose absorbed factors take the place of the intercept.
@@ -67,7 +73,7 @@ class AbsorbedModel(LinearModel):
         effects = self.absorption.group_effects(self.estimates.coef)
         return {
             part.name: inert(
-                pd.Series(values, pd.Index(part.levels, name=part.name), name="effect")
+                pd.Series(values, _levels_of(part), name="effect")
             )
             for part, values in zip(self.schema.absorbed, effects, strict=True)
         }
@@ -89,7 +95,7 @@ class AbsorbedModel(LinearModel):
     def _r2_facts(self) -> dict[str, object]:
         return super()._r2_facts() | {"within R2": self.within_r2}
 
-    def predict(  # type: ignore[override]
+    def predict(
         self,
         new: object = None,
         *,
