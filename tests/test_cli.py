@@ -59,6 +59,13 @@ def test_anova_shows_how_each_variable_was_taken(run):
     assert max(map(len, out.splitlines())) <= 100
 
 
+def test_anova_of_a_formula_with_a_bar(run):
+    out = run("anova", "oats", "Y ~ V*N + (1 | B/V)", "--type", "3")[1]
+    assert "1.485" in out
+    assert "Satterthwaite" in out
+    assert "leave out --random" in run("anova", "oats", "Y ~ V + (1 | B)", "--random", "V")[2]
+
+
 def test_names_stay_text_in_a_spreadsheet(run):
     CEMENT.rename(columns={"x1": "=1+1"}).to_csv("data.csv", index=False)
     assert '\n"\'=1+1",' in run("fit", "data.csv", "y ~ .", "--format", "csv")[1]

@@ -46,7 +46,7 @@ MIXED = {"mixed"}
 ANALYSES = {
     "added_variable": (LINEAR, "x"),
     "aliases": (LINEAR,),
-    "anova": (WALD,),
+    "anova": (WALD | MIXED,),
     "blus": (LINEAR,),
     "breusch_pagan": (LINEAR,),
     "collinearity": (ALL,),

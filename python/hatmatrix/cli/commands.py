@@ -108,10 +108,14 @@ def _client(address: str | None) -> AbstractContextManager[Any]:
 def _anova(options: Options) -> Answer:
     formula, data = options.pop("formula"), take_data(options)
     own = take(options, "type", "random")
-    fit = hm.ols(formula, data, **options)
+    is_mixed = bool(parse(formula, random=True).bars)
+    if is_mixed and "random" in own:
+        raise UsageError("a formula with a bar has its random terms already; leave out --random")
+    fit = (hm.mixed if is_mixed else hm.ols)(formula, data, **options)
     table = hm.anova(fit, **own)
     title = model_title("Analysis of variance", fit.schema)
-    report = Report(title, [table, data_note(fit.schema, fit.n_dropped)])
+    method = "The tests are of a mixed model by REML, on Satterthwaite's df." if is_mixed else ""
+    report = Report(title, [table, method, data_note(fit.schema, fit.n_dropped)])
     facts = {"formula": formula, "n": fit.n}
     return Answer(lambda: [as_text(report)], lambda: _by_term(table), facts)
 

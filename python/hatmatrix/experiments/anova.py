@@ -21,6 +21,7 @@ from hatmatrix.models.description import suits_lenth
 from hatmatrix.models.fit import analysis_of, check_fit
 from hatmatrix.models.likelihood import LikelihoodFit
 from hatmatrix.models.linear import LinearFit
+from hatmatrix.models.mixed import MixedFit
 from hatmatrix.models.wald import WaldFit
 from hatmatrix.printing import inert
 
@@ -29,11 +30,11 @@ _Columns = dict[str, Any]
 
 @analysis_of(WaldFit)
 def anova(fit: WaldFit, /, *, type: Literal[1, 2, 3] = 2, random: FactorNames = ()) -> pd.DataFrame:
-    """The analysis of variance of a linear fit, or of deviance of a likelihood fit.
+    """The analysis of variance of a linear or mixed fit, or of deviance of a likelihood fit.
 
     Parameters
     ----------
-    fit : LinearFit or a likelihood fit
+    fit : LinearFit, MixedFit or a likelihood fit
         With a robust covariance the tests are Wald's, each on its own `error_df`.
     type : {1, 2, 3}
         Each term is tested after the terms before it (1), after all that do not contain it (2), or
@@ -48,7 +49,8 @@ def anova(fit: WaldFit, /, *, type: Literal[1, 2, 3] = 2, random: FactorNames = 
         By term, and then "Residual": `ss`, `df`, `ms`, `statistic`, `p`, the effect sizes `eta2`,
         `partial_eta2` and `omega2`, and a `note` on how the term was taken. With `random`, the
         effect sizes give way to each test's `error` and `error_df`, the `variance` components and
-        the `expected` mean squares.
+        the `expected` mean squares. A mixed fit has a row for each fixed term, with `df`,
+        `statistic`, `p`, Satterthwaite's `error_df` and `note`.
 
     Examples
     --------
@@ -66,6 +68,10 @@ def anova(fit: WaldFit, /, *, type: Literal[1, 2, 3] = 2, random: FactorNames = 
     if strata := Strata.of(factors, random):
         fixed = contributions(Factors(strata.fixed), strata.fixed.design.triangle())
         columns = _with_random_terms(strata, list(fixed))
+    elif isinstance(fit, MixedFit):
+        # The hypotheses are those of least squares, so they do not depend on the variances.
+        terms = list(contributions(factors, fit.optimum.reduced.triangle))
+        columns = {"df": np.array([*(term.df for term in terms), 0])} | _wald_tests(fit, terms)
     else:
         design = fit.design
         if not fit.family.is_least_squares and fit.covariance != "classical":
@@ -83,7 +89,10 @@ def anova(fit: WaldFit, /, *, type: Literal[1, 2, 3] = 2, random: FactorNames = 
     reasons = columns.pop("note", [""] * len(notes))
     columns["note"] = ["; ".join(filter(None, pair)) for pair in zip(notes, reasons, strict=True)]
     index = index_of([*(term.name for term in factors.schema.terms), RESIDUAL])
-    return fit.labelled(inert(pd.DataFrame(columns, index)))
+    table = pd.DataFrame(columns, index)
+    if isinstance(fit, MixedFit):  # which has no one residual that its tests share
+        table = table.iloc[:-1].copy()
+    return fit.labelled(inert(table))
 
 
 def _note(term: Term, df: int) -> str:
@@ -95,7 +104,7 @@ def _note(term: Term, df: int) -> str:
 
 
 def _wald_tests(fit: WaldFit, terms: Sequence[Contribution]) -> _Columns:
-    """On a robust covariance, where each test has its own error df, or a reason for being NaN."""
+    """For a robust or mixed fit, whose tests each have an error df, or a reason for being NaN."""
     statistic, p, error_df = np.full((3, len(terms) + 1), np.nan)
     notes = [""] * (len(terms) + 1)
     for place, term in enumerate(terms):

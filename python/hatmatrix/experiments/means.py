@@ -179,7 +179,7 @@ def means(
 
     Parameters
     ----------
-    fit : LinearFit or a likelihood fit
+    fit : LinearFit, MixedFit or a likelihood fit
     factor : str or list of str
         Several, as in ``"a:b"``, give the mean of each combination.
     by : str or list of str, optional
