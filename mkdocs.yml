@@ -15,9 +15,11 @@ nav:
       - biased.md
       - anova.md
       - mixed.md
+      - factorials.md
       - transformations.md
       - logit.md
       - counts.md
+      - teaching.md
   - Input and interfaces:
       - formulas.md
       - files.md

@@ -51,3 +51,10 @@ save("anova")
 ax = plt.subplots(figsize=(5, 3.2), layout="constrained")[1]
 plot.box_cox(hm.box_cox("Volume ~ Girth + Height", load("trees")), ax=ax)
 save("box-cox")
+
+runs = {"A": [-1, 1] * 8, "B": [-1, -1, 1, 1] * 4, "C": ([-1] * 4 + [1] * 4) * 2}
+runs["D"] = [-1] * 8 + [1] * 8
+runs["rate"] = [45, 71, 48, 65, 68, 60, 80, 65, 43, 100, 45, 104, 75, 86, 70, 96]
+ax = plt.subplots(figsize=(5, 3.6), layout="constrained")[1]
+plot.half_normal(hm.ols("rate ~ A + B + C + D", runs), ax=ax)
+save("half-normal")

@@ -43,6 +43,19 @@ def test_hat_with_aliases_restrictions_and_missing_rows():
     assert_allclose(hm.hat(fit) @ CARS.mpg[CARS.vs == 1], fit.fitted)
 
 
+@pytest.mark.parametrize("absorb", [["a"], ["a", "b"]])
+def test_hat_includes_absorbed_factors(absorb):
+    random = np.random.default_rng(0)
+    data = dict(zip("xyw", random.uniform(1, 2, (3, 300)), strict=True))
+    data |= {"a": random.integers(20, size=300), "b": random.integers(4, size=300)}
+    h = hm.hat(hm.ols("y ~ x", data, absorb=absorb, weights="w"))
+    dummies = [np.eye(data[name].max() + 1)[data[name]][:, 1:] for name in absorb]
+    expected = projection(np.column_stack([np.ones(300), data["x"], *dummies]), data["w"])
+    assert_allclose(h.toarray(), expected, atol=1e-12)
+    assert_allclose(h.T @ data["y"], expected.T @ data["y"])
+    assert_allclose(h.diagonal(), np.diag(expected))
+
+
 def test_hat_of_a_likelihood_fit_has_the_working_weights():
     fit = hm.poisson("carb ~ wt + hp", CARS)
     assert_allclose(hm.hat(fit).toarray(), projection(X, fit.fitted), atol=1e-6)

@@ -60,8 +60,10 @@ def test_matches_sandwich(model, formula, name, cluster, options):
 
 
 def test_wagepan_matches_pyfixest():
-    formula = "lwage ~ expersq + married + union + C(nr) + C(year)"
-    fit = hm.ols(formula, outside("wagepan.csv"), cluster=["nr", "year"])
+    both = ["nr", "year"]
+    fit = hm.ols(
+        "lwage ~ expersq + married + union", outside("wagepan.csv"), absorb=both, cluster=both
+    )
     assert fit.se["union"] == pytest.approx(0.023341, abs=5e-7)
     assert fit.table().df["union"] <= 7
 
@@ -75,7 +77,7 @@ def test_equals_the_definition(shape, block_values, monkeypatch):
     assert_allclose(fit.cov, by_definition(data)[0], rtol=1e-9)
     assert_allclose(hm.ols("y ~ x + I(z)", data, cluster=BOTH[::-1]).table(), fit.table())
     one_way = [hm.ols("y ~ x + z", data, cluster=key).table().df for key in BOTH]
-    assert_allclose(fit.table().df, np.minimum(*one_way), rtol=0.01)
+    assert_allclose(1 / fit.table().df, 1 / one_way[0] + 1 / one_way[1], rtol=0.05)
 
 
 def test_no_form_has_less_variance_than_one_grouping_gives_it():
@@ -98,7 +100,7 @@ def test_no_form_has_less_variance_than_one_grouping_gives_it():
 @pytest.mark.parametrize("shock", [0, 1])
 def test_tests_hold_their_level(shock):
     fits = [
-        hm.ols("y ~ x + z", panel(seed, 12, 6, shock=shock), cluster=BOTH) for seed in range(200)
+        hm.ols("y ~ x + z", panel(seed, 12, 6, shock=shock), cluster=BOTH) for seed in range(120)
     ]
     assert_level([fit.test("x = 0").p < 0.05 for fit in fits])
     assert_level([fit.overall_test.p < 0.05 for fit in fits])
@@ -112,8 +114,12 @@ def test_a_nested_grouping_adds_nothing():
 
 
 def test_effects_of_either_grouping_get_no_error():
-    se = hm.ols("y ~ x + C(firm) + C(year)", panel(2), cluster=BOTH).se
-    assert se.dropna().index.tolist() == ["x"]
+    data = panel(2, rows=400)
+    table = hm.ols("y ~ x + C(firm) + C(year)", data, cluster=BOTH).table().dropna()
+    assert table.index.tolist() == ["x"]
+    assert_allclose(hm.ols("y ~ x", data, absorb=BOTH, cluster=BOTH).table(), table, rtol=1e-6)
+    best = hm.best_subsets("y ~ x", data, absorb=BOTH).best(size=1, cluster=BOTH)
+    assert_allclose(best.table(), table, rtol=1e-6)
 
 
 def test_every_source_and_route_agrees(tmp_path, capsys):

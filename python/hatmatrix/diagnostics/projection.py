@@ -14,32 +14,53 @@ from hatmatrix.models.biased.ridge import RidgeFit
 from hatmatrix.models.fit import Fit, analysis_of
 from hatmatrix.models.likelihood import LikelihoodFit
 from hatmatrix.models.linear import LinearFit
+from hatmatrix.models.linear.absorbed import AbsorbedFit
 
 MOST_ROWS = 10_000
+_COLUMNS_AT_ONCE = 256
+
+
+class _Absorbed:
+    """What absorbed factors add to U U'."""
+
+    def __init__(self, fit: AbsorbedFit) -> None:
+        block = fit.design.block()
+        self.diagonal = fit.absorption.leverage(block)
+        self._among = fit.absorption.hat_among(block)
+        self._roots = np.sqrt(block.row_weights())[:, np.newaxis]
+
+    def times(self, columns: Floats) -> Floats:
+        return self._among(columns / self._roots) / self._roots
 
 
 class Hat(LinearOperator):  # type: ignore[misc]
     """What `hm.hat` gives: a SciPy `LinearOperator`, with a row and a column for each row used."""
 
-    def __init__(self, basis: Floats, left: Floats, right: Floats) -> None:
-        """The matrix diag(left) basis basis' diag(right)."""
+    def __init__(
+        self, basis: Floats, absorbed: _Absorbed | None, left: Floats, right: Floats
+    ) -> None:
+        """The matrix diag(left) U U' diag(right), where U is the `basis`."""
         super().__init__(np.dtype(float), (len(basis), len(basis)))
-        self._basis, self._left, self._right = basis, left, right
+        self._basis, self._absorbed, self._left, self._right = basis, absorbed, left, right
 
     def _matmat(self, columns: NDArray[Any]) -> Floats:
         weighted = np.asarray(columns) * self._right[:, np.newaxis]
-        return np.asarray(self._basis @ (self._basis.T @ weighted) * self._left[:, np.newaxis])
+        product = self._basis @ (self._basis.T @ weighted)
+        if self._absorbed is not None:
+            product += self._absorbed.times(weighted)
+        return np.asarray(product * self._left[:, np.newaxis])
 
     def _adjoint(self) -> "Hat":
-        return Hat(self._basis, self._right, self._left)
+        return Hat(self._basis, self._absorbed, self._right, self._left)
 
     _transpose = _adjoint
 
     def diagonal(self) -> Floats:
         """The leverages."""
-        return np.asarray(
-            np.einsum("ij,ij->i", self._basis, self._basis) * self._left * self._right
-        )
+        squares = np.einsum("ij,ij->i", self._basis, self._basis)
+        if self._absorbed is not None:
+            squares += self._absorbed.diagonal
+        return np.asarray(squares * self._left * self._right)
 
     def trace(self) -> float:
         """The rank; for ridge, the effective number of coefficients."""
@@ -53,6 +74,10 @@ class Hat(LinearOperator):  # type: ignore[misc]
                 f"stops at {MOST_ROWS:,} rows; use @ or diagonal(), which need no such memory"
             )
         matrix: Floats = self._basis @ self._basis.T
+        if self._absorbed is not None:
+            for first in range(0, rows, _COLUMNS_AT_ONCE):
+                some = matrix[:, first : first + _COLUMNS_AT_ONCE]
+                some += self._absorbed.times(np.eye(*some.shape, -first))
         matrix *= self._left[:, np.newaxis]
         matrix *= self._right
         return matrix
@@ -67,8 +92,9 @@ def hat(fit: Fit, /, *, symmetric: bool = False) -> Hat:
     Parameters
     ----------
     fit : LinearFit, RidgeFit or a likelihood fit
-        Under restrictions it projects on the directions that they leave free. Ridge gives its
-        smoother at the chosen penalty. A likelihood fit has its working weights for W.
+        X includes any absorbed factors. Under restrictions it projects on the directions that they
+        leave free. Ridge gives its smoother at the chosen penalty. A likelihood fit has its working
+        weights for W.
     symmetric : bool
         Gives sqrt(W) X inv(X'WX) X' sqrt(W), which has the same diagonal. Without weights the two
         are the same.
@@ -93,6 +119,7 @@ def hat(fit: Fit, /, *, symmetric: bool = False) -> Hat:
             "hat takes a fit from hm.ols, hm.ridge or a likelihood model, "
             f"not a {type(fit).__name__}"
         )
+    absorbed = _Absorbed(fit) if isinstance(fit, AbsorbedFit) else None
     if symmetric:
-        return Hat(basis, np.sqrt(weights), np.sqrt(weights))
-    return Hat(basis, np.ones(len(weights)), weights)
+        return Hat(basis, absorbed, np.sqrt(weights), np.sqrt(weights))
+    return Hat(basis, absorbed, np.ones(len(weights)), weights)

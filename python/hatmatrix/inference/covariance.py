@@ -5,7 +5,6 @@ the squared scores of rows or of clusters, so its root is one more triangle.
 """
 
 import math
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -24,7 +23,7 @@ from hatmatrix.inference.group_totals import GroupTotals, Portions
 from hatmatrix.inference.leverage import FULL_LEVERAGE, HatMatrix
 from hatmatrix.inference.meat_moments import INFLUENTIAL, Meat, contenders, leading, orthogonal
 from hatmatrix.inference.robust_df import RobustDf
-from hatmatrix.inference.two_way import TwoWay
+from hatmatrix.inference.two_way import TwoWay, count_pairs, pair_codes, places_among
 from hatmatrix.lazy import scipy_linalg
 
 Covariance: TypeAlias = Literal["classical", "HC0", "HC1", "HC2", "HC3"]
@@ -118,7 +117,7 @@ class Sandwich:
             raise DataError("cluster= has one value in the rows used; it needs at least two")
         keyed = dict(zip(GROUPINGS, counts, strict=False))
         if len(counts) == 2:
-            pairs, repeated = _count_pairs(rows, counts[1])
+            pairs, repeated = count_pairs(rows, counts[1])
             if pairs == max(counts):  # One grouping is nested in the other, and adds nothing.
                 del keyed[GROUPINGS[counts.index(pairs)]]
         groupings = [self._grouping(rows, key, clusters) for key, clusters in keyed.items()]
@@ -132,9 +131,11 @@ class Sandwich:
         twice = self._estimates(self._pair_meat(rows, counts[1], repeated), correction, unknown[:0])
         two_way = TwoWay(counts, each[0].root, each[1].root, added.root, twice.root)
         df, robust_df = min(counts) - 1, None
-        for one_way in each:
+        for one_way in sorted(each, key=lambda estimates: -estimates.df):
             if one_way.robust_df is not None:
-                robust_df = replace(one_way.robust_df, most_df=float(df), other=robust_df)
+                robust_df = replace(one_way.robust_df, other=robust_df)
+        if robust_df is not None:
+            robust_df = replace(robust_df, most_df=float(df))
         return replace(added, root=two_way.root(), two_way=two_way, df=df, robust_df=robust_df)
 
     def _unknown(self, groupings: list[Grouping]) -> Floats:
@@ -326,7 +327,7 @@ class Sandwich:
 
         def summarise(block: Block) -> tuple[Floats, Portions]:
             multiplier = self.scores(block)[0] / self.scale
-            places = _places(_pair_codes(block, seconds), repeated)
+            places = places_among(pair_codes(block, seconds), repeated)
             block, shared, sums = Block(block.x), places >= 0, []
             if shared.any():
                 sums = totals.of_block(block.take(shared), multiplier[shared], places[shared])
@@ -352,34 +353,6 @@ class Sandwich:
             if sums
             else root
         )
-
-
-def _pair_codes(block: Block, seconds: int) -> Integers:
-    """A number for each row's pair of clusters, where the second grouping has so many."""
-    return np.asarray(block.extras[GROUPINGS[0]] * seconds + block.extras[GROUPINGS[1]])
-
-
-def _count_pairs(rows: RowSource, seconds: int) -> tuple[int, Integers]:
-    """How many pairs of clusters occur, and the sorted codes of those with several rows."""
-
-    def at_most_twice(codes: Integers) -> Integers:
-        codes.sort()
-        return np.append(codes[:2], codes[2:][codes[2:] != codes[:-2]])
-
-    portions = rows.reduce(lambda block: [at_most_twice(_pair_codes(block, seconds))], operator.add)
-    codes = at_most_twice(np.concatenate(portions))
-    repeated = codes[1:][codes[1:] == codes[:-1]]
-    return len(codes) - len(repeated), repeated
-
-
-def _places(codes: Integers, among: Integers) -> Integers:
-    """The place of each code among sorted ones, or -1."""
-    places = np.full(len(codes), -1)
-    if len(among):
-        order = np.argsort(codes)  # Searches in order stay in the cache.
-        places[order] = np.minimum(np.searchsorted(among, codes[order]), len(among) - 1)
-        places[among[places] != codes] = -1
-    return places
 
 
 def _echelon_basis(directions: Floats, sizes: Floats) -> Floats:

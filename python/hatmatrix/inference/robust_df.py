@@ -6,6 +6,9 @@ Satterthwaite's df for one form (Bell and McCaffrey 2002) and Hotelling's for se
 and Tipton 2018). Where the mean is too low, the df are lowered until a 5% test makes up for it.
 
 A form's *spread* is the variance of c'Mc over its squared mean, which is 2 / df.
+
+With two groupings the spreads are added. That rule comes from simulation: where the errors and a
+regressor share shocks both ways, the fewer of the two df let a 5% test reject nearly 7% of samples.
 """
 
 from __future__ import annotations
@@ -41,7 +44,7 @@ class RobustDf:
     spread_bound: Floats  # H, where 2 c'Hc bounds the spread of any unit vector c
     cluster_rank: int  # the greatest rank of a cluster's rows; 1 without clusters
     most_df: float  # the residual df, or one fewer than the clusters
-    other: RobustDf | None = None  # that of a second grouping, whose df serve where they are fewer
+    other: RobustDf | None = None  # that of a second grouping
 
     def df_of_each(self, forms: Floats) -> Floats:
         """The df for the t test of each form, given on X B. None may be zero."""
@@ -49,7 +52,7 @@ class RobustDf:
         portions = np.array_split(unit_rows(forms), 1 + len(forms) * width // _VALUES_AT_ONCE)
         df = np.concatenate([self._df_of_directions(portion) for portion in portions])
         if self.other is not None:
-            df = np.minimum(df, self.other.df_of_each(forms))
+            df = 1 / (1 / df + 1 / self.other.df_of_each(forms))
         if len(df) <= _MANY_FORMS:
             return df
         # Rounded down by up to 0.1%, so that many rows share each costly quantile of t.
@@ -69,7 +72,7 @@ class RobustDf:
             first, second = np.indices((q, q)).reshape(2, -1)
             spread = _quadratic(_pairs(whitened[first], whitened[second]), self.covariance).sum()
         df = float(self._df(q, np.array([spread]), np.mean(root_means**-2, keepdims=True))[0])
-        return df if self.other is None else min(df, self.other.df_of_all(forms))
+        return df if self.other is None else 1 / (1 / df + 1 / self.other.df_of_all(forms))
 
     def _df_of_directions(self, directions: Floats) -> Floats:
         whitened = directions @ self.mean_root

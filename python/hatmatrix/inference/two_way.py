@@ -7,11 +7,14 @@ and Webb 2024). Unlike a repair of the whole matrix, that depends neither on the
 other coefficients are shown.
 """
 
+import operator
 from dataclasses import dataclass
 
 import numpy as np
 
-from hatmatrix.arrays import Floats
+from hatmatrix.algebra.block import Block, RowSource
+from hatmatrix.arrays import Floats, Integers
+from hatmatrix.inference.clusters import GROUPINGS
 from hatmatrix.inference.robust_df import unit_rows
 
 _ROUNDING = 1e-12
@@ -67,3 +70,31 @@ def _on_basis_of(root: Floats, *others: Floats) -> tuple[Floats, list[Floats]]:
     real = lengths > _ROUNDING * lengths.max(initial=0)
     axes, lengths = axes[:, real], lengths[real]
     return sizes * axes * lengths, [(axes / lengths).T @ (other / sizes) for other in others]
+
+
+def pair_codes(block: Block, seconds: int) -> Integers:
+    """A number for each row's pair of clusters, where the second grouping has so many."""
+    return np.asarray(block.extras[GROUPINGS[0]] * seconds + block.extras[GROUPINGS[1]])
+
+
+def count_pairs(rows: RowSource, seconds: int) -> tuple[int, Integers]:
+    """How many pairs of clusters occur, and the sorted codes of those with several rows."""
+
+    def at_most_twice(codes: Integers) -> Integers:
+        codes.sort()
+        return np.append(codes[:2], codes[2:][codes[2:] != codes[:-2]])
+
+    portions = rows.reduce(lambda block: [at_most_twice(pair_codes(block, seconds))], operator.add)
+    codes = at_most_twice(np.concatenate(portions))
+    repeated = codes[1:][codes[1:] == codes[:-1]]
+    return len(codes) - len(repeated), repeated
+
+
+def places_among(codes: Integers, among: Integers) -> Integers:
+    """The place of each code among sorted ones, or -1."""
+    places = np.full(len(codes), -1)
+    if len(among):
+        order = np.argsort(codes)  # Searches in order stay in the cache.
+        places[order] = np.minimum(np.searchsorted(among, codes[order]), len(among) - 1)
+        places[among[places] != codes] = -1
+    return places

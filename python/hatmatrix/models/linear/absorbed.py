@@ -31,6 +31,7 @@ TAKEN = frozenset(
         "compare",
         "deleted_residuals",
         "dfbetas",
+        "hat",
         "influence",
         "influence_curve",
         "normal_quantiles",
