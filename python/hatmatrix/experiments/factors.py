@@ -230,7 +230,7 @@ class Factors:
         }
         grid = self.grid(self.closure(term.factors))
         lower = [self.closure(alike[at].factors) for at in self.margins[position] if at in alike]
-        if (self.schema.intercept or self.schema.absorbed) and not numeric:
+        if self.schema.has_constant and not numeric:
             lower.append([])  # the grand mean
         indicators = [c[:, None] == np.unique(c) for c in (grid.cells(some) for some in lower)]
         roots = np.sqrt(grid.weights)[:, np.newaxis]

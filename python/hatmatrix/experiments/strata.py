@@ -53,8 +53,6 @@ class Strata:
         fit.check_classical("random=")
         self._factors, schema, terms = factors, factors.schema, factors.schema.terms
         check_unrestricted(fit, "random=")
-        if schema.absorbed:
-            raise DataError("random= is not for a fit with absorb=; put its factors in the formula")
         if not schema.intercept:
             raise DataError("random= needs a fit with an intercept")
         self._chosen = [set(factors.named(name, "random=")) for name in names]
