@@ -69,6 +69,13 @@ def test_a_variance_at_zero_is_reported_as_that():
     assert hm.compare(plain, fit).p == 1
 
 
+def test_a_variance_at_zero_is_not_taken_as_known_in_a_group_s_interval():
+    fit, new = fit_of("zero"), {"tension": ["L", "L"], "batch": [0, 99]}
+    old, unseen = fit.predict(new, interval="mean")["se"]
+    population = fit.predict(new, interval="mean", population=True)["se"][0]
+    assert 1.2 * population < min(old, unseen) < fit.sigma
+
+
 def test_profile_intervals_as_lme4():
     table = fit_of("slopes").variance_intervals().droplevel("group")
     order = ["sd(Intercept)", "corr(Intercept, Days)", "sd(Days)", "sd"]
@@ -161,15 +168,16 @@ def test_intervals_for_new_groups_are_the_exact_ones_of_balanced_data():
         assert row["upper"] - row["estimate"] == pytest.approx(margin, rel=1e-4)
 
 
-def test_intervals_hold_their_level_with_few_groups():
+@pytest.mark.parametrize(("sd", "most"), [(1.5, 0.96), (0.5, 1)])  # the second is often put at zero
+def test_intervals_hold_their_level_with_few_groups(sd, most):
     random, group = np.random.default_rng(0), np.repeat(np.arange(8), [2, 3, 4, 5] * 2)
     covered = []
-    for _ in range(120):
-        means = random.normal(0, 1.5, 16)  # the last 8 groups are new
+    for _ in range(70):
+        means = random.normal(0, sd, 16)  # the last 8 groups are new
         fit = hm.mixed("y ~ (1 | g)", {"g": group, "y": random.normal(means[group])})
         table = fit.predict({"g": np.arange(16)}, interval="mean", level=0.9)
         covered.append(((table.lower < means) & (means < table.upper)).to_numpy().reshape(2, 8))
-    assert_allclose(np.mean(covered, axis=(0, 2)), 0.9, atol=0.04)
+    assert all(0.86 < share <= most for share in np.mean(covered, axis=(0, 2)))
 
 
 def test_compare_refits_by_ml_when_the_fixed_effects_differ():

@@ -66,7 +66,7 @@ def likelihood_ratio(
     if restricted:
         notes.append("The likelihoods are REML's.")
     elif "reml" in methods:
-        cause = "the methods differ" if same_fixed_columns else "the fixed effects differ"
+        cause = "the methods differ" if same_fixed_columns else "the fixed parts differ"
         notes.append(f"Refitted by ML, since {cause}.")
     statistic = max(_deviance(small, restricted) - _deviance(large, restricted), 0.0)
     added = np.subtract(random_parameters(large), random_parameters(small))

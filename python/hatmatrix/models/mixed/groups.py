@@ -96,6 +96,7 @@ class Groups:
 
     def effect_names(self, term: RandomTerm) -> list[str]:
         slopes = [self._column_names[column] for column in term.columns]
+        slopes = [f"`{name}`" if name == INTERCEPT else name for name in slopes]
         return [INTERCEPT, *slopes] if term.intercept else slopes
 
     def count(self, grouping: str) -> int:

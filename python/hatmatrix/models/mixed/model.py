@@ -201,10 +201,12 @@ class MixedModel(WaldModel):
         alpha, fits = 1 - check_fraction("level", level), self.for_intervals.value
         errors = rows.collect(partial(_of_grouped, partial(predictor.errors, fits), grouped))
         errors[np.isnan(values)] = np.nan
-        se, df = se_and_df(fits, errors, None)
+        # An estimate has fewer than 2 df only if the groups really are so few.
+        least_df = np.nanmin(self.table()["df"].to_numpy(), initial=2)
+        se, df = se_and_df(fits, errors, None, least_df)
         margin = t_critical(alpha, df) * se
         if interval == "prediction":
-            se, df = se_and_df(fits, errors, self._weights_of(rows, weights))
+            se, df = se_and_df(fits, errors, self._weights_of(rows, weights), least_df)
             # A mean that has few df can have the wider interval of the two.
             margin = np.maximum(margin, t_critical(alpha, df) * se)
         columns = {"estimate": values, "se": se, "lower": values - margin, "upper": values + margin}

@@ -9,13 +9,16 @@ variance has Satterthwaite's df. Both come from the fit at slightly different va
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Floats
+from hatmatrix.inference.estimates import row_norms
 from hatmatrix.inference.prediction import Predictor
+from hatmatrix.models.mixed.deviance import Deviance
 from hatmatrix.models.mixed.effects import Effects
 from hatmatrix.models.mixed.groups import NEW_GROUP, Groups
 from hatmatrix.models.mixed.optimum import Optimum
@@ -49,7 +52,19 @@ def at_and_near(best: Optimum) -> tuple[AtVariances, ...]:
     Errors too small to matter are left out, which keeps a model of many groups small.
     """
     nearby = [near for near in best.nudged(STEP) if _relative_change(best, near) > _KNOWN * STEP]
-    return tuple(map(AtVariances.of, (best, *nearby)))
+    return tuple(map(AtVariances.of, (best, *nearby, *_off_the_boundary(best))))
+
+
+def _off_the_boundary(best: Optimum) -> Iterator[Optimum]:
+    """For each variance at zero, which is no surer than any other: the fit with it a `STEP` up."""
+    deviance, spread = Deviance(best.reduced, reml=best.reml), best.point.spread
+    # As for the variance of the groups' means in a balanced design.
+    errors = best.point.scale**2 * np.sqrt(2 / (best.reduced.levels - 1))
+    for slot in np.flatnonzero(spread.sds == 0):
+        sds = spread.sds.copy()
+        sds[slot] = np.sqrt(STEP * errors[slot])
+        if (point := deviance.at(spread._replace(sds=sds))) is not None:
+            yield replace(best, point=point)
 
 
 def _relative_change(best: Optimum, near: Optimum) -> float:
@@ -109,15 +124,20 @@ class GroupPredictor:
 
 
 def se_and_df(
-    fits: tuple[AtVariances, ...], errors: Floats, weights: Floats | None
+    fits: tuple[AtVariances, ...], errors: Floats, weights: Floats | None, least_df: float
 ) -> tuple[Floats, Floats]:
-    """From `GroupPredictor.errors`: for the mean, or for new observations of these `weights`."""
+    """From `GroupPredictor.errors`: for the mean, or for new observations of these `weights`.
+
+    A variance near zero has a larger error than a chi-square of its size could have. It is raised
+    until it has `least_df`, which keeps its interval from being either empty or boundless.
+    """
     moved, variances = errors[:, 0], errors[:, 1:]
     if weights is not None:
         variances = variances + np.square([fit.sigma for fit in fits]) / weights[:, np.newaxis]
     total = variances[:, 0] + 2 * moved
+    error = row_norms(variances[:, 1:] - variances[:, :1]) / STEP
+    total = np.maximum(total, error * np.sqrt(least_df / 2))
     with np.errstate(divide="ignore", invalid="ignore"):
-        changes = (variances[:, 1:] - variances[:, :1]) / (STEP * total[:, np.newaxis])
-        df = 2 / np.square(changes).sum(axis=1)
+        df = 2 * np.square(total / error)
     # A variance of 0 has no df, and needs none.
-    return np.sqrt(total), np.where(total == 0, np.inf, np.maximum(df, 1))
+    return np.sqrt(total), np.where(total == 0, np.inf, df)
