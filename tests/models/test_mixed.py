@@ -71,9 +71,10 @@ def test_a_variance_at_zero_is_reported_as_that():
 
 def test_a_variance_at_zero_is_not_taken_as_known_in_a_group_s_interval():
     fit, new = fit_of("zero"), {"tension": ["L", "L"], "batch": [0, 99]}
-    old, unseen = fit.predict(new, interval="mean")["se"]
-    population = fit.predict(new, interval="mean", population=True)["se"][0]
-    assert 1.2 * population < min(old, unseen) < fit.sigma
+    old, unseen = fit.predict(new, interval="mean").eval("upper - lower")
+    population = fit.predict(new, interval="mean", population=True).eval("upper - lower")[0]
+    one_row = fit.predict(new, interval="prediction").eval("upper - lower")[0]
+    assert 1.2 * population < old < unseen < one_row
 
 
 def test_profile_intervals_as_lme4():
@@ -88,6 +89,18 @@ def test_a_balanced_split_plot_gets_its_exact_tests():
     test = fit.test(np.eye(6)[1:3])
     assert (test.statistic, *test.df) == pytest.approx((1.48534, 2, 10), rel=1e-5)
     assert fit.estimate(np.eye(6)[3] - np.eye(6)[4])["df"].item() == pytest.approx(51)
+
+
+def test_groups_may_be_named_anything_and_nested_deeply():
+    random, row = np.random.default_rng(0), np.arange(2400)
+    data = pd.DataFrame({"a b": row // 16, "b": row // 8, "c": row // 4, "d": row // 2})
+    data["y"] = sum(random.normal(size=2400)[data[name]] for name in data) + random.normal(
+        size=2400
+    )
+    nested = hm.mixed("y ~ (1 | `a b`/b/c/d)", data)
+    apart = hm.mixed("y ~ (1 | `a b`) + (1 | b) + (1 | c) + (1 | d)", data)
+    assert_allclose(nested.variances, apart.variances, rtol=1e-5)
+    assert_allclose(nested.predict(data[::-50]), apart.predict(data[::-50]), atol=1e-5)
 
 
 def test_a_factor_and_a_function_as_slopes_are_their_columns():

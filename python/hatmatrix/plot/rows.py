@@ -78,7 +78,7 @@ def partial_residuals(fit: Fit, term: str, /, *, label: int = 3, ax: Axes | None
 
 def _scaled(fit: Fit) -> tuple[pd.DataFrame, str]:
     """A table by row, and the name of its column of residuals that have a variance near 1."""
-    if fit.has_leverages:
+    if isinstance(fit, WaldFit) and fit.has_leverages:
         return deletion.influence(fit), "studentized"
     # A biased or mixed fit has no leverages to studentize by.
     errors = even_residuals(fit)[0]
@@ -151,7 +151,7 @@ def overview(fit: Fit, /, *, label: int = 3, ax: Any = None) -> Any:
     spread = np.sqrt(table[kind].abs())
     axes(third, "fitted", f"root of |{kind} residual|")
     points(third, fit.fitted, spread, table.index, spread, label)
-    if fit.has_leverages:
+    if isinstance(fit, WaldFit) and fit.has_leverages:
         _influence(table, fit.rank, label, rest[0])
     elif rest:
         rest[0].set_visible(False)
