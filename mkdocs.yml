@@ -34,6 +34,7 @@ nav:
       - accuracy.md
       - benchmarks.md
       - search.md
+      - mixed-method.md
       - architecture.md
 plugins:
   - search

@@ -9,13 +9,15 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import linalg, optimize, stats
 
+import hatmatrix as hm
 from hatmatrix.algebra.block import Block
 from hatmatrix.errors import DataError
-from hatmatrix.models.mixed import newton, reduction
+from hatmatrix.models.mixed import newton, ordering, reduction
 from hatmatrix.models.mixed.deviance import Deviance, Spread
 from hatmatrix.models.mixed.optimum import optimise
 from hatmatrix.models.mixed.profile import profile_intervals
 from hatmatrix.models.mixed.reduction import RandomTerm, reduce_rows
+from tests.support.reference import outside
 
 pytestmark = pytest.mark.kernel
 
@@ -267,6 +269,24 @@ def test_a_tail_of_several_panels_on_any_number_of_threads():
     assert_allclose(np.concatenate(one.mode_covariances).ravel(), expected, rtol=1e-9)
 
 
+def test_ordering_a_sparse_crossing_saves_work_and_changes_no_answer(monkeypatch):
+    rng = np.random.default_rng(8)
+    pupil = rng.integers(2400, size=7000)
+    school = rng.permutation(600)[
+        (pupil + (rng.random(7000) < 0.2) * rng.integers(6, size=7000)) % 600
+    ]
+    y = rng.normal(size=7000) + rng.normal(size=2400)[pupil] + rng.normal(size=600)[school]
+    groups = {"a": pupil, "b": school}
+    case = Case(rng.normal(size=(7000, 2)), y, groups, [("a", *ONES), ("b", *ONES)])
+    ordered = case.fit()
+    monkeypatch.setattr(ordering, "_WORTH_ORDERING", 10**9)
+    plain = case.fit()
+    assert 10 * ordered.reduced.problem.operations() < plain.reduced.problem.operations()
+    assert_allclose(ordered.deviance, plain.deviance, rtol=1e-12)
+    assert_allclose(ordered.modes[1], plain.modes[1], atol=1e-5)
+    assert_allclose(ordered.mode_covariances[1], plain.mode_covariances[1], rtol=1e-5)
+
+
 def test_aliased_columns_and_a_pickle_change_nothing():
     case = simulated("slopes")
     plain = case.fit()
@@ -417,3 +437,12 @@ def test_a_crossing_too_large_for_memory_is_refused(monkeypatch):
     monkeypatch.setattr(reduction, "memory_limit", lambda: 24_000)
     with pytest.raises(DataError, match="term1 has too many levels to be crossed with term0"):
         simulated("dense tail").fit()
+
+
+@pytest.mark.unsanitized
+def test_insteval_has_lme4s_variances():
+    formula = "y ~ C(service) * C(dept) + (1 | s) + (1 | d)"
+    fit = hm.mixed(formula, outside("insteval.csv"))
+    found = [*np.ravel(fit.covariances), fit.sigma**2]
+    assert_allclose(found, [0.105620, 0.262339, 1.384932], atol=1e-6)
+    assert_allclose(fit.deviance, 237688.73, atol=0.005)

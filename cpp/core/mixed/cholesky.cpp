@@ -67,6 +67,11 @@ Pattern::Pattern(View<const Index> entries, Index variables, Index never_dense, 
   const auto add = [&](Index row) {
     if (row != j && std::exchange(seen_in[row], j) != j) below.push_back(row);
   };
+  const auto check_size = [&, longest = std::pow(most, 1.5)] {
+    if (values + std::ssize(below) > most || operations > longest) {
+      throw std::length_error("the factor is too large");
+    }
+  };
   for (const Index end : component_ends) {
     for (; j < end; ++j) {
       for (Index at = j > 0 ? row_ends[j - 1] : 0; at < row_ends[j]; ++at) {
@@ -86,7 +91,7 @@ Pattern::Pattern(View<const Index> entries, Index variables, Index never_dense, 
       diagonal[j] = values;
       values += count + 1;
       operations += 16.0 * count * count;  // scattered, and so much slower than a tail's
-      if (values + std::ssize(below) > most) throw std::length_error("the factor is too large");
+      check_size();
       if (j % kColumnsBetweenPolls == 0) runner.poll();
     }
     if (j == end) continue;
@@ -98,7 +103,7 @@ Pattern::Pattern(View<const Index> entries, Index variables, Index never_dense, 
     }
     values += tail.size * tail.size;
     operations += std::pow(tail.size, 3);
-    if (values + std::ssize(below) > most) throw std::length_error("the factor is too large");
+    check_size();
   }
 }
 

@@ -20,7 +20,8 @@ class Pattern {
   };
 
   // Each column of `entries` holds the variables of a row of A, rising. Those below `never_dense`
-  // are in no tail. Throws std::length_error if the factor would hold more than `most` numbers.
+  // are in no tail. Throws std::length_error if the factor would hold more than `most` numbers,
+  // or take longer than a dense one of that size.
   Pattern(View<const Index> entries, Index variables, Index never_dense, double most,
           Runner& runner);
 

@@ -60,7 +60,8 @@ def minimise(objective: Objective, point: Point, tolerance: float, *, exact: boo
         elif fall > 0.4 * gain:
             radius = min(max(radius, 2 * length), _WIDEST)
         if trial is not None and fall > 0:
-            observed |= count >= 3 and last_gain / 30 < gain < (1 if count < 20 else math.inf)
+            near = last_gain < 1 or count >= 20
+            observed |= count >= 3 and near and gain > last_gain / 30
             point, last_gain = trial, gain
             model = _Model.at(objective, point, observed=observed)
     return Descent(point, False)

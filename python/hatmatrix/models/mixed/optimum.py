@@ -115,7 +115,7 @@ class Optimum:
         """
         deviance, point = Deviance(self.reduced, reml=self.reml), self.point
         free = point.spread.sds[self.reduced.pairs[1]] > 0
-        matrix = hessian(deviance, point, observed=True, central=True)
+        matrix = hessian(deviance, point, observed=True, central=self.reduced.is_cheap)
         curvatures, vectors = np.linalg.eigh(matrix[np.ix_(free, free)])
         if (curvatures <= 0).any():
             flat = self.reduced.pairs[0, free][np.abs(vectors[:, 0]) > 0.1]

@@ -24,9 +24,10 @@ from hatmatrix.errors import DataError, listing
 from hatmatrix.machine import memory_limit
 from hatmatrix.models.mixed.cells import rotate_rows
 from hatmatrix.models.mixed.identification import check_counts, check_distinct
+from hatmatrix.models.mixed.ordering import ranks
 
 # The factor may take a third of the memory, and no more than this, past which a fit takes hours.
-_MOST_NUMBERS = 30_000**2
+_MOST_NUMBERS = 20_000**2
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,12 @@ class Reduced:
     def levels(self) -> Integers:
         """By slot."""
         return np.array([term.levels for term in self.terms])[self.term_of_slot]
+
+    @property
+    def is_cheap(self) -> bool:
+        """Whether an evaluation takes a few milliseconds at most, so that none need be spared."""
+        rows, slots = self.entries.shape
+        return self.problem.operations() + 100 * rows * (slots**2 + self.fixed.shape[1]) <= 2e7
 
     @cached_property
     def problem(self) -> native.Problem:
@@ -209,12 +216,13 @@ def _number(
         members = {at: term for at, term in enumerate(terms) if term.grouping == grouping}
         width = sum(term.width for term in members.values())
         levels = next(iter(members.values())).levels
-        numbers = variable + np.arange(levels * width).reshape(levels, width)
+        order = ranks(codes[:, 0], code, levels) if variable else np.arange(levels)
+        numbers = variable + width * order[:, np.newaxis] + np.arange(width)
         entries[:, slot : slot + width] = numbers.take(code, axis=0)
         variable += numbers.size
         for at, term in members.items():
             variables[at], numbers = np.hsplit(numbers, [term.width])
             slots[at] = slice(slot, slot + term.width)
             slot += term.width
-    order = range(len(terms))
-    return tuple(slots[at] for at in order), tuple(variables[at] for at in order), entries
+    given = range(len(terms))
+    return tuple(slots[at] for at in given), tuple(variables[at] for at in given), entries

@@ -12,8 +12,6 @@ from hatmatrix.models.mixed.deviance import Deviance, Point, Spread
 from hatmatrix.models.mixed.newton import Descent, has_no_residual, minimise
 from hatmatrix.models.mixed.reduction import Reduced
 
-# Up to this many operations for an evaluation, a few milliseconds, no effort is spared.
-_CHEAP = 2e7
 # A variance that is known as well as from this many exact effects has shown no second optimum.
 _WELL_KNOWN = 30
 
@@ -21,7 +19,7 @@ _WELL_KNOWN = 30
 def least_deviance(deviance: Deviance) -> Point:
     """The optimum, with any variance on the boundary exactly zero."""
     reduced = deviance.reduced
-    cheap = _operations(reduced) <= _CHEAP
+    cheap = reduced.is_cheap
     start = deviance.at(_moment_start(reduced))
     if start is None or has_no_residual(start.parts):
         start = deviance.at(_diagonal(reduced, 1))
@@ -42,11 +40,6 @@ def least_deviance(deviance: Deviance) -> Point:
     if point.spread.sds[vanishing].any():
         return deviance.at(Spread(point.spread.axes, point.spread.sds * ~vanishing)) or point
     return point
-
-
-def _operations(reduced: Reduced) -> float:
-    rows, slots = reduced.entries.shape
-    return reduced.problem.operations() + 100 * rows * (slots**2 + reduced.fixed.shape[1])
 
 
 def _check(descent: Descent) -> None:
