@@ -1,5 +1,6 @@
 """Absorbed factors, against the same model with a column for each level."""
 
+import json
 import pickle
 import warnings
 
@@ -9,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import hatmatrix as hm
+from hatmatrix.cli import main
 from hatmatrix.inference import absorbed_errors
 from tests.support.reference import outside
 
@@ -111,6 +113,26 @@ def test_the_shortcuts_of_a_large_fit_change_no_error_and_little_of_an_interval(
     assert_allclose(rough.upper - rough.estimate, table.upper - table.estimate, rtol=0.03)
 
 
+@pytest.mark.parametrize("most_held", [0, 2**21])
+def test_large_clusters_that_decide_an_estimate(most_held, monkeypatch):
+    monkeypatch.setattr(absorbed_errors, "_MOST_WORK", 0)
+    monkeypatch.setattr(absorbed_errors, "_MOST_HELD", most_held)
+    data = panel(persons=90, years=14)
+    data["treated"] = 1.0 * ((data.town == 3) & (data.year > 2006))
+    data["job"] = np.random.default_rng(0).integers(150, size=len(data))
+    for factors, terms in ((["job", "year"], "x + C(town)"), (["person", "job"], "x + treated")):
+        fit, dummies = both(factors, terms, data, cluster="town")
+        assert fit.se.isna().tolist() == (fit.se.index != "x").tolist()
+        assert_allclose(fit.se, dummies.se[fit.se.index])
+        assert fit.table().df["x"] == pytest.approx(dummies.table().df["x"], rel=0.2)
+
+
+@pytest.mark.parametrize("cluster", ["town", ["town", "year"], ["town", "firm"]], ids=str)
+def test_effects_of_the_clusters_in_the_formula_count_as_one(cluster):
+    fit, dummies = both(["year"], "x + C(town) + firm", cluster=cluster)
+    assert_allclose(fit.se["x"], dummies.se["x"])
+
+
 def test_wagepan():
     wages = pd.read_csv(outside("wagepan.csv"))
     for cluster, se in (("nr", 0.022743), (["nr", "year"], 0.023341)):
@@ -162,6 +184,24 @@ def test_disconnected_and_nested_factors(options):
     new = data.head(20).assign(firm=data.firm.iloc[0])
     assert 0 < np.isnan(fit.predict(new)).sum() < 20
     assert_allclose(fit.predict(new), dummies.predict(new))
+
+
+def test_weights_that_hide_the_links_between_levels_are_refused():
+    factors = ["person", "year", "firm"]
+    heavy = DATA.year == 2001
+    assert_same_fit(*both(factors, weights=np.where(heavy, 1e6, 1)), 1e-6)
+    with pytest.raises(hm.DataError, match="weights are too uneven"):
+        both(factors, weights=np.where(heavy, 1e12, 1))
+
+
+def test_the_command_absorbs(tmp_path, capsys):
+    DATA.to_csv(path := tmp_path / "panel.csv", index=False)
+    options = "--absorb person --absorb year --cluster person --format json"
+    assert not main(["fit", str(path), "y ~ x", *options.split()])
+    printed = json.loads(capsys.readouterr().out)
+    fit = hm.ols("y ~ x", DATA, absorb=["person", "year"], cluster="person")
+    assert printed["table"][0]["se"] == pytest.approx(fit.se["x"])
+    assert printed["within_r2"] == pytest.approx(fit.within_r2)
 
 
 def test_a_second_factor_whose_table_is_sparse():

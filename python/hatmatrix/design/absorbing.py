@@ -6,6 +6,7 @@ regressor hardly varies within groups, further passes work on what the effects l
 """
 
 import math
+import operator
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
@@ -21,7 +22,7 @@ from hatmatrix.algebra.triangle import Triangle, merge, triangulate
 from hatmatrix.arrays import Floats
 from hatmatrix.design.absorption import Absorption, absorbed_key, inverse_root
 from hatmatrix.design.design import Design
-from hatmatrix.errors import warn
+from hatmatrix.errors import DataError, warn
 from hatmatrix.formulas.limits import SLOW_LEVELS
 from hatmatrix.formulas.nodes import Name
 from hatmatrix.formulas.schema import Schema
@@ -68,7 +69,9 @@ def absorbed(raw: Design) -> Design:
     levels = tuple(len(part.levels or ()) for part in raw.schema.absorbed)
     summary, sums = _summary(raw, tables=True)
     whole = summary.triangle
-    absorption, within = _improved(_projection(levels, summary, sums[:, 0]), whole, sums)
+    absorption = _projection(levels, summary, sums[:, 0])
+    _check_rank(raw, absorption)
+    absorption, within = _improved(absorption, whole, sums)
     if within is None:
         summary, sums = _summary(raw.map(absorption.within), tables=False)
         absorption, within = _improved(absorption, summary.triangle, sums)
@@ -162,6 +165,19 @@ def _projection(levels: tuple[int, ...], summary: _Summary, weights: Floats) -> 
     )
 
 
+def _check_rank(raw: Design, absorption: Absorption) -> None:
+    """Levels that are linked only by very light rows must not pass for ones that are not linked."""
+    # Each factor but the first repeats the constant. Any further relation must hold in every row.
+    further = absorption.null.shape[1] - len(absorption.levels[1:])
+    if further == 0:
+        return
+    if further < 0 or not raw.reduce(lambda b: bool(absorption.linked(b).all()), operator.and_):
+        raise DataError(
+            "the weights are too uneven for absorb= to tell the effects of its factors apart; "
+            f"absorb only {raw.schema.absorbed[0].name}, and put the others in the formula"
+        )
+
+
 def _improved(
     absorption: Absorption, triangle: Triangle, at_levels: Floats
 ) -> tuple[Absorption, Floats | None]:
@@ -171,12 +187,17 @@ def _improved(
     """
     sums = at_levels[:, 1:] - at_levels[:, :1] * triangle.means
     effects = absorption.explaining(sums)
-    within = _less_explained(triangle, effects, sums)
+    # Levels that are poorly linked have effects with fewer digits.
+    others = at_levels[absorption.levels[0] :, 0]
+    condition = np.max(np.square(absorption.root).sum(axis=1) * others, initial=1)
+    within = _less_explained(triangle, effects, sums, condition)
     effects[: absorption.levels[0]] += triangle.means
     return replace(absorption, effects=absorption.effects + effects), within
 
 
-def _less_explained(triangle: Triangle, effects: Floats, sums: Floats) -> Floats | None:
+def _less_explained(
+    triangle: Triangle, effects: Floats, sums: Floats, condition: float
+) -> Floats | None:
     """R of the centred cross-products less effects' sums, or None if that would lose digits."""
     r = triangle.centred
     sizes = np.abs(r).max(axis=0, initial=0)
@@ -186,7 +207,7 @@ def _less_explained(triangle: Triangle, effects: Floats, sums: Floats) -> Floats
     left = np.eye(len(r)) - inverse.T @ ((effects / sizes).T @ (sums / sizes)) @ inverse
     # The sums were not centred, so they also lose digits to a mean that is far from zero.
     origin = np.abs(triangle.means / sizes).max() * math.sqrt(triangle.total_weight)
-    growth = np.square(inverse).sum(axis=1).max() * (1 + origin)
+    growth = np.square(inverse).sum(axis=1).max() * (condition + origin)
     if np.linalg.eigvalsh(left)[0] * _MOST_GROWTH < growth:
         return None
     return np.asfortranarray(np.linalg.cholesky(left).T @ r)

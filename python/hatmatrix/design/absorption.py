@@ -26,13 +26,12 @@ from hatmatrix.algebra.triangle import triangulate
 from hatmatrix.arrays import Booleans, Floats, Integers
 from hatmatrix.design.blocks import BLOCK_VALUES
 from hatmatrix.lazy import scipy_linalg
+from hatmatrix.sources.groupings import listed_groupings
 
 # A level with less than this share of its weight left by the others depends on them.
 _DEPENDENT = 1e-10
 # The entries of a null vector are small whole numbers, so anything below this is a zero.
 _ZERO = 1e-6
-# So many entries of a list tell factors from the values of one.
-_MOST_LOOKED_AT = 100
 
 
 def absorbed_key(position: int) -> str:
@@ -42,16 +41,7 @@ def absorbed_key(position: int) -> str:
 
 def absorb_options(absorb: Any) -> dict[str, Any]:
     """Each factor of an `absorb=`, a name or values, under the name that messages give it."""
-    factors = [] if absorb is None else [absorb]
-    if hasattr(absorb, "columns") and not hasattr(absorb, "collect"):
-        factors = [absorb[name] for name in getattr(absorb, "column_names", absorb.columns)]
-    elif getattr(absorb, "ndim", 1) == 2:
-        factors = list(absorb.T)
-    elif isinstance(absorb, list | tuple):
-        # Labels that all differ would leave nothing to fit, so such texts are names.
-        names = all(isinstance(each, str) for each in absorb) and len(set(absorb)) == len(absorb)
-        if names or any(np.ndim(each) for each in absorb[:_MOST_LOOKED_AT]):
-            factors = list(absorb)
+    factors = listed_groupings("absorb", absorb, longest=100)
     if len(factors) == 1:
         return {"absorb": factors[0]}
     return {f"absorb[{position}]": factor for position, factor in enumerate(factors)}
@@ -100,9 +90,9 @@ class Absorption:
         (x,) = block.x
         if aliased:  # Such a regressor must come out as zero in a row that keeps to its relation.
             x = np.where(np.abs(x) <= self.rounding, 0, x)
-        return replace(block, x=(x,), offset=np.where(self._linked(block), block.offset, np.nan))
+        return replace(block, x=(x,), offset=np.where(self.linked(block), block.offset, np.nan))
 
-    def _linked(self, block: Block) -> Booleans:
+    def linked(self, block: Block) -> Booleans:
         """Whether the data determine the sum of each row's effects."""
         return np.asarray(self._squared_norms(block, self.null) < _ZERO**2)
 

@@ -6,6 +6,7 @@ columns X B: in a small fit with all the columns of the factors, and otherwise w
 gives each row its whole length.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -30,8 +31,10 @@ _MOST_WORK = 2**26
 _MOST_ROWS, _MOST_CLUSTERS = 2**17, 2_000
 # Of the values of X in the leading clusters. More are condensed, which loses their levels.
 _MOST_HELD = 2**21
-# A cluster with more rows is searched only so many steps of the hat matrix away from X B.
-_FEW_ROWS, _STEPS = 64, 8
+# A cluster with more rows than these is searched by Lanczos's method, in so many steps.
+_FEW_ROWS, _STEPS, _STEPS_TO_CONVERGE = 64, 8, 24
+# The leverage on X B alone past which the factors may bring a direction's up to 1.
+_DOMINANT = 0.6
 _ZERO = 1e-6
 
 
@@ -132,57 +135,90 @@ class AbsorbedSandwich(Sandwich):
         if not nested:
             return self._rank
         levels = np.any([self._nestings[one.key].levels for one in nested], axis=0)
-        return self._rank - self.absorption.rank_of(levels) - len(self._unknown(nested)) + 1
+        effects = self.absorption.rank_of(levels) + len(self._unknown(nested))
+        return self._rank - (effects + min(map(self._lost_effects, nested))) + 1
+
+    def _lost_effects(self, grouping: Grouping) -> int:
+        """How many sums of the clusters' own columns the factors hold, as they do the constant."""
+        apart = sum(len(self._on_regressors(directions)) for directions in grouping.unknown)
+        return apart - len(self._unknown([grouping]))
 
     def _units(self, rows: CountedRows, key: str, chosen: Booleans) -> list[Floats]:
-        held = rows.reduce(partial(_rows_of, key, chosen), _while_few)
-        if held is None:
-            return super()._units(rows, key, chosen)
-        block = stacked(held)
+        held = rows.reduce(partial(_rows_of, key, chosen, _MOST_HELD), partial(_join, _MOST_HELD))
+        if held is not None:
+            return self._units_of(stacked(held), key, _STEPS)
+        # Only a cluster that may decide an estimate is then worth holding.
+        units, codes = super()._units(rows, key, chosen), np.flatnonzero(chosen)
+        places = [at for at, unit in enumerate(units) if _dominant(unit).size]
+        if places:
+            wanted = np.isin(np.arange(len(chosen)), codes[places])
+            held = rows.reduce(partial(_rows_of, key, wanted, math.inf), partial(_join, math.inf))
+            units = [np.pad(unit, [(0, 0), (0, 1)]) for unit in units]
+            for at, unit in zip(places, self._units_of(stacked(held or ()), key, 1), strict=True):
+                units[at] = unit
+        return units
+
+    def _units_of(self, block: Block, key: str, steps: int) -> list[Floats]:
         order = np.argsort(block.extras[key], kind="stable")
         members = np.split(order, np.flatnonzero(np.diff(block.extras[key][order])) + 1)
-        if self._in_full:
-            q = self._whole_hat.q(block, block.weights)
-            return [
-                orthogonal(q[own] if len(own) <= q.shape[1] else r_factor(q[own]))
-                for own in members
-            ]
-        q = self._hat.q(block, block.weights)
-        return [self._unit(q[own], block.take(own)) for own in members]
+        if not self._in_full:
+            return [self._unit(block.take(own), steps) for own in members]
+        q = self._whole_hat.q(block, block.weights)
+        return [orthogonal(r_factor(q[own])) for own in members]
 
-    def _unit(self, q: Floats, block: Block) -> Floats:
-        """A cluster's rows of X B on the axes of its part of the hat matrix, and one column."""
-        of_factors = self.absorption.hat_among(block)
-        basis = np.eye(len(q)) if len(q) <= _FEW_ROWS else _reached(of_factors, q)
-        rows = basis.T @ q
-        leverage, axes = np.linalg.eigh(rows @ rows.T + basis.T @ of_factors(basis))
-        rows = axes.T @ rows
+    def _unit(self, block: Block, steps: int) -> Floats:
+        """A cluster's rows of X B on the axes of its part of the hat matrix, and one column.
+
+        In a large cluster, the axes are sought only where some `steps` of that matrix take X B.
+        """
+        q, of_factors = self._hat.q(block, block.weights), self.absorption.hat_among(block)
+
+        def hat(columns: Floats) -> Floats:
+            return q @ (q.T @ columns) + of_factors(columns)
+
+        if len(q) <= _FEW_ROWS:
+            basis = np.eye(len(q))
+        else:
+            # An axis whose leverage may be 1 must be found to the last digits.
+            basis = _reached(hat, q @ _dominant(q), _STEPS_TO_CONVERGE)
+            near = _reached(hat, q, steps)
+            basis = _reached(hat, np.hstack([basis, near]), 1) if basis.size else near
+        leverage, axes = np.linalg.eigh(basis.T @ hat(basis))
+        rows = axes.T @ (basis.T @ q)
         rest = np.sqrt(np.maximum(leverage - np.square(rows).sum(axis=1), 0))
-        return np.column_stack([rows, rest])
+        return np.column_stack([rows, rest]) if len(rows) else np.zeros((1, q.shape[1] + 1))
 
 
-def _reached(times: Callable[[Floats], Floats], start: Floats) -> Floats:
-    """An orthonormal basis of what some steps of a symmetric operator reach from these columns."""
+def _dominant(rows: Floats) -> Floats:
+    """A column for each direction in X B of which a cluster's rows hold the greater part."""
+    shares, axes = np.linalg.eigh(rows.T @ rows)
+    return np.asarray(axes[:, shares > _DOMINANT])
+
+
+def _reached(times: Callable[[Floats], Floats], start: Floats, steps: int) -> Floats:
+    """An orthonormal basis of these columns, and of their products with powers of a matrix."""
     basis, new = np.zeros((len(start), 0)), start
-    for _ in range(_STEPS):
+    for step in range(steps if start.size else 0):
+        new = times(new) if step else new
         size = np.linalg.norm(new)
         for _ in range(2):  # Once leaves rounding.
             new = new - basis @ (basis.T @ new)
         axes, lengths, _ = np.linalg.svd(new, full_matrices=False)
-        axes = axes[:, lengths > 1e-8 * size]
-        if not axes.size:
+        new = axes[:, lengths > 1e-12 * size]
+        if not new.size:
             break
-        basis, new = np.hstack([basis, axes]), times(axes)
-    return basis if basis.size else np.eye(len(start), 1)
+        new = np.linalg.qr(new - basis @ (basis.T @ new)).Q
+        basis = np.hstack([basis, new])
+    return basis
 
 
-def _rows_of(key: str, chosen: Booleans, block: Block) -> list[Block] | None:
-    return _while_few(
-        [Block(block.x, (), block.weights, None, block.extras).take(chosen[block.extras[key]])], []
-    )
+def _rows_of(key: str, chosen: Booleans, most: float, block: Block) -> list[Block] | None:
+    own = Block(block.x, (), block.weights, None, block.extras).take(chosen[block.extras[key]])
+    return _join(most, [own], [])
 
 
-def _while_few(a: list[Block] | None, b: list[Block] | None) -> list[Block] | None:
-    if a is None or b is None or sum(block.x[0].size for block in a + b) > _MOST_HELD:
+def _join(most: float, a: list[Block] | None, b: list[Block] | None) -> list[Block] | None:
+    """Both lists, or None once they hold over so many values of X."""
+    if a is None or b is None or sum(block.x[0].size for block in a + b) > most:
         return None
     return a + b

@@ -1,7 +1,7 @@
 """The groupings in `cluster=`, and what the df of a sandwich need to know of each cluster."""
 
 import math
-from collections.abc import Sequence, Sized
+from collections.abc import Sized
 from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
@@ -11,6 +11,7 @@ from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.triangle import triangulate
 from hatmatrix.arrays import Floats, Integers
 from hatmatrix.errors import DataError
+from hatmatrix.sources.groupings import listed_groupings
 
 # The keys in `Block.extras` of the one or two groupings, as messages name them.
 CLUSTER = "cluster"
@@ -27,27 +28,10 @@ def cluster_extras(cluster: Any) -> dict[str, object]:
     """The groupings that `cluster=` gives, by their keys: none, one or two."""
     if cluster is None:
         return {}
-    groupings = [cluster]
-    if isinstance(cluster, list | tuple) and _lists_groupings(cluster):
-        groupings = list(cluster)
-    elif isinstance(cluster, np.ndarray) and cluster.shape[1:] == (2,):
-        groupings = list(cluster.T)
-    elif len(getattr(cluster, "columns", ())) > 1:
-        groupings = [cluster[name] for name in cluster.columns]
+    groupings = listed_groupings(CLUSTER, cluster, longest=4)
     if not 1 <= len(groupings) <= 2:
         raise DataError(f"cluster= takes one grouping or two, not {len(groupings)}")
-    if any(grouping is None for grouping in groupings):
-        raise DataError("cluster= lists None; give the name of a column, or a value for each row")
     return dict(zip(GROUPINGS, groupings, strict=False))
-
-
-def _lists_groupings(items: Sequence[Any]) -> bool:
-    """Whether these are names and arrays, and not the label of each row."""
-    if len(items) > 4:
-        return False
-    if all(isinstance(item, str) for item in items):
-        return len(items) <= 2 or len(set(items)) == len(items)
-    return any(hasattr(item, "__len__") and not isinstance(item, str) for item in items)
 
 
 def cluster_counts(design: Grouped) -> tuple[int, ...]:

@@ -73,9 +73,7 @@ class AbsorbedModel(LinearModel):
         """
         effects = self.absorption.group_effects(self.estimates.coef)
         return {
-            part.name: inert(
-                pd.Series(values, _levels_of(part), name="effect")
-            )
+            part.name: inert(pd.Series(values, _levels_of(part), name="effect"))
             for part, values in zip(self.schema.absorbed, effects, strict=True)
         }
 
