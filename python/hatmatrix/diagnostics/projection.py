@@ -33,14 +33,14 @@ class _Absorbed:
         return self._among(columns / self._roots) / self._roots
 
 
-class Hat(LinearOperator):  # type: ignore[misc]
+class Hat(LinearOperator):
     """What `hm.hat` gives: a SciPy `LinearOperator`, with a row and a column for each row used."""
 
     def __init__(
         self, basis: Floats, absorbed: _Absorbed | None, left: Floats, right: Floats
     ) -> None:
         """The matrix diag(left) U U' diag(right), where U is the `basis`."""
-        super().__init__(np.dtype(float), (len(basis), len(basis)))
+        super().__init__(np.dtype(float), (len(basis), len(basis)))  # type: ignore[call-arg]
         self._basis, self._absorbed, self._left, self._right = basis, absorbed, left, right
 
     def _matmat(self, columns: NDArray[Any]) -> Floats:
@@ -77,7 +77,7 @@ class Hat(LinearOperator):  # type: ignore[misc]
         if self._absorbed is not None:
             for first in range(0, rows, _COLUMNS_AT_ONCE):
                 some = matrix[:, first : first + _COLUMNS_AT_ONCE]
-                some += self._absorbed.times(np.eye(*some.shape, -first))
+                some += self._absorbed.times(np.eye(rows, some.shape[1], -first))
         matrix *= self._left[:, np.newaxis]
         matrix *= self._right
         return matrix

@@ -79,17 +79,17 @@ class TwoLevelDesign:
         return design
 
     @cached_property
-    def _distinct(self) -> tuple[Booleans, Any]:
-        return np.unique(self.is_low, axis=1, return_counts=True)
+    def _distinct(self) -> Booleans:
+        return np.unique(self.is_low, axis=1)
 
     @property
     def distinct_runs(self) -> int:
-        return self._distinct[0].shape[1]
+        return len(self._distinct.T)
 
     @cached_property
     def _bits(self) -> list[int]:
         """For each factor, the distinct runs in which it differs from the first of them."""
-        runs = self._distinct[0]
+        runs = self._distinct
         return [int.from_bytes(np.packbits(row != row[0]).tobytes(), "big") for row in runs]
 
     def key(self, word: Word) -> int:
