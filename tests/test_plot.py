@@ -18,6 +18,7 @@ RIDGE, PLS = (
     hm.ridge("mpg ~ wt + _hp + kind", DATA),
     hm.pls("mpg ~ wt + _hp + kind", DATA, components=2),
 )
+RUNS = {"$a_$": [0, 1] * 4, "b": [0, 0, 1, 1] * 2, "c": [0] * 4 + [1] * 4}
 ARGUMENTS = {
     "added_variable": (FIT, "wt"),
     "box_cox": (hm.box_cox("mpg ~ wt", DATA),),
@@ -27,6 +28,7 @@ ARGUMENTS = {
     "criterion": (FOUND, "adj_r2"),
     "deleted_residuals": (FIT,),
     "ellipse": (FIT, ["wt", "_hp"]),
+    "half_normal": (hm.ols("y ~ .", RUNS | {"y": [9, 21, 11, 20, 8, 22, 12, 23]}),),
     "influence": (FIT,),
     "interaction": (FIT, "cyl"),
     "loadings": (PLS,),
