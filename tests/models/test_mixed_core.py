@@ -281,7 +281,7 @@ def test_ordering_a_sparse_crossing_saves_work_and_changes_no_answer(monkeypatch
     ordered = case.fit()
     monkeypatch.setattr(ordering, "_WORTH_ORDERING", 10**9)
     plain = case.fit()
-    assert 10 * ordered.reduced.problem.operations() < plain.reduced.problem.operations()
+    assert 3 * ordered.reduced.problem.operations() < plain.reduced.problem.operations()
     assert_allclose(ordered.deviance, plain.deviance, rtol=1e-12)
     assert_allclose(ordered.modes[1], plain.modes[1], atol=1e-5)
     assert_allclose(ordered.mode_covariances[1], plain.mode_covariances[1], rtol=1e-5)

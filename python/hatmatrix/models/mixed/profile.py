@@ -39,7 +39,7 @@ class _Quantity:
     def at(self, spread: Spread) -> tuple[float, Floats]:
         """The value, and its gradient by the covariance on the axes."""
         variances, p = spread.sds**2, self.one @ spread.axes
-        first = p**2 @ variances
+        first = float(p**2 @ variances)
         if self.other is None:
             if p[-1]:
                 return first, np.outer(p, p)
@@ -51,7 +51,7 @@ class _Quantity:
         if not first * second > 0:
             return 0.0, np.zeros_like(spread.axes)
         p, q = p / math.sqrt(first), q / math.sqrt(second)
-        value = (p * q) @ variances
+        value = float((p * q) @ variances)
         gradient = np.outer(p, q - value * p) + np.outer(q, p - value * q)
         return value, gradient / 2
 

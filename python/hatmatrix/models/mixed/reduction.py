@@ -105,8 +105,8 @@ class Reduced:
     @property
     def is_cheap(self) -> bool:
         """Whether an evaluation takes a few milliseconds at most, so that none need be spared."""
-        rows, slots = self.entries.shape
-        return self.problem.operations() + 100 * rows * (slots**2 + self.fixed.shape[1]) <= 2e7
+        rows, slots = map(int, self.entries.shape)
+        return self.problem.operations() + 100 * rows * (slots**2 + self.solution.rank + 1) <= 2e7
 
     @cached_property
     def problem(self) -> native.Problem:

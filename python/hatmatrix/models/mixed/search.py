@@ -100,7 +100,7 @@ def _other_starts(point: Point, cheap: bool) -> Iterator[Spread]:
     # Correlated effects have optima of lower rank, which point in various directions.
     generator = np.random.default_rng(0)
     a, b = reduced.pairs
-    for count in range(min(4 * np.count_nonzero(a != b), 8)):
+    for count in range(min(4 * int(np.sum(a != b)), 8)):
         root = np.zeros_like(point.spread.axes)
         root[a, b] = generator.normal(size=len(a)) * large[a] / (1, 5)[count % 2]
         for own in reduced.slots:
