@@ -46,8 +46,9 @@ def test_absorbed_and_clustered(race, case):
         return np.array([fit.coef(), fit.se()])
 
     def agree(answer, theirs):
-        for own, other in zip(answer, theirs, strict=True):
-            close(1e-6)(own, other)
+        close(1e-8)(answer[0], theirs[0])
+        # Under some values of PYTHONHASHSEED, pyfixest leaves the years out of its n - k.
+        close(3e-6)(answer[1], theirs[1])
 
     race.ours(ours)
     race.against("pyfixest", peer, agree=agree, target=10 if case == "200,000 persons" else None)

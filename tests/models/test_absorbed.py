@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 
 import hatmatrix as hm
 from hatmatrix.cli import main
+from hatmatrix.design import Design
 from hatmatrix.inference import absorbed_errors
 from tests.support.reference import outside
 
@@ -280,6 +281,16 @@ def test_files_and_dask_in_many_batches(options, tmp_path):
     data.to_csv(tmp_path / "shuffled.csv", index=False)
     for source in (tmp_path / "sorted.parquet", tmp_path / "shuffled.csv", dd.from_pandas(data, 7)):
         assert_allclose(hm.ols(f"y ~ {TERMS}", source, **options).table(), expected.table(), 1e-7)
+
+
+def test_an_ordinary_panel_takes_one_pass_after_its_levels_are_known(monkeypatch):
+    passes, reduce = [], Design.reduce
+    monkeypatch.setattr(Design, "reduce", lambda *a, **k: passes.append(1) or reduce(*a, **k))
+    data = panel(persons=6_000)
+    fit = hm.ols("I(y - 400) ~ x + z + o", data, absorb=["person", "year"])
+    assert len(passes) == 1
+    threaded = hm.ols("I(y - 400) ~ x + z + o", data, absorb=["person", "year"], threads=3)
+    assert fit.table().equals(threaded.table())
 
 
 def test_many_levels_against_group_means():

@@ -91,7 +91,7 @@ def absorbed(raw: Design) -> Design:
 
 def advise_absorbing(schema: Schema) -> None:
     """Warn of a factor whose columns will be slow, and which could be absorbed instead."""
-    for term in schema.terms if schema.formula else ():
+    for term in schema.terms if schema.formula and len(schema.responses) == 1 else ():
         part = term.factors[0]
         if len(part.levels or ()) < SLOW_LEVELS or not isinstance(part.node, Name):
             continue

@@ -10,7 +10,7 @@ from typing import Any, Literal, cast
 import numpy as np
 
 from hatmatrix.design import Data, Missing, PerRow, Regressors, prepare
-from hatmatrix.design.absorbing import absorbed
+from hatmatrix.design.absorbing import absorbed, advise_absorbing
 from hatmatrix.errors import DataError, check_choice, check_fraction, check_size
 from hatmatrix.formulas.schema import Schema
 from hatmatrix.labels import as_given
@@ -170,6 +170,8 @@ def stepwise(
     if of_events:
         options |= {"event": event, "trials": trials}
     with (estimator.prepare if estimator else prepare)(x, y, **options) as prepared:
+        if not estimator:
+            advise_absorbing(prepared.schema)
         design = absorbed(prepared)
         schema = design.schema
         schema.check_one_response("stepwise selection")

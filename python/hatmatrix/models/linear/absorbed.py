@@ -47,7 +47,8 @@ TAKEN = frozenset(
 
 def _levels_of(part: Part) -> pd.Index[Any]:
     levels: list[Any] = list(part.levels or ())
-    return pd.Index(levels, name=part.name, tupleize_cols=False)
+    index: pd.Index[Any] = pd.Index(levels, name=part.name, tupleize_cols=False)
+    return index
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
