@@ -140,19 +140,20 @@ void Tree::settle(Index depth, int term, const Coefficients& guess) {
 
 // A term that is nearly a mix of others costs little alone, but makes them dear once it is dropped.
 // As in the column tree of least squares, it is branched on early.
-double Tree::leverage(const Node& node, int term) {
+double Tree::leverage(const Parabola& parabola, Index slot) const {
   constexpr double kRaising = 3;
   constexpr double kLowering = 0.6;
-  const Parabola& parabola = node.parabola;
-  const Index j = node.anchor->slots(term)[0];
-  double sum = 0;
-  for (const int other : node.free) {
-    const Index k = node.anchor->slots(other)[0];
-    const double entry = k == j ? 0 : parabola.c[j][k];
-    const bool raises = entry * parabola.b[j] * parabola.b[k] < 0;
-    sum += entry * entry / parabola.c[k][k] * (raises ? kRaising : kLowering);
+  const double* line = parabola.c[slot];
+  Vec all{};
+  Vec raising{};
+  for (Index k = 0; k < std::ssize(reciprocals_); k += kWidth) {
+    const Vec entry = simd::load(line + k);
+    const Vec part = entry * entry * simd::load(&reciprocals_[k]);
+    all += part;
+    raising += entry * parabola.b[slot] * simd::load(&parabola.b[k]) < 0 ? part : Vec{};
   }
-  sum /= parabola.c[j][j];
+  const double sum =
+      simd::sum(kLowering * all + (kRaising - kLowering) * raising) / line[slot] - kLowering;
   return sum > 0 && sum < 1e6 ? 1 + sum : 1;
 }
 
@@ -161,6 +162,11 @@ void Tree::rank(Node& node) {
   const Parabola& parabola = node.parabola;
   node.costs.resize(problem_.terms.size());
   keys_.resize(problem_.terms.size());
+  reciprocals_.assign(parabola.b.size(), 0);
+  for (const int t : node.free) {
+    const Index slot = node.anchor->slots(t)[0];
+    reciprocals_[slot] = 1 / parabola.c[slot][slot];
+  }
   for (const int t : node.free) {
     const std::span<const Index> slots = node.anchor->slots(t);
     double cost = parabola.b[slots[0]] * parabola.b[slots[0]] / parabola.c[slots[0]][slots[0]];
@@ -169,7 +175,7 @@ void Tree::rank(Node& node) {
       cost = alone_.deviance - parabola.deviance;
     }
     node.costs[t] = cost > 0 ? cost : 0;
-    keys_[t] = node.costs[t] * static_cast<double>(slots.size()) * leverage(node, t);
+    keys_[t] = node.costs[t] * static_cast<double>(slots.size()) * leverage(parabola, slots[0]);
   }
   for (const int t : node.free) {
     for (const int margin : problem_.terms[t].needs)

@@ -48,7 +48,7 @@ class Tree {
   int first_dependent(const Node& node, const std::vector<Index>& columns) const;
   void settle(Index depth, int term, const Coefficients& guess);
   void visit(Index depth);
-  static double leverage(const Node& node, int term);
+  double leverage(const Parabola& parabola, Index slot) const;
   void rank(Node& node);
   void share_out(Node& node);
   Sizes open_sizes(const Node& node, Index k) const;
@@ -68,6 +68,7 @@ class Tree {
   std::vector<Index> dropped_;
   std::vector<Index> kept_;
   std::vector<double> keys_;
+  Doubles reciprocals_;  // of the diagonal of C at the first slot of each free term, or else 0
 };
 
 }  // namespace hatmatrix::subsets::likelihood
