@@ -1,6 +1,8 @@
 """The native search for logit and Poisson, against fitting every model."""
 
+import _thread
 import itertools
+import threading
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -25,7 +27,15 @@ class Case:
     max_terms: int = 10**6
 
     def search(
-        self, n_best=1, price=None, seconds=np.inf, threads=1, piece=None, slice=np.inf, most=None
+        self,
+        n_best=1,
+        price=None,
+        seconds=np.inf,
+        threads=1,
+        piece=None,
+        slice=np.inf,
+        most=None,
+        progress=None,
     ):
         x = self.x if self.weights is None else self.x[self.weights > 0]
         data = np.column_stack([x - self.intercept * x.mean(axis=0), np.ones(len(x))])
@@ -36,7 +46,7 @@ class Case:
             *(np.linalg.qr(data, mode="r"), rounding, self.widths, self.needs, self.include),
             *(self.count_terms, self.max_terms, n_best, most),
             [] if price is None else list(price * np.arange(most + 1)),
-            *(seconds, threads, None, piece, slice),
+            *(seconds, threads, progress, piece, slice),
         )
 
     def span(self, terms):
@@ -254,3 +264,30 @@ def test_the_best_one_of_many_terms():
     case = make("plain", "logit", seed=8, terms=70)
     best = min(case.deviance(case.span([t])) for t in range(70))
     assert case.search(most=1)[0][1][2:4] == (pytest.approx(best), True)
+
+
+def endless():
+    return make("collinear", "logit", seed=9, terms=120, rows=1000)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_progress_is_reported_and_its_exception_stops_the_search(threads):
+    reports = []
+
+    def progress(seconds, settled, sizes):
+        reports.append((seconds, settled, sizes))
+        if len(reports) == 3:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        endless().search(threads=threads, progress=progress)
+    assert len(reports) == 3
+    assert reports == sorted(reports)
+    assert all(0 < settled < sizes == 121 for _, settled, sizes in reports)
+
+
+def test_an_interrupt_stops_a_search_that_would_never_end():
+    case = endless()
+    threading.Timer(0.3, _thread.interrupt_main).start()
+    with pytest.raises(KeyboardInterrupt):
+        case.search(threads=2)

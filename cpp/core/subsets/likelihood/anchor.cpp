@@ -70,6 +70,13 @@ void Anchor::set(Fit& fit, const Problem& problem, const Terms& free, Parabola& 
   high_.resize(dual_.rows);
 }
 
+void Anchor::list_slots(const Terms& terms, std::vector<Index>& result) const {
+  result.clear();
+  for (const int t : terms) {
+    for (const Index slot : slots(t)) result.push_back(slot);
+  }
+}
+
 Coefficients Anchor::guess(const Parabola& parabola) const {
   Coefficients result = optimum_;
   for (Index k = 0; k < std::ssize(columns_); ++k) {
@@ -89,10 +96,13 @@ Anchor::Certificate Anchor::certify(const Parabola& parabola) {
     gain += 2 * parabola.b[j] * beta_[j];
   }
   combine(lines_, dual_.rows, amounts_.data(), low_.data());
-  // The strain is convex in the share.
-  const double strain = dual_.most_strain(low_.data());
-  const double share = strain <= kMostStrain ? 1 : (kMostStrain - strain_) / (strain - strain_);
-  const double cost = dual_.price(low_.data(), share).cost;
+  auto [cost, strain] = dual_.price(low_.data(), 1);
+  double share = 1;
+  if (!(strain <= kMostStrain)) {
+    // The strain is convex in the share.
+    share = (kMostStrain - strain_) / (strain - strain_);
+    cost = dual_.price(low_.data(), share).cost;
+  }
   return {dual_.deviance + share * gain - cost - kDualMargin * (cost + std::abs(gain)), strain};
 }
 
@@ -107,11 +117,11 @@ Doubles Anchor::choose_multipliers(const Parabola& parabola, double price) {
     for (const Index j : own) v[j] = alone_.b[j];
     const double cost = alone_.deviance - parabola.deviance;
     // A term that is worth its price needs to show little more than that.
-    const double wanted = 1.2 * price * static_cast<double>(problem_->size_of(1, width(t)));
+    const double wanted = 1.6 * price * static_cast<double>(problem_->size_of(1, width(t)));
     const double share = 1 - std::sqrt(std::max(1 - wanted / cost, 0.0));
     for (const Index j : own) v[j] *= share;
   }
-  for (int round = 0; round < 2; ++round) {
+  for (int round = 0; round < 3; ++round) {
     for (Index t = 0; t < terms; ++t) {
       double slope = 0;
       double bend = 0;
@@ -119,6 +129,7 @@ Doubles Anchor::choose_multipliers(const Parabola& parabola, double price) {
         slope += v[j] * parabola.b[j];
         bend += v[j] * dot(parabola.c[j], v.data(), count);
       }
+      bend *= 1.1;  // a node cannot count on every negative clash
       const double share = bend > slope ? std::sqrt(std::max(slope, 0.0) / bend) : 1;
       for (Index j = starts_[t]; j < starts_[t + 1]; ++j) v[j] *= share;
     }

@@ -41,6 +41,7 @@ class Anchor {
   std::span<const Index> slots(int term) const {
     return std::span(numbers_).subspan(starts_[place(term)], width(place(term)));
   }
+  void list_slots(const Terms& terms, std::vector<Index>& result) const;
   Index rows() const { return dual_.rows; }
 
   bool can_certify() const { return strain_ < kSafeStrain; }

@@ -32,14 +32,6 @@ struct Dual {
     return simd::max(simd::load(&falls[i]) * u, -simd::load(&rises[i]) * u);
   }
 
-  double most_strain(const double* extra) const {
-    Vec most{};
-    for (Index i = 0; i < rows; i += kWidth) {
-      most = simd::max(most, strain(i, simd::load(&rest[i]) + simd::load(extra + i)));
-    }
-    return largest(most);
-  }
-
   struct Price {
     double cost;  // valid only if the strain is at most 1
     double strain;

@@ -1,6 +1,7 @@
 // Turns terms into independent columns, and gives a model its deviance and its place on the board.
 #pragma once
 
+#include <atomic>
 #include <map>
 
 #include "core/subsets/likelihood/fit.hpp"
@@ -11,6 +12,7 @@ namespace hatmatrix::subsets::likelihood {
 struct Setting {
   Sample sample;
   bool has_dependence = false;        // among all the columns
+  std::atomic<Index> refits = 0;      // in the tree, so far
   std::map<Terms, bool> separated{};  // of the models that were offered to the board
   std::mutex mutex{};                 // guards that
 };

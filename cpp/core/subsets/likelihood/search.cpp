@@ -21,6 +21,8 @@ class Search : Standing {
 
  private:
   void prepare(Worker& worker);
+  int threads() const;
+  void begin();
   std::vector<Branch> share(Pass& pass, std::vector<Branch> branches);
   bool pass(const std::vector<double>& ceilings, double deadline);
   void salvage();
@@ -28,6 +30,7 @@ class Search : Standing {
   void refit(Findings& found, Worker& worker);
 
   Setting& setting_;
+  Coefficients largest_;  // near the fit of every term, or empty
 };
 
 // Finds the sizes that exist, and fits the smallest model.
@@ -46,11 +49,37 @@ void Search::prepare(Worker& worker) {
   floors[all_sizes.least] = kInfinity;
 }
 
-std::vector<Branch> Search::share(Pass& pass, std::vector<Branch> branches) {
+int Search::threads() const {
   constexpr Index kWorthThreads = 12;  // terms
-  const int threads = std::ssize(problem.terms) < kWorthThreads ? 1 : watch.runner().threads();
-  std::vector<std::optional<Tree>> trees(threads);
-  return pass.share(std::move(branches), threads, [&](Worker& worker, const Branch& branch) {
+  return std::ssize(problem.terms) < kWorthThreads ? 1 : watch.runner().threads();
+}
+
+// Finds good models. That is a large part of a short search, so meanwhile a second thread makes the
+// fit with which the tree will open.
+void Search::begin() {
+  constexpr Index kShortFit = 100'000'000;  // products: nothing can interrupt the wait for it
+  const bool fits_all = threads() > 1 && !setting_.has_dependence &&
+                        setting_.sample.rows * problem.columns * problem.columns < kShortFit;
+  bool has_models = false;
+  const auto find_models = [&](Worker& worker) {
+    if (!std::exchange(has_models, true)) find_good_models(setting_, request.criterion, worker);
+  };
+  const auto work = [&](Worker& worker) {
+    if (worker.number() == 0) return find_models(worker);
+    std::vector<Index> columns(problem.columns);
+    std::iota(columns.begin(), columns.end(), 0);
+    Fit fit(setting_.sample, worker);
+    fit.start(columns, largest_);
+    fit.approach(kInfinity, nullptr);
+    largest_ = fit.coefficients();
+  };
+  if (fits_all) watch.finishes(request.seconds, [&] { full_pass().together(2, work); });
+  alone(request.seconds, find_models);  // either thread may have taken both turns
+}
+
+std::vector<Branch> Search::share(Pass& pass, std::vector<Branch> branches) {
+  std::vector<std::optional<Tree>> trees(threads());
+  return pass.share(std::move(branches), threads(), [&](Worker& worker, const Branch& branch) {
     std::optional<Tree>& tree = trees[worker.number()];
     if (!tree) tree.emplace(setting_, worker);
     tree->explore(branch);
@@ -61,7 +90,9 @@ bool Search::pass(const std::vector<double>& ceilings, double deadline) {
   return watch.finishes(deadline, [&] {
     watch.check(0);
     Pass pass(problem, board, watch, ceilings);
-    share(pass, {whole(unsettled())});
+    Branch root = whole(unsettled());
+    root.multipliers = largest_;
+    share(pass, {root});
     std::ranges::transform(floors, ceilings, floors.begin(), std::ranges::max);
   });
 }
@@ -127,7 +158,7 @@ Findings Search::run() {
   if (request.piece) {
     restore(*request.piece);
   } else {
-    alone(request.seconds, [&](Worker& by) { find_good_models(setting_, request.criterion, by); });
+    begin();
     board.seal();
   }
   Piece rest;

@@ -1,5 +1,7 @@
 #include "core/subsets/likelihood/tree.hpp"
 
+#include "core/subsets/likelihood/start.hpp"
+
 namespace hatmatrix::subsets::likelihood {
 namespace {
 
@@ -65,6 +67,11 @@ int Tree::first_dependent(const Node& node, const std::vector<Index>& columns) c
 
 // Fits the node's largest model, and searches the node from there.
 void Tree::refit(Index depth, const Coefficients& guess, const Doubles* reach) {
+  // A long search may lack the best model, and by now its neighbours cost little in comparison.
+  const Index terms = std::ssize(problem_.terms);
+  if (++setting_.refits == terms * terms && worker_.pass().board.has_criterion()) {
+    fit_neighbours(setting_, worker_);
+  }
   Node& node = nodes_[depth];
   node.sizes = {std::max(node.sizes.least, node.size), std::min(node.sizes.most, most_size(node))};
   node.sizes = worker_.open(node.sizes, node.floor);
@@ -154,7 +161,7 @@ double Tree::leverage(const Parabola& parabola, Index slot) const {
   }
   const double sum =
       simd::sum(kLowering * all + (kRaising - kLowering) * raising) / line[slot] - kLowering;
-  return sum > 0 && sum < 1e6 ? 1 + sum : 1;
+  return sum > 0 && sum < 1e6 ? (1 + sum) * std::sqrt(std::sqrt(1 + sum)) : 1;
 }
 
 // Strongest first, but no term before one that it needs.
@@ -175,7 +182,9 @@ void Tree::rank(Node& node) {
       cost = alone_.deviance - parabola.deviance;
     }
     node.costs[t] = cost > 0 ? cost : 0;
-    keys_[t] = node.costs[t] * static_cast<double>(slots.size()) * leverage(parabola, slots[0]);
+    // The unit lets leverage order the terms that cost next to nothing.
+    keys_[t] = (node.costs[t] + setting_.sample.unit()) * static_cast<double>(slots.size()) *
+               leverage(parabola, slots[0]);
   }
   for (const int t : node.free) {
     for (const int margin : problem_.terms[t].needs)
@@ -270,21 +279,33 @@ void Tree::visit(Index depth) {
   Index first = 0;
   Index k = std::min(count, problem_.max_terms - std::ssize(node.fixed) + 1);
   const Worker::Donor donor(worker_, [&]() -> std::optional<Branch> {
-    while (first < k && open_sizes(node, first).empty()) ++first;
-    if (first >= k) return std::nullopt;
-    Branch branch{joined(node.fixed, std::span(node.free).first(first)),
-                  {},
-                  open_sizes(node, first),
-                  false,
-                  node.anchor->guess(node.parabola)};
-    Terms gone;
-    split(node, first++, branch.sizes, gone, branch.free);
-    return branch;
+    while (first < k) {
+      if (std::optional<Branch> branch = detach(node, first++)) return branch;
+    }
+    return std::nullopt;
   });
   while (--k >= first) {
     const Sizes sizes = open_sizes(node, k);
     if (!sizes.empty()) try_child(depth, k, sizes);
   }
+}
+
+// Child k for another thread, unless it is closed. This interrupts a child, whose scratch it
+// spares.
+std::optional<Branch> Tree::detach(const Node& node, Index k) const {
+  Branch branch{
+      joined(node.fixed, std::span(node.free).first(k)), {}, open_sizes(node, k), false, {}};
+  if (branch.sizes.empty()) return std::nullopt;
+  Terms gone;
+  split(node, k, branch.sizes, gone, branch.free);
+  std::vector<Index> dropped;
+  node.anchor->list_slots(gone, dropped);
+  Parabola parabola;
+  parabola.drop(node.parabola, dropped, {});
+  branch.sizes = worker_.open(branch.sizes, node.anchor->certify(parabola).floor);
+  if (branch.sizes.empty()) return std::nullopt;
+  branch.multipliers = node.anchor->guess(parabola);
+  return branch;
 }
 
 // Parts the terms from rank k on into those that child k cannot keep and those that it can. At any
@@ -315,9 +336,9 @@ void Tree::split(const Node& node, Index k, Sizes sizes, Terms& gone, Terms& fre
 
 // Whether a fit of the child will repay its cost. Only speed depends on this.
 bool Tree::needs_anchor(const Node& node, const Node& child, double strain) const {
-  constexpr double kFarStrain = 3;
+  constexpr double kFarStrain = 5;
   constexpr double kShortfall = 15;  // these two are in units of a row's deviance
-  constexpr double kDrift = 2;
+  constexpr double kDrift = 3;
   if (child.sizes.most == child.size || strain > kFarStrain) return true;
   const Sample& sample = setting_.sample;
   const Anchor& anchor = *node.anchor;
@@ -340,16 +361,15 @@ void Tree::try_child(Index depth, Index k, Sizes sizes) {
   Node& child = node_at(depth + 1);
   Anchor& anchor = *node.anchor;
   split(node, k, sizes, gone_, child.free);
-  const auto list_slots = [&](const Terms& terms, std::vector<Index>& slots) {
-    slots.clear();
-    for (const int t : terms) {
-      for (const Index slot : anchor.slots(t)) slots.push_back(slot);
-    }
-  };
-  list_slots(gone_, dropped_);
-  list_slots(child.free, kept_);
+  anchor.list_slots(gone_, dropped_);
   child.parabola.drop(node.parabola, dropped_, {});
-  const auto [floor, strain] = anchor.certify(child.parabola);
+  // A certificate seldom exceeds the parabola, so one that would close no size is not sought.
+  constexpr double kHopeless = 6;
+  const bool is_hopeless =
+      anchor.rows() == setting_.sample.rows &&
+      child.parabola.deviance + kHopeless * setting_.sample.unit() < worker_.limit(sizes.most);
+  const auto [floor, strain] =
+      is_hopeless ? Anchor::Certificate{0, 0} : anchor.certify(child.parabola);
   worker_.spend(anchor.rows() * (20 + std::ssize(child.parabola.dropped)));
   child.floor = std::max(node.floor, floor);
   sizes = worker_.open(sizes, child.floor);
@@ -364,6 +384,7 @@ void Tree::try_child(Index depth, Index k, Sizes sizes) {
     return refit(depth + 1, anchor.guess(child.parabola), &anchor.reach);
   }
   child.anchor = &anchor;
+  anchor.list_slots(child.free, kept_);
   child.parabola.drop(node.parabola, dropped_, kept_);
   child.tally = node.tally;
   for (const int t : gone_) {

@@ -52,6 +52,7 @@ class Tree {
   void rank(Node& node);
   void share_out(Node& node);
   Sizes open_sizes(const Node& node, Index k) const;
+  std::optional<Branch> detach(const Node& node, Index k) const;
   void split(const Node& node, Index k, Sizes sizes, Terms& gone, Terms& free) const;
   bool needs_anchor(const Node& node, const Node& child, double strain) const;
   void try_child(Index depth, Index k, Sizes sizes);
