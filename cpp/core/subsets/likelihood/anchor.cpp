@@ -186,7 +186,7 @@ void Anchor::set_tally(const Parabola& parabola, const Sample& sample, double pr
   }
   const double share = kMostStrain * -largest(-room);
 
-  constexpr double kReachOutOfPlay = 3;
+  constexpr double kReachOutOfPlay = 8;
   reach.assign(sample.rows, kReachOutOfPlay);
   const Index playing = in_play_.empty() ? rows : std::ssize(in_play_);
   for (Index i = 0; i < playing; ++i) {

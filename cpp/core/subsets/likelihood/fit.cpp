@@ -105,7 +105,7 @@ void Fit::weigh_rows(const Doubles* reach) {
     strains += load(&dual.weights[i]) * expected(i);
     weights += load(&dual.weights[i]);
   }
-  const double allowance = in_play.empty() ? 1.1 : 2;
+  const double allowance = in_play.empty() ? 1.1 : 3;
   const double usual = std::max(1.1, allowance * simd::sum(strains) / simd::sum(weights));
   for (Index i = 0; i < dual.rows; i += kWidth) {
     const Vec share = usual / simd::max(expected(i), simd::broadcast(usual));

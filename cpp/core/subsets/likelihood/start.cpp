@@ -65,13 +65,15 @@ Problem approximation(const Sample& sample, const Coefficients& centre, Worker& 
   return result;
 }
 
-std::vector<Model> proposals(const Problem& problem, Criterion criterion, Worker& worker) {
+std::vector<Model> proposals(const Problem& problem, Criterion criterion, bool is_near,
+                             Worker& worker) {
   const Leaderboard& real = worker.pass().board;
   for (double& penalty : criterion.penalty) penalty /= std::pow(problem.response_length, 2);
   Leaderboard board(real.max_size(), real.n_best(), std::move(criterion), problem.perfect());
   LocalSearch local(problem, board, worker.pass().watch);
   local.sweep();
-  local.descend();
+  // The first parabola, about the smallest model, is too rough to repay a thorough search.
+  if (is_near || !real.has_criterion()) local.descend();
   if (board.has_criterion()) return {board.overall().begin(), board.overall().end()};
   std::vector<Model> models;
   for (Index size = 0; size <= board.max_size(); ++size) {
@@ -90,8 +92,8 @@ void find_good_models(Setting& setting, const Criterion& criterion, Worker& work
   const auto improve_on = [&](const Terms& terms) {
     judge.deviance(terms, centre, kInfinity);
     centre = judge.fit.coefficients();
-    for (const Model& model :
-         proposals(approximation(setting.sample, centre, worker), criterion, worker)) {
+    for (const Model& model : proposals(approximation(setting.sample, centre, worker), criterion,
+                                        !tried.empty(), worker)) {
       if (tried.insert(model.terms).second) judge.submit(model.terms, centre);
     }
   };

@@ -43,6 +43,12 @@ double Tree::price(Sizes sizes) const {
   return fall > 0 ? fall / static_cast<double>(sizes.most - least) : kInfinity;
 }
 
+// About what one row adds to the deviance of this fit.
+double Tree::unit_at(const Anchor& anchor) const {
+  const Sample& sample = setting_.sample;
+  return sample.unit() * std::min((anchor.deviance - sample.within) / sample.scale, 1.0);
+}
+
 void Tree::explore(const Branch& branch) {
   Node& node = node_at(0);
   node.fixed = branch.fixed;
@@ -167,6 +173,7 @@ double Tree::leverage(const Parabola& parabola, Index slot) const {
 // Strongest first, but no term before one that it needs.
 void Tree::rank(Node& node) {
   const Parabola& parabola = node.parabola;
+  const double unit = unit_at(*node.anchor);
   node.costs.resize(problem_.terms.size());
   keys_.resize(problem_.terms.size());
   reciprocals_.assign(parabola.b.size(), 0);
@@ -183,8 +190,8 @@ void Tree::rank(Node& node) {
     }
     node.costs[t] = cost > 0 ? cost : 0;
     // The unit lets leverage order the terms that cost next to nothing.
-    keys_[t] = (node.costs[t] + setting_.sample.unit()) * static_cast<double>(slots.size()) *
-               leverage(parabola, slots[0]);
+    keys_[t] =
+        (node.costs[t] + unit) * static_cast<double>(slots.size()) * leverage(parabola, slots[0]);
   }
   for (const int t : node.free) {
     for (const int margin : problem_.terms[t].needs)
@@ -345,8 +352,7 @@ bool Tree::needs_anchor(const Node& node, const Node& child, double strain) cons
   const Index open = child.sizes.most - child.sizes.least + 1;
   // Near separation the parabola is blind to most rows, and serves for one small step at best.
   if (anchor.rows() < sample.rows && (open > 2 || !node.parabola.dropped.empty())) return true;
-  const double unit =
-      sample.unit() * std::min((anchor.deviance - sample.within) / sample.scale, 1.0);
+  const double unit = unit_at(anchor);
   const double expected = child.parabola.deviance;
   if (expected > worker_.limit(child.sizes.most) && expected - child.floor > kShortfall * unit) {
     return true;

@@ -43,6 +43,7 @@ class Tree {
   Index most_size(const Node& node) const;
   double highest_limit(Sizes sizes) const;
   double price(Sizes sizes) const;
+  double unit_at(const Anchor& anchor) const;
 
   void refit(Index depth, const Coefficients& guess, const Doubles* reach);
   int first_dependent(const Node& node, const std::vector<Index>& columns) const;

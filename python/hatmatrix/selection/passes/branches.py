@@ -69,7 +69,9 @@ class PassSearch:
         everything = tuple(range(len(goal.structure.widths)))
         coef, design = problem.start.shifted_coef, problem.design
         if problem.piloted and design.pass_cost == "arithmetic":
-            coef = problem.likelihood.approach(design, coef, problem.start.root, problem.tolerance)
+            # Only the deviance is wanted, and that settles well before the coefficients do.
+            tolerance = 1e3 * problem.tolerance
+            coef = problem.likelihood.approach(design, coef, problem.start.root, tolerance)
         floors = np.zeros(goal.max_size + 1)
         self._root = Branch(everything, tuple(goal.structure.include), floors, coef)
         self._branches = [self._root]

@@ -181,6 +181,9 @@ def native_rows(likelihood: Likelihood, block: Block) -> Any:
 def _block_sums(
     likelihood: Likelihood, columns: list[list[int]], coefs: list[list[float]], block: Block
 ) -> list[Sums]:
+    if likelihood.well_conditioned and [*map(len, columns)] == [len(likelihood.shift)]:
+        # The model of every column has a quicker pass of its own, by cross products.
+        return [likelihood.block_sums(np.array(coefs[0]), True, block)]
     each = native.evaluate_each(native_rows(likelihood, block), columns, coefs, likelihood.threads)
     return [Sums(loss, least, gradient, r_factor(stack)) for loss, least, gradient, stack in each]
 
