@@ -177,3 +177,9 @@ def test_levels_are_matched_by_label_and_by_value():
 def test_a_variable_that_is_both_a_number_and_a_factor_is_refused():
     with pytest.raises(hm.DataError, match="share a variable"):
         hm.means(hm.ols("y ~ x + I(x > 2) + g", D), "g")
+
+
+@pytest.mark.parametrize("scale", ["link", "response"])
+def test_means_of_a_square_root_say_so(scale):
+    fit = hm.ols("sqrt(breaks) ~ wool + tension", hm.datasets.load("warpbreaks"))
+    assert hm.means(fit, "tension", scale=scale).columns.name == "on the scale of sqrt(breaks)"

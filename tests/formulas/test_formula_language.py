@@ -229,9 +229,9 @@ def test_arithmetic_left_of_the_tilde(left):
     assert hm.ols(fit.formula, D).coef.equals(fit.coef)
 
 
-def test_two_cluster_columns_are_refused_as_that():
+def test_two_columns_of_weights_are_refused_as_that():
     with pytest.raises(hm.DataError, match="two names"):
-        hm.ols("y ~ x", D, cluster=["g", "k"])
+        hm.ols("y ~ x", D, weights=["x", "k"])
 
 
 def test_pythons_conditional():

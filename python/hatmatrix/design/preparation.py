@@ -114,6 +114,8 @@ class _Request:
             if (found := columns.get(name) or columns.get(normal(name))) is None:
                 others = f"they have {listing(columns, 12)}" if columns else "pass its values"
                 option = "absorb" if option in self.absorb else option
+                if option in ("absorb", "cluster") and set(name) & set("+,"):
+                    others += ". Give several as a list, or in the command by repeating the flag"
                 raise DataError(f"{option}={name!r} names no column of the data; {others}")
             self.keys[option] = found
 

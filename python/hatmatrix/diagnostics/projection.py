@@ -1,7 +1,7 @@
 """The hat matrix as an operator. With U = X B and B B' = inv(X'WX) it is U U' W, never formed."""
 
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,6 +61,9 @@ class Hat(LinearOperator):
         if self._absorbed is not None:
             squares += self._absorbed.diagonal
         return np.asarray(squares * self._left * self._right)
+
+    def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
+        raise DataError("the hat matrix is an operator; for NumPy's functions take .toarray()")
 
     def trace(self) -> float:
         """The rank; for ridge, the effective number of coefficients."""

@@ -13,6 +13,7 @@ from hatmatrix.errors import DataError, listing, warn
 from hatmatrix.experiments.error_terms import ErrorTerms
 from hatmatrix.experiments.factors import Combinations, FactorNames, Factors, level_text
 from hatmatrix.experiments.logarithms import Logarithm
+from hatmatrix.formulas.nodes import Call
 from hatmatrix.inference.simultaneous import Adjustment
 from hatmatrix.models.families import Family
 from hatmatrix.models.fit import analysis_of
@@ -25,7 +26,7 @@ def _finished(fit: WaldFit, table: pd.DataFrame, quantity: str = "") -> pd.DataF
     """Safe to print, with the reason for any NaN in its `attrs`.
 
     The name of its columns, which pandas prints above it, has the `quantity` that is estimated and
-    any event. By default the quantity is named only if it is a logarithm.
+    any event. By default the quantity is named only if the formula transforms it.
     """
     estimated, reasons = table["estimate"].notna(), []
     if not estimated.all():
@@ -40,7 +41,8 @@ def _finished(fit: WaldFit, table: pd.DataFrame, quantity: str = "") -> pd.DataF
         if not fit.estimates.untestable and fit.covariance != "classical":
             warn(unknown)
     table = fit.labelled(inert(table))
-    if not quantity and Logarithm.of_response(fit):
+    is_transformed = isinstance(fit.schema.response_parts[0].node, Call)
+    if not quantity and is_transformed and fit.family.is_least_squares:
         quantity = f"on the scale of {fit.schema.responses[0]}"
     if quantity:
         table.columns.name = ", ".join(

@@ -81,8 +81,8 @@ def parse(text: str, *, random: bool = False) -> Formula:
     formula = _parse(text)
     if formula.bars and not random:
         raise FormulaError(
-            f"{brief(formula.text)!r} has random effects, which only hm.mixed fits. For a fixed "
-            "effect of each group write + C(g), and for 'or' write I(a | b)"
+            f"{brief(formula.text)!r} has random effects, which only hm.mixed fits, for a normal "
+            "response. For a fixed effect of each group write + C(g), and for 'or' write I(a | b)"
         )
     return formula
 
@@ -144,8 +144,8 @@ def _without_bars(
 def _misplaced_bar(text: str) -> NoReturn:
     raise FormulaError(
         f"a '|' is out of place in {brief(text)!r}. For hm.mixed, add each random term in its own "
-        "brackets: y ~ x + (1 | g). For a fixed effect of each group write + C(g), and for 'or' "
-        "write I(a | b)"
+        "brackets: y ~ x + (1 | g). For a fixed effect of each group write + C(g), or give hm.ols "
+        "absorb=['g', 'h']; for 'or' write I(a | b)"
     )
 
 

@@ -15,6 +15,7 @@ from hatmatrix.inference.results import HypothesisTest, chi_square_test, f_test
 from hatmatrix.models.fit import check_fit
 from hatmatrix.models.likelihood import LikelihoodFit
 from hatmatrix.models.linear import LinearFit
+from hatmatrix.models.linear.absorbed import AbsorbedFit
 from hatmatrix.models.mixed import MixedFit
 from hatmatrix.models.mixed.comparison import likelihood_ratio, random_parameters, term_not_within
 from hatmatrix.models.wald import WaldFit
@@ -108,6 +109,8 @@ def _size(fit: WaldFit) -> tuple[int, int]:
 def _label(fit: WaldFit) -> str:
     restrictions = fit.estimates.restrictions
     model = fit.formula or f"[{listing(fit.estimates.names)}]"
+    if isinstance(fit, AbsorbedFit):
+        model += f" absorbing {listing(fit.absorbed)}"
     return f"{model} with {restrictions}" if restrictions else model
 
 
@@ -124,7 +127,8 @@ def _mixed_test(
     if hypothesis is None or len(hypothesis) != q:
         raise DataError(
             "for test='F' the smaller model must be the larger with columns left out; or state "
-            "the hypothesis in the larger fit's test method"
+            "the hypothesis in the larger fit's test method. To test an "
+            "absorbed factor, put it in the formula"
         )
     return large.estimates.wald(hypothesis, title)
 
