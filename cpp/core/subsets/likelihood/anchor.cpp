@@ -79,8 +79,10 @@ void Anchor::list_slots(const Terms& terms, std::vector<Index>& result) const {
 
 Coefficients Anchor::guess(const Parabola& parabola) const {
   Coefficients result = optimum_;
+  Doubles v(parabola.b.size());
+  for (const Index j : parabola.dropped) v[j] = parabola.b[j];
   for (Index k = 0; k < std::ssize(columns_); ++k) {
-    for (const Index j : parabola.dropped) result[columns_[k]] -= inverse_[k][j] * parabola.b[j];
+    result[columns_[k]] -= dot(inverse_[k], v.data(), std::ssize(v));
   }
   return result;
 }

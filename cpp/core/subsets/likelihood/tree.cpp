@@ -368,6 +368,12 @@ void Tree::try_child(Index depth, Index k, Sizes sizes) {
   Anchor& anchor = *node.anchor;
   split(node, k, sizes, gone_, child.free);
   anchor.list_slots(gone_, dropped_);
+  // A small model far from its anchor is fitted sooner than the parabola is taken there.
+  const Index sweeps = std::ssize(dropped_) * std::ssize(dropped_) * std::ssize(node.parabola.b);
+  if (sizes.most == size && sweeps > setting_.sample.rows * (size * size + 40)) {
+    return judge_.submit(joined(node.fixed, std::span(node.free).first(k)),
+                         judge_.fit.coefficients());
+  }
   child.parabola.drop(node.parabola, dropped_, {});
   // A certificate seldom exceeds the parabola, so one that would close no size is not sought.
   constexpr double kHopeless = 6;
