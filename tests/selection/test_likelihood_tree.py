@@ -291,3 +291,17 @@ def test_an_interrupt_stops_a_search_that_would_never_end():
     threading.Timer(0.3, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
         case.search(threads=2)
+
+
+@pytest.mark.parametrize("family", ["logit", "poisson"])
+@pytest.mark.parametrize(
+    "kind", ["plain", "heavy tails", "nearly dependent", "grouped", "empty cell", "no intercept"]
+)
+def test_the_bounds_on_a_last_term_lose_none_of_the_best_pairs(kind, family):
+    case = make(kind, family, seed=10, terms=70, rows=200)
+    case.needs = [[]] * 69 + [[0]]
+    everything = case.search(n_best=10**6, most=2)[0]
+    by_size = itertools.groupby(everything, key=lambda model: model[1])
+    best = [model[2] for _, models in by_size for model in list(models)[:40]]
+    assert [model[2] for model in case.search(n_best=40, most=2)[0]] == pytest.approx(best)
+    assert len(everything) == 1 + 69 + 69 * 68 // 2 + 1

@@ -230,6 +230,33 @@ void Fit::prepare_step(double negligible, const Doubles* reach) {
   }
 }
 
+// Newton's step for the larger model adds a multiple of what the others leave of the new column.
+double Fit::floor_with(Index column) {
+  if (last_weak >= 0 || !in_play.empty()) return 0;
+  const Index rows = dual.rows;
+  const Index count = std::ssize(lines);
+  const double* x = sample_.x[column];
+  worker_.spend(rows * (2 * count + 20));
+  for (Index i = 0; i < rows; i += kWidth) store(&trial_[i], load(x + i) * load(&dual.weights[i]));
+  dots(lines, rows, trial_.data(), gradient_.data());
+  solve(gradient_.data(), count);
+  combine(lines, rows, gradient_.data(), move_.data());
+  Vec whole{};
+  Vec bend{};
+  Vec slope{};
+  for (Index i = 0; i < rows; i += kWidth) {
+    const Vec left = load(x + i) - load(&move_[i]);
+    store(&move_[i], left);
+    whole += load(x + i) * load(&trial_[i]);
+    bend += left * left * load(&dual.weights[i]);
+    slope += left * load(&score_[i]);
+  }
+  constexpr double kWeak = 1e-4;
+  if (!(simd::sum(bend) > kWeak * simd::sum(whole))) return 0;
+  const Dual::Price price = dual.price(move_.data(), -simd::sum(slope) / simd::sum(bend));
+  return price.strain < kSafeStrain ? dual.deviance - price.cost * (1 + kDualMargin) : 0;
+}
+
 double Fit::try_step(double length) {
   add_multiple(trial_.data(), eta_.data(), length, move_.data(), sample_.rows);
   worker_.spend(50 * sample_.rows);

@@ -28,6 +28,9 @@ class Fit {
   // weight, so that their means stay possible.
   void approach(double limit, const Doubles* reach);
 
+  // After a fit: a lower bound on the deviance with one more column, or 0 if it has none.
+  double floor_with(Index column);
+
   // Where the next step would lead.
   double least_deviance() const { return dual.deviance - decrement_; }
   Coefficients coefficients() const;

@@ -84,9 +84,8 @@ void Tree::refit(Index depth, const Coefficients& guess, const Doubles* reach) {
   if (node.sizes.empty()) return;
   if (node.free.empty() || node.sizes.most == node.size) return judge_.submit(node.fixed, guess);
 
-  // With room for one of many terms, trying each costs less than a fit of them all.
-  constexpr Index kManyTerms = 64;
-  if (node.sizes.most == node.size + 1 && std::ssize(node.free) >= kManyTerms) {
+  if (is_last_place(node)) {
+    if (!setting_.has_dependence) return fill_last_place(node, guess);
     return settle(depth, node.free.front(), {});
   }
   const std::vector<Index> columns = judge_.columns_of(joined(node.fixed, node.free));
@@ -115,6 +114,33 @@ void Tree::refit(Index depth, const Coefficients& guess, const Doubles* reach) {
   worker_.spend(2 * node.anchor->rows() * std::ssize(columns) * std::ssize(node.free));
   visit(depth);
   --anchors_in_use_;
+}
+
+// With room for one of many terms, trying each costs less than a fit of them all.
+bool Tree::is_last_place(const Node& node) {
+  constexpr Index kManyTerms = 48;
+  return node.sizes.most == node.size + 1 && std::ssize(node.free) >= kManyTerms;
+}
+
+// Bounds each addition from a fit of the fixed terms, and fits those that are left.
+void Tree::fill_last_place(const Node& node, const Coefficients& guess) {
+  Fit& fit = judge_.fit;
+  fit.start(judge_.columns_of(node.fixed), guess);
+  fit.converge(kInfinity);
+  const Coefficients centre = fit.coefficients();
+  const bool is_beaten = node.sizes.least > node.size || fit.floor > worker_.limit(node.size);
+  const auto is_fixed = [&](int margin) { return std::ranges::count(node.fixed, margin) > 0; };
+  std::vector<std::pair<double, int>> floors;
+  for (const int t : node.free) {
+    const Term& term = problem_.terms[t];
+    if (size_of(t) > 1 || !std::ranges::all_of(term.needs, is_fixed)) continue;
+    floors.emplace_back(term.width == 1 ? fit.floor_with(term.first) : 0, t);
+  }
+  if (!is_beaten) judge_.submit(node.fixed, centre);
+  for (const auto& [floor, t] : floors) {
+    if (floor > worker_.limit(node.size + 1)) continue;
+    judge_.submit(joined(node.fixed, std::span(&t, 1)), centre);
+  }
 }
 
 // Branches on a term without an anchor, as when it leaves the information with no inverse.
@@ -347,6 +373,7 @@ bool Tree::needs_anchor(const Node& node, const Node& child, double strain) cons
   constexpr double kShortfall = 15;  // these two are in units of a row's deviance
   constexpr double kDrift = 3;
   if (child.sizes.most == child.size || strain > kFarStrain) return true;
+  if (is_last_place(child) && !setting_.has_dependence) return true;
   const Sample& sample = setting_.sample;
   const Anchor& anchor = *node.anchor;
   const Index open = child.sizes.most - child.sizes.least + 1;

@@ -48,6 +48,8 @@ class Tree {
   void refit(Index depth, const Coefficients& guess, const Doubles* reach);
   int first_dependent(const Node& node, const std::vector<Index>& columns) const;
   void settle(Index depth, int term, const Coefficients& guess);
+  static bool is_last_place(const Node& node);
+  void fill_last_place(const Node& node, const Coefficients& guess);
   void visit(Index depth);
   double leverage(const Parabola& parabola, Index slot) const;
   void rank(Node& node);
