@@ -5,6 +5,8 @@
 namespace hatmatrix::subsets::likelihood {
 namespace {
 
+constexpr Index kManyTerms = 48;
+
 Terms joined(Terms first, std::span<const int> second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;
@@ -118,7 +120,6 @@ void Tree::refit(Index depth, const Coefficients& guess, const Doubles* reach) {
 
 // With room for one of many terms, trying each costs less than a fit of them all.
 bool Tree::is_last_place(const Node& node) {
-  constexpr Index kManyTerms = 48;
   return node.sizes.most == node.size + 1 && std::ssize(node.free) >= kManyTerms;
 }
 
@@ -384,7 +385,10 @@ bool Tree::needs_anchor(const Node& node, const Node& child, double strain) cons
   if (expected > worker_.limit(child.sizes.most) && expected - child.floor > kShortfall * unit) {
     return true;
   }
-  return open > 3 && expected - anchor.deviance > kDrift * unit &&
+  // Under a cap on the size few sizes are open, and yet the models can be very many.
+  const bool is_large =
+      open > 3 || (std::ssize(child.free) >= kManyTerms && child.sizes.most > child.size + 1);
+  return is_large && expected - anchor.deviance > kDrift * unit &&
          expected < highest_limit(child.sizes);
 }
 
