@@ -385,11 +385,13 @@ bool Tree::needs_anchor(const Node& node, const Node& child, double strain) cons
   if (expected > worker_.limit(child.sizes.most) && expected - child.floor > kShortfall * unit) {
     return true;
   }
-  // Under a cap on the size few sizes are open, and yet the models can be very many.
-  const bool is_large =
-      open > 3 || (std::ssize(child.free) >= kManyTerms && child.sizes.most > child.size + 1);
-  return is_large && expected - anchor.deviance > kDrift * unit &&
-         expected < highest_limit(child.sizes);
+  if (!(expected < highest_limit(child.sizes))) return false;
+  const double drift = expected - anchor.deviance;
+  if (open > 3) return drift > kDrift * unit;
+  // Under a cap on the size few sizes are open, and yet the models can be very many. The more terms
+  // there are, the more a fit costs.
+  const double many = static_cast<double>(child.free.size()) / kManyTerms;
+  return many >= 1 && child.sizes.most > child.size + 1 && drift > kDrift * unit * many * many;
 }
 
 void Tree::try_child(Index depth, Index k, Sizes sizes) {
