@@ -31,6 +31,7 @@ def panel(persons, years, regressors, shuffled, text, rows=5_000_000):
     return data, f"y ~ {' + '.join(x)}"
 
 
+@pytest.mark.filterwarnings("ignore:The inplace keyword")  # from pyfixest
 @pytest.mark.parametrize("case", PANELS)
 def test_absorbed_and_clustered(race, case):
     from pyfixest import feols
