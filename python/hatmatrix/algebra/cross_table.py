@@ -6,6 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from hatmatrix.algebra.block import Block
+from hatmatrix.algebra.rows import product
+from hatmatrix.algebra.triangle import triangulate
 from hatmatrix.arrays import Floats, Integers
 
 # A table with up to so many cells for each entry is kept whole.
@@ -81,17 +84,25 @@ class CrossTable:
         matrix, size = self.matrix, self.shape[1]
         if not isinstance(matrix, np.ndarray):
             return dense(matrix.T @ (matrix * row_weights[:, np.newaxis]))
-        # In portions, since the table may be as large as the data.
-        total, step = np.zeros((size, size)), max(2**16 // max(size, 1), 4 * size)
-        for first in range(0, len(matrix), step):
-            rows = matrix[first:][:step] * np.sqrt(row_weights[first:][:step, np.newaxis])
-            total += rows.T @ rows
-        return total
+        if not size:
+            return np.zeros((0, 0))
+        with np.errstate(divide="ignore"):  # in the logarithm of a zero weight, which goes unused
+            r = triangulate(Block((matrix,), (), row_weights), intercept=False).r
+        return r.T @ r
 
 
 def dense(matrix: Any) -> Floats:
     """A NumPy array, from one or from a sparse one."""
     return np.asarray(matrix if isinstance(matrix, np.ndarray) else matrix.toarray())
+
+
+def times(table: Any, columns: Floats) -> Floats:
+    """table @ columns, for a dense or a sparse table, without waking NumPy's threads."""
+    if not isinstance(table, np.ndarray) or not table.size:
+        return np.asarray(table @ columns)
+    if len(table) >= len(columns):
+        return product(table, columns)
+    return np.asarray(np.einsum("ij,jk->ik", table, columns))
 
 
 def merge_tables(a: list[CrossTable], b: list[CrossTable]) -> list[CrossTable]:

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hatmatrix.algebra.block import Block
-from hatmatrix.algebra.cross_table import CrossTable, dense, merge_tables
+from hatmatrix.algebra.cross_table import CrossTable, dense, merge_tables, times
 from hatmatrix.algebra.triangle import Triangle, merge, triangulate
 from hatmatrix.arrays import Floats
 from hatmatrix.design.absorption import Absorption, absorbed_key, inverse_root
@@ -119,7 +119,7 @@ def _summary(rows: Design, *, tables: bool) -> tuple[_Summary, Floats]:
         for part in rows.schema.absorbed
     ]
     summarise = partial(_summarise, totals, tables)
-    found = rows.reduce(summarise, partial(_merge, totals), in_place=True)
+    found = rows.reduce(summarise, partial(_merge, totals), side_by_side=True)
     return found, np.concatenate(list(map(GroupTotals.total, totals, found.sums)))
 
 
@@ -204,7 +204,7 @@ def _less_explained(
     if len(r) < len(sizes) or not (np.abs(r.diagonal()) * _MOST_GROWTH > sizes).all():
         return None
     inverse = np.linalg.inv(r / sizes)
-    left = np.eye(len(r)) - inverse.T @ ((effects / sizes).T @ (sums / sizes)) @ inverse
+    left = np.eye(len(r)) - inverse.T @ times((effects / sizes).T, sums / sizes) @ inverse
     # The sums were not centred, so they also lose digits to a mean that is far from zero.
     origin = np.abs(triangle.means / sizes).max() * math.sqrt(triangle.total_weight)
     growth = np.square(inverse).sum(axis=1).max() * (condition + origin)

@@ -20,7 +20,7 @@ import numpy as np
 
 from hatmatrix._native import rows as native
 from hatmatrix.algebra.block import Block
-from hatmatrix.algebra.cross_table import CrossTable
+from hatmatrix.algebra.cross_table import CrossTable, times
 from hatmatrix.algebra.rank import echelon
 from hatmatrix.algebra.triangle import triangulate
 from hatmatrix.arrays import Booleans, Floats, Integers
@@ -169,8 +169,8 @@ class Absorption:
         self, weight: Floats, table: Any, own: Floats, others: Floats
     ) -> tuple[Floats, Floats]:
         """The effects of D and of E, from their sums. Groups whose sums are 0 may be left out."""
-        effects = self.root @ (self.root.T @ (others - table.T @ (own / weight)))
-        return (own - table @ effects) / weight, effects
+        effects = self.root @ (self.root.T @ (others - times(table.T, own / weight)))
+        return (own - times(table, effects)) / weight, effects
 
     def group_effects(self, coef: Floats) -> list[Floats]:
         """For each factor, its effects beside these coefficients.

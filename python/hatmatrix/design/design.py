@@ -126,18 +126,21 @@ class Design:
         *,
         ordered: bool = False,
         in_place: bool = False,
+        side_by_side: bool = False,
     ) -> T:
         """The merged summaries of one pass. No block is empty, and earlier rows come first.
 
         `ordered` says that the result depends on the order of the rows, which must then be fixed.
         `in_place` says that `summarise` never joins a block into one matrix.
+        `side_by_side` gives a table's blocks to several threads, for work that cannot share one.
         """
         rows, schema = self._rows, self._encoder.schema
         step = rows_per_block(schema.width + len(schema.responses) + 1)
         if rows.verifiable and rows.census and rows.census.used <= step:
             return summarise(self.block())
-        unlimited = self._encoder.gives_views and (in_place or self._is_one_matrix())
-        return self._run(summarise, merge, None if unlimited else step, step, ordered)
+        is_free = self._encoder.gives_views and (in_place or self._is_one_matrix())
+        most = None if is_free and not side_by_side else step
+        return self._run(summarise, merge, most, step, ordered, side_by_side)
 
     def _is_one_matrix(self) -> bool:
         keys = self._encoder.schema.x_keys
@@ -152,12 +155,13 @@ class Design:
         step: int | None,
         step_copied: int | None,
         ordered: bool,
+        side_by_side: bool = False,
     ) -> T:
         encoder = self._encoder
         work = partial(_summarise, encoder, summarise)
         located = bool(encoder.by_position or encoder.known_codes)
         return self._rows.run(
-            Pass(encoder.keys(), work, merge, step, step_copied, located, any_order=not ordered)
+            Pass(encoder.keys(), work, merge, step, step_copied, located, side_by_side, not ordered)
         )
 
     def collect(self, by_row: Callable[[Block], NDArray[Any]]) -> NDArray[Any]:

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal, NamedTuple, Protocol, TypeAlias, get_args
+from typing import Literal, NamedTuple, Protocol, TypeAlias, TypeVar, get_args
 
 import numpy as np
 
@@ -25,6 +25,8 @@ from hatmatrix.inference.meat_moments import INFLUENTIAL, Meat, contenders, lead
 from hatmatrix.inference.robust_df import RobustDf
 from hatmatrix.inference.two_way import TwoWay, count_pairs, pair_codes, places_among
 from hatmatrix.lazy import scipy_linalg
+
+T = TypeVar("T")
 
 Covariance: TypeAlias = Literal["classical", "HC0", "HC1", "HC2", "HC3"]
 # A robust standard error under this share of the classical one is the rounding of zero residuals.
@@ -47,6 +49,14 @@ class CountedRows(RowSource, Protocol):
     @property
     def pass_cost(self) -> str:
         """As for a design: "reading" unless the rows are in memory."""
+
+    def reduce(
+        self,
+        summarise: Callable[[Block], T],
+        merge: Callable[[T, T], T],
+        *,
+        side_by_side: bool = False,
+    ) -> T: ...
 
 
 class Grouping(NamedTuple):
@@ -273,7 +283,7 @@ class Sandwich:
         def merged(a: _Survey, b: _Survey) -> _Survey:
             return of_scores.merge(a[0], b[0]), of_sizes.merge(a[1], b[1]), a[2] + b[2]
 
-        scores, sizes, samples = rows.reduce(summarise, merged)
+        scores, sizes, samples = rows.reduce(summarise, merged, side_by_side=True)
         meat_root = r_factor(of_scores.total(scores), self.threads)
         shares = of_sizes.total(sizes)[:, 0]
         shares = shares / shares.sum()
