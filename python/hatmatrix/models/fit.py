@@ -13,6 +13,7 @@ from hatmatrix.errors import DataError, NeedsRowsError
 from hatmatrix.formulas.schema import Schema
 from hatmatrix.lazy import pd
 from hatmatrix.models.model import Deferred, Model
+from hatmatrix.models.recipe import Recipe
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -27,6 +28,8 @@ class Fit(Model):
     has_leverages: ClassVar[bool] = False
 
     design: Design
+    # None where the fit's own fields say how it was made. A text says why it cannot be made again.
+    recipe: Recipe | str | None = None
     # The design says what these are.
     schema: Schema = field(init=False)
     n: int = field(init=False)
