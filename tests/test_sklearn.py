@@ -3,13 +3,14 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from sklearn import cross_decomposition, linear_model
+from sklearn import config_context, cross_decomposition, linear_model
 from sklearn.base import clone
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, GroupKFold, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import hatmatrix as hm
+import hatmatrix.sklearn
 from hatmatrix.sklearn import PCR, PLS, BestSubset, BestSubsetClassifier, LinearRegression, RidgeCV
 
 X, Y = hm.datasets.load("diabetes").drop(columns="y"), hm.datasets.load("diabetes").y
@@ -105,3 +106,27 @@ def test_the_classifier_warns_of_separation():
     with pytest.warns(hm.HatmatrixWarning, match="separate the classes"):
         model = BestSubsetClassifier().fit(X, X.bmi > 30)
     assert (model.separated_, model.score(X, X.bmi > 30)) == (True, 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "model"), [("RidgeCV", hm.ridge), ("PLS", hm.pls), ("PCR", hm.pcr)]
+)
+def test_groups_are_routed_to_the_fit(name, model):
+    random, groups = np.random.default_rng(0), np.arange(90) // 3
+    samples = random.standard_normal((30, 12))
+    x = samples[groups] + random.normal(0, 0.02, (90, 12))
+    y = (samples[:, :4].sum(axis=1) + random.standard_normal(30))[groups]
+    with config_context(enable_metadata_routing=True):
+        estimator = getattr(hatmatrix.sklearn, name)(scale=True).set_fit_request(groups=True)
+        found = cross_validate(
+            make_pipeline(estimator),
+            x,
+            y,
+            cv=GroupKFold(3),
+            params={"groups": groups},
+            return_estimator=True,
+            return_indices=True,
+        )
+    for pipeline, rows in zip(found["estimator"], found["indices"]["train"], strict=True):
+        expected = model(x[rows], y[rows], groups=groups[rows]).predict(x)
+        np.testing.assert_allclose(pipeline.predict(x), expected)

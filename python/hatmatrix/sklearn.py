@@ -52,6 +52,11 @@ def _without_warnings_about_tests() -> Iterator[None]:
         yield
 
 
+def _by_position(groups: ArrayLike | None) -> Any:
+    """Without their index, since X and y have lost theirs."""
+    return None if groups is None else np.asarray(groups)
+
+
 class _Estimator(BaseEstimator):  # type: ignore[misc]
     fit_intercept: bool
     threads: int | None
@@ -59,8 +64,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     intercept_: Any
     _least_rows = 2
 
-    def _read(self, X: ArrayLike, y: ArrayLike, weights: object = None) -> tuple[Any, Any]:
-        shared_index({"X": X, "y": y, "sample_weight": weights})
+    def _read(
+        self, X: ArrayLike, y: ArrayLike, weights: object = None, groups: object = None
+    ) -> tuple[Any, Any]:
+        shared_index({"X": X, "y": y, "sample_weight": weights, "groups": groups})
         check_flag("fit_intercept", self.fit_intercept)
         # Our own first pass finds what is not finite.
         checks = {"ensure_all_finite": False, "ensure_min_samples": self._least_rows}
@@ -299,11 +306,11 @@ class RidgeCV(MultiOutputMixin, _Linear):  # type: ignore[misc]
         self.alphas, self.criterion, self.scale = alphas, criterion, scale
         self.fit_intercept, self.threads = fit_intercept, threads
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        X, y = self._read(X, y)
-        fit = ridge(
-            X, y, penalty=self.criterion, grid=self.alphas, scale=self.scale, **self._options
-        )
+    def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+        """With `groups`, a label for each row, a whole group is left out at a time."""
+        X, y = self._read(X, y, groups=groups)
+        choice = {"penalty": self.criterion, "grid": self.alphas, "groups": _by_position(groups)}
+        fit = ridge(X, y, scale=self.scale, **choice, **self._options)
         self.alpha_ = fit.penalty
         self.best_score_ = -fit.gcv if self.criterion == "gcv" else -fit.loo
         return self._keep(fit.estimates.coef, y)
@@ -325,9 +332,11 @@ class _Components(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MultiOutput
         self.n_components, self.scale, self.folds, self.seed = n_components, scale, folds, seed
         self.fit_intercept, self.threads = fit_intercept, threads
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        X, y = self._read(X, y)
+    def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+        """With `groups`, a label for each row, the rows of a group stay in one fold."""
+        X, y = self._read(X, y, groups=groups)
         choice = {"components": self.n_components, "folds": self.folds, "seed": self.seed}
+        choice["groups"] = _by_position(groups)
         fit: ComponentFit = self._model(X, y, scale=self.scale, **choice, **self._options)
         self.x_rotations_ = fit.rotation * fit.column_factors[:, np.newaxis]
         self.x_mean_ = fit.estimates.coordinates.shift[int(self.fit_intercept) :]

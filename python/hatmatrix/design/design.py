@@ -97,6 +97,9 @@ class Design:
         assert self._rows.census is not None
         return self._rows.census
 
+    def has_extra(self, name: str) -> bool:
+        return name in self._encoder.extras or name in self._encoder.by_position
+
     def extra_levels(self, name: str) -> tuple[object, ...]:
         """What the codes of one of the `extras` stand for. Every one of them occurs."""
         if (codes := self._encoder.by_position.get(name)) is not None:

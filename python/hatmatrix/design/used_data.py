@@ -78,15 +78,18 @@ class UsedData:
         work = Pass(keys, partial(_level_codes, parts), operator.add, None, BLOCK_VALUES)
         return np.concatenate(self._rows.run(work), axis=1)
 
-    def group_codes(self, option: str, labels: Any) -> Integers:
-        """0, 1, ... for the labels in a named column, or given for each row."""
+    def group_codes(self, option: str, labels: Any, *, sort: bool = False) -> Integers:
+        """0, 1, ... for the labels in a named column, or given for each row.
+
+        They are in the order in which the labels first occur, or with `sort` in their own.
+        """
         if np.isscalar(labels):
             if str(labels) not in self._rows.screen.names:
                 self._rows.source.expect_labels([str(labels)])
             values = self.variables([labels]).iloc[:, 0]
         else:
             values = self._on_rows_used(option, in_memory(f"{option}=", labels))
-        codes: Integers = pd.factorize(np.asarray(values), sort=False)[0]
+        codes: Integers = pd.factorize(np.asarray(values), sort=sort)[0]
         if codes.min() < 0:
             raise DataError(f"{option}= is missing in {np.count_nonzero(codes < 0):,} rows used")
         return codes

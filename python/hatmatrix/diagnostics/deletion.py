@@ -16,7 +16,13 @@ import pandas as pd
 
 from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Booleans, Floats, added
-from hatmatrix.diagnostics.rows import WeightedRows, deleted_squares, deletion_columns
+from hatmatrix.design import PerRow
+from hatmatrix.diagnostics.rows import (
+    WeightedRows,
+    deleted_squares,
+    deletion_columns,
+    grouped_press,
+)
 from hatmatrix.errors import NotEstimableError, check_flag, listing, warn
 from hatmatrix.inference.distributions import t_p_value
 from hatmatrix.inference.estimates import row_norms
@@ -26,6 +32,7 @@ from hatmatrix.labels import index_of
 from hatmatrix.models.fit import analysis_of
 from hatmatrix.models.likelihood import LikelihoodFit
 from hatmatrix.models.linear import LinearFit
+from hatmatrix.models.replicates import warn_of_replicates
 from hatmatrix.models.wald import WaldFit
 from hatmatrix.report import Facts, Report, Reportable
 
@@ -99,11 +106,21 @@ def influence(fit: WaldFit, /) -> pd.DataFrame:
 
 
 @analysis_of(LinearFit)
-def press(fit: LinearFit, /) -> float:
+def press(fit: LinearFit, /, *, groups: PerRow | None = None) -> float:
     """The weighted sum of squared errors of predicting each row from the others.
 
+    With `groups`, a column or a label for each row, a whole group is left out at a time.
     If a row has leverage 1 it is NaN, and a warning names the row.
     """
+    if groups is not None:
+        total = grouped_press(fit, fit.design.data.group_codes("groups", groups))
+        if math.isnan(total):
+            warn(
+                "PRESS is undefined, since one of the groups alone fixes a coefficient, and so "
+                "cannot be predicted from the others"
+            )
+        return total
+    warn_of_replicates(fit.design)
     squares = deleted_squares(fit)
     if (alone := np.isnan(squares)).any():
         warn(

@@ -5,14 +5,17 @@ residuals. So every family shares the leverages and the formulas for deleting a 
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from hatmatrix.algebra.block import Block
-from hatmatrix.arrays import Floats
+from hatmatrix.algebra.left_out import LeftOutGroups, Tally, group_sizes
+from hatmatrix.arrays import Floats, Integers
 from hatmatrix.errors import DataError
 from hatmatrix.inference.leverage import FULL_LEVERAGE, HatMatrix
 from hatmatrix.models.fit import Fit
+from hatmatrix.models.folds import GROUPS
 from hatmatrix.models.linear import AbsorbedFit
 from hatmatrix.models.wald import WaldFit
 
@@ -67,6 +70,21 @@ def deleted_squares(fit: WaldFit) -> Floats:
     """Each row's weighted squared error of prediction from the others; NaN at leverage 1."""
     _, slack, errors = deletion_columns(fit)
     return np.asarray(errors / slack) ** 2
+
+
+def grouped_press(fit: WaldFit, groups: Integers) -> float:
+    """The sum of those squares when a group is left out at a time; NaN if one cannot be."""
+    if isinstance(fit, AbsorbedFit):
+        raise DataError("groups= is not for a fit with absorb=; put the factors in the formula")
+    left_out = LeftOutGroups(np.empty((0, 1)), np.empty((0, 1)), 1 - FULL_LEVERAGE)
+    tally = partial(_tally, left_out, WeightedRows(fit), group_sizes(groups))
+    found = fit.design.with_extra(GROUPS, groups).reduce(tally, Tally.merged)
+    return float(left_out.total(found)[0, 0])
+
+
+def _tally(left_out: LeftOutGroups, rows: WeightedRows, sizes: Integers, block: Block) -> Tally:
+    basis_and_errors = np.column_stack([rows.q(block), rows.errors(block)])
+    return left_out.tally(basis_and_errors, block.extras[GROUPS], sizes)
 
 
 def even_residuals(fit: Fit) -> tuple[Floats, str]:

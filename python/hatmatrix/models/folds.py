@@ -6,23 +6,29 @@ held-out error is a norm of the fold's own triangle, so the rows are not read ag
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from enum import Enum
 from functools import partial, reduce
 from itertools import accumulate
-from typing import Literal, TypeAlias, TypeVar, get_args
+from numbers import Number
+from typing import Any, Literal, TypeAlias, TypeVar, get_args
 
 import numpy as np
 
 from hatmatrix.algebra.block import Block, width
+from hatmatrix.algebra.rows import multiply
 from hatmatrix.algebra.triangle import Triangle, merge, triangulate
 from hatmatrix.arrays import Floats, Integers
-from hatmatrix.design import Design
+from hatmatrix.design import Design, PerRow
 from hatmatrix.errors import DataError, check_count
+from hatmatrix.models.replicates import warn_of_replicates
+from hatmatrix.models.splitters import codes_of_pairs, codes_of_splitter, is_pairs, is_splitter
 from hatmatrix.progress import Progress
 from hatmatrix.threads import map_in_threads
 
 T = TypeVar("T")
 
-FoldCount: TypeAlias = int | Literal["loo"]
+# A count, "loo", a label for each row, a column's name, a splitter, or (train, test) pairs.
+FoldsGiven: TypeAlias = Any
 Rule: TypeAlias = Literal["cv", "one-se"]
 RULES = get_args(Rule)
 
@@ -45,23 +51,106 @@ class Folds:
     codes: Integers
     count: int
     description: str
+    groups: Integers | None = None  # the code of each row, if groups were kept whole
 
 
-def check_folds(folds: FoldCount, seed: int) -> None:
+class Carried(Enum):
+    """Stands for labels of folds that ride along in the design, and so follow its rows."""
+
+    LABELS = "folds"
+
+
+def is_dealt(folds: FoldsGiven) -> bool:
+    """Whether `folds` leaves it to us which rows go together."""
+    return folds == "loo" if isinstance(folds, str) else folds is None or isinstance(folds, Number)
+
+
+def checked_folds(folds: FoldsGiven, seed: int) -> FoldsGiven:
+    """As given, except that test sets which were fixed beforehand become a label for each row."""
     check_count("seed", seed, 0)
-    if not isinstance(folds, str):
-        check_count("folds", folds, 2)
-    elif folds != "loo":
-        raise DataError(f"folds={folds!r} must be a number, or 'loo' to leave out one at a time")
+    if is_dealt(folds):
+        return folds if isinstance(folds, str) else check_count("folds", folds, 2)
+    if is_splitter(folds) and hasattr(folds, "test_fold"):
+        return codes_of_pairs(folds.split(), type(folds).__name__)
+    if isinstance(folds, Iterator):
+        folds = list(folds)
+    return codes_of_pairs(folds, "[(train, test), ...]") if is_pairs(folds) else folds
 
 
-def assign_folds(n: int, folds: FoldCount, *, seed: int, groups: Integers | None = None) -> Folds:
+def carried(
+    folds: FoldsGiven, groups: PerRow | None, seed: int
+) -> tuple[FoldsGiven, dict[str, PerRow]]:
+    """For a model that makes its own design: what to give `make_folds`, and `prepare`'s extras."""
+    folds = checked_folds(folds, seed)
+    if is_dealt(folds) or is_splitter(folds):
+        return folds, {GROUPS: groups}
+    return Carried.LABELS, {GROUPS: groups, Carried.LABELS.value: folds}
+
+
+def extra_codes(design: Design, name: str) -> Integers:
+    return design.collect(partial(_extra, name))
+
+
+def _extra(name: str, block: Block) -> Integers:
+    return block.extras[name]
+
+
+def groups_of(design: Design, groups: PerRow | None, *, sort: bool = False) -> Integers | None:
+    """The group of each row used, from 0: by these labels, or else by the design's own, if any."""
+    if groups is not None:
+        return design.data.group_codes("groups", groups, sort=sort)
+    return extra_codes(design, GROUPS) if design.has_extra(GROUPS) else None
+
+
+def make_folds(
+    design: Design,
+    folds: FoldsGiven,
+    groups: PerRow | None = None,
+    seed: int = 0,
+    *,
+    quiet: bool = False,
+) -> Folds:
+    """The folds that the options ask for. Unless `quiet`, warns if they part replicates."""
+    folds = checked_folds(folds, seed)
+    # A splitter's deal depends on the order of the labels, so it gets codes in that order.
+    group_codes = groups_of(design, groups, sort=is_splitter(folds))
+    if is_dealt(folds):
+        made = assign_folds(design.n, folds, seed=seed, groups=group_codes)
+    elif is_splitter(folds):
+        made = _as_given(codes_of_splitter(folds, design, group_codes), group_codes)
+    elif folds is Carried.LABELS:
+        made = _as_given(extra_codes(design, folds.value), group_codes)
+    else:
+        made = _as_given(design.data.group_codes("folds", folds, sort=True), group_codes)
+    if group_codes is None and not quiet:
+        warn_of_replicates(design, made.codes)
+    return made
+
+
+def _as_given(codes: Integers, groups: Integers | None) -> Folds:
+    count = int(codes.max()) + 1
+    if count < 2:
+        raise DataError("folds= puts all the rows used in one fold, which leaves none to fit to")
+    if groups is None:
+        return Folds(codes, count, f"{count}-fold")
+    fold_of_group = np.empty(groups.max() + 1, codes.dtype)
+    fold_of_group[groups] = codes
+    if (fold_of_group[groups] != codes).any():
+        raise DataError(
+            "folds= puts rows of one of the groups= in different folds; give a number of folds, "
+            "or a splitter that keeps groups whole, such as GroupKFold"
+        )
+    return Folds(codes, count, f"{count}-fold grouped", groups)
+
+
+def assign_folds(
+    n: int, folds: int | Literal["loo"], *, seed: int, groups: Integers | None = None
+) -> Folds:
     """Deal the rows, or their groups, coded 0, 1, ..., at random into folds of equal number.
 
     The deal depends only on the seed and the order of the rows. With "loo", or with no more rows
     or groups than folds, each is a fold of its own.
     """
-    check_folds(folds, seed)
     unit, units = ("row", n) if groups is None else ("group", int(groups.max()) + 1)
     if units < 2:
         raise DataError(f"cross-validation needs at least 2 {unit}s, but there is only one")
@@ -71,7 +160,7 @@ def assign_folds(n: int, folds: FoldCount, *, seed: int, groups: Integers | None
         count = int(folds)
         description = f"{folds}-fold" if groups is None else f"{folds}-fold grouped"
         codes = np.random.default_rng(seed).permutation(units) % count
-    return Folds(codes if groups is None else codes[groups], count, description)
+    return Folds(codes if groups is None else codes[groups], count, description, groups)
 
 
 def pooled(squares: Floats, weights: Floats) -> tuple[Floats, Floats]:
@@ -128,6 +217,22 @@ def _merge_folds(a: dict[int, Triangle], b: dict[int, Triangle]) -> dict[int, Tr
     for fold, triangle in b.items():
         a[fold] = merge(a[fold], triangle) if fold in a else triangle
     return a
+
+
+def predict_by_fold(design: Design, folds: Folds, coef: Floats, shifts: Floats) -> Floats:
+    """Each row's [1, x - shifts[fold]] times coef[fold], which has a column for each response."""
+    summarise = partial(_predict_by_fold, coef, shifts, design.schema.intercept, design.threads)
+    return design.with_extra(FOLD, folds.codes).collect(summarise)
+
+
+def _predict_by_fold(
+    coef: Floats, shifts: Floats, intercept: bool, threads: int, block: Block
+) -> Floats:
+    values = np.empty((len(block), coef[0].shape[1]))
+    for fold, rows in rows_by_fold(block.extras[FOLD]):
+        own = Block(block.x).take(rows)
+        values[rows] = multiply(own, coef[fold], shifts[fold], intercept=intercept, threads=threads)
+    return values
 
 
 def map_folds(

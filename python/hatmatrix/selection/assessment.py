@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from hatmatrix.design import Design, PerRow
-from hatmatrix.diagnostics.rows import deleted_squares
+from hatmatrix.arrays import Integers
+from hatmatrix.design import PerRow
+from hatmatrix.diagnostics.rows import deleted_squares, grouped_press
 from hatmatrix.errors import DataError, check_choice
 from hatmatrix.lazy import pd
 from hatmatrix.models import folds as folding
 from hatmatrix.models.biased.ridge import ridge_of_design
-from hatmatrix.models.folds import FoldCount, Folds
+from hatmatrix.models.folds import FoldsGiven
 from hatmatrix.models.linear import LinearFit, fit_design
 from hatmatrix.printing import inert
 from hatmatrix.report import Report, Reportable
@@ -26,30 +27,28 @@ from hatmatrix.selection.running import size_of
 from hatmatrix.selection.search import Subset
 
 
-def _folds(design: Design, folds: FoldCount, groups: PerRow | None, seed: int) -> Folds:
-    codes = None if groups is None else design.data.group_codes("groups", groups)
-    return folding.assign_folds(design.n, folds, seed=seed, groups=codes)
-
-
 def _mean_loss_name(found: BestSubsets) -> str:
     return "mse" if isinstance(found.measures, Measures) else "mean_deviance"
 
 
-def _press(found: BestSubsets, subset: Subset) -> float:
+def _press(found: BestSubsets, subset: Subset, groups: Integers | None) -> float:
     design = found.design.select(subset.terms)
     if found.measures.ridge and subset.size:
-        return ridge_of_design(design, found.measures.ridge).loo * float(design.weights().sum())
-    return float(deleted_squares(fit_design(design, quiet=True)).sum())
+        grouped = design if groups is None else design.with_extra(folding.GROUPS, groups)
+        return ridge_of_design(grouped, found.measures.ridge).loo * float(design.weights().sum())
+    fit = fit_design(design, quiet=True)
+    return float(deleted_squares(fit).sum()) if groups is None else grouped_press(fit, groups)
 
 
 def assess(
-    found: BestSubsets, /, *, folds: FoldCount = 10, groups: PerRow | None = None, seed: int = 0
+    found: BestSubsets, /, *, folds: FoldsGiven = 10, groups: PerRow | None = None, seed: int = 0
 ) -> pd.DataFrame:
     """PRESS, the K-fold mean squared error and the stochastic complexity of each model found.
 
     The models are held fixed, so these errors do not allow for the search; those of
-    `cross_validate` do. The options are the same. Under `ridge` there is no complexity. Logit and
-    Poisson models have only `mean_deviance`, the K-fold deviance of one observation.
+    `cross_validate` do. The options are the same; with `groups`, PRESS too leaves out a group at
+    a time. Under `ridge` there is no complexity. Logit and Poisson models have only
+    `mean_deviance`, the K-fold deviance of one observation.
 
     Examples
     --------
@@ -61,9 +60,12 @@ def assess(
     measures = found.measures
     table = found.table()[["size", "rank", "terms", measures.loss_name]]
     with found.design as design:
-        sides = sides_of(found, _folds(design, folds, groups, seed))
+        dealt = folding.make_folds(design, folds, groups, seed)
+        sides = sides_of(found, dealt)
         if isinstance(measures, Measures):
-            table = table.assign(press=[_press(found, subset) for subset in found.subsets])
+            table = table.assign(
+                press=[_press(found, subset, dealt.groups) for subset in found.subsets]
+            )
         losses = [
             [loss(training, subset.terms) for subset in found.subsets]
             for training, loss in zip(sides.trainings, sides.losses, strict=True)
@@ -104,7 +106,7 @@ def cross_validate(
     found: BestSubsets,
     /,
     *,
-    folds: FoldCount = 10,
+    folds: FoldsGiven = 10,
     groups: PerRow | None = None,
     rule: folding.Rule = "cv",
     seed: int = 0,
@@ -139,7 +141,7 @@ def cross_validate(
         raise DataError("cross_validate chooses among sizes, so search without criterion=")
     sizes, losses = np.unique(found.sizes).tolist(), []
     with found.design:
-        dealt = _folds(found.design, folds, groups, seed)
+        dealt = folding.make_folds(found.design, folds, groups, seed)
         sides = sides_of(found, dealt)
         searches = repeated(found, None, sides.trainings, dealt.count, client, progress)
         for (measures, subsets), loss in zip(searches, sides.losses, strict=True):

@@ -11,14 +11,17 @@ from typing import Any, Literal
 import numpy as np
 
 from hatmatrix.algebra.block import Block
+from hatmatrix.algebra.left_out import group_sizes
 from hatmatrix.algebra.triangle import Triangle
 from hatmatrix.arrays import Floats, Integers
-from hatmatrix.design import Design
+from hatmatrix.design import Design, PerRow
 from hatmatrix.errors import DataError, check_choice, check_count, check_fraction, warn
 from hatmatrix.inference.results import HypothesisTest, simulated_p_value
 from hatmatrix.labels import index_of
 from hatmatrix.lazy import pd
+from hatmatrix.models.folds import groups_of
 from hatmatrix.models.linear import LinearFit, fit_design
+from hatmatrix.models.replicates import warn_of_replicates
 from hatmatrix.progress import Progress
 from hatmatrix.selection.criteria import Criterion, Measures, describe
 from hatmatrix.selection.deviances import Deviances
@@ -93,13 +96,20 @@ def _counted(block: Block) -> Block:
 
 
 def _resamples(
-    found: BestSubsets, drawn: int | None, repeats: int, seed: int
+    found: BestSubsets, fraction: float | None, groups: Integers | None, repeats: int, seed: int
 ) -> Iterator[AnyMeasures]:
-    """The measures for `drawn` distinct rows, or else for n rows drawn with replacement."""
-    random, n, measures = np.random.default_rng(seed), found.n, found.measures
-    draws = (
-        random.choice(n, drawn or n, replace=drawn is None, shuffle=False) for _ in range(repeats)
-    )
+    """The measures for a fraction of the rows or groups, or else for all drawn with replacement."""
+    random, measures = np.random.default_rng(seed), found.measures
+    units = found.n if groups is None else len(group_sizes(groups))
+
+    def draw() -> Integers:
+        count = math.ceil((fraction or 1) * units)
+        drawn = random.choice(units, count, replace=fraction is None, shuffle=False)
+        if groups is None:
+            return drawn
+        return np.repeat(np.arange(found.n), np.bincount(drawn, minlength=units)[groups])
+
+    draws = (draw() for _ in range(repeats))
     if isinstance(measures, Deviances):
         block = found.design.block()
         yield from (measures.on(block.take(rows), len(np.unique(rows))) for rows in draws)
@@ -125,6 +135,7 @@ def inclusion(
     criterion: Criterion | None = None,
     method: Literal["subsample", "bootstrap"] = "subsample",
     fraction: float = 0.632,
+    groups: PerRow | None = None,
     repeats: int = 200,
     seed: int = 0,
     progress: bool | None = None,
@@ -142,6 +153,8 @@ def inclusion(
         The bootstrap's repeated rows make it select noise more often (De Bin et al. 2016).
     fraction : float
         The share of the rows in a subsample.
+    groups : str or array, optional
+        A column, or a label for each row. Whole groups are then drawn, in place of rows.
     repeats, seed : int
     client : distributed.Client, optional
         A Dask cluster to run the repeats on. The default is that of the search, while it is open.
@@ -155,10 +168,13 @@ def inclusion(
     check_found(found, "inclusion")
     check_choice("method", method, ("subsample", "bootstrap"))
     _check_repeats(repeats, seed)
-    drawn = math.ceil(check_fraction("fraction", fraction) * found.n)
+    share = check_fraction("fraction", fraction)
+    codes = groups_of(found.design, groups)
+    if codes is None:
+        warn_of_replicates(found.design)
     counts = np.zeros(len(found.terms))
     criterion = found.default_criterion(criterion)
-    samples = _resamples(found, drawn if method == "subsample" else None, repeats, seed)
+    samples = _resamples(found, share if method == "subsample" else None, codes, repeats, seed)
     with found.design:
         for _, subsets in repeated(found, criterion, samples, repeats, client, progress):
             counts[list(subsets[0].terms)] += 1

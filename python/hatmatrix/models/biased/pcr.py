@@ -33,7 +33,7 @@ from hatmatrix.models.biased.refits import Refits
 from hatmatrix.models.biased.sample import EPSILON, Convention, Sample, is_wide
 from hatmatrix.models.biased.spectrum import Spectrum
 from hatmatrix.models.biased.validation import Resampling, Split, Validation
-from hatmatrix.models.folds import GROUPS, RULES, FoldCount, Rule, check_folds
+from hatmatrix.models.folds import RULES, FoldsGiven, Rule, carried
 from hatmatrix.models.linear.ols import fit_design
 from hatmatrix.models.model import Deferred
 from hatmatrix.report import Report
@@ -112,7 +112,7 @@ def pcr(
     eigenvalue: float | None = None,
     alpha: float = 0.05,
     scale: bool = True,
-    folds: FoldCount = 10,
+    folds: FoldsGiven = 10,
     groups: PerRow | None = None,
     seed: int = 0,
     intercept: bool | None = None,
@@ -151,20 +151,20 @@ def pcr(
     check_choice("components", rule, (None, *RULES, "t"))
     if (rule != "cv") + (variance is not None) + (eigenvalue is not None) > 1:
         raise DataError("give only one of components=, variance= and eigenvalue=")
-    check_folds(folds, seed)
+    folds, extras = carried(folds, groups, seed)
     with prepare(
         x,
         y,
         intercept=intercept,
         weights=weights,
         offset=offset,
-        extras={GROUPS: groups},
+        extras=extras,
         missing=missing,
         threads=threads,
         progress=progress,
     ) as design:
         convention, validation = Convention(scale, 1), None
-        resampling = Resampling(design, convention, folds, seed, groups is not None, progress)
+        resampling = Resampling(design, convention, folds, seed, progress)
         sample = Sample.checked(design, convention, "pcr")
         spectrum, notes = Spectrum.of(sample), []
         relative = (spectrum.values / spectrum.values[0]) ** 2

@@ -6,18 +6,23 @@ leverages are linear in those shares, so one pass gives the errors at every pena
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
+from typing import TypeVar
 
 import numpy as np
 
 from hatmatrix._native import ridge as native
 from hatmatrix.algebra.block import Block
-from hatmatrix.algebra.rows import multiply
-from hatmatrix.arrays import Floats, added
+from hatmatrix.algebra.left_out import LeftOutGroups, Tally, group_sizes
+from hatmatrix.algebra.rows import multiply, product
+from hatmatrix.arrays import Floats, Integers, added
 from hatmatrix.design import Design
 from hatmatrix.errors import DataError
 from hatmatrix.models.biased.sample import EPSILON
 from hatmatrix.models.biased.spectrum import Spectrum
+from hatmatrix.models.folds import GROUPS, extra_codes, groups_of
+
+T = TypeVar("T")
 
 # Both errors are analytic in log(penalty) for pi either side of the real line. So on a grid of this
 # step, a polynomial through the nearest few points finds the minimum to about seven digits.
@@ -54,40 +59,77 @@ def generalised_errors(spectrum: Spectrum, removed: Floats, threads: int) -> Flo
     return np.asarray(ratios.mean(axis=1) * (scaling.n**2 / scaling.total_weight))
 
 
+def _tolerance(spectrum: Spectrum) -> float:
+    """How near to 1 a least-squares leverage must be to count as 1."""
+    # Scores from the rows are good to the condition number; those of a wide U, to rounding.
+    condition = spectrum.values[0] / spectrum.values[-1] if spectrum.left is None else 0
+    return min(64 * EPSILON * (condition + spectrum.rank), 1e-8) if spectrum.df_resid else 0.5
+
+
 def _sums_of_rows(
     spectrum: Spectrum, removed: Floats, threads: int, scores: Floats, block: Block
 ) -> Floats:
     """The leave-one-out sums of squares of rows with these scores, by penalty and response."""
     scaling = spectrum.scaling
-    # Scores from the rows are good to the condition number; those of a wide U, to rounding.
-    condition = spectrum.values[0] / spectrum.values[-1] if spectrum.left is None else 0
-    tolerance = min(64 * EPSILON * (condition + spectrum.rank), 1e-8) if spectrum.df_resid else 0.5
     y, roots = block.net_responses() - scaling.y_mean, np.sqrt(block.row_weights())
     mean_leverage = 1 / scaling.total_weight if scaling.intercept else 0
     return native.leave_one_out(
-        scores, y, roots, mean_leverage, tolerance, spectrum.effects, removed, threads
+        scores, y, roots, mean_leverage, _tolerance(spectrum), spectrum.effects, removed, threads
     )
 
 
-def _sums_of_block(spectrum: Spectrum, removed: Floats, threads: int, block: Block) -> Floats:
+def _tally_of_rows(
+    spectrum: Spectrum, left_out: LeftOutGroups, sizes: Integers, scores: Floats, block: Block
+) -> Tally:
+    scaling = spectrum.scaling
+    mean = np.full((len(block), int(scaling.intercept)), scaling.total_weight**-0.5)
+    errors = block.net_responses() - scaling.y_mean - product(scores, spectrum.effects)
+    rows = np.hstack([mean, scores, errors]) * np.sqrt(block.row_weights())[:, np.newaxis]
+    return left_out.tally(rows, block.extras[GROUPS], sizes)
+
+
+def _of_block(
+    spectrum: Spectrum,
+    summarise: Callable[[Floats, Block], T],
+    merge: Callable[[T, T], T],
+    threads: int,
+    block: Block,
+) -> T:
     assert spectrum.right is not None
     scaling, step = spectrum.scaling, max(_VALUES_AT_ONCE // spectrum.rank, 1024)
     right = spectrum.right / spectrum.values * scaling.factor[:, np.newaxis]
-    total = np.zeros((removed.shape[1], len(scaling.y_mean)))
-    for rows in (block.take(slice(at, at + step)) for at in range(0, len(block), step)):
-        scores = multiply(rows, right, scaling.x_mean, intercept=False, threads=threads)
-        total += _sums_of_rows(spectrum, removed, threads, scores, rows)
-    return total
+    scores = partial(multiply, b=right, shift=scaling.x_mean, intercept=False, threads=threads)
+    parts = (block.take(slice(at, at + step)) for at in range(0, len(block), step))
+    return reduce(merge, (summarise(scores(rows), rows) for rows in parts))
+
+
+def _over_scores(
+    design: Design,
+    spectrum: Spectrum,
+    summarise: Callable[[Floats, Block], T],
+    merge: Callable[[T, T], T],
+) -> T:
+    """The merged summaries of the rows, each given with its row of U, without its weight."""
+    if spectrum.left is None:
+        return design.reduce(partial(_of_block, spectrum, summarise, merge, design.threads), merge)
+    extras = {GROUPS: extra_codes(design, GROUPS)} if design.has_extra(GROUPS) else {}
+    responses = Block((), (design.collect(Block.net_responses),), design.weights(), extras=extras)
+    scores = spectrum.left[:, : spectrum.rank] / np.sqrt(responses.row_weights())[:, np.newaxis]
+    return summarise(scores, responses)
 
 
 def leave_one_out_errors(design: Design, spectrum: Spectrum, removed: Floats) -> Floats:
-    """The mean squared error over the responses, with the scales of the columns held fixed."""
-    if spectrum.left is None:
-        sums = design.reduce(partial(_sums_of_block, spectrum, removed, design.threads), added)
+    """The mean squared error over the responses, with the scales of the columns held fixed.
+
+    If the design carries groups, one of those is left out at a time.
+    """
+    if (groups := groups_of(design, None)) is None:
+        of_rows = partial(_sums_of_rows, spectrum, removed, design.threads)
+        sums = _over_scores(design, spectrum, of_rows, added)
     else:
-        responses = Block((), (design.collect(Block.net_responses),), design.weights())
-        scores = spectrum.left[:, : spectrum.rank] / np.sqrt(responses.row_weights())[:, np.newaxis]
-        sums = _sums_of_rows(spectrum, removed, design.threads, scores, responses)
+        left_out = LeftOutGroups(spectrum.effects, removed, _tolerance(spectrum))
+        tally = partial(_tally_of_rows, spectrum, left_out, group_sizes(groups))
+        sums = left_out.total(_over_scores(design, spectrum, tally, Tally.merged))
     return np.asarray(sums.mean(axis=1) / spectrum.scaling.total_weight)
 
 

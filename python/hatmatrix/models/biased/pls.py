@@ -32,7 +32,7 @@ from hatmatrix.models.biased.extraction import Components, Extraction, Extractor
 from hatmatrix.models.biased.refits import Refits
 from hatmatrix.models.biased.sample import Convention, Sample, Scaling, column_lengths, is_wide
 from hatmatrix.models.biased.validation import Resampling, Split, Validation
-from hatmatrix.models.folds import GROUPS, RULES, FoldCount, Rule, check_folds
+from hatmatrix.models.folds import RULES, FoldsGiven, Rule, carried
 from hatmatrix.models.model import Deferred
 from hatmatrix.report import Report
 
@@ -75,7 +75,7 @@ def pls(
     max_components: int | None = None,
     method: Literal["nipals", "svd"] = "nipals",
     scale: bool = True,
-    folds: FoldCount = 10,
+    folds: FoldsGiven = 10,
     groups: PerRow | None = None,
     seed: int = 0,
     intercept: bool | None = None,
@@ -100,7 +100,8 @@ def pls(
         "svd" takes all the weights from X'Y without deflating, so at most one for each response.
     scale : bool
         Whether the regressors are divided by their standard deviations. Responses never are.
-    folds : int or "loo"
+    folds : int, "loo", str, array or splitter
+        How many; or a column, or a label for each row; or a scikit-learn splitter like ``KFold``.
     groups : str or array, optional
         Rows of one group stay in one fold.
     seed : int
@@ -119,20 +120,20 @@ def pls(
         check_count("components", components)
     most = None if max_components is None else check_count("max_components", max_components)
     check_choice("method", method, ("nipals", "svd"))
-    check_folds(folds, seed)
+    folds, extras = carried(folds, groups, seed)
     with prepare(
         x,
         y,
         intercept=intercept,
         weights=weights,
         offset=offset,
-        extras={GROUPS: groups},
+        extras=extras,
         missing=missing,
         threads=threads,
         progress=progress,
     ) as design:
         convention, extract = Convention(scale, 1), nipals if method == "nipals" else undeflated
-        resampling = Resampling(design, convention, folds, seed, groups is not None, progress)
+        resampling = Resampling(design, convention, folds, seed, progress)
         validation, notes = None, []
         if isinstance(components, str) and design.schema.width and design.n > 1:
             validation = replace(_validated(resampling, extract, most), rule=components)

@@ -19,9 +19,9 @@ from hatmatrix.models.biased.model import CoefficientErrors
 from hatmatrix.models.biased.outliers import Reference, Subspace
 from hatmatrix.models.biased.sample import Sample, Scaling, share
 from hatmatrix.models.biased.validation import Resampling, Split, Validation
-from hatmatrix.models.folds import FOLD, rows_by_fold
+from hatmatrix.models.folds import FOLD, is_dealt, rows_by_fold
 
-# Enough that each refit is much like the whole fit, whatever `folds` is.
+# Enough that each refit is much like the whole fit, whatever number `folds` is.
 _FOLDS_FOR_LIMITS = 20
 
 
@@ -76,7 +76,9 @@ class Refits:
         with self.resampling.design as design:
             if new:
                 # The components were drawn towards the rows used, so those are held out in turn.
-                resampling = replace(self.resampling, fold_count=_FOLDS_FOR_LIMITS)
+                resampling = self.resampling
+                if is_dealt(resampling.asked):
+                    resampling = replace(resampling, asked=_FOLDS_FOR_LIMITS, quiet=True)
                 of_block = partial(_held_out_distances, resampling.map(self._fold_subspace))
                 distances = design.with_extra(FOLD, resampling.folds.codes).collect(of_block)
             else:

@@ -27,7 +27,9 @@ from hatmatrix.models.biased.model import BiasedModel, CoefficientErrors, shared
 from hatmatrix.models.biased.sample import Convention, Sample
 from hatmatrix.models.biased.spectrum import Spectrum
 from hatmatrix.models.fit import Fit
+from hatmatrix.models.folds import GROUPS
 from hatmatrix.models.model import Deferred
+from hatmatrix.models.replicates import warn_of_replicates
 from hatmatrix.report import Report
 
 Rule: TypeAlias = Literal[
@@ -51,6 +53,7 @@ def ridge(
     penalty: float | Rule | ArrayLike = "loo",
     grid: ArrayLike | None = None,
     scale: bool = True,
+    groups: PerRow | None = None,
     intercept: bool | None = None,
     weights: PerRow | None = None,
     offset: PerRow | None = None,
@@ -75,6 +78,8 @@ def ridge(
     scale : bool
         Whether the penalty is on the slopes of columns divided by their standard deviations (with
         divisor n), as in R's ``lm.ridge``. If not, it is scikit-learn's ``alpha``.
+    groups : str or array, optional
+        A column, or a label for each row. "loo" and `loo` then leave out a whole group at a time.
     intercept, weights, offset, missing, threads, progress
         As in `ols`. The intercept is never shrunk.
 
@@ -88,6 +93,8 @@ def ridge(
         check_choice("penalty", penalty, get_args(Rule))
     elif isinstance(penalty, Real):
         check_size("penalty", penalty)
+    if groups is not None and isinstance(penalty, str) and penalty == "gcv":
+        raise DataError("penalty='gcv' takes the rows as independent; with groups= use 'loo'")
     given_grid = None if grid is None else np.unique(_penalties("grid", grid))
     with prepare(
         x,
@@ -95,10 +102,13 @@ def ridge(
         intercept=intercept,
         weights=weights,
         offset=offset,
+        extras={GROUPS: groups},
         missing=missing,
         threads=threads,
         progress=progress,
     ) as design:
+        if groups is None and isinstance(penalty, str) and penalty in ("loo", "gcv"):
+            warn_of_replicates(design)
         return ridge_of_design(design, penalty, grid=given_grid, scale=scale)
 
 
@@ -204,7 +214,8 @@ class _Path:
 
     def minimum(self, rule: str, refine: bool) -> tuple[Floats, list[str]]:
         errors = np.where(np.isnan(self.errors(rule)), np.inf, self.errors(rule))
-        best, name = int(errors.argmin()), "leave-one-out" if rule == "loo" else "GCV"
+        left_out = "leave-one-group-out" if self.design.has_extra(GROUPS) else "leave-one-out"
+        best, name = int(errors.argmin()), left_out if rule == "loo" else "GCV"
         if not np.isfinite(errors[best]):
             raise DataError(f"the {name} error is not finite at any penalty tried")
         notes, chosen = [f"Chosen for the least {name} error."], float(self.grid[best])
@@ -245,7 +256,10 @@ class RidgeModel(BiasedModel):
 
     @property
     def loo(self) -> float:
-        """The exact leave-one-out mean squared error, with the columns' scales held fixed."""
+        """The exact leave-one-out mean squared error, with the columns' scales held fixed.
+
+        If the fit had `groups`, it is that of leaving out one of them at a time.
+        """
         return self.leave_one_out_error.value
 
     @property

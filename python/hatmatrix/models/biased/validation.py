@@ -15,7 +15,8 @@ from hatmatrix.design import Design
 from hatmatrix.errors import DataError
 from hatmatrix.models import folds as folding
 from hatmatrix.models.biased.sample import Convention, Sample, in_place, is_wide
-from hatmatrix.models.folds import GROUPS, FoldCount, Folds
+from hatmatrix.models.folds import Folds, FoldsGiven
+from hatmatrix.models.splitters import is_splitter
 
 T = TypeVar("T")
 
@@ -42,18 +43,21 @@ class Resampling:
 
     design: Design
     convention: Convention
-    fold_count: FoldCount
+    asked: FoldsGiven
     seed: int
-    grouped: bool
     progress: bool | None
+    quiet: bool = False  # about replicates
+
+    def __post_init__(self) -> None:
+        if is_splitter(self.asked):
+            _ = self.folds  # so that one which will not do is refused at once
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_triangles"}
 
     @cached_property
     def folds(self) -> Folds:
-        groups = self.design.collect(lambda block: block.extras[GROUPS]) if self.grouped else None
-        return folding.assign_folds(self.design.n, self.fold_count, seed=self.seed, groups=groups)
+        return folding.make_folds(self.design, self.asked, seed=self.seed, quiet=self.quiet)
 
     @cached_property
     def _triangles(self) -> list[Triangle]:
