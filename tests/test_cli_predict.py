@@ -127,7 +127,7 @@ def test_parquet_identifiers_keep_their_digits(predict, capsys):
     ("flags", "cause"),
     [
         ("--level 0.9", "--interval"),
-        ("--kind mean", "does not take --kind"),
+        ("--kind mean", "is a logarithm"),
         ("--keep absent", "absent"),
         ("--keep estimate", "such a column"),
         ("--weights x", "--interval"),
@@ -157,3 +157,12 @@ def test_a_logit_of_events_and_failures_has_one_probability(predict):
     model = hm.logit("y + z ~ x", DATA)
     out = predict(DATA.to_csv(index=False), "--interval mean", model)[1]
     assert read(out).equals(model.predict(DATA, interval="mean"))
+
+
+def test_a_model_of_a_logarithm_predicts_the_response_itself(tmp_path, capsys):
+    cars = hm.datasets.load("mtcars")
+    fit = hm.ols("log(mpg) ~ wt", cars)
+    fit.save(path := tmp_path / "logged.json")
+    assert not main(["predict", str(path), "mtcars", "--kind", "mean", "--format", "csv"])
+    found = np.array(capsys.readouterr().out.split()[1:], float)
+    np.testing.assert_allclose(found, np.exp(fit.fitted) * np.exp(fit.residuals).mean())

@@ -161,7 +161,7 @@ def _add_predict(command: argparse.ArgumentParser) -> None:
     add("--unseen", choices=("raise", "nan"), help="rows with a new level (default: raise)")
     add("--keep", nargs="+", action="extend", metavar="COLUMN", help="copy these to the output")
     add("--population", action="store_true", help="for a mixed model: leave the groups out")
-    add("--kind", choices=("median", "mean"), help="for a Box-Cox model (default: median)")
+    add("--kind", choices=("median", "mean"), help="of y itself, from a model of log(y) or Box-Cox")
 
 
 def _add_reader(group: argparse._ArgumentGroup) -> None:

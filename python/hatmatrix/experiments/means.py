@@ -12,11 +12,11 @@ from hatmatrix.design.at_grid import At, AtGrid, offset_of, offset_variables
 from hatmatrix.errors import DataError, listing, warn
 from hatmatrix.experiments.error_terms import ErrorTerms
 from hatmatrix.experiments.factors import Combinations, FactorNames, Factors, level_text
-from hatmatrix.experiments.logarithms import Logarithm
 from hatmatrix.formulas.nodes import Call
 from hatmatrix.inference.simultaneous import Adjustment
 from hatmatrix.models.families import Family
 from hatmatrix.models.fit import analysis_of
+from hatmatrix.models.logarithms import Logarithm
 from hatmatrix.models.scales import Scale, family_on
 from hatmatrix.models.wald import WaldFit
 from hatmatrix.printing import inert, printable

@@ -13,7 +13,6 @@ from hatmatrix.design.at_grid import At
 from hatmatrix.errors import DataError, check_choice, listing
 from hatmatrix.experiments.error_terms import ErrorTerms
 from hatmatrix.experiments.factors import FactorNames, level_text
-from hatmatrix.experiments.logarithms import Logarithm, ratios_of
 from hatmatrix.experiments.means import Group, Marginal
 from hatmatrix.inference.estimates import row_norms
 from hatmatrix.inference.maximum_t import check_cost
@@ -27,6 +26,7 @@ from hatmatrix.inference.simultaneous import (
 from hatmatrix.inference.studentized_range import tukey_rule
 from hatmatrix.models.families import GAUSSIAN, Family
 from hatmatrix.models.fit import analysis_of
+from hatmatrix.models.logarithms import Logarithm, ratios_of
 from hatmatrix.models.scales import Scale
 from hatmatrix.models.wald import WaldFit
 

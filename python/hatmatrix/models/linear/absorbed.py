@@ -19,7 +19,7 @@ from hatmatrix.formulas.terms import Part
 from hatmatrix.inference.simultaneous import Adjustment
 from hatmatrix.lazy import pd
 from hatmatrix.models.linear.fit import LinearFit
-from hatmatrix.models.linear.model import LinearModel
+from hatmatrix.models.linear.model import Kind, LinearModel
 from hatmatrix.models.model import Unseen
 from hatmatrix.printing import inert
 
@@ -99,6 +99,7 @@ class AbsorbedModel(LinearModel):
         self,
         new: object = None,
         *,
+        kind: Kind | None = None,
         interval: Literal["mean", "prediction"] | None = None,
         level: float = 0.95,
         adjust: Adjustment | None = None,
@@ -119,7 +120,7 @@ class AbsorbedModel(LinearModel):
         if new is None and absorb is not None:
             raise DataError("absorb= is for new rows; the rows used have their own groups")
         rows = partial(self._rows, new, offset, unseen, weights, absorb)
-        return self._predicted(rows, interval, level, adjust, weights, seed)
+        return self._predicted(rows, kind, interval, level, adjust, weights, seed)
 
     def _rows(
         self,

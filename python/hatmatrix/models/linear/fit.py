@@ -7,12 +7,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Floats
 from hatmatrix.design import Design
 from hatmatrix.design.absorbing import AbsorbedDesign
+from hatmatrix.errors import DataError
 from hatmatrix.inference.absorbed_errors import AbsorbedSandwich
 from hatmatrix.inference.clusters import cluster_counts
 from hatmatrix.inference.covariance import CLUSTER, Sandwich
@@ -21,6 +23,9 @@ from hatmatrix.inference.hypothesis import Equations
 from hatmatrix.inference.prediction import Predictor
 from hatmatrix.inference.restriction import restrict
 from hatmatrix.models.linear.model import LinearModel
+from hatmatrix.models.logarithms import Logarithm
+from hatmatrix.models.model import Deferred
+from hatmatrix.models.smearing import Smearing, Summary
 from hatmatrix.models.wald import WaldFit
 
 # A restriction that moves the fitted values by less than this share of them already held.
@@ -32,6 +37,11 @@ class LinearFit(WaldFit, LinearModel):
     """A linear model fitted by least squares. `hm.ols` makes one."""
 
     made_by = "hm.ols"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if Logarithm.of_response(self):
+            vars(self)["smearing"] = Deferred(partial(_smearing, self.design, self.predictor))
 
     @classmethod
     def of(
@@ -91,6 +101,18 @@ class LinearFit(WaldFit, LinearModel):
         exact = self.exact and distance <= _ROUNDING * self.total_norm
         norm = math.hypot(self.residual_norm, distance)
         return self.of(self.design, unit_estimates, self.covariance, self.notes, norm, exact)
+
+
+def _smearing(design: Design, predictor: Predictor) -> Smearing | None:
+    """None if the rows are gone or changed, which must not keep a fit from being saved."""
+    try:
+        return Smearing.of_summary(design.reduce(partial(_summary, predictor), Summary.merged))
+    except DataError:
+        return None
+
+
+def _summary(predictor: Predictor, block: Block) -> Summary:
+    return Summary.of(predictor.residuals(block) * np.sqrt(block.row_weights())).condensed()
 
 
 def _robust(design: Design, unit_estimates: Estimates, covariance: str, sigma: float) -> Estimates:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, overload
+from typing import Literal, TypeAlias, overload
 
 import numpy as np
 
@@ -19,9 +19,14 @@ from hatmatrix.inference.results import HypothesisTest, f_test
 from hatmatrix.inference.simultaneous import Adjustment
 from hatmatrix.lazy import pd
 from hatmatrix.models.description import coefficient_parts
-from hatmatrix.models.model import Unseen
+from hatmatrix.models.logarithms import Logarithm
+from hatmatrix.models.model import Deferred, Unseen
+from hatmatrix.models.smearing import Smearing
 from hatmatrix.models.wald import WaldModel
 from hatmatrix.report import Facts, Report
+
+Kind: TypeAlias = Literal["median", "mean"]
+_NO_SMEARING: Deferred[Smearing | None] = Deferred.known(None)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -40,6 +45,8 @@ class LinearModel(WaldModel):
     total_norm: float  # 0 if the response is constant
     log_weight: float  # the sum of the logs of the weights
     exact: bool
+    # If the response is a logarithm: of the residuals, for a row of weight 1.
+    smearing: Deferred[Smearing | None] = _NO_SMEARING
 
     @property
     def rss(self) -> float:
@@ -108,7 +115,9 @@ class LinearModel(WaldModel):
         self,
         new: object = None,
         *,
+        kind: Kind | None = None,
         interval: None = None,
+        weights: PerRow | None = None,
         offset: object = None,
         unseen: Unseen = "raise",
     ) -> Floats: ...
@@ -118,6 +127,7 @@ class LinearModel(WaldModel):
         self,
         new: object = None,
         *,
+        kind: Kind | None = None,
         interval: Literal["mean", "prediction"],
         level: float = 0.95,
         adjust: Adjustment | None = None,
@@ -131,6 +141,7 @@ class LinearModel(WaldModel):
         self,
         new: object = None,
         *,
+        kind: Kind | None = None,
         interval: Literal["mean", "prediction"] | None = None,
         level: float = 0.95,
         adjust: Adjustment | None = None,
@@ -145,12 +156,16 @@ class LinearModel(WaldModel):
         ----------
         new : table or array, optional
             Columns are matched by name wherever they have names. The default is the rows used.
+        kind : {None, "median", "mean"}
+            For a response such as ``log(y)``: the median or the mean of y itself, in place of its
+            logarithm. The mean averages over the residuals (Duan's smearing). The ends of an
+            interval are taken back to y, and its `se` is times the slope of the way back.
         interval : {None, "mean", "prediction"}
             Gives a table with `estimate`, `se`, `lower` and `upper`, in place of an array.
         level, adjust, seed
             As in `estimate`. Scheffé's band for the mean covers all possible rows at once.
         weights : str, number or array, optional
-            Those of the new rows, for prediction intervals.
+            Those of the new rows, for prediction intervals and ``kind="mean"``.
         offset : array, optional
             That of the new rows, if the fit was given its own as an array.
         unseen : {"raise", "nan"}
@@ -164,11 +179,12 @@ class LinearModel(WaldModel):
         0     65.66  5.93  53.99  77.33
         """
         rows = partial(self._rows, new, offset, unseen, weights)
-        return self._predicted(rows, interval, level, adjust, weights, seed)
+        return self._predicted(rows, kind, interval, level, adjust, weights, seed)
 
     def _predicted(
         self,
         read_rows: Callable[[], NewRows | Design],
+        kind: Kind | None,
         interval: str | None,
         level: float,
         adjust: Adjustment | None,
@@ -176,18 +192,51 @@ class LinearModel(WaldModel):
         seed: int,
     ) -> Floats | pd.DataFrame:
         check_choice("interval", interval, (None, "mean", "prediction"))
-        if (adjust is not None and not interval) or (
-            weights is not None and interval != "prediction"
-        ):
-            raise DataError("adjust= needs interval=, and weights= needs interval='prediction'")
+        needs_weights = interval == "prediction" or kind == "mean"
+        if (adjust is not None and not interval) or (weights is not None and not needs_weights):
+            raise DataError(
+                "adjust= needs interval=, and weights= needs interval='prediction' or kind='mean'"
+            )
+        logarithm = None if kind is None else self._logarithm_for(kind, interval)
         rows = read_rows()
-        values = self._linear_predictor(rows)
+        values = centres = self._linear_predictor(rows)
+        roots = np.sqrt(self._weights_of(rows, weights)) if needs_weights else np.ones(1)
+        if logarithm and kind == "mean":
+            values = logarithm.smeared(centres, 1 / roots, self._known_smearing())
+        elif logarithm:
+            values = logarithm.mean(centres)
         if interval is None:
             return values
-        noise = None
-        if interval == "prediction":
-            noise = self.sigma / np.sqrt(self._weights_of(rows, weights))
-        return self._intervals(rows, values, level, adjust, seed, noise)
+        noise = self.sigma / roots if interval == "prediction" else None
+        table = self._intervals(rows, centres, level, adjust, seed, noise)
+        if logarithm:
+            table["estimate"] = values
+            table["se"] *= logarithm.slope(centres)
+            for end in ("lower", "upper"):
+                table[end] = logarithm.mean(table[end].to_numpy())
+        return table
+
+    def _logarithm_for(self, kind: Kind, interval: str | None) -> Logarithm:
+        check_choice("kind", kind, ("median", "mean"))
+        if (logarithm := Logarithm.of_response(self)) is None:
+            raise DataError(
+                "kind= is for a formula whose response is a logarithm, such as log(y) or "
+                f"log10(y + 1), and this response is {self.schema.responses[0]}; leave kind= out"
+            )
+        if kind == interval:
+            raise DataError(
+                "interval='mean' covers the mean of the logarithm, which goes back to the median; "
+                "use it with kind='median', or use interval='prediction'"
+            )
+        return logarithm
+
+    def _known_smearing(self) -> Smearing:
+        if self.smearing.value is None:
+            raise DataError(
+                "kind='mean' needs the residuals, and this model lacks them: an earlier release "
+                "saved it, or its data could no longer be read as they were. Fit it again"
+            )
+        return self.smearing.value
 
     def _r2_facts(self) -> dict[str, object]:
         name = "R2" if self.schema.has_constant else "uncentred R2"

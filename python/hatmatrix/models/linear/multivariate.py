@@ -24,7 +24,7 @@ from hatmatrix.lazy import pd
 from hatmatrix.models.description import aliasing_note
 from hatmatrix.models.fit import Fit
 from hatmatrix.models.linear.fit import LinearFit
-from hatmatrix.models.linear.model import LinearModel
+from hatmatrix.models.linear.model import Kind, LinearModel
 from hatmatrix.models.model import Model, Unseen
 from hatmatrix.report import Facts, Report, number
 
@@ -98,6 +98,7 @@ class MultivariateModel(Model):
         self,
         new: object = None,
         *,
+        kind: Kind | None = None,
         interval: Literal["mean", "prediction"] | None = None,
         level: float = 0.95,
         adjust: Adjustment | None = None,
@@ -107,11 +108,12 @@ class MultivariateModel(Model):
         seed: int = 0,
     ) -> Any:
         """An array with a column for each response, or with `interval` their tables stacked."""
-        if interval is None and adjust is None and weights is None:
+        if kind is None and interval is None and adjust is None and weights is None:
             return super().predict(new, offset=offset, unseen=unseen)
         options: dict[str, Any] = {"interval": interval, "level": level, "adjust": adjust}
         options |= {"weights": weights, "offset": offset, "unseen": unseen, "seed": seed}
-        return self._stacked([fit.predict(new, **options) for fit in self.fits])
+        each = [fit.predict(new, kind=kind, **options) for fit in self.fits]
+        return self._stacked(each) if interval else np.column_stack(each)
 
     def test(self, equations: Equations, values: ArrayLike | None = None) -> HypothesisTest:
         """Pillai's test that the equations hold for every response, by its F approximation."""

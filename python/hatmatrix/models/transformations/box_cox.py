@@ -22,10 +22,10 @@ from hatmatrix.inference.results import HypothesisTest
 from hatmatrix.lazy import pd
 from hatmatrix.models.fit import Fit
 from hatmatrix.models.linear import LinearFit, fit_design
+from hatmatrix.models.smearing import Smearing
 from hatmatrix.models.transformations.box_cox_model import BoxCoxModel
 from hatmatrix.models.transformations.positive import logs_of, scaled_power, shifted_name
 from hatmatrix.models.transformations.response_profile import PowerProfile, shifted_response
-from hatmatrix.models.transformations.smearing import Smearing
 
 # Limits on power times half the range of log y: of the first search, and of any.
 _FIRST_REACH = 4.0

@@ -19,7 +19,7 @@ from hatmatrix.errors import DataError, check_choice, warn
 from hatmatrix.lazy import pd
 from hatmatrix.models.linear.model import LinearModel
 from hatmatrix.models.model import Model, Unseen
-from hatmatrix.models.transformations.smearing import Smearing
+from hatmatrix.models.smearing import Smearing
 from hatmatrix.report import Facts, Report
 
 _CONVENIENT = (1, 0, 0.5, -1, 2, -0.5, 1 / 3, -2, 3)

@@ -16,6 +16,7 @@ from hatmatrix.formulas.functions import logarithm
 from hatmatrix.formulas.nodes import Call, Node
 from hatmatrix.models.families import LOGIT
 from hatmatrix.models.model import Model
+from hatmatrix.models.smearing import Smearing
 
 _BASES = {logarithm: math.e, np.log: math.e, np.log1p: math.e, np.log2: 2, np.log10: 10}
 
@@ -40,6 +41,8 @@ class Logarithm:
     @classmethod
     def of_response(cls, model: Model) -> Self | None:
         """None unless the model is a linear one, whose formula takes a logarithm on its left."""
+        if not model.schema.response_parts:
+            return None
         part = model.schema.response_parts[0]
         node, as_written = part.node, model.schema.responses[0] == part.name
         if not (model.family.is_least_squares and as_written and isinstance(node, Call)):
@@ -56,6 +59,13 @@ class Logarithm:
     def mean(self, eta: Floats) -> Floats:
         with np.errstate(over="ignore"):  # the end of an interval may be past all numbers
             return np.expm1(self.unit * eta) if self.shift == 1 else self.ratio(eta) - self.shift
+
+    def smeared(self, eta: Floats, spread: Floats, smearing: Smearing) -> Floats:
+        """The mean of the variable, where the errors are `spread` times those of `smearing`."""
+        means = np.zeros(len(eta))
+        for point, share in zip(smearing.points, smearing.shares, strict=True):
+            means += share * self.mean(eta + spread * point)
+        return means
 
     def slope(self, eta: Floats) -> Floats:
         return self.unit * self.ratio(eta)
