@@ -29,6 +29,7 @@ LAYERS = [
     {"design", "inference", "linalg", "datasets"},
     {"models"},
     {"selection", "diagnostics", "experiments"},
+    {"validation"},
     {"plot", "sklearn", "cli"},
     {"__init__", "__main__"},
 ]

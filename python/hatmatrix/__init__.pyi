@@ -74,7 +74,6 @@ from .models.transformations.box_cox import box_cox as box_cox
 from .models.transformations.box_tidwell import BoxTidwell as BoxTidwell
 from .models.transformations.box_tidwell import box_tidwell as box_tidwell
 from .selection.assessment import assess as assess
-from .selection.assessment import cross_validate as cross_validate
 from .selection.found import BestSubsets as BestSubsets
 from .selection.resampling import inclusion as inclusion
 from .selection.resampling import permutation_test as permutation_test
@@ -83,5 +82,9 @@ from .selection.stepwise import Stepwise as Stepwise
 from .selection.stepwise import stepwise as stepwise
 from .selection.subsets import best_subsets as best_subsets
 from .sources.csv.options import csv_file as csv_file
+from .validation.cross_validation import cross_validate as cross_validate
+from .validation.evaluation import confusion as confusion
+from .validation.evaluation import evaluate as evaluate
+from .validation.result import CrossValidation as CrossValidation
 
 __version__: str

@@ -26,3 +26,15 @@ class Recipe:
     shortcut: Callable[[Folds], Floats | None] | None = None
     # Those predictions for 0, 1, ... components: components by rows by responses.
     by_components: Callable[[Folds], Floats] | None = None
+    # Whether `make` needs little of many rows but their triangle.
+    from_triangle: bool = False
+
+
+def after_restriction(recipe: Recipe | str | None) -> str | None:
+    """The recipe of a fit that is made by restricting one with this recipe."""
+    if isinstance(recipe, Recipe):
+        return (
+            f"it was restricted after {recipe.chooses} had been chosen, and each fold would choose "
+            "its own; validate the fit as it was before the restriction"
+        )
+    return recipe

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, get_args
 
 import numpy as np
@@ -19,8 +19,10 @@ from hatmatrix.labels import as_given
 from hatmatrix.lazy import pd
 from hatmatrix.models.biased.ridge import ridge_of_design
 from hatmatrix.models.description import data_note, model_title
+from hatmatrix.models.fit import Fit
 from hatmatrix.models.likelihood.fit import Dispersion
 from hatmatrix.models.linear import LinearFit, fit_design
+from hatmatrix.models.recipe import Recipe
 from hatmatrix.printing import inert
 from hatmatrix.report import Facts, Report, Reportable, Section
 from hatmatrix.selection.chance import crowding_note
@@ -34,7 +36,8 @@ from hatmatrix.selection.criteria import (
 from hatmatrix.selection.deviances import Deviances
 from hatmatrix.selection.notes import selection_note, separated_note, skipped_note, sum_of
 from hatmatrix.selection.refitting import dispersion_note, refit
-from hatmatrix.selection.running import size_of
+from hatmatrix.selection.ridge import unrecorded_weights
+from hatmatrix.selection.running import run, size_of
 from hatmatrix.selection.search import AnyMeasures, Search, Subset
 
 
@@ -212,16 +215,56 @@ class BestSubsets(Reportable):
         for key, grouping in cluster_extras(cluster).items():
             design = design.with_extra(key, self.design.data.group_codes(key, grouping))
         kind = covariance if cluster is None else CLUSTER
+        fit: Fit
         if isinstance(self.measures, Deviances):
-            return refit(self.measures, design, criterion, kind, dispersion, notes)
-        if self.measures.ridge and subset.size:
-            return ridge_of_design(design, self.measures.ridge, notes=notes)
-        return fit_design(design, covariance=kind, notes=notes)
+            fit = refit(self.measures, design, criterion, kind, dispersion, notes)
+        elif self.measures.ridge and subset.size:
+            fit = ridge_of_design(design, self.measures.ridge, notes=notes)
+        else:
+            fit = fit_design(design, covariance=kind, notes=notes)
+        make = partial(self._best_again, criterion, size, rank)
+        quick = isinstance(self.measures, Measures)
+        return replace(fit, recipe=Recipe(self.design, make, "the terms", from_triangle=quick))
+
+    def again(self, design: Design, search: Search) -> BestSubsets:
+        """A search of other rows of the same columns, for the same kind of model."""
+        measures: AnyMeasures
+        if isinstance(self.measures, Deviances):
+            measures = Deviances.of(design, search.structure, self.measures.estimator)
+        else:
+            weights = unrecorded_weights(design) if self.measures.ridge else None
+            weight = None if weights is None else float(weights.sum())
+            measures = Measures.of(design, search.structure).penalised(self.measures.ridge, weight)
+        search = replace(search, client=None)
+        subsets, complete = run(search, measures)
+        if not subsets:
+            raise DataError(f"{design.n} rows are too few for this search")
+        found = BestSubsets(design, search, measures, tuple(subsets), complete)
+        if not found.proven:
+            warn(found._proof_note())
+        return found
+
+    def _best_again(
+        self, criterion: Criterion | None, size: int | None, rank: int, design: Design
+    ) -> Any:
+        """`best` for other rows, by a search for no more than it needs."""
+        search = replace(self.search, n_best=rank)
+        if search.criterion is not None:
+            search = self.search
+        elif size is not None:
+            search = replace(search, max_size=size)
+        elif search.count == "columns" and rank == 1:
+            search = replace(search, criterion=criterion)
+        found = self.again(design, search)
+        if size is not None:
+            # Rows with no model of that size, for want of rank, use the nearest smaller one.
+            size = int(found.sizes[found.sizes <= size].max(initial=found.sizes.min()))
+        return found.best(criterion, size=size, rank=rank)
 
     def _by(self, criterion: Criterion) -> str:
         # A model with fewer columns may beat the best of its number of terms, and was not kept.
-        partial = self.search.count == "terms" and self.search.criterion is None
-        return f"by {describe(criterion)}" + (" among the best of each size" if partial else "")
+        among = self.search.count == "terms" and self.search.criterion is None
+        return f"by {describe(criterion)}" + (" among the best of each size" if among else "")
 
     def _of_size(self, size: int) -> list[Subset]:
         check_count("size", size, 0)

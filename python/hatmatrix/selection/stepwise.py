@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, cast
 
 import numpy as np
 
-from hatmatrix.design import Data, Missing, PerRow, Regressors, prepare
+from hatmatrix.design import Data, Design, Missing, PerRow, Regressors, prepare
 from hatmatrix.design.absorbing import absorbed, advise_absorbing
 from hatmatrix.errors import DataError, check_choice, check_fraction, check_size
 from hatmatrix.formulas.schema import Schema
@@ -18,6 +18,7 @@ from hatmatrix.lazy import pd
 from hatmatrix.models.description import model_title
 from hatmatrix.models.likelihood import ESTIMATORS
 from hatmatrix.models.likelihood.fit import Dispersion
+from hatmatrix.models.recipe import Recipe
 from hatmatrix.printing import inert
 from hatmatrix.report import Report, Reportable
 from hatmatrix.selection.candidates import Structure
@@ -183,13 +184,37 @@ def stepwise(
         else:
             first = schema.term_positions(start, "start")
             held = frozenset(structure.completed([*first, *structure.include]))
+        usual = (enter, remove) == (None, None)
+        plan = _Plan(structure, held, direction, criterion, thresholds, usual, model, dispersion)
+        return plan.walk(design, progress)
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """The options of `stepwise`, which serve for any rows."""
+
+    structure: Structure
+    start: frozenset[int]
+    direction: Literal["forward", "backward", "both"]
+    criterion: StepCriterion
+    thresholds: tuple[float, float]
+    usual_thresholds: bool
+    model: str
+    dispersion: Dispersion
+
+    def fit(self, design: Design) -> Any:
+        return self.walk(design, False).fit
+
+    def walk(self, design: Design, progress: bool | None) -> Stepwise:
+        structure, held, schema = self.structure, self.start, design.schema
+        direction, criterion, estimator = self.direction, self.criterion, ESTIMATORS.get(self.model)
         neighbours: Neighbours
         if estimator:
-            neighbours = LikelihoodNeighbours(design, structure, estimator, dispersion)
+            neighbours = LikelihoodNeighbours(design, structure, estimator, self.dispersion)
             notes = [neighbours.note]
         else:
             neighbours, notes = LinearNeighbours(design, structure), [binary_note(design)]
-        walk = Walk(neighbours, structure, direction, criterion, *thresholds)
+        walk = Walk(neighbours, structure, direction, criterion, *self.thresholds)
         steps = walk.run(held, progress)
         if criterion == "ebic":
             if direction != "forward":
@@ -198,15 +223,17 @@ def stepwise(
             origin = neighbours.look(held, [])[0]
             reached = steps[-1].after if steps else origin
             # The user's own thresholds stand, unless they too lead towards interpolation.
-            if (enter, remove) == (None, None) or is_crowded(reached.rank, neighbours.capacity):
+            if self.usual_thresholds or is_crowded(reached.rank, neighbours.capacity):
                 steps = walk.without_noise(origin, steps, progress)
                 columns = sum(structure.candidate_widths)
                 notes.append(crowding_note(describe(criterion), columns, neighbours.extent))
         chosen = sorted(steps[-1].after.terms if steps else held)
         fit = neighbours.fit(chosen, [selection_note("stepwise"), *filter(None, notes)])
+        recipe = Recipe(design, self.fit, "the terms", from_triangle=estimator is None)
+        fit = replace(fit, recipe=recipe)
         notes.append(skipped_note(design))
-    title = model_title("Stepwise selection", schema)
-    return Stepwise(fit, _table(walk, steps, schema), title, tuple(notes))
+        title = model_title("Stepwise selection", schema)
+        return Stepwise(fit, _table(walk, steps, schema), title, tuple(notes))
 
 
 def _table(walk: Walk, steps: list[Step], schema: Schema) -> pd.DataFrame:

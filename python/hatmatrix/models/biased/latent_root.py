@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
 
 from hatmatrix.arrays import Booleans, Floats
-from hatmatrix.design import Data, Missing, PerRow, Regressors, prepare
+from hatmatrix.design import Data, Design, Missing, PerRow, Regressors, prepare
 from hatmatrix.errors import DataError, check_size
 from hatmatrix.lazy import pd
 from hatmatrix.models.biased.model import BiasedModel, shared_fields
 from hatmatrix.models.biased.sample import Convention, Sample
 from hatmatrix.models.biased.spectrum import Spectrum
 from hatmatrix.models.fit import Fit
+from hatmatrix.models.recipe import Recipe
 from hatmatrix.report import Report
 
 
@@ -62,6 +64,11 @@ def latent_root(
         progress=progress,
     ) as design:
         design.schema.check_one_response("latent_root")
+        return _fit(limits, design)
+
+
+def _fit(limits: tuple[float, float], design: Design) -> LatentRootFit:
+    with design:
         sample = Sample.checked(design, Convention(True, 0), "latent_root")
         spectrum, length = Spectrum.of(sample), float(sample.scaling.y_lengths[0])
         if not length:
@@ -83,6 +90,7 @@ def latent_root(
     squares = spectrum.rss + np.square(effects - spectrum.values * along).sum()
     return LatentRootFit(
         **shared_fields(design, sample.scaling, slopes, squares),
+        recipe=Recipe(design, partial(_fit, limits), "the roots to drop", from_triangle=True),
         eigenvalues=roots,
         response_loadings=np.abs(loadings),
         small_roots=small,

@@ -30,6 +30,7 @@ from hatmatrix.models.likelihood.problem import Problem
 from hatmatrix.models.likelihood.profile import profile_table
 from hatmatrix.models.likelihood.separation import find_separation
 from hatmatrix.models.model import Deferred
+from hatmatrix.models.recipe import after_restriction
 from hatmatrix.models.wald import WaldFit
 
 Dispersion: TypeAlias = Literal["fixed", "estimate"]
@@ -85,7 +86,7 @@ class LikelihoodFit(WaldFit, LikelihoodModel):
         with self.design:
             start = self.problem.restricted_start(self.unit_estimates, equations, values)
             fields = fitted_fields(self.problem, start, self.covariance, self.estimates_dispersion)
-            return replace(self, **fields)
+            return replace(self, **fields, recipe=after_restriction(self.recipe))
 
     def deviance_of(self, terms: Sequence[int]) -> float:
         """The least deviance of the model that has only the terms at these positions."""

@@ -12,6 +12,7 @@ from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Floats, added
 from hatmatrix.design import Data, Design, PerRow, Regressors, prepare
 from hatmatrix.errors import DataError, listing
+from hatmatrix.formulas.schema import Schema
 from hatmatrix.lazy import special
 from hatmatrix.models.families import LOGIT, response_of
 from hatmatrix.models.likelihood.problem import Tally
@@ -67,6 +68,20 @@ def prepare_binomial(
     if event != levels[0]:
         raise DataError(f"event={event!r} is not a value of {name}, which has {listing(levels)}")
     return design.map(_complement, schema=replace(schema, response_levels=levels[::-1]))
+
+
+def shares_of_events(schema: Schema, block: Block, *, weighted: bool, of_trials: bool) -> Block:
+    """New rows of a model of this schema, turned and checked as its own rows were."""
+    name, part = schema.responses[0], schema.response_parts[0]
+    if len(block.y) == 2:
+        if of_trials:
+            raise DataError("the model's two responses give the trials; leave out trials=")
+        return _from_two_counts(name, block)
+    if of_trials:
+        block = _from_trials(name, block)
+    _tally(name, block if weighted else replace(block, weights=None))
+    reversed_levels = (schema.response_levels or (0, 1))[0] != (part.levels or (0, 1))[0]
+    return _complement(block) if reversed_levels else block
 
 
 def trials_of(block: Block) -> Floats:

@@ -25,6 +25,7 @@ from hatmatrix.inference.restriction import restrict
 from hatmatrix.models.linear.model import LinearModel
 from hatmatrix.models.logarithms import Logarithm
 from hatmatrix.models.model import Deferred
+from hatmatrix.models.recipe import after_restriction
 from hatmatrix.models.smearing import Smearing, Summary
 from hatmatrix.models.wald import WaldFit
 
@@ -100,7 +101,8 @@ class LinearFit(WaldFit, LinearModel):
         unit_estimates, distance = restrict(self.unit_estimates, equations, values)
         exact = self.exact and distance <= _ROUNDING * self.total_norm
         norm = math.hypot(self.residual_norm, distance)
-        return self.of(self.design, unit_estimates, self.covariance, self.notes, norm, exact)
+        fit = self.of(self.design, unit_estimates, self.covariance, self.notes, norm, exact)
+        return replace(fit, recipe=after_restriction(self.recipe))
 
 
 def _smearing(design: Design, predictor: Predictor) -> Smearing | None:

@@ -85,7 +85,7 @@ def ols(
         progress=progress,
     ) as design:
         advise_absorbing(design.schema)
-        fits = _fit_each(absorbed(design), covariance if cluster is None else CLUSTER, ())
+        fits = fit_each(absorbed(design), covariance if cluster is None else CLUSTER, ())
     _announce(fits)
     return fits[0] if len(fits) == 1 else MultivariateFit.of(design, fits)
 
@@ -95,13 +95,13 @@ def fit_design(
 ) -> LinearFit:
     """The fit of a design with one response. `quiet` leaves what is odd about it to its report."""
     design.schema.check_one_response("this")
-    fits = _fit_each(design, covariance, tuple(notes))
+    fits = fit_each(design, covariance, tuple(notes))
     if not quiet:
         _announce(fits)
     return fits[0]
 
 
-def _fit_each(design: Design, covariance: str, notes: tuple[str, ...]) -> list[LinearFit]:
+def fit_each(design: Design, covariance: str, notes: tuple[str, ...]) -> list[LinearFit]:
     with design:
         triangle = design.triangle()
         solution = solve(triangle, design.fewest_rows, threads=design.threads)

@@ -95,20 +95,24 @@ def mixed(
         progress=progress,
         random=True,
     ) as design:
-        schema = design.schema
-        schema.check_one_response("mixed")
-        groups = Groups.of(design)
-        reduced = reduce_rows(
-            groups.design(design),
-            groups.terms,
-            fixed=schema.width,
-            intercept=schema.intercept,
-            threads=design.threads,
-        )
-        fit = MixedFit.of(design, groups, optimise(reduced, reml=method == "reml"))
+        design.schema.check_one_response("mixed")
+        fit = fit_mixed(design, reml=method == "reml")
     if aliasing := aliasing_warning(fit):
         warn(aliasing)
     return fit
+
+
+def fit_mixed(design: Design, *, reml: bool) -> MixedFit:
+    """The fit of a design whose schema has bars."""
+    schema, groups = design.schema, Groups.of(design)
+    reduced = reduce_rows(
+        groups.design(design),
+        groups.terms,
+        fixed=schema.width,
+        intercept=schema.intercept,
+        threads=design.threads,
+    )
+    return MixedFit.of(design, groups, optimise(reduced, reml=reml))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -22,6 +22,7 @@ from hatmatrix.inference.results import HypothesisTest
 from hatmatrix.lazy import pd
 from hatmatrix.models.fit import Fit
 from hatmatrix.models.linear import LinearFit, fit_design
+from hatmatrix.models.recipe import Recipe
 from hatmatrix.models.smearing import Smearing
 from hatmatrix.models.transformations.box_cox_model import BoxCoxModel
 from hatmatrix.models.transformations.positive import logs_of, scaled_power, shifted_name
@@ -79,6 +80,10 @@ def box_cox(
     design.schema.check_one_response("box_cox")
     if design.schema.offsets:
         raise DataError("box_cox cannot take an offset, whose scale would change with the power")
+    return _at_the_best_power(shift, level, design)
+
+
+def _at_the_best_power(shift: float, level: float, design: Design) -> BoxCox:
     with design:
         logs = logs_of(design, partial(shifted_response, shift), design.schema.responses[0], shift)
         first = _LONGEST_REACH if design.n <= _FEW_ROWS else _FIRST_REACH
@@ -98,6 +103,12 @@ def box_cox(
     return BoxCox(design, profile, power, level)
 
 
+def _at_the_power(power: float, shift: float, level: float, design: Design) -> BoxCox:
+    logs = logs_of(design, partial(shifted_response, shift), design.schema.responses[0], shift)
+    profile = PowerProfile.of(design, shift, logs, _FIRST_REACH / logs.reach)
+    return BoxCox(design, profile, power, level, given=True)
+
+
 def _transformed(shift: float, scale: float, power: float, block: Block) -> Block:
     return replace(block, y=(scaled_power(np.log(shifted_response(shift, block) / scale), power),))
 
@@ -110,10 +121,22 @@ class BoxCox(Fit, BoxCoxModel):
     _untransformed: Design
 
     # Not a dataclass of its own, since the fields that cost a pass are worked out on first use.
-    def __init__(self, design: Design, profile: PowerProfile, power: float, level: float) -> None:
+    def __init__(
+        self,
+        design: Design,
+        profile: PowerProfile,
+        power: float,
+        level: float,
+        *,
+        given: bool = False,
+    ) -> None:
         shift, scale = profile.shift, profile.logs.safe_scale(power)
+        recipe = Recipe(design, partial(_at_the_best_power, shift, level), "the power")
+        if given:
+            recipe = Recipe(design, partial(_at_the_power, power, shift, level))
         vars(self).update(
             design=design.map(partial(_transformed, shift, scale, power)),
+            recipe=recipe,
             power=power,
             best_power=float(profile.peaks[0]),
             interval=profile.interval(level),
@@ -133,7 +156,7 @@ class BoxCox(Fit, BoxCoxModel):
     def with_power(self, power: float) -> BoxCox:
         """The same result, with `fit` and `predict` at another power."""
         self._reaching(power := check_number("power", power))
-        return BoxCox(self._untransformed, self._profile, power, self.level)
+        return BoxCox(self._untransformed, self._profile, power, self.level, given=True)
 
     def _reaching(self, powers: ArrayLike) -> PowerProfile:
         """A profile that holds at these powers, which takes a pass if they are far out."""
@@ -176,7 +199,9 @@ class BoxCox(Fit, BoxCoxModel):
         change = partial(_transformed, self.shift, self.scale, self.power)
         known = "Standard errors take the power as known."
         notes = [known] if self.power == self.best_power else []
-        return fit_design(self._untransformed.map(change, schema=schema), notes=notes)
+        fit = fit_design(self._untransformed.map(change, schema=schema), notes=notes)
+        refusal = "each fold would choose its own scale; validate what hm.box_cox returned"
+        return replace(fit, recipe=refusal) if notes else fit
 
     @cached_property
     def estimates(self) -> Coefficients:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -28,6 +28,7 @@ from hatmatrix.models.fit import Fit
 from hatmatrix.models.linear import LinearFit, fit_design
 from hatmatrix.models.linear.model import LinearModel
 from hatmatrix.models.model import Model, Unseen
+from hatmatrix.models.recipe import Recipe
 from hatmatrix.models.transformations.positive import logs_of, shifted_name
 from hatmatrix.models.transformations.power_search import Powered, Trial, least_rss
 from hatmatrix.report import Facts, Report
@@ -159,6 +160,14 @@ def box_tidwell(
             raise DataError("shift= names a regressor that is not in transform=")
     else:
         shifts = dict.fromkeys(positions, shift)
+    return _at_the_best_powers(positions, shifts, level, design)
+
+
+def _at_the_best_powers(
+    positions: Sequence[int], shifts: Mapping[int, float], level: float, design: Design
+) -> BoxTidwell:
+    schema = design.schema
+    recipe = Recipe(design, partial(_at_the_best_powers, positions, shifts, level), "the powers")
     with design:
         regressors = []
         for position in positions:
@@ -174,13 +183,14 @@ def box_tidwell(
                 "values, or depends on the other columns"
             )
         end, steps = least_rss(design, regressors, start)
-        fit = _final_fit(design, positions, regressors, end.powers)
+        fit = replace(_final_fit(design, positions, regressors, end.powers), recipe=recipe)
 
     names = [regressor.name for regressor in regressors]
     _, spread, end_df = end.added()
     t = curvature / np.linalg.norm(root, axis=1)
     return BoxTidwell(
         design=fit.design,
+        recipe=recipe,
         estimates=fit.estimates,
         fit=fit,
         steps=steps,

@@ -1,0 +1,163 @@
+"""The one mechanism: make the fit again without each fold, and predict that fold's rows."""
+
+from __future__ import annotations
+
+import operator
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hatmatrix.algebra.block import Block
+from hatmatrix.algebra.triangle import Triangle
+from hatmatrix.arrays import Floats
+from hatmatrix.design import Design
+from hatmatrix.design.absorbing import AbsorbedDesign
+from hatmatrix.design.absorption import absorb_options
+from hatmatrix.design.arrays import column_values
+from hatmatrix.design.subset import raw_rows, subset
+from hatmatrix.errors import DataError, HatmatrixWarning, NotEstimableError, listing, warn
+from hatmatrix.formulas.matrices import X
+from hatmatrix.formulas.terms import OFFSET
+from hatmatrix.lazy import special
+from hatmatrix.models import folds as folding
+from hatmatrix.models.biased.components import ComponentModel
+from hatmatrix.models.fit import Fit
+from hatmatrix.models.folds import Folds
+from hatmatrix.models.mixed import MixedFit
+from hatmatrix.models.model import Deferred
+from hatmatrix.models.recipe import Recipe
+from hatmatrix.sources.protocol import Batch, key_name
+from hatmatrix.validation.predictions import Predictions, as_numbers
+from hatmatrix.validation.result import HeldOut
+
+# From this many rows for each column of each fold, merging triangles beats copying rows.
+_TALL = 20
+
+
+def hold_out(fit: Fit, recipe: Recipe, dealt: Folds, progress: bool | None) -> HeldOut:
+    """Each row's prediction from the other folds. Warns of rows that have none."""
+    notes = [f"Chosen again within each fold: {recipe.chooses}."] if recipe.chooses else []
+    with recipe.design as design:
+        predicted = recipe.shortcut(dealt) if recipe.shortcut else None
+        if predicted is None:
+            predicted, cautions = _by_refitting(recipe, dealt, progress, _predict)
+            notes += cautions
+        observed, weights = observed_rows(design)
+        if isinstance(fit, MixedFit):
+            notes += _new_groups(fit, dealt)
+    if getattr(fit, "sampled_by_outcome", False):
+        notes.append("The risks are those of the case-control sample, and not of the population.")
+    rows = Predictions.of(fit, observed, predicted, weights, design.index)
+    if (lost := ~rows.usable).any():
+        why = "the other folds do not determine them, as when they lack a row's level or group"
+        if lost.all():
+            raise DataError(f"no row can be predicted: {why}")
+        notes.append(
+            f"{lost.sum():,} of {len(lost):,} rows have no prediction, and are left out of the "
+            f"figures: {why}. Rows: {listing(rows.index[lost], 5)}."
+        )
+        warn(notes[-1])
+    by_components = None
+    if isinstance(fit, ComponentModel):
+        by_components = Deferred(partial(_by_components, recipe, dealt, len(fit.shares)))
+    return HeldOut(rows, tuple(notes), by_components)
+
+
+def observed_rows(design: Design) -> tuple[Floats, Floats]:
+    """The responses of the rows used, and their weights."""
+    design = design.raw if isinstance(design, AbsorbedDesign) else design
+    parts = design.reduce(_outcomes, operator.add, ordered=True, in_place=True)
+    responses, weights = zip(*parts, strict=True)
+    return np.concatenate(responses), np.concatenate(weights)
+
+
+def _outcomes(block: Block) -> list[tuple[Floats, Floats]]:
+    return [(block.y_matrix(), block.row_weights())]
+
+
+def _by_components(recipe: Recipe, dealt: Folds, most: int) -> Floats:
+    """Components by rows by responses. It stops where some fold has no more."""
+    if recipe.by_components:
+        return recipe.by_components(dealt)
+
+    def predict_each(fit: Any, rows: Batch) -> Floats:
+        counts = range(min(most, fit.extracted.value.number) + 1)
+        found = np.stack([_predict(fit, rows, count) for count in counts], axis=1)
+        lacking = (0, most + 1 - len(counts))
+        return np.pad(found, ((0, 0), lacking, (0, 0)), constant_values=np.nan)
+
+    predicted = _by_refitting(recipe, dealt, False, predict_each)[0].swapaxes(0, 1)
+    return np.asarray(predicted[~np.isnan(predicted).any(axis=(1, 2))])
+
+
+def _by_refitting(
+    recipe: Recipe, dealt: Folds, progress: bool | None, predict: Callable[[Any, Batch], Floats]
+) -> tuple[Floats, list[str]]:
+    """The predictions, and a note of what the folds' fits warned of."""
+    design, triangles = recipe.design, _training_triangles(recipe, dealt)
+    cautions: list[str] = []
+
+    def of_fold(fold: int) -> Floats:
+        held = dealt.codes == fold
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", HatmatrixWarning)
+            try:
+                with subset(design, ~held, triangles[fold]) as training:
+                    predicted = predict(recipe.make(training), raw_rows(design, held))
+            except (DataError, NotEstimableError) as error:
+                raise DataError(f"the model cannot be made without fold {fold}: {error}") from None
+        cautions.extend(str(each.message) for each in caught[:1])
+        return predicted
+
+    by_fold = np.concatenate(folding.each_fold(of_fold, dealt.count, 1, progress))
+    predicted = np.empty_like(by_fold)
+    predicted[np.argsort(dealt.codes, kind="stable")] = by_fold
+    warned = f"{len(cautions)} of the {dealt.count} fits warned. The first: "
+    return predicted, [warned + first for first in cautions[:1]]
+
+
+def _training_triangles(recipe: Recipe, dealt: Folds) -> list[Triangle] | list[None]:
+    design = recipe.design
+    tall = design.n >= _TALL * dealt.count * (design.schema.width + 1)
+    if not (recipe.from_triangle and tall) or design.schema.absorbed:
+        return [None] * dealt.count
+    triangles = folding.fold_triangles(design, dealt)
+    return folding.map_folds(triangles, lambda training, _: training, progress=False)
+
+
+def _predict(fit: Any, rows: Batch, components: int | None = None) -> Floats:
+    """By the fit's own `predict`, which is given what was passed beside the data, too."""
+    columns = rows.columns
+    options: dict[str, Any] = {} if components is None else {"components": components}
+    if OFFSET in columns:
+        options["offset"] = columns[OFFSET].values
+    if fit.schema.absorbed:
+        # A name stands for each factor that is a column of the data.
+        named = absorb_options([part.name for part in fit.schema.absorbed])
+        given = {key_name(key): column for key, column in columns.items() if key != key_name(key)}
+        options["absorb"] = [column_values(given[o]) if o in given else named[o] for o in named]
+    new = columns[X].values if X in columns else rows
+    if sampling := getattr(fit, "sampling_offset", 0):
+        eta = fit.predict(new, scale="link", unseen="nan", **options)
+        return as_numbers(fit, special.expit(eta + sampling))
+    return as_numbers(fit, fit.predict(new, unseen="nan", **options))
+
+
+def _new_groups(fit: MixedFit, dealt: Folds) -> list[str]:
+    """For each grouping: how many rows are of a group that lies wholly in their own fold."""
+    notes, rows = [], fit.groups.design(fit.design)
+    for name in fit.groups.factors:
+        groups = rows.collect(partial(_extra, name))
+        one_fold = np.empty(groups.max() + 1, int)
+        one_fold[groups] = dealt.codes
+        spread = np.bincount(groups, dealt.codes != one_fold[groups]) > 0
+        if count := np.count_nonzero(~spread[groups]):
+            notes.append(f"{count:,} rows are predicted as of a new {name}, whose effects are 0.")
+    return notes
+
+
+def _extra(name: str, block: Block) -> Any:
+    return block.extras[name]
