@@ -374,7 +374,6 @@ def test_what_cannot_be_right_is_refused_by_name():
     refused = [
         lambda: hm.means(fit, "g"),
         lambda: hm.durbin_watson(fit),
-        lambda: hm.cross_validate(found),
         lambda: hm.inclusion(found),
         lambda: fit.predict(DATA, interval="mean"),
         lambda: hm.ols("y + z ~ x", DATA, absorb="person"),

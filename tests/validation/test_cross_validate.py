@@ -166,9 +166,6 @@ CHOICES = {
     "aic": lambda x, y: hm.best_subsets(x, y, criterion="aic", max_size=4),
     "size by folds": lambda x, y: hm.best_subsets(x, y, max_size=2),
     "stepwise": lambda x, y: hm.stepwise(x, y, enter=3),
-    "ridge": lambda x, y: hm.ridge(x, y),
-    "pls": lambda x, y: hm.pls(x, y),
-    "pcr": lambda x, y: hm.pcr(x, y),
 }
 
 

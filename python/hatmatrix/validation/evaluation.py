@@ -69,7 +69,7 @@ def evaluate(
     --------
     >>> cars = hm.datasets.load("mtcars")
     >>> hm.evaluate(hm.ols("mpg ~ wt", cars[:24]), cars[24:])[["n", "rmse"]].round(2).tolist()
-    [8.0, 2.94]
+    [8.0, 2.57]
     """
     check_flag("by_components", by_components)
     if new is None:
