@@ -1,5 +1,6 @@
 #include "bindings/table.hpp"
 #include "core/qr/echelon.hpp"
+#include "core/qr/folds.hpp"
 #include "core/qr/reduction.hpp"
 
 namespace hatmatrix::bindings::householder {
@@ -30,6 +31,23 @@ py::tuple triangulate(Index rows, bool intercept, const py::tuple& x, const py::
     if (intercept) qr::round_shifts(out, shift.data());
   });
   return py::make_tuple(r, copy_of(shift));
+}
+
+Matrix stack_folds(Index rows, bool intercept, const py::tuple& x, const py::tuple& y,
+                   const std::optional<Matrix>& offset, const std::optional<Matrix>& roots,
+                   const Codes& codes, const Matrix& shifts, int threads) {
+  const HeldTable table(rows, intercept, x, y, offset);
+  const ConstMatrixView by_fold = view(shifts);
+  require(by_fold.rows == table.cols && table.cols > 0 && by_fold.cols > 0,
+          "expected a column of shifts for each fold");
+  const Index* const folds = checked_codes(codes, rows, by_fold.cols);
+  const double* const factors = per_row(roots, rows);
+  const Index chunks = qr::chunk_count(2 * rows / by_fold.cols, table.cols);
+  Matrix stacks = zeros(std::max<Index>(chunks, 2) * table.cols, by_fold.cols * table.cols);
+  run(threads, [&, out = mutable_view(stacks)](Runner& runner) {
+    qr::stack_folds(table, folds, by_fold, factors, out, runner);
+  });
+  return stacks;
 }
 
 // Changes `r` in place, and gives it back with the new shifts.
@@ -99,6 +117,7 @@ py::tuple solve(const py::array& a, const py::array& b, double tolerance, int th
 
 void bind(py::module_& module) {
   module.def("triangulate", triangulate);
+  module.def("stack_folds", stack_folds);
   module.def("decompose", decompose);
   module.def("round_shifts", round_shifts);
   module.def("rounding_levels", rounding_levels);

@@ -5,16 +5,6 @@
 
 namespace hatmatrix::bindings::row_passes {
 
-using Codes = py::array_t<Index, py::array::c_style>;
-
-const Index* checked_codes(const Codes& codes, Index count, Index groups) {
-  require(codes.size() == count, "each row needs a code");
-  require(std::all_of(codes.data(), codes.data() + count,
-                      [=](Index code) { return code >= 0 && code < groups; }),
-          "a code is out of range");
-  return codes.data();
-}
-
 ConstMatrixView operand(const Table& table, const Matrix& right) {
   require(view(right).rows == table.parameters(), "expected a coefficient for each column");
   require(table.responses == 0 || table.responses == view(right).cols,

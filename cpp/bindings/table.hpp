@@ -1,6 +1,7 @@
 // Turns the arrays of a block into the core's Table, without copying them.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
 #include "bindings/convert.hpp"
@@ -12,6 +13,16 @@ namespace hatmatrix::bindings {
 inline const double* per_row(const std::optional<Matrix>& values, Index rows) {
   require(!values || values->size() == rows, "expected a value for each row");
   return values ? values->data() : nullptr;
+}
+
+using Codes = py::array_t<Index, py::array::c_style>;
+
+inline const Index* checked_codes(const Codes& codes, Index count, Index groups) {
+  require(codes.size() == count, "each row needs a code");
+  require(std::all_of(codes.data(), codes.data() + count,
+                      [=](Index code) { return code >= 0 && code < groups; }),
+          "a code is out of range");
+  return codes.data();
 }
 
 inline Matrix zeros(Index rows, Index cols) {

@@ -10,6 +10,7 @@ from sklearn import model_selection
 
 import hatmatrix as hm
 from hatmatrix.design import prepare
+from hatmatrix.models.folds import fold_triangles, make_folds, predict_by_fold
 from hatmatrix.models.replicates import warn_of_replicates
 
 pytestmark = pytest.mark.filterwarnings("ignore:The leave-one.*is least at")
@@ -218,3 +219,29 @@ def test_ordinary_rows_are_not_taken_for_replicates(recwarn):
     for x in ordinary_tables():
         warn_of_replicates(prepare(x, np.ones(len(x))))
         assert not recwarn, x.shape
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize(("count", "order"), [(3, "C"), (5, "F"), (30, "C")])
+def test_the_triangles_and_predictions_of_folds(count, order, intercept):
+    random = np.random.default_rng(0)
+    x, y = regression(7001, 9)
+    x, y = np.array(x + 5, order=order), np.column_stack([y, y**2])
+    weights, offset = random.uniform(0.1, 3, 7001), random.standard_normal(7001)
+    labels = np.sort(np.arange(7001) % count) if count == 3 else random.integers(count, size=7001)
+    x[:, 0] = np.where(labels == 0, x[:, 0], 0.1)
+    design = prepare(x, y, weights=weights, offset=offset, intercept=intercept, threads=2)
+    folds = make_folds(design, labels)
+    triangles, ones = fold_triangles(design, folds), np.ones((7001, int(intercept)))
+    whole = np.hstack([ones, x, y - offset[:, None]])
+    for fold, triangle in enumerate(triangles):
+        rows = ((whole - triangle.shift) * np.sqrt(weights[:, None]))[labels == fold]
+        assert_allclose(triangle.r.T @ triangle.r, rows.T @ rows, atol=1e-8)
+        assert triangle.n == len(rows)
+        assert_allclose(triangle.log_weight, np.log(weights[labels == fold]).sum())
+    assert not (intercept and triangles[1].r[:, 1].any())
+    coef = random.standard_normal((count, 9 + intercept, 2))
+    shifts = np.array([triangle.shift for triangle in triangles])
+    expected = np.einsum("ij,ijk->ik", (whole - shifts[labels])[:, :-2], coef[labels])
+    found = predict_by_fold(design, folds, coef, shifts)
+    assert_allclose(found, expected + offset[:, None], atol=1e-12)

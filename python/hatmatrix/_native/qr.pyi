@@ -17,6 +17,20 @@ def triangulate(
 ) -> tuple[Floats, Floats]:
     """R of roots * [1, X - shift, Y - offset - shift], and the shift."""
 
+def stack_folds(
+    rows: int,
+    intercept: bool,
+    x: Pieces,
+    y: Pieces,
+    offset: Floats | None,
+    roots: Floats | None,
+    codes: Integers,
+    shifts: Floats,
+    threads: int,
+    /,
+) -> Floats:
+    """Side by side, a few rows for each fold that have the cross-products of its own."""
+
 def decompose(matrix: NDArray[Any], threads: int, /) -> tuple[Floats, Floats]: ...
 def round_shifts(r: Floats, shift: Floats, /) -> tuple[Floats, Floats]: ...
 def rounding_levels(r: Floats, shift: Floats | None, /) -> Floats: ...

@@ -1,14 +1,14 @@
 """The triangle of a QR factorisation: all that least squares needs to know of the rows."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hatmatrix._native import qr as native
 from hatmatrix.algebra.block import Block, width
-from hatmatrix.arrays import Floats
+from hatmatrix.arrays import Floats, Integers
 from hatmatrix.errors import DataError
 
 
@@ -102,6 +102,34 @@ def triangulate(block: Block, *, intercept: bool, threads: int = 1) -> Triangle:
     check_range(r)
     log_weight = 0.0 if roots is None else 2 * float(np.log(roots, out=roots).sum())
     return Triangle(r, shift, intercept, width(block.y), n, log_weight)
+
+
+def triangulate_parts(
+    block: Block, parts: Sequence[Integers], *, intercept: bool, threads: int = 1
+) -> list[Triangle]:
+    """In one pass, the triangle of each of a few sets of rows, which together are the block.
+
+    Each set must have more rows than columns.
+    """
+    weights, codes = block.weights, np.empty(len(block), np.intp)
+    shifts = []
+    for code, rows in enumerate(parts):
+        codes[rows] = code
+        # A few rows give a shift near the mean, if the heaviest is among them.
+        heaviest = rows[0 if weights is None else weights[rows].argmax()]
+        few = block.take(np.append(rows[:: len(rows) // 16 + 1], heaviest))
+        shifts.append(triangulate(few, intercept=intercept).shift)
+    roots = None if weights is None else np.sqrt(weights)
+    table = len(block), intercept, block.x, block.y, block.offset, roots
+    stacks = native.stack_folds(*table, codes, np.transpose(shifts), threads)
+    triangles = []
+    for rows, shift, stack in zip(parts, shifts, np.hsplit(stacks, len(parts)), strict=True):
+        r = r_factor(stack, threads)
+        check_range(r)
+        r, rounded = native.round_shifts(r, shift) if intercept else (r, shift)
+        log_weight = 0.0 if weights is None else float(np.log(weights[rows]).sum())
+        triangles.append(Triangle(r, rounded, intercept, width(block.y), len(rows), log_weight))
+    return triangles
 
 
 def check_range(r: Floats) -> None:
