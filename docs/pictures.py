@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+from PIL import Image
 
 import hatmatrix as hm
 
@@ -13,6 +14,9 @@ def save(name: str) -> None:
     path = Path(__file__).parent / "images" / f"{name}.png"
     plt.savefig(path, dpi=85, metadata={"Software": None})
     plt.close()
+    # With a palette, the file is a third of the size.
+    image = Image.open(path).convert("RGB")
+    image.quantize(256, Image.Quantize.FASTOCTREE).save(path, optimize=True)
 
 
 def pair() -> list[plt.Axes]:
@@ -28,6 +32,9 @@ plot.added_variable(fit, "income", ax=left)
 plot.partial_residuals(fit, "income", ax=right)
 save("partial")
 
+plot.overview(hm.logit("low ~ age + lwt + C(race) + smoke + ht + ui", load("birthwt")))
+save("risk")
+
 found, (left, right) = hm.best_subsets("y ~ .", load("uscrime"), n_best=10), pair()
 plot.cp(found, ax=left)
 plot.term_map(found, models=15, ax=right)
@@ -42,6 +49,13 @@ pls, (left, right) = hm.pls("octane ~ .", load("gasoline")), pair()
 plot.validation(pls, ax=left)
 plot.coefficients(pls, ax=right)
 save("pls")
+
+panels = plt.subplots(2, 2, figsize=(9, 7), layout="constrained")[1].ravel()
+plot.predicted(hm.cross_validate(pls), ax=panels[0])
+plot.scores(pls, by="octane", ax=panels[1])
+plot.outliers(pls, ax=panels[2])
+plot.vip(pls, ax=panels[3])
+save("calibration")
 
 fit, (left, right) = hm.ols("len ~ supp * C(dose)", load("toothgrowth")), pair()
 plot.interaction(fit, "dose", by="supp", ax=left)

@@ -70,12 +70,13 @@ ANALYSES = {
     "normality": (ADDITIVE,),
     "outlier_test": (WALD,),
     "pairwise": (WALD | MIXED, "a"),
-    "partial_residuals": (ADDITIVE | MIXED, "x"),
+    "partial_residuals": (ALL | MIXED, "x"),
     "press": (LINEAR,),
     "randomisation_test": (LINEAR, "a"),
     "welch": (LINEAR,),
     "without_rows": (LINEAR, [0, 1]),
     "plot.added_variable": (LINEAR, "x"),
+    "plot.binned_residuals": (LIKELIHOOD,),
     "plot.deleted_residuals": (LINEAR,),
     "plot.half_normal": (LINEAR,),
     "plot.ellipse": (WALD | MIXED, ["x", "Intercept"]),
@@ -83,8 +84,9 @@ ANALYSES = {
     "plot.interaction": (WALD | MIXED, "a"),
     "plot.normal_quantiles": (ALL | MIXED,),
     "plot.overview": (ALL | MIXED,),
-    "plot.partial_residuals": (ADDITIVE | MIXED, "x"),
+    "plot.partial_residuals": (ALL | MIXED, "x"),
     "plot.residuals": (ALL | MIXED,),
+    "plot.scale_location": (ALL | MIXED,),
 }
 OPTIONS = {
     "misspecification": {"omit": "x"},
@@ -138,7 +140,7 @@ def test_an_answer_or_a_refusal_that_names_the_cause(fits, name):
         with pytest.raises(hm.DataError, match=f"one response|not (for )?an? ({kind}|\\w+Fit)"):
             run(fit)
     elif name.startswith("plot."):
-        assert all(ax.has_data() for ax in np.ravel(run(fit)))
+        assert all(ax.has_data() for ax in np.ravel(run(fit)) if ax.get_visible())
     else:
         answer = run(of_factors if name in ("levene", "welch") else fit)
         # An analysis of variance has no test in its last row, that of the residual.

@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from hatmatrix.diagnostics.risks import bins_of
 from hatmatrix.errors import DataError, check_choice, check_count
 from hatmatrix.inference.results import HypothesisTest, chi_square_test
 from hatmatrix.models.families import response_of
@@ -42,9 +43,7 @@ def goodness_of_fit(
 
 def _hosmer_lemeshow(fit: BinomialFit, groups: int) -> HypothesisTest:
     weights, risks = fit.design.weights(), fit.fitted_values
-    # Rows of one risk stay together, so that the order of the rows does not matter.
-    cuts = np.quantile(risks, np.arange(1, groups) / groups, weights=weights, method="inverted_cdf")
-    group = np.searchsorted(np.unique(cuts) * (1 + 1e-9), risks)
+    group = bins_of(risks, weights, groups)
     events = fit.design.collect(response_of)
     size, observed, expected = (np.bincount(group, weights * v) for v in (1, events, risks))
     spread = size * fit.family.variance(expected / np.maximum(size, 1e-300))

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from hatmatrix.algebra.rows import multiply
-from hatmatrix.diagnostics.rows import WeightedRows, check_unrestricted
+from hatmatrix.diagnostics.rows import WeightedRows, check_unrestricted, working_residuals
 from hatmatrix.errors import DataError
 from hatmatrix.formulas.naming import Names
 from hatmatrix.inference.estimates import row_norms
@@ -45,9 +45,10 @@ def added_variable(fit: LinearFit, name: str, /) -> pd.DataFrame:
 
 @analysis_of(Fit)
 def partial_residuals(fit: Fit, term: str, /) -> pd.DataFrame:
-    """Columns `x`, a term's variable; `component`, its centred effect; `y`, that plus error."""
-    if not fit.family.is_least_squares:
-        raise DataError(f"partial_residuals needs additive errors, not a {fit.family.name} fit")
+    """Columns `x`, a term's variable; `component`, its centred effect; `y`, that plus error.
+
+    For a likelihood fit both are on the scale of the link, and the error is the working residual.
+    """
     # The effect is that of the variable itself, and not of what absorbed factors leave of it.
     design, schema = fit.design.raw if isinstance(fit, AbsorbedFit) else fit.design, fit.schema
     chosen = schema.terms[schema.term_positions([term], "term")[0]]
@@ -63,5 +64,5 @@ def partial_residuals(fit: Fit, term: str, /) -> pd.DataFrame:
     component = design.collect(effect)[:, 0]
     component -= np.average(component, weights=design.weights())
     x = design.data.variables(chosen.variables).iloc[:, 0].array
-    table = {"x": x, "component": component, "y": component + fit.residual_values.ravel()}
+    table = {"x": x, "component": component, "y": component + working_residuals(fit)[0]}
     return inert(pd.DataFrame(table, design.index))

@@ -57,6 +57,19 @@ class WeightedRows:
             leverage += self.absorption.leverage(block) * block.row_weights()
         return np.array([leverage, self.errors(block)]).T
 
+    def working_residuals_and_weights(self, block: Block) -> Floats:
+        eta = self.predictor.fitted(block)
+        weights = self.family.working_weights(block, eta)
+        return np.array([self.family.scores(block, eta) / np.maximum(weights, 1e-300), weights]).T
+
+
+def working_residuals(fit: Fit) -> tuple[Floats, Floats]:
+    """The residuals on the scale of the linear predictor, and the weight of each."""
+    if isinstance(fit, WaldFit) and not fit.family.is_least_squares:
+        errors, weights = fit.design.collect(WeightedRows(fit).working_residuals_and_weights).T
+        return errors, weights
+    return fit.residual_values.ravel(), fit.design.weights()
+
 
 def deletion_columns(fit: WaldFit) -> tuple[Floats, Floats, Floats]:
     """For each row: its leverage; its slack, 1 less that, or NaN for 0; and Pearson's residual."""

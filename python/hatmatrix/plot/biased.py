@@ -1,34 +1,46 @@
 """Plots of ridge, principal components and partial least squares."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
-from hatmatrix.errors import DataError, listing
+from hatmatrix.arrays import Floats
+from hatmatrix.design import PerRow
+from hatmatrix.diagnostics.scores import hotelling_ellipse
+from hatmatrix.errors import DataError, check_fraction, listing
 from hatmatrix.models.biased.components import ComponentFit, ComponentModel
-from hatmatrix.models.biased.model import BiasedModel
 from hatmatrix.models.biased.ridge import RidgeFit, RidgeModel
-from hatmatrix.plot.canvas import GUIDE, axes, check_result, literal, name_ticks, points
+from hatmatrix.plot.canvas import (
+    GUIDE,
+    HIGHLIGHT,
+    LEGEND,
+    axes,
+    check_result,
+    dots,
+    name_extremes,
+    visible,
+)
+from hatmatrix.plot.text import literal, short
 
 _MOST_NAMED = 12
-_MOST_AS_POINTS = 40
 
 
-def _lines(ax: Axes, x: Any, table: pd.DataFrame, **style: Any) -> Axes:
-    lines = ax.plot(x, table.to_numpy(), **style)
+def name_lines(ax: Axes, lines: Sequence[Any], names: Iterable[object]) -> Axes:
+    """Adds a legend, if there are several lines and few enough to tell apart."""
     if 1 < len(lines) <= _MOST_NAMED:
-        ax.legend(lines, [literal(name) for name in table.columns], fontsize="small", frameon=False)
+        ax.legend(lines, [short(name) for name in names], fontsize="small", framealpha=0.85)
     return ax
 
 
 def _by_penalty(fit: RidgeFit, table: pd.DataFrame, name: str, ax: Axes | None) -> Axes:
     table, ax = table[table.index > 0], axes(ax, "penalty", name)
     ax.set_xscale("log")
-    _lines(ax, table.index, table)
+    name_lines(ax, ax.plot(table.index, table.to_numpy()), table.columns)
     if np.ndim(fit.penalty) == 0 and fit.penalty > 0:
         ax.axvline(fit.penalty, linestyle="--", **GUIDE)
     return ax
@@ -51,11 +63,36 @@ def ridge_criteria(fit: RidgeFit, /, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _chosen(table: pd.DataFrame, components: Iterable[int] | None, most: int) -> pd.DataFrame:
+def chosen_components(
+    model: ComponentModel, table: pd.DataFrame, components: Iterable[int] | None, most: int
+) -> pd.DataFrame:
+    """Those columns of a table by component, named with their shares of the variance of X."""
     wanted = list(table.columns[:most] if components is None else components)
     if not wanted or set(wanted) - set(table.columns):
         raise DataError(f"components= must be among those used: {listing(table.columns) or 'none'}")
-    return table[wanted].add_prefix("component ")
+    shares = model.explained["x"]
+    names = [f"component {number} ({100 * shares[number]:.3g}% of X)" for number in wanted]
+    return table[wanted].set_axis(names, axis=1)
+
+
+def _coloured(ax: Axes, x: Floats, y: Floats, values: "pd.Series[Any]") -> None:
+    """A colour and a marker for each group, or a scale of colours for a number of many values."""
+    title, count = literal(values.name or ""), values.nunique()
+    if count <= _MOST_NAMED:
+        groups = pd.Categorical(values).remove_unused_categories()
+        lines, names = [], []
+        for code, marker in zip(np.unique(groups.codes), cycle("os^Dv<>"), strict=False):
+            rows = groups.codes == code
+            lines.append(dots(ax, x[rows], y[rows], len(x), marker))
+            names.append(short(groups.categories[code]) if code >= 0 else "(missing)")
+        ax.legend(lines, names, title=title, loc="upper left", bbox_to_anchor=(1, 1), **LEGEND)
+    elif pd.api.types.is_numeric_dtype(values):
+        drawn, colours = visible(x, y), colormaps["viridis"].with_extremes(bad="0.7")
+        shades = values.to_numpy(float, na_value=np.nan)[drawn]
+        marks = ax.scatter(x[drawn], y[drawn], 16, shades, cmap=colours, plotnonfinite=True)
+        ax.figure.colorbar(marks, ax=ax, label=title)
+    else:
+        raise DataError(f"by= has {count:,} groups, but colours can tell only {_MOST_NAMED} apart")
 
 
 def scores(
@@ -63,53 +100,66 @@ def scores(
     /,
     *,
     components: tuple[int, int] | None = None,
+    by: PerRow | None = None,
+    level: float = 0.95,
     label: int = 3,
     ax: Axes | None = None,
 ) -> Axes:
-    """The rows on two components, by default the first two."""
+    """The rows on two components, by default the first two, in Hotelling's ellipse at `level`.
+
+    `by` colours them: a column of the data, or a value for each row.
+    """
     check_result(fit, ComponentModel, "hm.pls or hm.pcr")
-    table = _chosen(fit.x_scores, components, 2)
+    table = chosen_components(fit, fit.x_scores, components, 2)
     if table.shape[1] != 2:
         raise DataError("a plot of scores needs two components")
-    ax = axes(ax, *table.columns)
+    outline, t2 = hotelling_ellipse(table.to_numpy(), check_fraction("level", level))
+    ax, (x, y) = axes(ax, *table.columns), table.to_numpy().T
     ax.axhline(0, **GUIDE)
     ax.axvline(0, **GUIDE)
-    distance = ((table / table.std()) ** 2).sum(axis=1)
-    return points(ax, table.iloc[:, 0], table.iloc[:, 1], table.index, distance, label)
+    ax.plot(*outline.T, linestyle="--", gid="ellipse", **GUIDE)
+    if by is None:
+        dots(ax, x, y, len(x))
+    elif np.isscalar(by):
+        _coloured(ax, x, y, fit.design.data.variables([by]).iloc[:, 0])
+    else:
+        values = fit.design.data._on_rows_used("by", by)
+        _coloured(ax, x, y, pd.Series(values, name=getattr(by, "name", None)))
+    return name_extremes(ax, x, y, table.index, t2, label)
 
 
-def _by_column(table: pd.DataFrame, name: str, ax: Axes | None) -> Axes:
-    """Few columns are named points. Many, as of a spectrum, make a curve."""
-    few = len(table) <= _MOST_AS_POINTS
-    ax = axes(ax, "" if few else "column", name)
-    ax.axhline(0, **GUIDE)
-    if few:
-        name_ticks(ax.xaxis, table.index, rotation=90)
-    style = {"marker": "o", "linestyle": ""} if few else {}
-    return _lines(ax, np.arange(len(table)), table, **style)
-
-
-def loadings(
-    fit: ComponentModel, /, *, components: Iterable[int] | None = None, ax: Axes | None = None
+def outliers(
+    model: ComponentModel,
+    new: object = None,
+    /,
+    *,
+    level: float = 0.95,
+    label: int = 3,
+    ax: Axes | None = None,
 ) -> Axes:
-    """The loadings of the regressors, by default on the first three components."""
-    check_result(fit, ComponentModel, "hm.pls or hm.pcr")
-    return _by_column(_chosen(fit.x_loadings, components, 3), "loading", ax)
+    """Q against T2 for the rows used or new ones, with both limits.
 
-
-def coefficients(fit: BiasedModel, /, *, ax: Axes | None = None) -> Axes:
-    """The slopes, in the units of the data."""
-    check_result(fit, BiasedModel, "hm.pls, hm.pcr, hm.ridge or hm.latent_root")
-    return _by_column(pd.DataFrame(fit.coef).iloc[int(fit.schema.intercept) :], "coefficient", ax)
-
-
-def validation(fit: ComponentModel, /, *, ax: Axes | None = None) -> Axes:
-    """The cross-validated error, with its standard error, by number of components."""
-    check_result(fit, ComponentModel, "hm.pls or hm.pcr")
-    table, ax = fit.cv, axes(ax, "components", "held-out mean squared error")
-    ax.errorbar(table.index, table["mse"], table["se"], marker="o", markersize=3.5, elinewidth=0.8)
-    ax.axvline(fit.components, linestyle="--", **GUIDE)
-    if table["mse"].max() > 10 * table["mse"].min() > 0:
-        ax.set_yscale("log")
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    return ax
+    Each `outlier` is ringed, and each `y_outlier` crossed.
+    """
+    check_result(model, ComponentModel, "hm.pls or hm.pcr")
+    table = model.outliers(new, level=level)
+    if table.empty:
+        raise DataError("there are no rows to draw")
+    t2, q, t2_limit, q_limit = table[["t2", "q", "t2_limit", "q_limit"]].to_numpy(float).T
+    ax = axes(ax, "T² (distance within the components)", "Q (distance off the components)")
+    limit = ax.axvline(t2_limit[0], linestyle="--", gid="t2 limit", **GUIDE)
+    ax.axhline(q_limit[0], linestyle="--", gid="q limit", **GUIDE)
+    dots(ax, t2, q, len(q))
+    flagged = table["outlier"].to_numpy(bool)
+    rings = dots(ax, t2[flagged], q[flagged], len(q))
+    rings.set(mfc="none", mec=HIGHLIGHT, mew=0.8, ms=2 * rings.get_markersize(), gid="outliers")
+    keys = {f"{100 * level:g}% limits": limit, f"outliers ({flagged.sum():,} of {len(q):,})": rings}
+    if "y_outlier" in table and (wrong := table["y_outlier"].to_numpy(bool)).any():
+        crosses = ax.plot(t2[wrong], q[wrong], "x", color="0.1", ms=5, gid="y outliers")
+        keys[f"response far off ({wrong.sum():,})"] = crosses[0]
+    ax.legend(keys.values(), keys, loc="lower right", bbox_to_anchor=(1, 1), ncols=2, **LEGEND)
+    ax.update_datalim([(0, 0)])
+    ax.autoscale_view()
+    # With every component in use, Q and its limit are 0.
+    excess = np.fmax(t2 / (t2_limit[0] or np.inf), q / (q_limit[0] or np.inf))
+    return name_extremes(ax, t2, q, table.index, excess, label)

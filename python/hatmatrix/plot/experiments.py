@@ -12,7 +12,8 @@ from hatmatrix.lazy import special
 from hatmatrix.models.fit import analysis_of
 from hatmatrix.models.linear import LinearFit
 from hatmatrix.models.wald import WaldFit
-from hatmatrix.plot.canvas import GUIDE, HIGHLIGHT, axes, literal, name_ticks, points
+from hatmatrix.plot.canvas import GUIDE, HIGHLIGHT, axes, points
+from hatmatrix.plot.text import literal, name_ticks
 
 
 def _margins(table: object) -> pd.DataFrame:
@@ -32,7 +33,7 @@ def means(table: pd.DataFrame, /, *, ax: Axes | None = None) -> Axes:
     for place, letters in enumerate(table.get("letters", ())):
         top = place, table["upper"].iloc[place]
         ax.annotate(letters, top, (0, 3), textcoords="offset points", ha="center")
-    name_ticks(ax.xaxis, table.index, rotation=90 if len(table) > 8 else 0)
+    name_ticks(ax.xaxis, table.index)
     ax.margins(0.1)
     return ax
 
@@ -43,7 +44,8 @@ def comparisons(table: pd.DataFrame, /, *, ax: Axes | None = None) -> Axes:
     Intervals that miss 0, or for ratios 1, stand out.
     """
     table = _margins(table)
-    ax, null = axes(ax, table.columns.name or "estimate", ""), table.attrs.get("null", 0)
+    ax = axes(ax, table.columns.name or "estimate", "", rows=len(table))
+    null = table.attrs.get("null", 0)
     clear = ((table["lower"] > null) | (table["upper"] < null)).to_numpy()
     for rows, colour in ((clear, HIGHLIGHT), (~clear, "C0")):
         if len(some := table[rows]):

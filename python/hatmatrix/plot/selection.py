@@ -9,7 +9,8 @@ from matplotlib.ticker import MaxNLocator
 
 from hatmatrix.arrays import Floats
 from hatmatrix.errors import DataError, check_choice, check_count
-from hatmatrix.plot.canvas import GUIDE, HIGHLIGHT, axes, check_result, name_ticks
+from hatmatrix.plot.canvas import GUIDE, HIGHLIGHT, axes, check_result
+from hatmatrix.plot.text import name_ticks
 from hatmatrix.selection.criteria import Named, check_defined, describe
 from hatmatrix.selection.deviances import Deviances
 from hatmatrix.selection.found import BestSubsets
@@ -75,7 +76,7 @@ def term_map(
     edges = np.arange(len(used) + 1) - 0.5, np.arange(len(best) + 1) - 0.5
     colours = ListedColormap(["0.94", "C0"])
     ax.pcolormesh(*edges, cells, cmap=colours, vmin=0, vmax=1, edgecolors="white", linewidth=0.5)
-    name_ticks(ax.xaxis, (str(found.terms[term]) for term in used), rotation=90)
+    name_ticks(ax.xaxis, (str(found.terms[term]) for term in used))
     name_ticks(ax.yaxis, (f"{value:.5g}" for value in values[best]))
     ax.invert_yaxis()
     return ax

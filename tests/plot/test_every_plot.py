@@ -18,10 +18,13 @@ RIDGE, PLS = (
     hm.ridge("mpg ~ wt + _hp + kind", DATA),
     hm.pls("mpg ~ wt + _hp + kind", DATA, components=2),
 )
+RISK = hm.logit("kind ~ wt", DATA)
 RUNS = {"$a_$": [0, 1] * 4, "b": [0, 0, 1, 1] * 2, "c": [0] * 4 + [1] * 4}
 ARGUMENTS = {
     "added_variable": (FIT, "wt"),
+    "binned_residuals": (RISK,),
     "box_cox": (hm.box_cox("mpg ~ wt", DATA),),
+    "calibration": (RISK,),
     "coefficients": (PLS,),
     "comparisons": (hm.pairwise(FIT, "cyl", by="kind"),),
     "cp": (FOUND,),
@@ -34,20 +37,19 @@ ARGUMENTS = {
     "loadings": (PLS,),
     "means": (hm.letters(FIT, "kind"),),
     "normal_quantiles": (FIT,),
+    "outliers": (PLS,),
     "partial_residuals": (FIT, "kind"),
+    "predicted": (FIT,),
     "residuals": (FIT,),
     "ridge_criteria": (RIDGE,),
     "ridge_trace": (RIDGE,),
+    "roc": (RISK,),
+    "scale_location": (FIT,),
     "scores": (PLS,),
     "term_map": (FOUND,),
     "validation": (PLS,),
+    "vip": (PLS,),
 }
-
-
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
 
 
 @pytest.mark.parametrize("name", sorted(set(hm.plot.__all__) - {"overview"}))
@@ -77,7 +79,3 @@ def test_the_overview_of_many_rows_is_thinned_but_keeps_its_extremes():
     assert len(drawn) < 50_000
     assert drawn.max() > 49
     assert all("123" in [text.get_text() for text in ax.texts] for ax in panels.flat)
-
-
-def test_logit_has_the_same_overview():
-    assert hm.plot.overview(hm.logit("am ~ wt", DATA))[0, 0].get_ylabel() == "deviance residual"
