@@ -70,7 +70,7 @@ def chosen_components(
     wanted = list(table.columns[:most] if components is None else components)
     if not wanted or set(wanted) - set(table.columns):
         raise DataError(f"components= must be among those used: {listing(table.columns) or 'none'}")
-    shares = model.explained["x"]
+    shares = model.explained["x"].to_dict()
     names = [f"component {number} ({100 * shares[number]:.3g}% of X)" for number in wanted]
     return table[wanted].set_axis(names, axis=1)
 

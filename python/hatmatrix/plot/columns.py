@@ -75,7 +75,7 @@ def _by_column(
         lines = _as_points(ax, values, ends, named=True)
         name_ticks(ax.yaxis, table.index)
         ax.set_ylim(count - 0.5, -0.5)
-        for row in np.flatnonzero(np.isnan(values).all(axis=1)):
+        for row in np.flatnonzero(np.isnan(values).all(axis=1)).tolist():
             beside = ax.get_yaxis_transform()
             ax.text(0.02, row, "no estimate", transform=beside, va="center", size="small", c="0.4")
     else:

@@ -42,9 +42,9 @@ def short(text: object) -> str:
 
 def _length_and_font(axis: Any) -> tuple[float, float]:
     """The length of an axis and the size of its ticks' font, both in points."""
-    box, name = axis.axes.bbox, axis.axis_name
-    font = FontProperties(size=rcParams[f"{name}tick.labelsize"]).get_size_in_points()
-    return (box.width if name == "x" else box.height) * 72 / axis.figure.dpi, font
+    box, across = axis.axes.bbox, axis.axis_name == "x"
+    font = FontProperties(size=rcParams["xtick.labelsize" if across else "ytick.labelsize"])
+    return (box.width if across else box.height) * 72 / axis.figure.dpi, font.get_size_in_points()
 
 
 def space_numbers(ax: Axes) -> None:

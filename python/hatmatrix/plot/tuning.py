@@ -11,7 +11,7 @@ from hatmatrix.errors import DataError
 from hatmatrix.models.biased.components import ComponentModel
 from hatmatrix.models.biased.ridge import RidgeModel
 from hatmatrix.plot.canvas import GUIDE, LEGEND, axes
-from hatmatrix.selection.assessment import SearchValidation
+from hatmatrix.validation.search import SearchValidation
 
 
 def _errors(result: Any) -> tuple[pd.DataFrame, Any]:
