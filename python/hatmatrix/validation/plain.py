@@ -71,8 +71,13 @@ def _from_triangles(design: Design, fits: tuple[LinearFit, ...], dealt: Folds) -
     if design.schema.absorbed:
         return None
     solved = partial(_predictor, design, fits[0].estimates.restrictions)
-    predictors = folding.map_folds(folding.fold_triangles(design, dealt), solved, progress=False)
-    return design.with_extra(folding.FOLD, dealt.codes).collect(partial(_by_fold, predictors))
+    predictors = list(map(solved, folding.training_triangles(design, dealt)))
+    each = [predictor.estimates for predictor in predictors]
+    if any(len(own.coordinates.aliased) for own in each):  # some rows may not be estimable
+        return design.with_extra(folding.FOLD, dealt.codes).collect(partial(_by_fold, predictors))
+    coef = np.array([own.shifted_coef for own in each])
+    shifts = np.array([own.coordinates.shift for own in each])
+    return folding.predict_by_fold(design, dealt, coef, shifts)
 
 
 def _without_each_row(fit: LinearFit) -> Floats:
@@ -82,7 +87,7 @@ def _without_each_row(fit: LinearFit) -> Floats:
 
 
 def _predictor(
-    design: Design, restrictions: Hypothesis | None, training: Triangle, held_out: Triangle
+    design: Design, restrictions: Hypothesis | None, training: Triangle
 ) -> PointPredictor:
     solution, names = solve(training, None), design.schema.names
     each = [unit_estimates_of(solution, training, names, 0, j) for j in range(training.responses)]

@@ -124,8 +124,7 @@ def _training_triangles(recipe: Recipe, dealt: Folds) -> list[Triangle] | list[N
     tall = design.n >= _TALL * dealt.count * (design.schema.width + 1)
     if not (recipe.from_triangle and tall) or design.schema.absorbed:
         return [None] * dealt.count
-    triangles = folding.fold_triangles(design, dealt)
-    return folding.map_folds(triangles, lambda training, _: training, progress=False)
+    return folding.training_triangles(design, dealt)
 
 
 def _predict(fit: Any, rows: Batch, components: int | None = None) -> Floats:
