@@ -1,4 +1,4 @@
-"""The intervals, tests and flags of PCR and PLS hold their levels. The docs quote the figures."""
+"""The intervals, tests and flags of biased fits hold their levels. The docs quote the figures."""
 
 import numpy as np
 import pandas as pd
@@ -23,12 +23,13 @@ def misses(interval, truth):
 
 
 def on_new_rows(fit, x, y):
-    far = fit.outliers(x)
-    shares = {"t2": np.mean(far.t2 > far.t2_limit), "q": np.mean(far.q > far.q_limit)}
-    shares |= {"new": far.outlier.mean(), "used": fit.outliers().outlier.mean()}
-    if isinstance(fit, hm.PlsFit):
-        shares["prediction"] = misses(fit.predict(x, interval="prediction"), y)
-    return shares
+    shares = {"prediction": misses(fit.predict(x, interval="prediction"), y)}
+    if isinstance(fit, hm.RidgeFit):
+        return shares
+    far, used = fit.outliers(x, y), fit.outliers()
+    shares |= {"t2": np.mean(far.t2 > far.t2_limit), "q": np.mean(far.q > far.q_limit)}
+    shares |= {"new": far.outlier.mean(), "used": used.outlier.mean()}
+    return shares | {"y new": far.y_outlier.mean(), "y used": used.y_outlier.mean()}
 
 
 def factors(kind, random, rows):
@@ -38,7 +39,7 @@ def factors(kind, random, rows):
 
 
 @pytest.mark.parametrize("kind", ["normal", "skewed", "groups"])
-@pytest.mark.parametrize(("model", "components"), [(hm.pls, "cv"), (hm.pcr, 3)])
+@pytest.mark.parametrize(("model", "components"), [(hm.pls, "cv"), (hm.pcr, 3), (hm.ridge, None)])
 def test_intervals_and_flags_in_simulation(model, components, kind):
     random = np.random.default_rng(0)
     mixing = random.normal(size=(3, 30))
@@ -48,6 +49,9 @@ def test_intervals_and_flags_in_simulation(model, components, kind):
         x = hidden @ mixing + 0.3 * random.normal(size=(rows, 30))
         return x, hidden @ [2, 1, -1] + 0.5 * random.normal(size=rows)
 
+    if model is hm.ridge:
+        assert_shares([on_new_rows(model(*sample(50)), *sample(100)) for _ in range(50)])
+        return
     fits = [model(*sample(50), components=components) for _ in range(50)]
     mean = np.mean([fit.coef for fit in fits], axis=0)
     assert_shares(
@@ -58,12 +62,34 @@ def test_intervals_and_flags_in_simulation(model, components, kind):
 @pytest.mark.parametrize(
     ("name", "response", "first", "rows"), [("gasoline", 0, 1, 45), ("tecator", 1, 3, 150)]
 )
-def test_flags_on_held_out_spectra(name, response, first, rows):
+@pytest.mark.parametrize("model", [hm.pls, hm.pcr, hm.ridge])
+def test_flags_on_held_out_spectra(model, name, response, first, rows):
     data, random, shares = hm.datasets.load(name).to_numpy(), np.random.default_rng(0), []
     for _ in range(30):
         used, held = np.split(random.permutation(data), [rows])
-        fit = hm.pls(used[:, first:], used[:, response])
+        fit = model(used[:, first:], used[:, response])
         shares.append(on_new_rows(fit, held[:, first:], held[:, response]))
+    assert_shares(shares)
+
+
+@pytest.mark.filterwarnings("ignore::hatmatrix.HatmatrixWarning")
+@pytest.mark.parametrize(
+    ("model", "columns", "options"),
+    [
+        (hm.ridge, 5, {}),
+        (hm.ridge, 35, {}),
+        (hm.ridge, 100, {}),
+        (hm.pcr, 20, {}),
+        (hm.pcr, 20, {"components": "t"}),
+    ],
+)
+def test_prediction_intervals_with_independent_columns(model, columns, options):
+    random, shares = np.random.default_rng(0), []
+    for _ in range(60):
+        x = random.normal(size=(140, columns))
+        y = x @ random.normal(size=columns) + 2 * random.normal(size=140)
+        interval = model(x[:40], y[:40], **options).predict(x[40:], interval="prediction")
+        shares.append({"prediction": misses(interval, y[40:])})
     assert_shares(shares)
 
 

@@ -98,7 +98,7 @@ def test_several_responses_are_saved(kind, reloaded):
 )
 def test_the_file_does_not_grow_with_the_rows_and_holds_none(kind, columns, tmp_path):
     counts = []
-    for rows in (20, 60):
+    for rows in (25, 60):
         data = table(rows, columns)
         fit = KINDS[kind]("y ~ .", data)
         fit.save(tmp_path / "model.json")

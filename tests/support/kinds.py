@@ -38,6 +38,12 @@ FITS = {
     "latent_root": lambda d: hm.latent_root(f"y ~ {NUMBERS}", d),
     "pls": lambda d: hm.pls(f"y ~ {NUMBERS}", d, components=2, folds="loo"),
     "pls_responses": lambda d: hm.pls(f"y + v ~ {NUMBERS}", d),
+    "pls_preprocessed": lambda d: hm.pls(
+        f"y + v ~ {NUMBERS}", d, preprocess=["msc", hm.savgol(3, 1), "snv"], scale_responses=True
+    ),
+    "ridge_intervals": lambda d: hm.ridge(f"y ~ {NUMBERS}", d, preprocess=hm.savgol(3, 1)),
+    "pcr_by_tests": lambda d: hm.pcr(f"y ~ {NUMBERS}", d, components="t"),
+    "pls_classes": lambda d: hm.pls(f"C(high) ~ {NUMBERS}", d),
     "box_cox": lambda d: hm.box_cox("y ~ x + z + g", d),
     "box_tidwell": lambda d: hm.box_tidwell("y ~ x + z + g", d, transform="x"),
     "logit": lambda d: hm.logit("sick ~ x + z + g", d),

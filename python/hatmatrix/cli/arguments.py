@@ -5,6 +5,8 @@ import re
 from importlib.metadata import version
 from typing import NoReturn
 
+import hatmatrix as hm
+
 EXAMPLES = """\
 examples:
   hatmatrix select uscrime "y ~ ."
@@ -96,6 +98,9 @@ def _add_fit(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("mixed").add_argument
     add("--method", choices=("reml", "ml"), help="of estimating the variances (default: reml)")
     add = command.add_argument_group("ridge, pcr and pls").add_argument
+    steps = "snv, msc or savgol:WINDOW:ORDER[:DERIVATIVE]; repeatable, and done in that order"
+    add("--preprocess", action="append", type=_step, metavar="STEP", help=steps)
+    add("--scale-responses", action="store_true", help="pls: let the responses count alike")
     add("--scale", action=argparse.BooleanOptionalAction, help="the regressors (default: scaled)")
     add("--penalty", type=_number_or_word, help="ridge: a number, loo (the default), gcv, hkb, ...")
     add("--components", type=_number_or_word, help="a number, cv (the default) or one-se")
@@ -161,7 +166,8 @@ def _add_predict(command: argparse.ArgumentParser) -> None:
     add("--unseen", choices=("raise", "nan"), help="rows with a new level (default: raise)")
     add("--keep", nargs="+", action="extend", metavar="COLUMN", help="copy these to the output")
     add("--population", action="store_true", help="for a mixed model: leave the groups out")
-    add("--kind", choices=("median", "mean"), help="of y itself, from a model of log(y) or Box-Cox")
+    kinds = "of y itself, from a model of log(y) or Box-Cox; of PLS-DA: class, or scores"
+    add("--kind", choices=("median", "mean", "class", "scores"), help=kinds)
 
 
 def _add_reader(group: argparse._ArgumentGroup) -> None:
@@ -188,6 +194,19 @@ def _number_or_word(text: str) -> float | str:
         return text.lower()
 
 
+def _step(text: str) -> object:
+    name, *numbers = text.lower().split(":")
+    if name in ("snv", "msc") and not numbers:
+        return name
+    if name != "savgol" or len(numbers) not in (2, 3) or not all(map(str.isdecimal, numbers)):
+        raise UsageError(f"--preprocess takes snv, msc or the like of savgol:15:2:1, not {text!r}")
+    window, order, derivative = map(int, [*numbers, "0"][:3])
+    try:
+        return hm.savgol(window, order, derivative=derivative)
+    except hm.DataError as error:  # argparse would hide the reason
+        raise UsageError(str(error)) from None
+
+
 def seconds(text: str) -> float | None:
     """None for "none". argparse quotes the name of this function when the text is neither."""
     return None if text.lower() == "none" else float(text)
@@ -207,6 +226,6 @@ def in_flags(message: str) -> str:
         "weights|offset|missing|threads|covariance|cluster|level|n_best|max_size|include|criterion"
         "|time_limit|type|random|delimiter|decimal|thousands|encoding|skip_\\w+|date_format|names"
         "|penalty|(?:max_)?components|variance|folds|groups|seed|event|trials|prevalence|interval"
-        "|absorb|unseen|kind|count|ridge|model|size"
+        "|absorb|unseen|kind|count|ridge|model|size|preprocess"
     )
     return re.sub(rf"(?<![\w'\"(-])({names})=\s?", lambda found: f"{flag(found[1])} ", message)

@@ -41,7 +41,7 @@ def _fit(options: Options) -> Answer:
     estimator = getattr(hm, model)
     check_taken(options, estimator, f"--model {model}")
     if level and model == "ridge":
-        raise UsageError("--model ridge does not take --level, since it has no intervals")
+        raise UsageError("--model ridge does not take --level, since its table has no intervals")
     if level:
         check_fraction("level", level["level"])
     fit = estimator(formula, data, **options)
@@ -65,12 +65,15 @@ def _by_term(table: pd.DataFrame) -> pd.DataFrame:
 def _at_level(fit: Any, level: float) -> str:
     """The fit's report, with intervals at this level in place of its own at 95%."""
     usual, table = fit._report(), fit.table(level=level)
-    first, *rest = usual.parts
-    if first.index.equals(table.index):
-        first = first.assign(lower=table["lower"], upper=table["upper"])
-    else:
-        first = table  # The report of several responses has no intervals.
-    return as_text(Report(usual.title, [first, f"Intervals are at {100 * level:g}%.", *rest]))
+    parts, names = list(usual.parts), fit.coef.index
+    tables = [at for at, part in enumerate(parts) if isinstance(part, pd.DataFrame)]
+    at = next((at for at in tables if parts[at].index.equals(names)), None)
+    if at is not None and names.equals(table.index):
+        table = parts[at].assign(lower=table["lower"], upper=table["upper"])
+    # The report of several responses has no intervals, and that of a spectrum no coefficients.
+    place = slice(tables[0], tables[0]) if at is None else slice(at, at + 1)
+    parts[place] = [table, f"Intervals are at {100 * level:g}%."]
+    return as_text(Report(usual.title, parts))
 
 
 def _select(options: Options) -> Answer:

@@ -29,6 +29,7 @@ from hatmatrix.threads import thread_count
 _ROWS_PRINTED_AT_ONCE = 10_000
 _MOST_WARNINGS = 10
 _NUMBER_WIDTH = 12
+_CLASS = "class"
 
 
 def predict(options: Options) -> Answer:
@@ -41,16 +42,19 @@ def predict(options: Options) -> Answer:
         check_fraction("level", options["level"])
         if "interval" not in options:
             raise UsageError("--level needs --interval")
-    headings = _headings(model, "interval" in options)
+    headings = _headings(model, options)
     if clashes := [name for name in keep if name in headings]:
         raise UsageError(f"--keep cannot take {listing(clashes)}: the output has such a column")
     beside = [options[name] for name in ("weights", "offset") if name in options]
     batches = _batches(model.schema_of_new_rows(options), data, beside, keep, threads)
     tables = partial(_tables, model, batches, options, keep, headings, progress)
-    return Answer(lambda: _as_text(tables(), keep), tables, {"formula": model.formula})
+    return Answer(lambda: _as_text(tables(), [*keep, _CLASS]), tables, {"formula": model.formula})
 
 
-def _headings(model: Any, interval: bool) -> list[str]:
+def _headings(model: Any, options: Options) -> list[str]:
+    if hasattr(model, "classes") and options.get("kind") != "scores":
+        return [_CLASS]
+    interval = "interval" in options
     measures = ["estimate", "se", "lower", "upper"] if interval else ["estimate"]
     if model.coef.ndim == 1:
         return measures
@@ -99,17 +103,23 @@ def _tables(
                     warned.add(kind)
                     warn(f"first in rows {done + 1:,} to {done + batch.rows:,}: {message}")
             columns = [_copied(name, kept[name]) for name in keep]
-            columns += [pa.array(column, from_pandas=True) for column in values.T]
+            columns += map(_as_column, values.T)
             table = pa.table(columns, [*keep, *headings])
             for start in range(0, batch.rows, _ROWS_PRINTED_AT_ONCE):
                 yield table.slice(start, _ROWS_PRINTED_AT_ONCE)
             done += batch.rows
-            blank += int(np.isnan(values[:, 0]).sum())
+            blank += int(pd.isna(values[:, 0]).sum())
             bar.advance(batch.rows)
     if not done:
         yield pa.table({name: [] for name in [*keep, *headings]})
     if blank:
         warn(f"there is no prediction for {blank:,} of {done:,} rows")
+
+
+def _as_column(values: Any) -> pa.Array:
+    if values.dtype == object:
+        return pa.array([None if label is None else str(label) for label in values], pa.string())
+    return pa.array(values, from_pandas=True)
 
 
 def _predicted(model: Any, batch: Batch, options: Options) -> Any:

@@ -19,6 +19,7 @@ from hatmatrix.formulas.nodes import Columns, floats
 from hatmatrix.formulas.schema import Schema
 from hatmatrix.formulas.terms import Part
 from hatmatrix.formulas.unseen import UnseenError
+from hatmatrix.sources.columns import instance_of
 from hatmatrix.sources.dask_pairing import in_memory
 from hatmatrix.sources.opening import open_data
 from hatmatrix.sources.portions import take
@@ -43,6 +44,23 @@ def new_responses(schema: Schema, new: object, y: object, rows: int) -> Floats:
         except UnseenError as error:
             raise DataError(f"in the new rows, the response {error}") from None
     return values
+
+
+def holds_responses(schema: Schema, new: object) -> bool:
+    """Whether the new rows have the columns that `new_responses` would read."""
+    names = list(_names(_response_parts(schema)).values())
+    try:
+        present = spellings(open_data(_as_rows(new), mentioned=names, threads=1).names)
+    except DataError:  # a bare matrix, whose columns have no names
+        return False
+    return all(name in present for name in names)
+
+
+def _as_rows(new: Any) -> object:
+    """One row may come as a Series, or as a dict of single values."""
+    if isinstance(new, dict) or instance_of(new, "pandas", "Series"):
+        return {name: [value] if np.isscalar(value) else value for name, value in new.items()}
+    return new
 
 
 def new_weights(option: str, given: Any, new: object, rows: int) -> Floats:
@@ -80,7 +98,7 @@ def _from_rows(parts: Sequence[Part], new: object) -> Columns:
     if isinstance(new, np.ndarray) and not new.dtype.names:
         raise DataError("the new X holds no response; give that too, as y")
     names = _names(parts)
-    source = open_data(new, mentioned=list(names.values()), threads=1)
+    source = open_data(_as_rows(new), mentioned=list(names.values()), threads=1)
     for part in parts:
         if part.factor is not None:
             text = all(isinstance(value, str) for value in part.factor.values)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar
@@ -12,18 +13,22 @@ import numpy as np
 from hatmatrix.algebra.rows import multiply
 from hatmatrix.arrays import Floats
 from hatmatrix.design import Design
+from hatmatrix.design.new_responses import holds_responses, new_responses
 from hatmatrix.design.new_rows import NewRows
 from hatmatrix.errors import DataError, check_count, check_fraction
 from hatmatrix.labels import index_of
 from hatmatrix.lazy import pd, special
+from hatmatrix.models.biased.classes import has_classes, indicators
 from hatmatrix.models.biased.extraction import Components
+from hatmatrix.models.biased.intervals import interval_tables
 from hatmatrix.models.biased.model import BiasedModel, CoefficientErrors, shared_fields
-from hatmatrix.models.biased.outliers import Reference, Subspace
+from hatmatrix.models.biased.outliers import Reference, Subspace, y_distances
 from hatmatrix.models.biased.refits import Refits
 from hatmatrix.models.biased.sample import column_lengths, length, share
 from hatmatrix.models.biased.validation import HeldOutErrors, Validation
 from hatmatrix.models.fit import Fit
 from hatmatrix.models.model import Deferred, Unseen
+from hatmatrix.report import Report, Section
 
 
 def stopped_note(count: int, reason: str) -> str:
@@ -46,6 +51,7 @@ def component_fields(
         "x_length": scaling.size,
         "variance_divisor": scaling.divisor,
         "shares": refits.shares,
+        "cross_validated": refits.choice is not None,
         "held_out": Deferred(partial(_held_out_errors, refits.choice, validate)),
         "errors": Deferred(refits.errors),
         "limits_for_rows_used": Deferred(partial(refits.reference, new=False)),
@@ -67,6 +73,7 @@ class ComponentModel(BiasedModel):
     errors: Deferred[CoefficientErrors]
     limits_for_rows_used: Deferred[Reference]
     limits_for_new_rows: Deferred[Reference]
+    cross_validated: bool = False  # whether that chose the number of components
 
     @property
     def components(self) -> float:
@@ -79,8 +86,13 @@ class ComponentModel(BiasedModel):
         return self.extracted.value.used(self.shares)
 
     @property
-    def _x_mean(self) -> Floats:
-        return self.estimates.coordinates.shift[int(self.schema.intercept) :]
+    def _y_factors(self) -> Floats:
+        """What each response was multiplied by while the components were found."""
+        return np.ones(len(self.response_lengths))
+
+    @property
+    def _y_effects(self) -> Floats:
+        return self._used.y_effects * self._y_factors[:, np.newaxis]
 
     @property
     def cv(self) -> pd.DataFrame:
@@ -88,7 +100,8 @@ class ComponentModel(BiasedModel):
 
         `q2` is 1 - PRESS / TSS, with the total sum of squares that `r2` has.
         """
-        errors, total = self.held_out.value, np.square(self.response_lengths).mean()
+        errors = self.held_out.value
+        total = errors.pooled(np.square(self.response_lengths))
         q2 = 1 - share(errors.mse * errors.total_weight, total)
         columns = {"mse": errors.mse, "se": errors.se, "rmse": np.sqrt(errors.mse), "q2": q2}
         return pd.DataFrame(columns, pd.RangeIndex(len(q2), name="components"))
@@ -130,7 +143,8 @@ class ComponentModel(BiasedModel):
     def explained(self) -> pd.DataFrame:
         """By component: its share of the variance of `x` and of `y`, and the running totals."""
         x = (column_lengths(self._used.x_effects) / self.x_length) ** 2
-        y = share(column_lengths(self._used.y_effects), length(self.response_lengths)) ** 2
+        whole = length(self.response_lengths * self._y_factors)
+        y = share(column_lengths(self._y_effects), whole) ** 2
         values = np.array([x, y, x.cumsum(), y.cumsum()])
         return self._by_component(values, ["x", "y", "x_total", "y_total"]).T
 
@@ -154,11 +168,11 @@ class ComponentModel(BiasedModel):
     ) -> Any:
         """A value for each row given and each response, from the fit or its leading `components`.
 
-        For PLS, ``interval="prediction"`` gives a table. The intervals are approximate: their width
-        is the cross-validated error, made wider for rows of high leverage. PCR has none. The other
-        options are those of `LinearFit.predict`.
+        ``interval="prediction"`` gives a table. The intervals are approximate: their width is the
+        cross-validated error, made wider for rows of high leverage. The other options are those of
+        `LinearFit.predict`.
         """
-        self._refuse(interval)
+        self._check_interval(interval)
         rows, predictor, used = self._rows(new, offset, unseen), self.predictor, None
         if components is not None:
             used = self._first(check_count("components", components, 0))
@@ -169,13 +183,34 @@ class ComponentModel(BiasedModel):
         values = rows.collect(predictor.fitted)
         if interval is None:
             return values
-        return self._intervals(rows, values, used or self._used, level)
+        mse, used = self._error_of_prediction(components), used or self._used
+        intercept = self.schema.intercept
+        leverage = intercept / self.n + np.square(self._times(rows, used.basis)).sum(axis=1)
+        parameters = used.number + intercept
+        inflation = (1 + leverage) / (1 + parameters / self.n)
+        tables = interval_tables(values, mse, inflation, self.n - parameters, level, rows.index)
+        return self._stacked(tables)
 
-    def _intervals(
-        self, rows: NewRows | Design, values: Floats, used: Components, level: float
-    ) -> pd.DataFrame:
-        """The table of predicted `values`, for a kind that does not `_refuse` intervals."""
-        raise NotImplementedError
+    def _held_out_mse(self, components: int | None = None) -> Floats:
+        """Of each response: with so many leading components, or with those of the fit."""
+        by_count = self.held_out.value.mse_by_response
+        count = len(self.shares) if components is None else components
+        return np.asarray(by_count[min(count, len(by_count) - 1)])
+
+    def _error_of_prediction(self, components: int | None) -> Floats:
+        mse = self._held_out_mse(components)
+        return np.maximum(mse, self.held_out.value.mse_of_choice) if self.cross_validated else mse
+
+    def _report(self) -> Report:
+        facts: dict[str, object] = {"components": self.components}
+        sections: list[Section] = [self.explained, self._coef_section()]
+        with suppress(DataError):  # there may be too few rows to cross-validate
+            rmse = self._for_each_response(np.sqrt(self._held_out_mse()), "cross-validated rmse")
+            if isinstance(rmse, float):
+                facts["cross-validated rmse"] = rmse
+            else:
+                sections.insert(0, rmse.to_frame().assign(R2=self.r2))
+        return self._summarised(facts, *sections)
 
     @property
     def se(self) -> Any:
@@ -198,6 +233,7 @@ class ComponentModel(BiasedModel):
     def outliers(
         self,
         new: object = None,
+        y: object = None,
         *,
         level: float = 0.95,
         offset: object = None,
@@ -208,7 +244,12 @@ class ComponentModel(BiasedModel):
         A share `level` of ordinary rows stay under `t2_limit`, as many under `q_limit`, and as many
         are not an `outlier`, which marks the furthest of those past either limit. The rows used,
         which are the default, have limits of their own, also when all are given as `new`.
+
+        Rows that have the response, as a column or as `y`, also get `y_distance`, the size of the
+        residual in standard errors. As many stay under `y_limit`; the others are a `y_outlier`.
         """
+        if new is None and y is not None:
+            raise DataError("y is for new rows; the rows used have their own")
         alpha, rows = 1 - check_fraction("level", level), self._rows(new, offset, unseen)
         scaling = self._x_mean, self.column_factors, self.variance_divisor
         subspace = Subspace(*scaling, self._used.basis, self._used.x_effects)
@@ -220,8 +261,26 @@ class ComponentModel(BiasedModel):
         else:
             reference = self.limits_for_new_rows.value
         t2_limit, q_limit = reference.limits(alpha)
-        columns = {"t2": t2, "q": q, "t2_limit": t2_limit, "q_limit": q_limit}
-        return pd.DataFrame(columns | {"outlier": reference.flags(t2, q, alpha)}, rows.index)
+        columns: dict[str, Any] = {"t2": t2, "q": q, "t2_limit": t2_limit, "q_limit": q_limit}
+        columns["outlier"] = reference.flags(t2, q, alpha)
+        if reference.y is None and y is not None:
+            raise DataError("this model was saved without a limit for residuals; fit it again")
+        if reference.y and (residuals := self._residuals_of(rows, new, y)) is not None:
+            far = y_distances(residuals, t2, reference.y.units, reference.law)
+            limit = reference.y.limit(alpha)
+            columns |= {"y_distance": far, "y_limit": limit, "y_outlier": far > limit}
+        return pd.DataFrame(columns, rows.index)
+
+    def _residuals_of(self, rows: NewRows | Design, new: object, y: object) -> Floats | None:
+        """A column for each response, with NaN for incomplete rows; None if the rows have none."""
+        if isinstance(rows, Design):
+            return np.column_stack([rows.collect(self.predictor.residuals)])
+        if y is None and not holds_responses(self.schema, new):
+            return None
+        observed = new_responses(self.schema, new, y, len(rows))
+        if has_classes(self.schema):
+            observed = indicators(observed, len(self.schema.responses))
+        return observed - np.column_stack([rows.collect(self.predictor.fitted)])
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

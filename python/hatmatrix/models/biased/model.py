@@ -17,14 +17,20 @@ import numpy as np
 from hatmatrix.algebra.solve import solve
 from hatmatrix.arrays import Floats
 from hatmatrix.design import Design
-from hatmatrix.errors import DataError
+from hatmatrix.design.new_rows import NewRows
+from hatmatrix.errors import DataError, check_choice
+from hatmatrix.formulas.schema import Schema
 from hatmatrix.inference.estimability import Coordinates
 from hatmatrix.inference.estimates import Coefficients, unit_estimates_of
 from hatmatrix.labels import index_of
 from hatmatrix.lazy import pd
+from hatmatrix.models.biased.preprocessing import Steps, apply, steps_in
 from hatmatrix.models.biased.sample import Scaling, is_wide, share
 from hatmatrix.models.model import Model, Unseen
 from hatmatrix.report import Facts, Report, Section
+
+# A report leaves out the coefficients of more columns than this.
+_MOST_PRINTED = 30
 
 
 def shared_fields(design: Design, scaling: Scaling, slopes: Floats, rss: Floats) -> dict[str, Any]:
@@ -40,6 +46,7 @@ def shared_fields(design: Design, scaling: Scaling, slopes: Floats, rss: Floats)
         "estimates": Coefficients(design.schema.names, coef, shifted, Coordinates.about(shift)),
         "residual_squares": rss,
         "response_lengths": scaling.y_lengths,
+        "preprocessing": steps_in(design),
     }
 
 
@@ -80,6 +87,8 @@ class BiasedModel(Model):
 
     residual_squares: Floats  # the weighted RSS of each response
     response_lengths: Floats  # the root of the total sum of squares of each
+    preprocessing: Steps = ()
+    """What is done to every row that the model is given. The coefficients apply after it."""
 
     @property
     def rss(self) -> Any:
@@ -103,16 +112,40 @@ class BiasedModel(Model):
     ) -> Any:
         """A value for each row given and each response; NaN where the row is incomplete.
 
-        The options are those of `LinearFit.predict`, but `interval` is refused: only PLS has one.
+        The options are those of `LinearFit.predict`, but `interval` is refused.
         """
-        self._refuse(interval)
-        return super().predict(new, offset=offset, unseen=unseen)
-
-    def _refuse(self, interval: str | None) -> None:
         if interval is not None:
             raise DataError(
                 f"{self.title} has no intervals for predictions; leave out interval={interval!r}"
             )
+        return super().predict(new, offset=offset, unseen=unseen)
+
+    @property
+    def _x_mean(self) -> Floats:
+        return self.estimates.coordinates.shift[int(self.schema.intercept) :]
+
+    def _rows(
+        self,
+        new: object,
+        offset: object,
+        unseen: Unseen,
+        weights: object = None,
+        schema: Schema | None = None,
+    ) -> NewRows | Design:
+        rows = super()._rows(new, offset, unseen, weights, schema)
+        if isinstance(rows, NewRows):  # the rows used are preprocessed by their design
+            rows.block = apply(self.preprocessing, rows.block)
+        return rows
+
+    def _check_interval(self, interval: str | None) -> None:
+        if interval == "mean":
+            raise DataError(
+                f"{self.title} has no interval='mean', since its bias is unknown; use "
+                "interval='prediction'"
+            )
+        check_choice("interval", interval, (None, "prediction"))
+        if interval and self.weighted:
+            raise DataError(f"{self.title}: prediction intervals need a fit without weights")
 
     def _error_table(self, errors: CoefficientErrors, margin: Floats | None = None) -> pd.DataFrame:
         """The coefficients with their errors, and with intervals if they have a `margin`."""
@@ -127,7 +160,27 @@ class BiasedModel(Model):
 
     def _summarised(self, facts: dict[str, object], *sections: Section) -> Report:
         quality = {"R2": self.r2} if len(self.residual_squares) == 1 else {}
-        return self._laid_out(self.title, *sections, Facts({"n": self.n, **facts, **quality}))
+        leading = Facts({**facts, "n": self.n, **quality})
+        return self._laid_out(self.title, leading, *sections, self._preprocessing_note())
+
+    def _preprocessing_note(self) -> str:
+        if not self.preprocessing:
+            return ""
+        columns, steps = self.schema.columns, ", then ".join(map(str, self.preprocessing))
+        return (
+            f"Columns {columns[0]} to {columns[-1]} are one spectrum, preprocessed by {steps}. The "
+            "coefficients refer to the preprocessed columns. Give new spectra raw: the model "
+            "preprocesses them."
+        )
+
+    @property
+    def _prints_coefficients(self) -> bool:
+        return self.schema.width <= _MOST_PRINTED
+
+    def _coef_section(self) -> Section:
+        if self._prints_coefficients:
+            return self._coef_table()
+        return f"The coefficients of the {self.schema.width:,} columns are in coef and table()."
 
     def _coef_table(self) -> pd.DataFrame:
         table: pd.DataFrame = self.coef.to_frame() if self.estimates.coef.ndim == 1 else self.coef

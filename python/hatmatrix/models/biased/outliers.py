@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from hatmatrix.algebra.block import Block
+from hatmatrix.algebra.rows import multiply
 from hatmatrix.arrays import Booleans, Floats
 from hatmatrix.inference.distributions import f_critical
-from hatmatrix.models.biased.sample import Scaling
+from hatmatrix.models.biased.sample import Scaling, column_lengths
 
 _VALUES_AT_ONCE = 2**20
 # A tail is kept at these shares, and at so many more that are evenly spaced in their logs.
@@ -25,6 +26,8 @@ _BLUR = 0.25
 _USUAL_ALPHA = 0.05
 # Up to so many of the rows used can be flagged for an extreme T², however small the sample.
 _FEW_ROWS = 5.5
+# The limit of a residual is at most this many times what normal errors of the same quartile give.
+_HEAVIEST_TAIL = 2
 
 
 class Subspace(NamedTuple):
@@ -47,6 +50,31 @@ class Subspace(NamedTuple):
             found[rows, 0] = np.einsum("ij,ij->i", scores, scores) * self.divisor
             found[rows, 1] = np.einsum("ij,ij->i", z, z)
         return found
+
+
+class Regression(NamedTuple):
+    """A fit on the components of a subspace, as much of it as residuals need."""
+
+    subspace: Subspace
+    y_mean: Floats
+    slopes: Floats  # on the standardised columns
+
+    def residuals(self, block: Block) -> Floats:
+        coef = self.slopes * self.subspace.factor[:, np.newaxis]
+        fitted = multiply(block, coef, self.subspace.x_mean, intercept=False, threads=1)
+        return np.asarray(block.net_responses() - self.y_mean - fitted)
+
+    def distances(self, block: Block) -> Floats:
+        """Columns of T² and Q, and then of each response's residual."""
+        return np.hstack([self.subspace.distances(block), self.residuals(block)])
+
+
+def y_distances(residuals: Floats, t2: Floats, units: Floats, law: "Hotelling") -> Floats:
+    """Each row's largest residual, in its response's unit, and allowing for the row's leverage."""
+    leverage = law.intercept / law.n + t2 / max(law.n - 1, 1)
+    # A row that was fitted draws the fit towards itself; a new one meets the error of the fit.
+    variance = 1 + leverage if law.new else np.maximum(1 - leverage, 1 / law.n)
+    return np.asarray(np.abs(residuals / units).max(axis=1) / np.sqrt(variance))
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +158,30 @@ class Hotelling:
 
 
 @dataclass(frozen=True, eq=False)
+class ResidualReference:
+    """What the `y_distances` of ordinary rows are like."""
+
+    units: Floats  # the root mean square of each response's residuals
+    tail: Tail
+
+    @classmethod
+    def of(
+        cls, residuals: Floats, t2: Floats, scaling: Scaling, law: Hotelling
+    ) -> "ResidualReference":
+        sizes = np.hypot(scaling.y_lengths / math.sqrt(scaling.total_weight), scaling.y_mean)
+        rounding = 1e-10 * np.where(sizes > 0, sizes, 1)
+        units = np.maximum(column_lengths(residuals) / math.sqrt(len(residuals)), rounding)
+        return cls(units, Tail.of(y_distances(residuals, t2, units, law)))
+
+    def limit(self, alpha: float) -> float:
+        """Their quantile, but not so far out that wrong values among them hide themselves."""
+        normal = NormalDist()
+        if_normal = self.tail.quantile(0.25) * normal.inv_cdf(alpha / 2) / normal.inv_cdf(0.125)
+        # An exact fit has residuals far below their unit, which is then a bound on rounding.
+        return max(min(self.tail.limit(alpha), _HEAVIEST_TAIL * if_normal), 1e-3)
+
+
+@dataclass(frozen=True, eq=False)
 class Reference:
     """What the distances of ordinary rows are like."""
 
@@ -140,16 +192,19 @@ class Reference:
     q_rounding: float  # a Q that is mere rounding error
     usual_q_limit: float  # at the 95% level
     excess: Tail  # of the larger of T² and Q, each as a multiple of its usual limit
+    y: ResidualReference | None = None
 
     @classmethod
     def of(cls, distances: Floats, scaling: Scaling, components: int, *, new: bool) -> "Reference":
-        """From the distances of the rows used: held out, if it is for `new` rows."""
-        t2, q = distances.T
+        """From `Regression.distances` of the rows used: held out, if it is for `new` rows."""
+        t2, q = distances[:, :2].T
         law, q_tail = Hotelling(scaling.n, scaling.intercept, components, new), Tail.of(q)
         rounding = (1e-10 * scaling.size) ** 2 / scaling.total_weight
         usual = max(q_tail.limit(_USUAL_ALPHA), rounding)
         excess = Tail.of(np.maximum(law.excess(t2), q / usual))
-        return cls(law, distances.sum(axis=0), Tail.of(t2), q_tail, rounding, usual, excess)
+        y = ResidualReference.of(distances[:, 2:], t2, scaling, law)
+        totals = distances[:, :2].sum(axis=0)
+        return cls(law, totals, Tail.of(t2), q_tail, rounding, usual, excess, y)
 
     def is_of(self, distances: Floats) -> bool:
         """Whether these are, in any order, the distances that were summarised."""

@@ -6,10 +6,10 @@ With Z = U diag(values) V', the slopes are V (shares * U'y / values); a share is
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from numbers import Real
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,6 +29,7 @@ from hatmatrix.models.biased.components import (
     stopped_note,
 )
 from hatmatrix.models.biased.extraction import Components
+from hatmatrix.models.biased.preprocessing import Preprocess, fit_preprocessed, steps_of
 from hatmatrix.models.biased.refits import Refits
 from hatmatrix.models.biased.sample import EPSILON, Convention, Sample, is_wide
 from hatmatrix.models.biased.spectrum import Spectrum
@@ -36,7 +37,7 @@ from hatmatrix.models.biased.validation import Resampling, Split, Validation
 from hatmatrix.models.folds import RULES, FoldsGiven, Rule, carried
 from hatmatrix.models.linear.ols import fit_design
 from hatmatrix.models.model import Deferred
-from hatmatrix.report import Report
+from hatmatrix.models.recipe import Recipe
 
 
 def _held_out(split: Split, count: int) -> tuple[Floats, Floats]:
@@ -102,6 +103,32 @@ def _given_shares(components: Any, spectrum: Spectrum) -> tuple[Floats, list[str
     return np.pad(shares.astype(float), (0, rank - len(shares))), []
 
 
+class _Choice(NamedTuple):
+    """The options of `pcr` that say which components are kept."""
+
+    components: Any
+    variance: float | None
+    eigenvalue: float | None
+    alpha: float
+
+
+def _fold_squares(shares: Floats, alpha: float | None, split: Split) -> tuple[Floats, float]:
+    """The held-out errors of these shares, or of those that t tests at `alpha` keep in the fold."""
+    spectrum = Spectrum.of(split.training)
+    kept = np.pad(shares, (0, spectrum.rank))[: spectrum.rank]
+    if alpha is not None and spectrum.df_resid:
+        kept = (t_p_value(_t_statistics(spectrum), spectrum.df_resid) < alpha).astype(float)
+    errors = split.held_y - split.held_z @ spectrum.slopes(kept, split.training)
+    return np.square(errors).sum(axis=0), split.held_weight
+
+
+def _own_mse(resampling: Resampling, shares: Floats, alpha: float | None) -> Floats | None:
+    if alpha is None and (shares == 1).all():
+        return None
+    squares, weights = zip(*resampling.map(partial(_fold_squares, shares, alpha)), strict=True)
+    return np.asarray(np.sum(squares, axis=0) / sum(weights))
+
+
 def pcr(
     x: Regressors,
     y: Data,
@@ -111,6 +138,7 @@ def pcr(
     variance: float | None = None,
     eigenvalue: float | None = None,
     alpha: float = 0.05,
+    preprocess: Preprocess = None,
     scale: bool = True,
     folds: FoldsGiven = 10,
     groups: PerRow | None = None,
@@ -137,7 +165,7 @@ def pcr(
         eigenvalue is at least this.
     scale : bool
         Whether they are the components of the correlation matrix, or of the covariance matrix.
-    folds, groups, seed
+    preprocess, folds, groups, seed
         As in `pls`.
     intercept, weights, offset, missing, threads, progress
         As in `ols`.
@@ -151,6 +179,7 @@ def pcr(
     check_choice("components", rule, (None, *RULES, "t"))
     if (rule != "cv") + (variance is not None) + (eigenvalue is not None) > 1:
         raise DataError("give only one of components=, variance= and eigenvalue=")
+    steps = steps_of(preprocess)
     folds, extras = carried(folds, groups, seed)
     with prepare(
         x,
@@ -163,7 +192,38 @@ def pcr(
         threads=threads,
         progress=progress,
     ) as design:
-        convention, validation = Convention(scale, 1), None
+        make = partial(
+            pcr_of_design,
+            choice=_Choice(components, variance, eigenvalue, alpha),
+            convention=Convention(scale, 1),
+            folds=folds,
+            seed=seed,
+            progress=progress,
+        )
+        return fit_preprocessed(design, steps=steps, make=make)
+
+
+def pcr_of_design(
+    design: Design,
+    *,
+    choice: _Choice,
+    convention: Convention,
+    folds: FoldsGiven,
+    seed: int,
+    progress: bool | None,
+) -> PcrFit:
+    """`pcr`, for a design and options that have been checked."""
+    again = partial(
+        pcr_of_design,
+        choice=choice,
+        convention=convention,
+        folds=folds,
+        seed=seed,
+        progress=False,
+    )
+    components, variance, eigenvalue, alpha = choice
+    rule, validation = components if isinstance(components, str) else None, None
+    with design:
         resampling = Resampling(design, convention, folds, seed, progress)
         sample = Sample.checked(design, convention, "pcr")
         spectrum, notes = Spectrum.of(sample), []
@@ -195,6 +255,8 @@ def pcr(
         **component_fields(refits, spectrum.rss_without(1 - every_share), validate),
         extracted=Deferred(partial(leading, len(shares))),
         least_squares=Deferred(partial(_least_squares, design)),
+        own_mse=Deferred(partial(_own_mse, resampling, shares, alpha if rule == "t" else None)),
+        recipe=Recipe(design, again, "the components" if validation or rule == "t" else ""),
         notes=tuple(notes),
         _spectrum=spectrum,
     )
@@ -207,6 +269,8 @@ class PcrModel(ComponentModel):
     title: ClassVar[str] = "Principal components regression"
 
     least_squares: Deferred[Estimates | None]  # for `test`; None for wide data or several responses
+    # The held-out error of each response, unless it is simply that of some leading components.
+    own_mse: Deferred[Floats | None] = field(default_factory=lambda: Deferred.known(None))
 
     def test(self, equations: Equations, values: ArrayLike | None = None) -> HypothesisTest:
         """Test linear equations in the true coefficients, as in `LinearFit.test`.
@@ -224,8 +288,12 @@ class PcrModel(ComponentModel):
         note = "From least squares, since the components left out would bias the test."
         return replace(found, note=found.note or note)
 
-    def _report(self) -> Report:
-        return self._summarised({"components": self.components}, self._coef_table(), self.explained)
+    def _held_out_mse(self, components: int | None = None) -> Floats:
+        if components is None and self.own_mse.value is not None:
+            return self.own_mse.value
+        if components is None and (self.shares < 1).any():
+            raise DataError("this model was saved without its error of prediction; fit it again")
+        return super()._held_out_mse(components)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

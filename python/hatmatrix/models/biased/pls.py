@@ -7,33 +7,42 @@ once the earlier ones are removed. The fit is least squares on the first few.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
 from functools import partial
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.rows import product
-from hatmatrix.arrays import Floats
+from hatmatrix.arrays import Floats, Integers
 from hatmatrix.design import Data, Design, Missing, PerRow, Regressors, prepare
-from hatmatrix.design.new_rows import NewRows
-from hatmatrix.errors import DataError, check_choice, check_count, check_fraction, warn
-from hatmatrix.inference.distributions import t_critical
+from hatmatrix.errors import DataError, check_choice, check_count, check_flag, warn
 from hatmatrix.labels import index_of
 from hatmatrix.lazy import pd
+from hatmatrix.models.biased.classes import has_classes, held_out_confusion, with_indicators
 from hatmatrix.models.biased.components import (
     ComponentFit,
     ComponentModel,
     component_fields,
     stopped_note,
 )
-from hatmatrix.models.biased.extraction import Components, Extraction, Extractor, nipals, undeflated
+from hatmatrix.models.biased.extraction import Extraction, Extractor, nipals, undeflated
+from hatmatrix.models.biased.preprocessing import Preprocess, fit_preprocessed, steps_of
 from hatmatrix.models.biased.refits import Refits
-from hatmatrix.models.biased.sample import Convention, Sample, Scaling, column_lengths, is_wide
+from hatmatrix.models.biased.sample import (
+    Convention,
+    Sample,
+    Scaling,
+    column_lengths,
+    is_wide,
+    share,
+)
 from hatmatrix.models.biased.validation import Resampling, Split, Validation
 from hatmatrix.models.folds import RULES, FoldsGiven, Rule, carried
-from hatmatrix.models.model import Deferred
+from hatmatrix.models.model import Deferred, Unseen
+from hatmatrix.models.recipe import Recipe
 from hatmatrix.report import Report
 
 _FIRST_TRIED = 20
@@ -44,13 +53,40 @@ def _held_out(extract: Extractor, split: Split, count: int) -> tuple[Floats, Flo
     return product(split.held_z, components.basis), components.y_effects.T
 
 
+def _standardising(lengths: Floats, divisor: float) -> Floats:
+    """What takes columns of these lengths to a variance of 1. A constant one is left alone."""
+    return np.nan_to_num(share(np.full(1, math.sqrt(divisor)), lengths), nan=1)
+
+
+@dataclass(frozen=True)
+class _OnScaledResponses:
+    """Finds the components of standardised responses, with effects in the data's units."""
+
+    extract: Extractor
+
+    def __call__(self, sample: Sample, count: int) -> Extraction:
+        lengths = sample.scaling.y_lengths
+        factors = _standardising(lengths, sample.scaling.divisor)
+        scaling = replace(sample.scaling, y_lengths=lengths * factors)
+        found = self.extract(replace(sample, y=sample.y * factors, scaling=scaling), count)
+        return replace(
+            found,
+            y_effects=found.y_effects / factors[:, np.newaxis],
+            residual_squares=found.residual_squares / factors**2,
+        )
+
+
+def _deflates(extract: object) -> bool:
+    return extract in (nipals, _OnScaledResponses(nipals))
+
+
 def _why_no_more(extract: object, scaling: Scaling, count: int) -> str:
     """Why an extraction that was asked for more ended at `count`."""
     if not scaling.y_lengths.any():
         return "the response does not vary"
     if count == scaling.rank_bound:
         return scaling.rank_reason(count)
-    if extract is nipals:
+    if _deflates(extract):
         return "the regressors hold no more that covary with y"
     bound = "each response" if count == len(scaling.y_mean) else "each dimension of X'Y"
     return f"method='svd' gives only one for {bound}; method='nipals' has no such limit"
@@ -74,7 +110,9 @@ def pls(
     components: int | Rule = "cv",
     max_components: int | None = None,
     method: Literal["nipals", "svd"] = "nipals",
+    preprocess: Preprocess = None,
     scale: bool = True,
+    scale_responses: bool = False,
     folds: FoldsGiven = 10,
     groups: PerRow | None = None,
     seed: int = 0,
@@ -90,7 +128,8 @@ def pls(
     Parameters
     ----------
     x, y
-        A formula and its data, or X and Y, as in `ols`.
+        A formula and its data, or X and Y, as in `ols`. A factor as the response gives a
+        `PlsDaFit`, which predicts classes.
     components : int, "cv" or "one-se"
         How many; or the number with the least cross-validated error; or the fewest within a
         standard error of that. Each fold is centred and scaled on its own.
@@ -98,8 +137,12 @@ def pls(
         The most that cross-validation tries. The default is 20, and more while the error falls.
     method : {"nipals", "svd"}
         "svd" takes all the weights from X'Y without deflating, so at most one for each response.
-    scale : bool
-        Whether the regressors are divided by their standard deviations. Responses never are.
+    preprocess : "snv", "msc", `savgol` or a list of them
+        What is done to each row of regressors, taken as a spectrum, in this order. The model does
+        the same to every new row, and learns MSC's reference anew in each fold.
+    scale, scale_responses : bool
+        Whether the regressors, and the responses, are divided by their standard deviations. Scaled
+        responses count alike in the components and in their choice; results stay in their units.
     folds : int, "loo", str, array or splitter
         How many; or a column, or a label for each row; or a scikit-learn splitter like ``KFold``.
     groups : str or array, optional
@@ -120,6 +163,8 @@ def pls(
         check_count("components", components)
     most = None if max_components is None else check_count("max_components", max_components)
     check_choice("method", method, ("nipals", "svd"))
+    check_flag("scale_responses", scale_responses)
+    steps = steps_of(preprocess)
     folds, extras = carried(folds, groups, seed)
     with prepare(
         x,
@@ -131,8 +176,57 @@ def pls(
         missing=missing,
         threads=threads,
         progress=progress,
+        labels=True,
     ) as design:
-        convention, extract = Convention(scale, 1), nipals if method == "nipals" else undeflated
+        make = partial(
+            pls_of_design,
+            components=components,
+            most=most,
+            method=method,
+            convention=Convention(scale, 1, scale_responses),
+            folds=folds,
+            seed=seed,
+            progress=progress,
+        )
+        make = partial(fit_preprocessed, steps=steps, make=make)
+        return _of_classes(design, make=make) if has_classes(design.schema) else make(design)
+
+
+def _of_classes(design: Design, *, make: Callable[[Design], PlsFit]) -> PlsFit:
+    with design:
+        fit = make(with_indicators(design))
+    assert fit.recipe is not None
+    parts = {part.name: getattr(fit, part.name) for part in fields(fit) if part.init}
+    parts["recipe"] = replace(fit.recipe, design=design, make=partial(_of_classes, make=make))
+    return PlsDaFit(**parts, confusion_counts=Deferred(partial(held_out_confusion, fit._refits)))
+
+
+def pls_of_design(
+    design: Design,
+    *,
+    components: int | Rule,
+    most: int | None,
+    method: str,
+    convention: Convention,
+    folds: FoldsGiven,
+    seed: int,
+    progress: bool | None,
+) -> PlsFit:
+    """`pls`, for a design and options that have been checked."""
+    again = partial(
+        pls_of_design,
+        components=components,
+        most=most,
+        method=method,
+        convention=convention,
+        folds=folds,
+        seed=seed,
+        progress=False,
+    )
+    extract: Extractor = nipals if method == "nipals" else undeflated
+    if convention.scale_responses:
+        extract = _OnScaledResponses(extract)
+    with design:
         resampling = Resampling(design, convention, folds, seed, progress)
         validation, notes = None, []
         if isinstance(components, str) and design.schema.width and design.n > 1:
@@ -144,7 +238,7 @@ def pls(
         else:
             wanted, tried = validation.choose(str(components)), validation.most_components
             possible = resampling.most_components
-            if extract is undeflated:
+            if not _deflates(extract):
                 possible = min(possible, len(design.schema.responses))
             more_exist = tried == most and tried < min(possible, sample.scaling.rank_bound)
             notes = validation.notes(more_exist)
@@ -164,7 +258,8 @@ def pls(
     return PlsFit(
         **component_fields(refits, found.rss_with(count), validate),
         extracted=Deferred.known(found),
-        cross_validated=validation is not None,
+        scaled_responses=convention.scale_responses,
+        recipe=Recipe(design, again, "the number of components" if validation else ""),
         notes=tuple(notes),
     )
 
@@ -176,7 +271,13 @@ class PlsModel(ComponentModel):
     title: ClassVar[str] = "Partial least squares"
 
     extracted: Deferred[Extraction]  # type: ignore[assignment]
-    cross_validated: bool  # whether that chose the number of components
+    scaled_responses: bool = False
+
+    @property
+    def _y_factors(self) -> Floats:
+        if not self.scaled_responses:
+            return super()._y_factors
+        return _standardising(self.response_lengths, self.variance_divisor)
 
     @property
     def x_weights(self) -> pd.DataFrame:
@@ -198,44 +299,16 @@ class PlsModel(ComponentModel):
         is the squared product of the two scores, and need not fall from one component to the next.
         """
         weights, used = self.y_weights, self._used
-        products = np.sum(used.y_effects @ used.mixing * weights.to_numpy(), axis=0)
+        products = np.sum(self._y_effects @ used.mixing * weights.to_numpy(), axis=0)
         return pd.Series(products**2, weights.columns, name="eigenvalue")
 
     @property
     def vip(self) -> pd.Series[float]:
         """Each column's importance in the projection. The squares average 1."""
-        explained = column_lengths(self._used.y_effects)
+        explained = column_lengths(self._y_effects)
         squares = self.x_weights.to_numpy() ** 2 @ (explained / math.hypot(*explained)) ** 2
         values = np.sqrt(np.count_nonzero(self.column_factors) * squares)
         return pd.Series(values, index_of(self.schema.columns), name="vip")
-
-    def _refuse(self, interval: str | None) -> None:
-        check_choice("interval", interval, (None, "prediction"))
-        if interval and self.weighted:
-            raise DataError("prediction intervals for pls need a fit without weights")
-
-    def _intervals(
-        self, rows: NewRows | Design, values: Floats, used: Components, level: float
-    ) -> pd.DataFrame:
-        held_out, intercept = self.held_out.value, self.schema.intercept
-        errors = held_out.mse_by_response[min(used.number, len(held_out.se) - 1)]
-        if self.cross_validated:
-            errors = np.maximum(errors, held_out.mse_of_choice)
-        leverage = intercept / self.n + np.square(self._times(rows, used.basis)).sum(axis=1)
-        parameters, tables = used.number + intercept, []
-        inflation = (1 + leverage) / (1 + parameters / self.n)
-        critical = t_critical(1 - check_fraction("level", level), self.n - parameters)
-        for estimate, mse in zip(np.atleast_2d(values.T), errors, strict=True):
-            se = np.sqrt(mse * inflation)
-            ends = {"lower": estimate - critical * se, "upper": estimate + critical * se}
-            tables.append(pd.DataFrame({"estimate": estimate, "se": se, **ends}, rows.index))
-        return self._stacked(tables)
-
-    def _report(self) -> Report:
-        facts: dict[str, object] = {"components": self.components}
-        if self.cross_validated:
-            facts["cross-validated rmse"] = math.sqrt(self.held_out.value.mse[len(self.shares)])
-        return self._summarised(facts, self._coef_table(), self.explained)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -254,7 +327,66 @@ class PlsFit(ComponentFit, PlsModel):
         """The deflated responses of the rows used, times their weights."""
         used, weights = self._used, self.y_weights.to_numpy()
         with self.design as design:
+            weights = weights * self._y_factors[:, np.newaxis]
             scores = (design.collect(Block.net_responses) - self._refits.scaling.y_mean) @ weights
-            if self._refits.extract is nipals:
+            if _deflates(self._refits.extract):
                 scores -= self._times(design, used.basis @ np.triu(used.y_effects.T @ weights, 1))
         return self._by_component(scores, design.index)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class PlsDaModel(PlsModel):
+    """A PLS of classes without its rows. Each class is a response, of 1 in its rows and else 0."""
+
+    title: ClassVar[str] = "PLS discriminant analysis"
+
+    confusion_counts: Deferred[Integers]
+
+    @property
+    def classes(self) -> tuple[Any, ...]:
+        """The labels, in the order of the scores."""
+        return self.schema.response_levels or ()
+
+    @property
+    def confusion(self) -> pd.DataFrame:
+        """The rows used, by their class and by the one that the other folds predict for them."""
+        observed, predicted = (pd.Index(self.classes, name=n) for n in ("observed", "predicted"))
+        return pd.DataFrame(self.confusion_counts.value, observed, predicted, copy=True)
+
+    def predict(
+        self,
+        new: object = None,
+        *,
+        kind: Literal["class", "scores"] = "class",
+        components: int | None = None,
+        interval: str | None = None,
+        level: float = 0.95,
+        offset: object = None,
+        unseen: Unseen = "raise",
+    ) -> Any:
+        """The class with the highest score for each row given, or None if the row is incomplete.
+
+        ``kind="scores"`` gives a column for each of the `classes`. Scores are not probabilities,
+        and may lie outside 0 to 1. The other options are those of `PlsFit.predict`.
+        """
+        check_choice("kind", kind, ("class", "scores"))
+        if interval is not None:
+            raise DataError("classes have no intervals; kind='scores' shows how near a call is")
+        scores = super().predict(new, components=components, offset=offset, unseen=unseen)
+        if kind == "scores":
+            return scores
+        labels = np.array([*self.classes, None], dtype=object)
+        return labels[np.where(np.isnan(scores[:, 0]), -1, scores.argmax(axis=1))]
+
+    def _report(self) -> Report:
+        counts = self.confusion_counts.value
+        facts = {"components": self.components}
+        facts["cross-validated accuracy"] = float(counts.trace() / counts.sum())
+        table = pd.DataFrame(counts, *[index_of(self.schema.responses)] * 2)
+        caption = "Rows of each class (down), by the class that the other folds predict (across)."
+        return self._summarised(facts, table, caption, self.explained, self._coef_section())
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class PlsDaFit(PlsFit, PlsDaModel):
+    """A PLS discriminant analysis. `hm.pls` makes one when its response is a factor."""

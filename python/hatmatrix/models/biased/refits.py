@@ -16,13 +16,16 @@ from hatmatrix.arrays import Floats
 from hatmatrix.inference.estimates import row_norms
 from hatmatrix.models.biased.extraction import Components
 from hatmatrix.models.biased.model import CoefficientErrors
-from hatmatrix.models.biased.outliers import Reference, Subspace
+from hatmatrix.models.biased.outliers import Reference, Regression, Subspace
+from hatmatrix.models.biased.preprocessing import Steps, apply, has_learnt
 from hatmatrix.models.biased.sample import Sample, Scaling, share
 from hatmatrix.models.biased.validation import Resampling, Split, Validation
 from hatmatrix.models.folds import FOLD, is_dealt, rows_by_fold
 
 # Enough that each refit is much like the whole fit, whatever number `folds` is.
 _FOLDS_FOR_LIMITS = 20
+
+_Measure = Callable[[Regression, Block], Floats]
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,13 +66,24 @@ class Refits:
             df = _jackknife_df(roots[:, :, : self.resampling.folds.count])
             return CoefficientErrors.of(design, self.scaling, self.slopes, se, df)
 
-    def _subspace(self, scaling: Scaling, leading: Components) -> Subspace:
+    def _regression(self, scaling: Scaling, leading: Components) -> Regression:
         used = leading.used(self.shares)
-        return Subspace(scaling.x_mean, scaling.factor, scaling.divisor, used.basis, used.x_effects)
+        parts = scaling.x_mean, scaling.factor, scaling.divisor, used.basis, used.x_effects
+        return Regression(Subspace(*parts), scaling.y_mean, leading.slopes(self.shares))
 
-    def _fold_subspace(self, split: Split) -> Subspace:
+    def _of_fold(self, split: Split) -> tuple[Steps, Regression]:
         sample = split.training
-        return self._subspace(sample.scaling, self.extract(sample, len(self.shares)))
+        return split.steps, self._regression(sample.scaling, self.extract(sample, len(self.shares)))
+
+    def _held_out(self, resampling: Resampling, measure: _Measure) -> Floats:
+        """The measure of each row used, by the fit that was made without its fold."""
+        design = resampling.design
+        rows = design.raw if has_learnt(design) else design
+        of_block = partial(_by_other_folds, resampling.map(self._of_fold), measure)
+        return rows.with_extra(FOLD, resampling.folds.codes).collect(of_block)
+
+    def held_out_residuals(self) -> Floats:
+        return self._held_out(self.resampling, Regression.residuals)
 
     def reference(self, *, new: bool) -> Reference:
         """What the distances of the rows used are like, or those of new rows."""
@@ -79,11 +93,10 @@ class Refits:
                 resampling = self.resampling
                 if is_dealt(resampling.asked):
                     resampling = replace(resampling, asked=_FOLDS_FOR_LIMITS, quiet=True)
-                of_block = partial(_held_out_distances, resampling.map(self._fold_subspace))
-                distances = design.with_extra(FOLD, resampling.folds.codes).collect(of_block)
+                distances = self._held_out(resampling, Regression.distances)
             else:
-                subspace = self._subspace(self.scaling, self.leading(len(self.shares)))
-                distances = design.collect(subspace.distances)
+                whole = self._regression(self.scaling, self.leading(len(self.shares)))
+                distances = design.collect(whole.distances)
         return Reference.of(distances, self.scaling, int(np.count_nonzero(self.shares)), new=new)
 
 
@@ -98,9 +111,12 @@ def _jackknife_df(roots: Floats) -> Floats:
     return np.asarray(np.fmin(2 * that_matter - 1, roots.shape[2] - 1).T)
 
 
-def _held_out_distances(subspaces: list[Subspace], block: Block) -> Floats:
-    """Of each row from the subspace that was fitted without its fold."""
-    found = np.empty((len(block), 2))
+def _by_other_folds(
+    fits: list[tuple[Steps, Regression]], measure: _Measure, block: Block
+) -> Floats:
+    places, found = [], []
     for fold, rows in rows_by_fold(block.extras[FOLD]):
-        found[rows] = subspaces[fold].distances(block.take(rows))
-    return found
+        steps, regression = fits[fold]
+        places.append(rows)
+        found.append(measure(regression, apply(steps, block.take(rows))))
+    return np.concatenate(found)[np.argsort(np.concatenate(places))]

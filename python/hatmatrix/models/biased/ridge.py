@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from numbers import Real
 from typing import Any, ClassVar, Literal, TypeAlias, get_args
 
@@ -23,18 +23,26 @@ from hatmatrix.inference.estimates import row_norms
 from hatmatrix.labels import index_of
 from hatmatrix.lazy import pd
 from hatmatrix.models.biased import penalties
+from hatmatrix.models.biased.intervals import RidgeSpread, interval_tables
 from hatmatrix.models.biased.model import BiasedModel, CoefficientErrors, shared_fields
+from hatmatrix.models.biased.preprocessing import Preprocess, fit_preprocessed, has_learnt, steps_of
 from hatmatrix.models.biased.sample import Convention, Sample
 from hatmatrix.models.biased.spectrum import Spectrum
+from hatmatrix.models.biased.validation import Resampling, Split
 from hatmatrix.models.fit import Fit
-from hatmatrix.models.folds import GROUPS
-from hatmatrix.models.model import Deferred
+from hatmatrix.models.folds import GROUPS, groups_of
+from hatmatrix.models.model import Deferred, Unseen
+from hatmatrix.models.recipe import Recipe
 from hatmatrix.models.replicates import warn_of_replicates
 from hatmatrix.report import Report
 
 Rule: TypeAlias = Literal[
     "loo", "gcv", "hkb", "lawless-wang", "hkb-original", "lawless-wang-original", "generalised"
 ]
+
+# No formula leaves a row out of MSC's reference, so the error then comes from refits.
+_FOLDS_FOR_MSC = 20
+_FOLDS_FOR_INTERVALS = 10
 
 
 def _penalties(option: str, given: ArrayLike) -> Floats:
@@ -52,6 +60,7 @@ def ridge(
     *,
     penalty: float | Rule | ArrayLike = "loo",
     grid: ArrayLike | None = None,
+    preprocess: Preprocess = None,
     scale: bool = True,
     groups: PerRow | None = None,
     intercept: bool | None = None,
@@ -75,6 +84,8 @@ def ridge(
     grid : array, optional
         The penalties for "loo" and "gcv" to choose among, and for `path` and `trace`. By default
         a range is taken from the data, and the minimum is refined between its points.
+    preprocess
+        As in `pls`. With "msc", 20-fold cross-validation takes the place of leave-one-out.
     scale : bool
         Whether the penalty is on the slopes of columns divided by their standard deviations (with
         divisor n), as in R's ``lm.ridge``. If not, it is scikit-learn's ``alpha``.
@@ -96,6 +107,7 @@ def ridge(
     if groups is not None and isinstance(penalty, str) and penalty == "gcv":
         raise DataError("penalty='gcv' takes the rows as independent; with groups= use 'loo'")
     given_grid = None if grid is None else np.unique(_penalties("grid", grid))
+    steps = steps_of(preprocess)
     with prepare(
         x,
         y,
@@ -109,7 +121,8 @@ def ridge(
     ) as design:
         if groups is None and isinstance(penalty, str) and penalty in ("loo", "gcv"):
             warn_of_replicates(design)
-        return ridge_of_design(design, penalty, grid=given_grid, scale=scale)
+        make = partial(ridge_of_design, penalty=penalty, grid=given_grid, scale=scale)
+        return fit_preprocessed(design, steps=steps, make=make)
 
 
 def ridge_of_design(
@@ -146,19 +159,39 @@ def ridge_of_design(
         kept = spectrum.values**2 / (spectrum.values**2 + chosen)
         removed = chosen / (spectrum.values**2 + chosen)
         slopes = spectrum.slopes(kept, sample)
+    again = partial(ridge_of_design, penalty=penalty, grid=grid, scale=scale)
     return RidgeFit(
         **shared_fields(design, sample.scaling, slopes, spectrum.rss_without(removed)),
         penalties=chosen,
         df=float(kept.sum()),
         gcv=float(penalties.generalised_errors(spectrum, removed[:, np.newaxis], 1)[0]),
-        leave_one_out_error=Deferred(partial(_leave_one_out_error, path, removed)),
+        leave_one_out_error=Deferred(partial(_leave_one_out_error, path, chosen, removed)),
         errors=Deferred(partial(_coefficient_errors, path, slopes, kept, removed)),
+        spread=Deferred(partial(_spread, path, chosen)),
+        recipe=Recipe(design, again, "the penalty" if isinstance(penalty, str) else ""),
         notes=(*how, *notes),
         _path=path,
     )
 
 
-def _leave_one_out_error(path: _Path, removed: Floats) -> float:
+def _spread(path: _Path, chosen: Floats) -> RidgeSpread | None:
+    groups = groups_of(path.design, None)
+    units = path.design.n if groups is None else groups.max() + 1
+    if path.design.weighted or len(chosen) > 1 or units < 3:
+        return None
+    return RidgeSpread.of(path.resampling(_FOLDS_FOR_INTERVALS), path.spectrum, float(chosen[0]))
+
+
+def _fold_path(split: Split) -> tuple[Floats, Spectrum, Floats]:
+    """The held-out rows' scores on a fold's principal directions, with its spectrum and their y."""
+    spectrum = Spectrum.of(split.training)
+    scores = split.held_z @ spectrum.combine(np.eye(spectrum.rank), split.training)
+    return scores, replace(spectrum, left=None, right=None), split.held_y
+
+
+def _leave_one_out_error(path: _Path, chosen: Floats, removed: Floats) -> float:
+    if has_learnt(path.design):
+        return float(path.errors_at("loo", chosen)[0]) if len(chosen) == 1 else math.nan
     errors = penalties.leave_one_out_errors(path.design, path.spectrum, removed[:, np.newaxis])
     return float(errors[0])
 
@@ -192,7 +225,25 @@ class _Path:
     grid: Floats
     _errors: dict[str, Floats] = field(default_factory=dict)
 
+    def resampling(self, folds: int) -> Resampling:
+        return Resampling(self.design, self.convention, folds, 0, False, quiet=True)
+
+    @cached_property
+    def _folds(self) -> list[tuple[Floats, Spectrum, Floats]]:
+        return self.resampling(_FOLDS_FOR_MSC).map(_fold_path)
+
+    def _errors_of_folds(self, points: Floats) -> Floats:
+        squares = np.zeros(len(points))
+        for scores, spectrum, held_y in self._folds:
+            values = spectrum.values[:, np.newaxis]
+            for effects, y in zip(spectrum.effects.T, held_y.T, strict=True):
+                predicted = (scores * effects) @ (values / (values**2 + points))
+                squares += np.square(predicted - y[:, np.newaxis]).sum(axis=0)
+        return squares / (self.spectrum.scaling.total_weight * len(self.spectrum.rss))
+
     def errors_at(self, rule: str, points: Floats) -> Floats:
+        if rule == "loo" and has_learnt(self.design):
+            return self._errors_of_folds(points)
         removed = points / (self.spectrum.values[:, np.newaxis] ** 2 + points)
         if rule == "loo":
             return penalties.leave_one_out_errors(self.design, self.spectrum, removed)
@@ -216,6 +267,8 @@ class _Path:
         errors = np.where(np.isnan(self.errors(rule)), np.inf, self.errors(rule))
         left_out = "leave-one-group-out" if self.design.has_extra(GROUPS) else "leave-one-out"
         best, name = int(errors.argmin()), left_out if rule == "loo" else "GCV"
+        if rule == "loo" and has_learnt(self.design):
+            name = f"{_FOLDS_FOR_MSC}-fold cross-validated"
         if not np.isfinite(errors[best]):
             raise DataError(f"the {name} error is not finite at any penalty tried")
         notes, chosen = [f"Chosen for the least {name} error."], float(self.grid[best])
@@ -248,6 +301,7 @@ class RidgeModel(BiasedModel):
     """n RSS / (n - 1 - df)², which unlike MASS's counts the intercept."""
     leave_one_out_error: Deferred[float]
     errors: Deferred[CoefficientErrors]
+    spread: Deferred[RidgeSpread | None] = field(default_factory=lambda: Deferred.known(None))
 
     @property
     def penalty(self) -> Any:
@@ -275,11 +329,44 @@ class RidgeModel(BiasedModel):
         """
         return self._error_table(self.errors.value)
 
+    def predict(
+        self,
+        new: object = None,
+        *,
+        interval: str | None = None,
+        level: float = 0.95,
+        offset: object = None,
+        unseen: Unseen = "raise",
+    ) -> Any:
+        """A value for each row given and each response; NaN where the row is incomplete.
+
+        ``interval="prediction"`` gives a table of approximate intervals, as in `PlsFit.predict`.
+        """
+        self._check_interval(interval)
+        rows = self._rows(new, offset, unseen)
+        values = rows.collect(self.predictor.fitted)
+        if interval is None:
+            return values
+        if (spread := self.spread.value) is None:
+            raise DataError(
+                "prediction intervals for ridge need a single penalty and at least 3 rows or "
+                "groups; a model that was saved without them must be fitted again"
+            )
+        intercept = self.schema.intercept
+        leverage = rows.collect(partial(spread.leverage.of_rows, self._x_mean))
+        # The variance comes from held-out rows, so it has df to spare even if the fit has none.
+        df = max(self.n - intercept - self.df, self.n / 2)
+        inflation = 1 + intercept / self.n + leverage
+        tables = interval_tables(values, spread.variances, inflation, df, level, rows.index)
+        return self._stacked(tables)
+
     def _report(self) -> Report:
-        penalty = {"penalty": self.penalty} if len(self.penalties) == 1 else {}
-        facts = penalty | {"df": self.df, "loo": self.loo, "gcv": self.gcv}
-        if len(self.schema.responses) > 1 or self.n <= self.schema.width:
-            return self._summarised(facts, self._coef_table())
+        facts: dict[str, object] = {"penalty": self.penalty} if len(self.penalties) == 1 else {}
+        facts["cross-validated rmse"] = math.sqrt(self.loo)
+        facts |= {"df": self.df, "loo": self.loo, "gcv": self.gcv}
+        has_errors = len(self.schema.responses) == 1 and self.n > self.schema.width
+        if not (has_errors and self._prints_coefficients):
+            return self._summarised(facts, self._coef_section())
         caution = "The bias is measured from least squares; mse is se^2 + bias^2."
         if np.isnan(self.errors.value.bias).any():
             caution += " Constant and aliased columns have none of these."

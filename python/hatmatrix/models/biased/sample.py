@@ -32,6 +32,7 @@ class Convention(NamedTuple):
 
     scale: bool
     ddof: int
+    scale_responses: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.triangle import Triangle
-from hatmatrix.arrays import Floats
+from hatmatrix.arrays import Booleans, Floats
 from hatmatrix.design import Design
 from hatmatrix.errors import DataError
 from hatmatrix.models import folds as folding
-from hatmatrix.models.biased.sample import Convention, Sample, in_place, is_wide
+from hatmatrix.models.biased.preprocessing import Preprocessed, Steps, has_learnt
+from hatmatrix.models.biased.sample import Convention, Sample, in_place, is_wide, share
 from hatmatrix.models.folds import Folds, FoldsGiven
 from hatmatrix.models.splitters import is_splitter
 
@@ -30,6 +32,7 @@ class Split(NamedTuple):
     held_z: Floats
     held_y: Floats
     held_weight: float
+    steps: Steps = ()  # the preprocessing, if the fold had to learn its own
 
 
 # From a split and a number of components: the held-out scores, and the responses' coefficients on
@@ -78,14 +81,13 @@ class Resampling:
     def map(self, evaluate: Callable[[Split], T]) -> list[T]:
         """What `evaluate` gives for each fold."""
         design = self.design
+        if has_learnt(design):
+            return self._map_relearnt(design, evaluate)
         if is_wide(design):
             return self._map_rows(evaluate)
 
         def of_fold(training: Triangle, held_out: Triangle) -> T:
-            sample = Sample.of_triangle(training, self.convention, 1)
-            held = folding.centred_on(held_out, training.means)
-            z, y = held[:, : -training.responses], held[:, -training.responses :]
-            return evaluate(Split(sample, z * sample.scaling.factor, y, held_out.total_weight))
+            return evaluate(self._split_of_triangles(training, held_out))
 
         return folding.map_folds(
             self._triangles, of_fold, threads=design.threads, progress=self.progress, design=design
@@ -97,30 +99,57 @@ class Resampling:
         threads = max(design.threads // folds.count, 1)
 
         def of_fold(fold: int) -> T:
-            kept = folds.codes != fold
-            sample = Sample.of_rows(block, design.schema.intercept, self.convention, threads, kept)
-            held, scaling = block.take(~kept), sample.scaling
-            z, y = (held.x[0] - scaling.x_mean) * scaling.factor, held.y[0] - scaling.y_mean
-            if held.weights is not None:
-                roots = np.sqrt(held.weights)[:, np.newaxis]
-                z, y = z * roots, y * roots
-            weighed = held.weights is not None and scaling.intercept
-            return evaluate(Split(sample, z, y, held.row_weights().sum() if weighed else len(y)))
+            return evaluate(self._split_of_rows(block, folds.codes != fold, threads))
 
         at_once = folding.threads_for(block.x[0].size, design.threads)
         return folding.each_fold(of_fold, folds.count, at_once, self.progress)
+
+    def _map_relearnt(self, whole: Preprocessed, evaluate: Callable[[Split], T]) -> list[T]:
+        """Every row differs from fold to fold, so each fold takes passes of its own."""
+
+        def of_fold(fold: int) -> T:
+            kept = self.folds.codes != fold
+            design = Preprocessed(whole.raw, whole.steps, kept)
+            if is_wide(design):
+                split = self._split_of_rows(in_place(design), kept, design.threads)
+            else:
+                sides = replace(self.folds, codes=np.where(kept, 0, 1), count=2)
+                split = self._split_of_triangles(*folding.fold_triangles(design, sides))
+            return evaluate(split._replace(steps=design.steps))
+
+        return folding.each_fold(of_fold, self.folds.count, 1, self.progress)
+
+    def _split_of_triangles(self, training: Triangle, held_out: Triangle) -> Split:
+        sample = Sample.of_triangle(training, self.convention, 1)
+        held = folding.centred_on(held_out, training.means)
+        z, y = held[:, : -training.responses], held[:, -training.responses :]
+        return Split(sample, z * sample.scaling.factor, y, held_out.total_weight)
+
+    def _split_of_rows(self, block: Block, kept: Booleans, threads: int) -> Split:
+        intercept = self.design.schema.intercept
+        sample = Sample.of_rows(block, intercept, self.convention, threads, kept)
+        held, scaling = block.take(~kept), sample.scaling
+        z, y = (held.x[0] - scaling.x_mean) * scaling.factor, held.y[0] - scaling.y_mean
+        if held.weights is not None:
+            roots = np.sqrt(held.weights)[:, np.newaxis]
+            z, y = z * roots, y * roots
+        weighed = held.weights is not None and intercept
+        return Split(sample, z, y, held.row_weights().sum() if weighed else len(y))
 
     def validate(self, predictor: Predictor, count: int) -> Validation:
         """The errors of 0 to `count` components."""
         results = self.map(partial(_held_out_errors, predictor, count))
         squares, weights, found = map(np.array, zip(*results, strict=True))
         squares = squares[:, : max(found.max(), 1) + 1]
-        by_fold, weight = squares.mean(axis=2), float(weights.sum())
+        weight, importance = float(weights.sum()), None
+        if self.convention.scale_responses:
+            importance = np.nan_to_num(share(np.full(1, weight), squares[:, 0].sum(axis=0)))
+        by_fold = (squares if importance is None else squares * importance).mean(axis=2)
         # The error of choosing: each fold is predicted with the count that the others favour.
         counts = 1 + (by_fold.sum(axis=0) - by_fold)[:, 1:].argmin(axis=1)
         of_choice = squares[np.arange(len(squares)), counts].sum(axis=0) / weight
         se = folding.pooled(by_fold, weights)[1]
-        errors = HeldOutErrors(squares.sum(axis=0) / weight, se, of_choice, weight)
+        errors = HeldOutErrors(squares.sum(axis=0) / weight, se, of_choice, weight, importance)
         return Validation(errors, by_fold, self.folds.description)
 
 
@@ -145,10 +174,16 @@ class HeldOutErrors:
     se: Floats  # of the mean of each of those rows
     mse_of_choice: Floats  # by response: of picking the least error, which itself flatters
     total_weight: float  # what turns them into sums of squares
+    # If the responses are scaled: 1 over the error of each without components.
+    importance: Floats | None = None
+
+    def pooled(self, squares: Floats) -> Floats:
+        """The mean over the responses, which are the last axis."""
+        return np.asarray((squares * (1 if self.importance is None else self.importance)).mean(-1))
 
     @property
     def mse(self) -> Floats:
-        return np.asarray(self.mse_by_response.mean(axis=1))
+        return self.pooled(self.mse_by_response)
 
 
 @dataclass(frozen=True, eq=False)

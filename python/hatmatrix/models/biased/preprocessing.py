@@ -1,0 +1,210 @@
+"""What is done to each spectrum before a model sees it: SNV, MSC and Savitzky-Golay filters.
+
+A model keeps its steps and applies them to every row that it is given. Only MSC learns from the
+rows, so only with it must a fold be preprocessed anew.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal, TypeAlias, TypeGuard, TypeVar
+
+import numpy as np
+
+from hatmatrix.algebra.block import Block
+from hatmatrix.arrays import Booleans, Floats, added
+from hatmatrix.design import Design
+from hatmatrix.errors import DataError, check_count, listing
+from hatmatrix.formulas.schema import FormulaSchema, Schema
+from hatmatrix.models.fit import Fit
+
+AnyFit = TypeVar("AnyFit", bound=Fit)
+
+# A spread under this share of a spectrum's size is rounding error.
+_FLAT = 1e-12
+_TEACHES = "teaches"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Step:
+    """One step of `preprocess=`."""
+
+    method: Literal["snv", "msc", "savgol"]
+    window: int = 0
+    order: int = 0
+    derivative: int = 0
+    reference: Floats | None = None  # MSC's mean spectrum, once it is learnt
+
+    def __repr__(self) -> str:
+        if self.method != "savgol":
+            return self.method
+        derivative = f", derivative={self.derivative}" if self.derivative else ""
+        return f"savgol({self.window}, {self.order}{derivative})"
+
+
+Steps: TypeAlias = tuple[Step, ...]
+Preprocess: TypeAlias = str | Step | Sequence[str | Step] | None
+
+
+def savgol(window: int, order: int, *, derivative: int = 0) -> Step:
+    """A Savitzky-Golay filter, for the `preprocess=` of `pls`, `pcr` and `ridge`.
+
+    It is SciPy's ``savgol_filter``: the columns are taken as evenly spaced, and none is lost at
+    the ends, where the polynomial of the first or last window is used.
+
+    Parameters
+    ----------
+    window : int
+        How many neighbouring columns each polynomial is fitted to; an odd number.
+    order : int
+        The degree of the polynomial.
+    derivative : int
+        0 smooths; 1 and 2 give the slope and the curvature, for a step of one column.
+
+    Examples
+    --------
+    >>> steps = ["snv", hm.savgol(15, 2, derivative=1)]
+    >>> hm.pls("octane ~ .", hm.datasets.load("gasoline"), preprocess=steps).preprocessing
+    (snv, savgol(15, 2, derivative=1))
+    """
+    window, order = check_count("window", window, 3), check_count("order", order, 0)
+    derivative = check_count("derivative", derivative, 0)
+    if window % 2 == 0:
+        raise DataError(f"savgol needs an odd window, which has a middle column, not {window}")
+    if order >= window:
+        raise DataError(f"savgol needs an order below its window of {window}, not {order}")
+    if derivative > order:
+        raise DataError(f"derivative {derivative} of a polynomial of order {order} is always 0")
+    return Step("savgol", window, order, derivative)
+
+
+def steps_of(preprocess: Preprocess) -> Steps:
+    """The steps that a user asks for."""
+    if preprocess is None:
+        return ()
+    given = preprocess if isinstance(preprocess, list | tuple) else [preprocess]
+    return tuple(map(_step_of, given))
+
+
+def _step_of(given: object) -> Step:
+    if isinstance(given, Step):
+        return given
+    if isinstance(given, str) and given in ("snv", "msc"):
+        return Step("snv" if given == "snv" else "msc")
+    raise DataError(
+        f"preprocess= takes 'snv', 'msc', hm.savgol(window, order) or a list of them, not {given!r}"
+    )
+
+
+def _check_spectrum(schema: Schema, steps: Steps) -> None:
+    others = [name for name, kind in schema.kinds.items() if kind.unit and name in schema.variables]
+    if isinstance(schema, FormulaSchema):
+        for term in schema.terms:
+            if len(term.factors) > 1 or len(term.columns) > 1 or term.factors[0].factor:
+                others.append(term.name)
+    if others:
+        raise DataError(
+            "preprocess= takes all the regressors as one spectrum, so it cannot have a factor, a "
+            f"date or a compound term among them; leave out {listing(others)}"
+        )
+    for step in steps:
+        if schema.width < (least := max(step.window, 3)):
+            raise DataError(
+                f"{step} needs a spectrum of at least {least} columns, but it has {schema.width}"
+            )
+
+
+def apply(steps: Steps, block: Block) -> Block:
+    """The block with its spectra preprocessed."""
+    if not steps or not len(block):
+        return block
+    spectra = block.x_matrix()
+    sizes = np.abs(spectra).max(axis=1)
+    for step in steps:
+        if step.method == "savgol":
+            from scipy.signal import savgol_filter
+
+            spectra = savgol_filter(spectra, step.window, step.order, deriv=step.derivative, axis=1)
+        else:
+            spectra = _without_scatter(step, spectra, sizes, block)
+            sizes = np.abs(spectra).max(axis=1)
+    return replace(block, x=(spectra,))
+
+
+def _without_scatter(step: Step, spectra: Floats, sizes: Floats, raw: Block) -> Floats:
+    """SNV or MSC. `sizes` are those of the values whose rounding errors the spectra carry."""
+    # Dividing first keeps the squares in range, whatever the units.
+    centred = spectra / np.where(sizes > 0, sizes, 1)[:, np.newaxis]
+    centred -= centred.mean(axis=1, keepdims=True)
+    spreads = centred.std(axis=1, ddof=1)
+    _refuse(spreads <= _FLAT, raw, f"is flat, so {step} has no spread to divide it by")
+    if step.method == "snv":
+        return np.asarray(centred / spreads[:, np.newaxis])
+    assert step.reference is not None
+    level, size = step.reference.mean(), np.abs(step.reference).max()
+    shape = (step.reference - level) / (size or 1)
+    if shape.std() <= _FLAT:
+        raise DataError("the mean spectrum is flat, so msc has nothing to match the spectra to")
+    slopes = centred @ shape / (shape @ shape)
+    unlike = np.abs(slopes) * shape.std() <= _FLAT
+    _refuse(unlike, raw, "has nothing of the mean spectrum in it, so msc cannot match the two")
+    return np.asarray(level + centred * (size / slopes)[:, np.newaxis])
+
+
+def _refuse(wrong: Booleans, raw: Block, reason: str) -> None:
+    if wrong.any():
+        start = ", ".join(f"{value:g}" for value in raw.take(wrong).x_matrix()[0, :3])
+        raise DataError(f"the spectrum that begins {start} {reason}; leave out that row")
+
+
+def _learn(raw: Design, steps: Steps, kept: Booleans | None = None) -> Steps:
+    """The steps with each MSC's reference: the weighted mean of the rows, or of those `kept`."""
+    rows = raw if kept is None else raw.with_extra(_TEACHES, kept)
+    learnt: Steps = ()
+    for step in steps:
+        reference = None
+        if step.method == "msc":
+            sums = rows.reduce(partial(_weighted_sums, learnt), added)
+            reference = sums[1:] / sums[0]
+        learnt += (replace(step, reference=reference),)
+    return learnt
+
+
+def _weighted_sums(before: Steps, block: Block) -> Floats:
+    weights = block.row_weights() * block.extras.get(_TEACHES, 1)
+    return np.append(weights.sum(), weights @ apply(before, block).x_matrix())
+
+
+class Preprocessed(Design):
+    """A design of preprocessed spectra, which remembers the raw ones. Those `kept` teach MSC."""
+
+    def __init__(self, raw: Design, steps: Steps, kept: Booleans | None = None) -> None:
+        self.raw, self.steps = raw, _learn(raw, steps, kept)
+        changed = raw.map(partial(apply, self.steps))
+        super().__init__(changed._rows, changed._encoder, changed.schema)
+
+
+def steps_in(design: Design) -> Steps:
+    return design.steps if isinstance(design, Preprocessed) else ()
+
+
+def has_learnt(design: Design) -> TypeGuard[Preprocessed]:
+    """Whether each row's columns depend on the other rows."""
+    return any(step.method == "msc" for step in steps_in(design))
+
+
+def fit_preprocessed(raw: Design, *, steps: Steps, make: Callable[[Design], AnyFit]) -> AnyFit:
+    """What `make` gives for the preprocessed spectra, with a recipe that starts from raw ones."""
+    if not steps:
+        return make(raw)
+    _check_spectrum(raw.schema, steps)
+    with raw:
+        fit = make(Preprocessed(raw, steps))
+    if fit.recipe is None:
+        return fit
+    recipe = replace(fit.recipe, design=raw, make=partial(fit_preprocessed, steps=steps, make=make))
+    if has_learnt(fit.design):
+        recipe = replace(recipe, shortcut=None, by_components=None)
+    return replace(fit, recipe=recipe)
