@@ -13,6 +13,7 @@ nav:
       - subsets.md
       - risk-scores.md
       - biased.md
+      - validation.md
       - folds.md
       - anova.md
       - mixed.md

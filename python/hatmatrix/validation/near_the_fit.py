@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 
 from hatmatrix.algebra.block import Block
-from hatmatrix.algebra.rows import product
+from hatmatrix.algebra.rows import multiply, product
 from hatmatrix.arrays import Floats
 from hatmatrix.models import folds as folding
 from hatmatrix.models.folds import Folds
@@ -23,6 +23,9 @@ from hatmatrix.models.likelihood.newton import Likelihood, Sums, climb, merge_su
 _LEAST_SHARE = 0.05
 # The most by which a held-out row's linear predictor may move, in steps of a separated row.
 _LONGEST_MOVE = 3
+# The fit takes a last step after its tolerance, and a fold likewise. This one leaves the linear
+# predictor right to about five places.
+_LOOSER = 100
 # The rows are copied in the order of their folds, which those of a large file must not be.
 _MOST_READ = 2**25
 
@@ -34,36 +37,39 @@ def from_the_whole_fit(fit: LikelihoodFit, dealt: Folds) -> Floats | None:
     coef, root = fit.peaks[0].coef, fit.peaks[0].root
     if fit.penalised or fit.separated_rows or too_large or not root.size:
         return None
-    whole = design.block()
     members = [rows for _, rows in folding.rows_by_fold(dealt.codes)]
     ends = np.cumsum([0, *map(len, members)])
-    ordered = whole.take(np.concatenate(members))
-    held = [ordered.take(slice(start, stop)) for start, stop in pairwise(ends)]
-
-    def at_the_fit(fold: int) -> tuple[float, Floats, Floats]:
-        sums = likelihood.block_sums(coef, True, held[fold])
-        whitened = product(sums.r[:, :-1], root)
-        return sums.loss, sums.gradient, product(whitened.T, whitened)
-
-    loss, gradient, information = map(
-        np.array, zip(*map(at_the_fit, range(dealt.count)), strict=True)
-    )
-    totals = loss.sum(), gradient.sum(axis=0), information.sum(axis=0)
+    ordered = design.block().take(np.concatenate(members))
+    # The root may be of the expected information, which only a canonical family has as curvature.
+    whole = np.eye(root.shape[1])
+    if not fit.family.is_canonical:
+        whole = _information(likelihood.block_sums(coef, True, ordered), root)
     predicted = np.empty(design.n)
-    for fold, rows in enumerate(members):
-        shares, directions = np.linalg.eigh(totals[2] - information[fold])
-        if shares[0] < _LEAST_SHARE:
+    for rows, (start, stop) in zip(members, pairwise(ends), strict=True):
+        held = ordered.take(slice(start, stop))
+        own = likelihood.block_sums(coef, True, held)
+        try:
+            left = whole - _information(own, root)
+            np.linalg.cholesky(left - _LEAST_SHARE * whole)
+        except np.linalg.LinAlgError:
             return None
-        sides = ordered.take(slice(ends[fold])), ordered.take(slice(ends[fold + 1], None))
-        first = Sums(totals[0] - loss[fold], 0.0, totals[1] - gradient[fold], np.empty((0, 0)))
+        sides = [ordered.take(side) for side in (slice(start), slice(stop, None))]
+        first = own._replace(loss=fit.peaks[0].loss - own.loss, gradient=-own.gradient)
         sums_at = partial(_sums, likelihood, [side for side in sides if len(side)], coef, first)
-        own_root = product(root, directions / np.sqrt(shares))
-        end = climb(sums_at, coef, own_root, fit.problem.tolerance)
-        moved = likelihood.times(held[fold], end.coef - coef)
+        own_root = product(root, np.linalg.inv(np.linalg.cholesky(left)).T)
+        end = climb(sums_at, coef, own_root, _LOOSER * fit.problem.tolerance)
+        step = np.column_stack([coef, end.coef - coef])
+        eta, moved = multiply(held, step, likelihood.shift, intercept=likelihood.intercept).T
         if not end.arrived or np.abs(moved).max() > _LONGEST_MOVE * fit.family.tail_step:
             return None
-        predicted[rows] = fit.family.mean(fit.predictor.fitted(held[fold]) + moved)
+        predicted[rows] = fit.family.mean(eta + moved + (0 if held.offset is None else held.offset))
     return predicted
+
+
+def _information(sums: Sums, root: Floats) -> Floats:
+    """In the coordinates of the root."""
+    whitened = product(sums.r[:, :-1], root)
+    return product(whitened.T, whitened)
 
 
 def _sums(

@@ -149,14 +149,10 @@ def _new_groups(fit: MixedFit, dealt: Folds) -> list[str]:
     """For each grouping: how many rows are of a group that lies wholly in their own fold."""
     notes, rows = [], fit.groups.design(fit.design)
     for name in fit.groups.factors:
-        groups = rows.collect(partial(_extra, name))
+        groups = folding.extra_codes(rows, name)
         one_fold = np.empty(groups.max() + 1, int)
         one_fold[groups] = dealt.codes
         spread = np.bincount(groups, dealt.codes != one_fold[groups]) > 0
         if count := np.count_nonzero(~spread[groups]):
             notes.append(f"{count:,} rows are predicted as of a new {name}, whose effects are 0.")
     return notes
-
-
-def _extra(name: str, block: Block) -> Any:
-    return block.extras[name]

@@ -100,10 +100,10 @@ def _errors_by_size(
 
 def _at_the_best_size(whole: BestSubsets, rule: str, grouped: bool, design: Design) -> Fit:
     """The search of these rows, with its size chosen by what is left of the same folds."""
-    codes = design.collect(lambda block: block.extras[_FOLD])
+    codes = folding.extra_codes(design, _FOLD)
     dealt = Folds(codes, int(codes.max()) + 1, "")
     if dealt.count == 1:
-        groups = design.collect(lambda block: block.extras[_UNIT]) if grouped else None
+        groups = folding.extra_codes(design, _UNIT) if grouped else None
         dealt = folding.assign_folds(design.n, 2, seed=0, groups=groups)
     found = whole.again(design, replace(whole.search, n_best=1))
     fit: Fit = found.best(size=_errors_by_size(found, dealt, rule, None, False)[1])
