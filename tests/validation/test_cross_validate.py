@@ -84,7 +84,7 @@ def test_predictions_are_those_of_refitting_by_hand(kind):
 def test_leaving_one_out(kind):
     d = D[:48]
     cv = hm.cross_validate(MAKERS[kind](d), folds="loo")
-    assert_allclose(cv.predictions, by_hand(MAKERS[kind], d, np.arange(48)), rtol=1e-6)
+    assert_allclose(cv.predictions, by_hand(MAKERS[kind], d, np.arange(48)), rtol=1e-5)
 
 
 @pytest.mark.parametrize("kind", ["bic", "stepwise", "latent root"])

@@ -1,80 +1,117 @@
-"""The folds of a likelihood fit, each a few cheap passes away from the whole fit.
+"""The folds of a likelihood fit, which share a few cheap passes from the whole fit.
 
 One pass gives each fold's gradient and information at the whole estimate. What is left of the
-totals without a fold makes its first Newton step free, and guides the others, which then need only
-the gradient. A fold that is far from the whole fit may be separated or lack a level, and so leaves
-the work to the full method.
+totals without a fold makes its first Newton step, and serves for the later ones, which so need only
+the gradient. One pass finds that for all the folds. A fold that is far from the whole fit may be
+separated or lack a level, and so leaves the work to the full method.
 """
 
-from functools import partial, reduce
-from itertools import pairwise
+from functools import partial
 
 import numpy as np
 
 from hatmatrix.algebra.block import Block
-from hatmatrix.algebra.rows import multiply, product
-from hatmatrix.arrays import Floats
+from hatmatrix.algebra.rows import product
+from hatmatrix.arrays import Floats, added
+from hatmatrix.design import Design
 from hatmatrix.models import folds as folding
-from hatmatrix.models.folds import Folds
+from hatmatrix.models.folds import FOLD, Folds
 from hatmatrix.models.likelihood import LikelihoodFit
-from hatmatrix.models.likelihood.newton import Likelihood, Sums, climb, merge_sums
+from hatmatrix.models.likelihood.newton import MOST_APPROACHES, Likelihood
 
 # The least share of the information that the other folds must have, in every direction.
 _LEAST_SHARE = 0.05
 # The most by which a held-out row's linear predictor may move, in steps of a separated row.
 _LONGEST_MOVE = 3
-# The fit takes a last step after its tolerance, and a fold likewise. This one leaves the linear
-# predictor right to about five places.
+# This many times the fit's tolerance leaves the linear predictor right to about five places.
 _LOOSER = 100
-# The rows are copied in the order of their folds, which those of a large file must not be.
-_MOST_READ = 2**25
+# So many folds share a pass, and so many values are worked on at once, which suits the cache.
+_FOLDS_AT_ONCE = 32
+_VALUES_AT_ONCE = 2**16
 
 
 def from_the_whole_fit(fit: LikelihoodFit, dealt: Folds) -> Floats | None:
     """Each row's mean as predicted from the other folds; or None if that takes the full method."""
-    design, likelihood = fit.design, fit.problem.likelihood
-    too_large = design.pass_cost == "reading" and design.n * design.schema.width > _MOST_READ
-    coef, root = fit.peaks[0].coef, fit.peaks[0].root
-    if fit.penalised or fit.separated_rows or too_large or not root.size:
+    likelihood, (coef, root, *_) = fit.problem.likelihood, fit.peaks[0]
+    if fit.penalised or fit.separated_rows or not root.size:
         return None
-    members = [rows for _, rows in folding.rows_by_fold(dealt.codes)]
-    ends = np.cumsum([0, *map(len, members)])
-    ordered = design.block().take(np.concatenate(members))
     # The root may be of the expected information, which only a canonical family has as curvature.
     whole = np.eye(root.shape[1])
     if not fit.family.is_canonical:
-        whole = _information(likelihood.block_sums(coef, True, ordered), root)
-    predicted = np.empty(design.n)
-    for rows, (start, stop) in zip(members, pairwise(ends), strict=True):
-        held = ordered.take(slice(start, stop))
-        own = likelihood.block_sums(coef, True, held)
-        try:
-            left = whole - _information(own, root)
-            np.linalg.cholesky(left - _LEAST_SHARE * whole)
-        except np.linalg.LinAlgError:
+        whole = _information(likelihood.sums(fit.design, coef).r, root)
+    design, ends = fit.design.with_extra(FOLD, dealt.codes), []
+    for first in range(0, dealt.count, _FOLDS_AT_ONCE):
+        folds = range(first, min(first + _FOLDS_AT_ONCE, dealt.count))
+        if (end := _peaks(fit, design, folds, whole)) is None:
             return None
-        sides = [ordered.take(side) for side in (slice(start), slice(stop, None))]
-        first = own._replace(loss=fit.peaks[0].loss - own.loss, gradient=-own.gradient)
-        sums_at = partial(_sums, likelihood, [side for side in sides if len(side)], coef, first)
-        own_root = product(root, np.linalg.inv(np.linalg.cholesky(left)).T)
-        end = climb(sums_at, coef, own_root, _LOOSER * fit.problem.tolerance)
-        step = np.column_stack([coef, end.coef - coef])
-        eta, moved = multiply(held, step, likelihood.shift, intercept=likelihood.intercept).T
-        if not end.arrived or np.abs(moved).max() > _LONGEST_MOVE * fit.family.tail_step:
-            return None
-        predicted[rows] = fit.family.mean(eta + moved + (0 if held.offset is None else held.offset))
-    return predicted
+        ends.append(end)
+    shifts = np.tile(likelihood.shift, (dealt.count, 1))
+    eta = folding.predict_by_fold(fit.design, dealt, np.vstack(ends)[:, :, np.newaxis], shifts)[
+        :, 0
+    ]
+    moved = np.abs(eta - fit.design.collect(fit.predictor.fitted)).max()
+    return fit.family.mean(eta) if moved <= _LONGEST_MOVE * fit.family.tail_step else None
 
 
-def _information(sums: Sums, root: Floats) -> Floats:
-    """In the coordinates of the root."""
-    whitened = product(sums.r[:, :-1], root)
+def _peaks(fit: LikelihoodFit, design: Design, folds: range, whole: Floats) -> Floats | None:
+    """A row of coefficients for each of these folds, from the rows of all the others."""
+    likelihood, (coef, root, *_) = fit.problem.likelihood, fit.peaks[0]
+    own = design.reduce(partial(_own_sums, likelihood, coef, root, folds), added, in_place=True)
+    # All of this is in the coordinates of the root. The whole fit's gradient is zero.
+    gradients, left = -own[:, 0], whole - own[:, 1:]
+    try:
+        np.linalg.cholesky(left - _LEAST_SHARE * whole)
+    except np.linalg.LinAlgError:
+        return None
+    inverses, tolerance = np.linalg.inv(left), _LOOSER * fit.problem.tolerance
+    coefs, last = np.tile(coef, (len(folds), 1)), np.zeros(len(folds))
+    for taken in range(MOST_APPROACHES):
+        steps = np.einsum("kij,kj->ki", inverses, gradients)
+        gains = np.einsum("ki,ki->k", steps, gradients)
+        if taken and not (gains <= np.maximum(last, tolerance)).all():
+            break
+        coefs += product(steps, root.T)
+        # The gains fall geometrically, which foretells the next.
+        if (gains * gains <= tolerance * np.maximum(last, tolerance)).all():
+            return coefs
+        summarise = partial(_other_gradients, likelihood, coefs, folds)
+        gradients, last = product(design.reduce(summarise, added, side_by_side=True), root), gains
+    return None
+
+
+def _own_sums(
+    likelihood: Likelihood, coef: Floats, root: Floats, folds: range, block: Block
+) -> Floats:
+    """For each fold: the gradient of its own rows, above their information."""
+    found = np.zeros((len(folds), 1 + root.shape[1], root.shape[1]))
+    codes = block.extras[FOLD]
+    for place, fold in enumerate(folds):
+        if len(rows := np.flatnonzero(codes == fold)):
+            sums = likelihood.block_sums(coef, True, block.take(rows))
+            found[place] = np.vstack([sums.gradient @ root, _information(sums.r, root)])
+    return found
+
+
+def _information(r: Floats, root: Floats) -> Floats:
+    whitened = product(r[:, :-1], root)
     return product(whitened.T, whitened)
 
 
-def _sums(
-    likelihood: Likelihood, sides: list[Block], start: Floats, first: Sums, coef: Floats
-) -> Sums:
-    if coef is start:
-        return first
-    return reduce(merge_sums, (likelihood.block_sums(coef, False, side) for side in sides))
+def _other_gradients(likelihood: Likelihood, coefs: Floats, folds: range, block: Block) -> Floats:
+    """For each fold: the gradient at its coefficients of the rows that are not in it."""
+    first, gradients = int(likelihood.intercept), np.zeros(coefs.shape)
+    shift = likelihood.shift[first : coefs.shape[1]]
+    step = max(_VALUES_AT_ONCE // coefs.shape[1], 256)
+    for start in range(0, len(block), step):
+        rows = block.take(slice(start, start + step))
+        x = rows.x_matrix() - shift
+        eta = coefs[:, first:] @ x.T
+        if first:
+            eta += coefs[:, :1]
+        if rows.offset is not None:
+            eta += rows.offset
+        scores = likelihood.family.scores(rows, eta)
+        scores *= rows.extras[FOLD] != np.array(folds)[:, np.newaxis]
+        gradients[:, first:] += scores @ x
+        gradients[:, :first] += scores.sum(axis=1, keepdims=True)
+    return gradients
