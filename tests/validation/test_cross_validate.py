@@ -9,6 +9,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import hatmatrix as hm
+from hatmatrix.models.folds import Folds
+from hatmatrix.validation.near_the_fit import from_the_whole_fit
 
 
 def table(n=120, seed=1):
@@ -110,6 +112,22 @@ def test_streams_with_incomplete_rows_give_what_a_table_gives(kind, source, tmp_
     cv, used = hm.cross_validate(fit, folds=2), d.dropna()
     assert cv.predictions.index.tolist() == used.index.tolist()
     assert_allclose(cv.predictions, by_hand(MAKERS[kind], used, cv.folds.to_numpy()), rtol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["logit", "restricted logit", "trials", "poisson", "far origin"])
+def test_likelihood_folds_share_their_passes(kind):
+    make = MAKERS.get(kind, lambda d: hm.poisson("count ~ 0 + g + I(a + 1e5)", d))
+    d, codes = table(2000), np.arange(2000) % 3
+    predicted = from_the_whole_fit(make(d), Folds(codes, 3, ""))
+    assert_allclose(predicted, by_hand(make, d, codes), rtol=1e-4)
+
+
+def test_a_fold_that_is_separated_does_not_borrow_from_the_whole_fit():
+    d = D.assign(rare=np.arange(120) < 4, sick=["no", "yes", "yes", "yes", *D.sick[4:]])
+    cv = hm.cross_validate(hm.logit("sick ~ a + rare", d), folds=CODES)
+    assert cv.predictions.iloc[0] == 1
+    assert cv.figures["log_loss"] == np.inf
+    assert "1 of the 4 fits warned" in str(cv)
 
 
 def test_arrays_with_an_offset_and_groups_as_values():

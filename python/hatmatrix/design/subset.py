@@ -87,7 +87,8 @@ class _SomeRows(Rows):
         summarise = partial(_summary_of_kept, work.summarise, self._keep)
         merge = partial(_merged, work.merge)
         on_whole = Pass(work.names, summarise, merge, work.step_copied, work.step_copied, True)
-        return self._whole.run(on_whole)[0]
+        summaries: list[T] = self._whole.run(on_whole)
+        return summaries[0]
 
     def head(self) -> Batch:
         return self._whole.head()

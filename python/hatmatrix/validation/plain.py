@@ -22,6 +22,7 @@ from hatmatrix.models import folds as folding
 from hatmatrix.models.fit import Fit
 from hatmatrix.models.folds import Folds
 from hatmatrix.models.likelihood import ESTIMATORS, LikelihoodFit, NegativeBinomialFit
+from hatmatrix.models.likelihood.fit import with_cautions
 from hatmatrix.models.likelihood.logistic import LogitFit, fit_logit
 from hatmatrix.models.linear import LinearFit, MultivariateFit
 from hatmatrix.models.linear.ols import fit_each
@@ -61,7 +62,9 @@ def _least_squares(design: Design) -> Fit:
 
 def _made(make: Any, restrictions: Hypothesis | None, design: Design) -> Any:
     fit = make(design)
-    return fit if restrictions is None else fit.restrict(restrictions)
+    if restrictions is not None:
+        fit = fit.restrict(restrictions)
+    return with_cautions(fit) if isinstance(fit, LikelihoodFit) else fit
 
 
 def _from_triangles(design: Design, fits: tuple[LinearFit, ...], dealt: Folds) -> Floats | None:
