@@ -1,4 +1,5 @@
 #include "bindings/standardised.hpp"
+#include "core/pls/cross_products.hpp"
 #include "core/pls/nipals.hpp"
 
 namespace hatmatrix::bindings::partial_least_squares {
@@ -23,6 +24,31 @@ Matrix multiply(const StandardisedParts& parts, const Matrix& right, bool transp
     transposed ? products.transposed_times(operand, out) : products.times(operand, out);
   });
   return result;
+}
+
+Matrix cross_products(const StandardisedParts& parts, const Matrix& y,
+                      const py::array_t<Index, py::array::c_style>& rows, int threads) {
+  const pls::Standardised z = standardised(parts);
+  const ConstMatrixView responses = view(y);
+  const std::span<const Index> chosen(rows.data(), rows.size());
+  require(responses.rows == rows.size(), "y needs a row for each row that is chosen");
+  require(std::ranges::all_of(chosen, [&](Index row) { return row >= 0 && row < z.rows(); }),
+          "a row is out of range");
+  const Index size = z.cols() + responses.cols + 1;
+  Matrix result({size, size});
+  run(threads, [&, out = mutable_view(result)](Runner& runner) {
+    pls::cross_products(z, responses, chosen, out, runner);
+  });
+  return result;
+}
+
+py::tuple root_of(const Matrix& products) {
+  const ConstMatrixView square = view(products);
+  require(square.rows == square.cols, "the products must be square");
+  Matrix result({square.rows, square.cols});
+  const bool found =
+      run(1, [&, out = mutable_view(result)](Runner&) { return pls::root_of(square, out); });
+  return py::make_tuple(found, result);
 }
 
 py::tuple nipals(const StandardisedParts& parts, const Matrix& y, const Matrix& noise, double size,
@@ -52,6 +78,8 @@ py::tuple nipals(const StandardisedParts& parts, const Matrix& y, const Matrix& 
 
 void bind(py::module_& module) {
   module.def("column_sums", column_sums);
+  module.def("cross_products", cross_products);
+  module.def("root_of", root_of);
   module.def("multiply", multiply);
   module.def("nipals", nipals);
 }

@@ -10,8 +10,10 @@
 #include <Eigen/Eigenvalues>
 #include <cmath>
 #include <limits>
+#include <optional>
 
 #include "core/mapped.hpp"
+#include "core/pls/panels.hpp"
 
 namespace hatmatrix::pls {
 namespace {
@@ -49,6 +51,13 @@ VectorXd leading_direction(const MatrixXd& s) {
   return tall ? leading : VectorXd(s.transpose() * leading).normalized();
 }
 
+// Whether there are passes enough to repay a copy, which stays in cache and has short lines.
+bool copy_pays(const Standardised& z, Index components) {
+  const Index longer = std::max(z.rows(), z.cols());
+  const Index shorter = std::min(z.rows(), z.cols());
+  return components >= 8 && longer >= 2 * shorter && longer * shorter <= 1'200'000;
+}
+
 class Iteration {
  public:
   Iteration(const Standardised& z, ConstMatrixView y, const Precision& precision,
@@ -65,8 +74,18 @@ class Iteration {
     for (Index j = 0; j < y.cols; ++j) std::copy_n(y.column(j), y.rows, &residuals_(0, j));
     y_size_ = length_of(residuals_);
     if (y_size_ > 0) residuals_ /= y_size_;
-    products_.transposed_times(view(residuals_), view(covariance_));
     remaining_ = 1 / precision.size;
+    if (copy_pays(z, components.basis.cols)) {
+      by_rows_ = y.cols > 1 || z.rows() > z.cols();
+      panels_.emplace(z, by_rows_, runner);
+    }
+    if (looks_ahead()) {
+      // Z Z'y would overflow long before Z does.
+      there_and_back(residuals_.data(), nullptr, remaining_, covariance_.data(), score_.data());
+      direction_ = covariance_ * remaining_;
+    } else {
+      products_.transposed_times(view(residuals_), view(covariance_));
+    }
   }
 
   // Finds component `a`, or returns false if there is none.
@@ -88,7 +107,7 @@ class Iteration {
     x_weight /= divisor;
     if (divisor < 0) y_weight = -y_weight;
 
-    find_score(a, x_weight, size * divisor);
+    find_score(a, x_weight, (a == 0 ? remaining_ : size) * divisor);
     const double length = length_of(score_);
     const Eigen::Map<const VectorXd> noise(precision_.noise, direction_.size());
     if (!(length > length_of(VectorXd(direction_.cwiseProduct(noise))))) return false;
@@ -119,11 +138,20 @@ class Iteration {
   // S is one column. With several, which mixture is wanted is not known until the pass is over.
   bool looks_ahead() const { return !by_rows_ && covariance_.cols() == 1; }
 
+  void there_and_back(const double* direction, const double* offset, double slope, double* dots,
+                      double* combined) {
+    if (panels_) {
+      panels_->there_and_back(direction, offset, slope, dots, combined);
+    } else {
+      products_.there_and_back(direction, offset, slope, dots, combined);
+    }
+  }
+
   // Sets `direction_` and `score_` = Z direction, orthogonal to the earlier scores.
   void find_score(Index a, const VectorXd& x_weight, double divisor) {
     const auto basis = mapped(out_.basis).leftCols(a);
     const auto effects = mapped(out_.x_effects).leftCols(a);
-    if (a > 0 && looks_ahead()) {
+    if (looks_ahead()) {
       direction_ /= divisor;
       score_ /= divisor;
     } else {
@@ -131,7 +159,7 @@ class Iteration {
       if (by_rows_) {
         // Z'Z r would overflow long before Z does.
         const VectorXd reduced = direction_ / precision_.size;
-        products_.there_and_back(reduced.data(), nullptr, 1, score_.data(), effect_.data());
+        there_and_back(reduced.data(), nullptr, 1, score_.data(), effect_.data());
         score_ *= precision_.size;
       } else {
         products_.times(view(direction_), view(score_));
@@ -151,8 +179,7 @@ class Iteration {
     if (by_rows_) {
       effect_ *= precision_.size / length;
     } else if (looks_ahead()) {
-      products_.there_and_back(&scores_(0, a), covariance_.data(), -share[0], effect_.data(),
-                               score_.data());
+      there_and_back(&scores_(0, a), covariance_.data(), -share[0], effect_.data(), score_.data());
     } else {
       products_.transposed_times(view(score_), view(effect_));
     }
@@ -173,6 +200,7 @@ class Iteration {
   }
 
   Products products_;
+  std::optional<Panels> panels_;
   bool by_rows_;
   Precision precision_;
   Components out_;

@@ -1,11 +1,13 @@
 from typing import TypeAlias
 
-from hatmatrix.arrays import Floats
+from hatmatrix.arrays import Floats, Integers
 
 # x, centre, row_factor, column_factor
 _Standardised: TypeAlias = tuple[Floats, Floats, Floats, Floats]
 
 def column_sums(z: _Standardised, threads: int, /) -> tuple[Floats, Floats]: ...
+def cross_products(z: _Standardised, y: Floats, rows: Integers, threads: int, /) -> Floats: ...
+def root_of(products: Floats, /) -> tuple[bool, Floats]: ...
 def multiply(z: _Standardised, right: Floats, transposed: bool, threads: int, /) -> Floats: ...
 def nipals(
     z: _Standardised,

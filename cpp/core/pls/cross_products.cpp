@@ -1,0 +1,167 @@
+#include "core/pls/cross_products.hpp"
+
+#include <Eigen/Cholesky>
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
+#include <vector>
+
+#include "core/mapped.hpp"
+#include "core/simd.hpp"
+
+namespace hatmatrix::pls {
+namespace {
+
+using simd::kWidth;
+using simd::Vec;
+
+constexpr Index kVectors = 3;
+constexpr Index kStrip = kVectors * kWidth;
+constexpr Index kDepth = 128;  // two strips of so many rows stay in the first cache
+
+// Some rows of [X - centre, y, 1], times their factors, in strips of columns that each lie by rows.
+class Tile {
+ public:
+  explicit Tile(Index padded) : values_(padded * kDepth), padded_(padded) {}
+
+  void load(const Standardised& z, ConstMatrixView y, std::span<const Index> rows, Index first,
+            Index end) {
+    depth_ = end - first;
+    const Index cols = z.cols();
+    const Index whole = cols / kStrip * kStrip;
+    const Index* const row = rows.data() + first;
+    if (z.by_rows) {
+      for (Index k = 0; k < depth_; ++k) {
+        const double* const x = z.lines.column(row[k]);
+        const double* const later = z.lines.column(row[std::min(k + 2, depth_ - 1)]);
+        const double factor = z.row_factor[row[k]];
+        for (Index j = 0; j < whole; j += kStrip) {
+          double* const to = &at(k, j);
+          for (Index v = 0; v < kStrip; v += kWidth) {
+            __builtin_prefetch(later + j + v);
+            simd::store(to + v, (simd::load(x + j + v) - simd::load(z.centre + j + v)) * factor);
+          }
+        }
+        for (Index j = whole; j < cols; ++j) at(k, j) = (x[j] - z.centre[j]) * factor;
+      }
+    } else {
+      for (Index j = 0; j < cols; ++j) {
+        const double* const x = z.lines.column(j);
+        const double centre = z.centre[j];
+        double* const to = &at(0, j);
+        for (Index k = 0; k < depth_; ++k) {
+          to[k * kStrip] = (x[row[k]] - centre) * z.row_factor[row[k]];
+        }
+      }
+    }
+    for (Index k = 0; k < depth_; ++k) {
+      const double factor = z.row_factor[row[k]];
+      for (Index j = 0; j < y.cols; ++j) at(k, cols + j) = y(first + k, j) * factor;
+      at(k, cols + y.cols) = factor;
+    }
+  }
+
+  // To the lower triangle of a square of the padded size.
+  void add_products(double* sums) const {
+    for (Index j = 0; j < padded_; j += kStrip) {
+      const double* const right = values_.data() + j * kDepth;
+      double* const column = sums + j * padded_;
+      add_block<3>(right, right, column + j);
+      add_block<2>(right + kWidth, right + kWidth, column + kWidth * padded_ + j + kWidth);
+      add_block<1>(right + 2 * kWidth, right + 2 * kWidth,
+                   column + 2 * kWidth * padded_ + j + 2 * kWidth);
+      for (Index i = j + kStrip; i < padded_; i += kStrip) {
+        for (Index c = 0; c < kStrip; c += kWidth) {
+          add_block<kVectors>(values_.data() + i * kDepth, right + c, column + c * padded_ + i);
+        }
+      }
+    }
+  }
+
+ private:
+  double& at(Index row, Index column) {
+    return values_[(column / kStrip * kDepth + row) * kStrip + column % kStrip];
+  }
+
+  // The products of kCount vectors of columns with one vector of columns.
+  template <Index kCount>
+  [[gnu::noinline]] void add_block(const double* left, const double* right, double* to) const {
+    Vec sums[kWidth][kCount] = {};
+    for (Index c = 0; c < kWidth; ++c) {
+      __builtin_prefetch(to + c * padded_);
+      __builtin_prefetch(to + c * padded_ + kCount * kWidth - 1);
+    }
+#pragma GCC unroll 2
+    for (Index k = 0; k < depth_ * kStrip; k += kStrip) {
+      Vec a[kCount];
+      for (Index v = 0; v < kCount; ++v) a[v] = simd::load(left + k + v * kWidth);
+#pragma GCC unroll 8
+      for (Index c = 0; c < kWidth; ++c) {
+        for (Index v = 0; v < kCount; ++v) sums[c][v] += a[v] * right[k + c];
+      }
+    }
+#pragma GCC unroll 8
+    for (Index c = 0; c < kWidth; ++c) {
+      for (Index v = 0; v < kCount; ++v) {
+        double* const place = to + c * padded_ + v * kWidth;
+        simd::store(place, simd::load(place) + sums[c][v]);
+      }
+    }
+  }
+
+  AlignedVector<double> values_;
+  Index padded_;
+  Index depth_ = 0;
+};
+
+}  // namespace
+
+void cross_products(const Standardised& z, ConstMatrixView y, std::span<const Index> rows,
+                    MatrixView result, Runner& runner) {
+  const auto count = static_cast<Index>(rows.size());
+  const Index size = result.cols;
+  const Index padded = round_up(size, kStrip);
+  // Chunks depend on the shape alone, and their sums take far less room than their rows.
+  const Index wanted = std::clamp<Index>(count / std::max<Index>(2048, 4 * size), 1, 16);
+  const auto chunks = static_cast<Index>(std::bit_floor<std::size_t>(wanted));
+  std::vector<AlignedVector<double>> sums(chunks);
+  const int workers = runner.threads_for(1.0 * count * size * size);
+  runner.for_each(chunks, workers, [&](Index chunk, int worker) {
+    sums[chunk].resize(padded * padded);
+    Tile tile(padded);
+    const Index end = count * (chunk + 1) / chunks;
+    for (Index first = count * chunk / chunks; first < end; first += kDepth) {
+      tile.load(z, y, rows, first, std::min(first + kDepth, end));
+      tile.add_products(sums[chunk].data());
+      if (worker == 0) runner.poll();
+    }
+  });
+  double* const total = sums[0].data();
+  for (Index chunk = 1; chunk < chunks; ++chunk) {
+    simd::add_multiple(total, 1, sums[chunk].data(), padded * padded);
+  }
+  mapped(result) =
+      mapped(ConstMatrixView{total, size, size, padded}).selfadjointView<Eigen::Lower>();
+}
+
+bool root_of(ConstMatrixView products, MatrixView result) {
+  const Index size = products.cols;
+  const double rounding = 8 * std::sqrt(1.0 * size) * std::numeric_limits<double>::epsilon();
+  Mapped root = mapped(result);
+  for (const double added : {0.0, rounding}) {
+    root = mapped(products);
+    // A column without length stays out of the way of the others, and is emptied below.
+    for (Index j = 0; j < size; ++j) root(j, j) = root(j, j) > 0 ? root(j, j) * (1 + added) : 1;
+    const Eigen::LLT<Eigen::Ref<Eigen::MatrixXd>> factors(root);
+    if (factors.info() != Eigen::Success) continue;
+    root.triangularView<Eigen::StrictlyUpper>().setZero();
+    for (Index j = 0; j < size; ++j) {
+      if (!(products(j, j) > 0)) root.row(j).setZero();
+    }
+    return true;
+  }
+  return false;
+}
+
+}  // namespace hatmatrix::pls

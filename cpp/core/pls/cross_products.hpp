@@ -1,0 +1,21 @@
+// Cross-products of rows, for half the work of their triangle and at the price of half its digits.
+#pragma once
+
+#include <span>
+
+#include "core/parallel.hpp"
+#include "core/pls/standardised.hpp"
+#include "core/view.hpp"
+
+namespace hatmatrix::pls {
+
+// result = A'A, for A = diag(row_factor) [X - centre, y, 1] in the given rows. `y` has a row for
+// each of those. The column factors are not used.
+void cross_products(const Standardised& z, ConstMatrixView y, std::span<const Index> rows,
+                    MatrixView result, Runner& runner);
+
+// A lower triangle L with LL' = products, but for a rounding error added to the diagonal if they
+// are singular. Returns false if even that is not enough.
+bool root_of(ConstMatrixView products, MatrixView result);
+
+}  // namespace hatmatrix::pls
