@@ -28,6 +28,7 @@ from hatmatrix.models.biased.components import (
     component_fields,
     stopped_note,
 )
+from hatmatrix.models.biased.cross_products import QuickRoutes
 from hatmatrix.models.biased.extraction import Extraction, Extractor, nipals, undeflated
 from hatmatrix.models.biased.preprocessing import Preprocess, fit_preprocessed, steps_of
 from hatmatrix.models.biased.refits import Refits
@@ -92,14 +93,36 @@ def _why_no_more(extract: object, scaling: Scaling, count: int) -> str:
     return f"method='svd' gives only one for {bound}; method='nipals' has no such limit"
 
 
-def _validated(resampling: Resampling, extract: Extractor, most: int | None) -> Validation:
+def _quick_routes(resampling: Resampling, extract: Extractor) -> QuickRoutes:
+    return QuickRoutes(resampling, extract, deflates=_deflates(extract))
+
+
+def _validated(
+    resampling: Resampling, extract: Extractor, most: int | None, quick: QuickRoutes | None = None
+) -> Validation:
     """Without a limit, twice as many are tried for as long as the best is among the last few."""
     possible, count = resampling.most_components, most or _FIRST_TRIED
+    quick, predictor = quick or _quick_routes(resampling, extract), partial(partial, _held_out)
     while True:
-        validation = resampling.validate(partial(_held_out, extract), min(count, possible))
+        tried = min(count, possible)
+        validation = quick.validate(predictor, tried) or resampling.validate(
+            predictor(extract), tried
+        )
         if most or count >= possible or validation.choose("cv") < 0.9 * count:
             return validation
         count *= 2
+
+
+def _extracted(
+    design: Design, convention: Convention, extract: Extractor, count: int, wanted: int
+) -> tuple[Sample, Extraction]:
+    sample = Sample.checked(design, convention, "pls", count)
+    found = extract(sample, count)
+    if found.number < wanted and not sample.triangular and not is_wide(design):
+        # Only a triangle shows that the columns are independent, which lets NIPALS go further.
+        sample = Sample.of(design, convention)
+        found = extract(sample, count)
+    return sample, found
 
 
 def pls(
@@ -163,6 +186,7 @@ def pls(
         check_count("components", components)
     most = None if max_components is None else check_count("max_components", max_components)
     check_choice("method", method, ("nipals", "svd"))
+    check_flag("scale", scale)
     check_flag("scale_responses", scale_responses)
     steps = steps_of(preprocess)
     folds, extras = carried(folds, groups, seed)
@@ -228,25 +252,22 @@ def pls_of_design(
         extract = _OnScaledResponses(extract)
     with design:
         resampling = Resampling(design, convention, folds, seed, progress)
-        validation, notes = None, []
+        quick, validation, notes = _quick_routes(resampling, extract), None, []
         if isinstance(components, str) and design.schema.width and design.n > 1:
-            validation = replace(_validated(resampling, extract, most), rule=components)
-        passes = None if isinstance(components, str) else max(components, most or 0)
-        sample = Sample.checked(design, convention, "pls", passes)
+            validation = replace(_validated(resampling, extract, most, quick), rule=components)
         if validation is None:
-            wanted = tried = int(components)
+            # A rule gets here only with data that `Sample.checked` refuses.
+            wanted = tried = 1 if isinstance(components, str) else int(components)
         else:
             wanted, tried = validation.choose(str(components)), validation.most_components
+        passes = max(tried, most or 0)
+        sample, found = quick.fit(passes) or _extracted(design, convention, extract, passes, wanted)
+        if validation is not None:
             possible = resampling.most_components
             if not _deflates(extract):
                 possible = min(possible, len(design.schema.responses))
             more_exist = tried == most and tried < min(possible, sample.scaling.rank_bound)
             notes = validation.notes(more_exist)
-        found = extract(sample, max(tried, most or 0))
-        if found.number < wanted and not sample.triangular and not is_wide(design):
-            # Only a triangle shows that the columns are independent, which lets NIPALS go further.
-            sample = Sample.of(design, convention)
-            found = extract(sample, max(tried, most or 0))
     count = min(wanted, found.number)
     scaling, shares = sample.scaling, np.ones(count)
     if count < wanted:

@@ -23,8 +23,8 @@ EPSILON = float(np.finfo(np.float64).eps)
 # centring, and that which the factorisations may leave, as a share of its length after.
 _STORAGE_ERROR = 4 * EPSILON
 _ARITHMETIC_ERROR = 64 * EPSILON
-# Reducing rows to a triangle takes as long as one pass over them for every so many columns.
-_COLUMNS_PER_PASS = 18
+# Cross-products of the rows take as long as one pass over them for every so many columns.
+_COLUMNS_PER_PASS = 11
 
 
 class Convention(NamedTuple):
@@ -134,8 +134,7 @@ class Sample:
     @classmethod
     def of(cls, design: Design, convention: Convention, passes: int | None = None) -> "Sample":
         """Work that needs only so many `passes` is done on the rows, if that is quicker."""
-        few = passes is not None and _COLUMNS_PER_PASS * (passes + 4) < design.schema.width
-        if is_wide(design) or (few and _is_one_matrix(design)):
+        if is_wide(design) or (passes is not None and works_on_rows(design, passes)):
             return cls.of_rows(
                 in_place(design), design.schema.intercept, convention, design.threads
             )
@@ -154,7 +153,7 @@ class Sample:
         means, lengths, n = triangle.means, column_lengths(centred), triangle.n
         weight = weight or triangle.total_weight
         scaling = Scaling.of(means, lengths, responses, n, weight, triangle.intercept, convention)
-        x, y = _with_contiguous_lines(centred[:, :-responses]), centred[:, -responses:]
+        x, y = with_contiguous_lines(centred[:, :-responses]), centred[:, -responses:]
         return cls(x, np.zeros(x.shape[1]), np.ones(len(x)), y, scaling, threads, triangular=True)
 
     @classmethod
@@ -196,6 +195,11 @@ def is_wide(design: Design) -> bool:
     return design.n <= design.schema.width
 
 
+def works_on_rows(design: Design, passes: int) -> bool:
+    """Whether so many passes over the rows are quicker than making their triangle."""
+    return _COLUMNS_PER_PASS * (passes + 4) < design.schema.width and _is_one_matrix(design)
+
+
 def _is_one_matrix(design: Design) -> bool:
     """Whether X can be read in place, by rows."""
     if design.pass_cost != "arithmetic":
@@ -208,11 +212,11 @@ def _is_one_matrix(design: Design) -> bool:
 def in_place(design: Design) -> Block:
     """All the rows, as one matrix X, which is the user's own if it can be, and one matrix Y."""
     block = design.block()
-    x, y = _with_contiguous_lines(block.x_matrix()), _with_contiguous_lines(block.net_responses())
+    x, y = with_contiguous_lines(block.x_matrix()), with_contiguous_lines(block.net_responses())
     return Block((x,), (y,), block.weights)
 
 
-def _with_contiguous_lines(matrix: Floats) -> Floats:
+def with_contiguous_lines(matrix: Floats) -> Floats:
     usable = matrix.flags.aligned and any(
         stride == matrix.itemsize and size > 1
         for stride, size in zip(matrix.strides, matrix.shape, strict=True)

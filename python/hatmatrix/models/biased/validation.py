@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -84,16 +84,16 @@ class Resampling:
         if has_learnt(design):
             return self._map_relearnt(design, evaluate)
         if is_wide(design):
-            return self._map_rows(evaluate)
+            return self.map_rows(evaluate)
 
         def of_fold(training: Triangle, held_out: Triangle) -> T:
-            return evaluate(self._split_of_triangles(training, held_out))
+            return evaluate(self.split_of_triangles(training, held_out))
 
         return folding.map_folds(
             self._triangles, of_fold, threads=design.threads, progress=self.progress, design=design
         )
 
-    def _map_rows(self, evaluate: Callable[[Split], T]) -> list[T]:
+    def map_rows(self, evaluate: Callable[[Split], T]) -> list[T]:
         design, folds = self.design, self.folds
         block = in_place(design)
         threads = max(design.threads // folds.count, 1)
@@ -114,12 +114,12 @@ class Resampling:
                 split = self._split_of_rows(in_place(design), kept, design.threads)
             else:
                 sides = replace(self.folds, codes=np.where(kept, 0, 1), count=2)
-                split = self._split_of_triangles(*folding.fold_triangles(design, sides))
+                split = self.split_of_triangles(*folding.fold_triangles(design, sides))
             return evaluate(split._replace(steps=design.steps))
 
         return folding.each_fold(of_fold, self.folds.count, 1, self.progress)
 
-    def _split_of_triangles(self, training: Triangle, held_out: Triangle) -> Split:
+    def split_of_triangles(self, training: Triangle, held_out: Triangle) -> Split:
         sample = Sample.of_triangle(training, self.convention, 1)
         held = folding.centred_on(held_out, training.means)
         z, y = held[:, : -training.responses], held[:, -training.responses :]
@@ -136,9 +136,11 @@ class Resampling:
         weighed = held.weights is not None and intercept
         return Split(sample, z, y, held.row_weights().sum() if weighed else len(y))
 
-    def validate(self, predictor: Predictor, count: int) -> Validation:
-        """The errors of 0 to `count` components."""
-        results = self.map(partial(_held_out_errors, predictor, count))
+    def validate(
+        self, predictor: Predictor, count: int, over: Callable[..., list[Any]] | None = None
+    ) -> Validation:
+        """The errors of 0 to `count` components. `over` takes the place of `map`."""
+        results = (over or self.map)(partial(_held_out_errors, predictor, count))
         squares, weights, found = map(np.array, zip(*results, strict=True))
         squares = squares[:, : max(found.max(), 1) + 1]
         weight, importance = float(weights.sum()), None
