@@ -114,3 +114,25 @@ def test_outliers_with_their_limits():
     assert drawn(ax, "t2 limit")[0, 0] == expected.t2_limit[0]
     assert drawn(ax, "q limit")[0, 1] == expected.q_limit[0]
     assert texts(ax)[0] == "7"
+
+
+def test_the_curve_of_a_cross_validation_is_by_components():
+    cv = hm.cross_validate(PLS, folds=4)
+    assert_allclose(hm.plot.validation(cv).lines[0].get_ydata(), cv.by_components().rmse)
+    graded = hm.pls(
+        GASOLINE.iloc[:, 1:], np.where(GASOLINE.octane > 87, "high", "low"), components=2
+    )
+    cv = hm.cross_validate(graded, folds=4)
+    ax = hm.plot.validation(cv)
+    assert ax.get_ylabel() == "held-out error rate"
+    assert ax.lines[0].get_ydata()[2] == pytest.approx(np.mean(cv.predictions != cv.observed))
+    search = hm.best_subsets("low ~ age + lwt", hm.datasets.load("birthwt"), model="logit")
+    cv = hm.cross_validate(search, folds=3)
+    assert_allclose(hm.plot.validation(cv).lines[0].get_ydata(), cv.table().mean_deviance)
+
+
+def test_a_wrong_reference_value_is_crossed():
+    new = GASOLINE[:20].copy()
+    new.loc[5, "octane"] += 4
+    crossed = drawn(hm.plot.outliers(PLS, new), "y outliers")
+    assert PLS.outliers(new).loc[5, ["t2", "q"]].tolist() in crossed.tolist()

@@ -101,7 +101,8 @@ class PointName(Annotation):
         ax: Any = self.axes
         texts = list(ax.texts)
         earlier = texts[: texts.index(self)][:_MOST_AVOIDED]
-        taken = [Text.get_window_extent(text, renderer) for text in earlier]
+        gap = renderer.points_to_pixels(4)
+        taken = [Text.get_window_extent(text, renderer).padded(gap, 0) for text in earlier]
         if ax.get_legend() is not None:
             taken.append(ax.get_legend().get_window_extent(renderer))
         inward = -1 if ax.transData.transform(self.xy)[0] > ax.bbox.intervalx.mean() else 1

@@ -11,6 +11,7 @@ from hatmatrix.errors import DataError
 from hatmatrix.models.biased.components import ComponentModel
 from hatmatrix.models.biased.ridge import RidgeModel
 from hatmatrix.plot.canvas import GUIDE, LEGEND, axes
+from hatmatrix.validation.result import CrossValidation
 from hatmatrix.validation.search import SearchValidation
 
 
@@ -20,13 +21,18 @@ def _errors(result: Any) -> tuple[pd.DataFrame, Any]:
         return result.cv[["mse", "se"]], result.components
     if isinstance(result, SearchValidation):
         return result.table(), result.size
+    if isinstance(result, CrossValidation) and result.held_out.value.by_components is not None:
+        figures = result.by_components()
+        if "accuracy" in figures:
+            return (1 - figures["accuracy"]).to_frame("error_rate"), None
+        return (figures["rmse"] ** 2).groupby("components").mean().to_frame("mse"), None
     if isinstance(result, RidgeModel):
         ridge: Any = result  # a loaded model says that it needs its rows
         path = ridge.path()
         return path.loc[path.index > 0, ["loo"]], result.penalty
     raise DataError(
-        "this plot takes what hm.pls, hm.pcr or hm.ridge returns, or hm.cross_validate of a search "
-        f"of every size; a {type(result).__name__} has no curve of held-out errors"
+        "this plot takes what hm.pls, hm.pcr or hm.ridge returns, or hm.cross_validate of the "
+        f"first two or of a search; this {type(result).__name__} has no curve of held-out errors"
     )
 
 
@@ -34,20 +40,24 @@ def validation(result: object, /, *, ax: Axes | None = None) -> Axes:
     """The held-out RMSE by components, by ridge's penalty or by a search's size, with the choice.
 
     Bars are the roots of the mean squared error less and plus its standard error. Several responses
-    are pooled, as in the choice. A search of likelihood fits has the mean deviance instead.
+    are pooled, as in the choice. A search of likelihood fits has the mean deviance instead, and a
+    cross-validation of classes the share that are wrong.
     """
     table, chosen = _errors(result)
     loss, se = table.iloc[:, 0].to_numpy(), np.asarray(table.get("se", 0.0))
-    curves, name = np.array([np.maximum(loss - se, 0), loss, loss + se]), "mean deviance"
-    if table.columns[0] != "mean_deviance":
+    curves, name = np.array([np.maximum(loss - se, 0), loss, loss + se]), table.columns[0]
+    if name in ("mse", "loo"):
         curves, name = np.sqrt(curves), "RMSE"
-    (lower, middle, upper), ax = curves, axes(ax, table.index.name, f"held-out {name}")
+    (lower, middle, upper), ax = (
+        curves,
+        axes(ax, table.index.name, f"held-out {name.replace('_', ' ')}"),
+    )
     if table.index.name == "penalty":
         ax.set_xscale("log")
         ax.plot(table.index, middle)
         marked = np.ndim(chosen) == 0 and chosen > 0
     else:
-        bars, marked = [middle - lower, upper - middle], True
+        bars, marked = [middle - lower, upper - middle], chosen is not None
         ax.errorbar(table.index, middle, bars, marker="o", markersize=3.5, elinewidth=0.8)
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     if marked:
