@@ -116,3 +116,9 @@ def test_ticks_do_not_overprint_on_a_small_plot(against):
     ax = plt.subplots(figsize=(3, 3), layout="constrained")[1]
     hm.plot.residuals(fit, against=against, ax=ax).figure.draw_without_rendering()
     assert_apart(ax.get_xticklabels())
+
+
+def test_preprocessed_columns_have_no_partial_residuals():
+    fit = hm.pls("octane ~ .", hm.datasets.load("gasoline"), components=2, preprocess="snv")
+    with pytest.raises(hm.DataError, match="mixes the columns"):
+        hm.plot.partial_residuals(fit, "nm900")

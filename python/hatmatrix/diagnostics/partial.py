@@ -49,6 +49,11 @@ def partial_residuals(fit: Fit, term: str, /) -> pd.DataFrame:
 
     For a likelihood fit both are on the scale of the link, and the error is the working residual.
     """
+    if getattr(fit, "preprocessing", ()):
+        raise DataError(
+            "partial_residuals needs a fit without preprocess=, which mixes the columns, so that "
+            "none has an effect of its own"
+        )
     # The effect is that of the variable itself, and not of what absorbed factors leave of it.
     design, schema = fit.design.raw if isinstance(fit, AbsorbedFit) else fit.design, fit.schema
     chosen = schema.terms[schema.term_positions([term], "term")[0]]
