@@ -101,7 +101,7 @@ class PointName(Annotation):
         ax: Any = self.axes
         texts = list(ax.texts)
         earlier = texts[: texts.index(self)][:_MOST_AVOIDED]
-        gap = renderer.points_to_pixels(4)
+        gap = 4 * ax.figure.dpi / 72
         taken = [Text.get_window_extent(text, renderer).padded(gap, 0) for text in earlier]
         if ax.get_legend() is not None:
             taken.append(ax.get_legend().get_window_extent(renderer))
