@@ -184,6 +184,11 @@ CHOICES = {
     "aic": lambda x, y: hm.best_subsets(x, y, criterion="aic", max_size=4),
     "size by folds": lambda x, y: hm.best_subsets(x, y, max_size=2),
     "stepwise": lambda x, y: hm.stepwise(x, y, enter=3),
+    "penalty": hm.ridge,
+    "components": hm.pls,
+    "principal components": hm.pcr,
+    "roots": lambda x, y: hm.latent_root(x, y, eigenvalue=1, loading=0.1),
+    "power": lambda x, y: hm.box_cox(x[:, :3], np.exp(y / 3)),
 }
 
 
@@ -197,6 +202,16 @@ def test_noise_is_not_predicted_after_any_choice(choice):
             result = CHOICES[choice](random.normal(size=(50, 25)), random.normal(size=50))
             r2.append(hm.cross_validate(result, folds=4).figures["r2"])
     assert np.mean(r2) < 0
+
+
+def test_noise_gives_a_chosen_risk_score_no_auc():
+    random, own, held_out = np.random.default_rng(0), [], []
+    for _ in range(5):
+        x, y = random.normal(size=(100, 15)), random.integers(2, size=100)
+        score = hm.best_subsets(x, y, model="logit", max_size=2).best(size=2)
+        own.append(hm.evaluate(score, x, y)["auc"])
+        held_out.append(hm.cross_validate(score, folds=4).figures["auc"])
+    assert np.mean(held_out) < 0.55 < 0.62 < np.mean(own)
 
 
 def test_what_cannot_be_made_again_is_refused():
