@@ -188,6 +188,10 @@ def test_replicates_are_noticed(shape):
             work(x, y)
         work(x, y, groups=groups)
     hm.pls(x, y, folds=groups % 5)
+    fit = hm.ridge(x, y, penalty=1)
+    for leave_out in (lambda: fit.loo, lambda: hm.cross_validate(fit)):
+        with pytest.warns(hm.HatmatrixWarning, match="groups="):
+            leave_out()
 
 
 def test_replicates_among_real_spectra():

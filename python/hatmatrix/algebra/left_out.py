@@ -133,4 +133,6 @@ def _stacks(rows: Floats, codes: Integers) -> Iterator[tuple[Integers, int, Floa
         step = max(_VALUES_AT_ONCE // (8 * size * max(columns, size)), 1)
         for some in (alike[first : first + step] for first in range(0, len(alike), step)):
             groups = rows[order[starts[some, np.newaxis] + np.arange(size)]]
-            yield labels[some], size, np.linalg.qr(groups, "r") if size > columns else groups
+            if size > columns:
+                groups = np.asarray(np.linalg.qr(groups, "r"))
+            yield labels[some], size, groups

@@ -32,6 +32,7 @@ from hatmatrix.models.biased.extraction import Components
 from hatmatrix.models.biased.preprocessing import Preprocess, fit_preprocessed, steps_of
 from hatmatrix.models.biased.refits import Refits
 from hatmatrix.models.biased.sample import EPSILON, Convention, Sample, is_wide
+from hatmatrix.models.biased.shortcuts import held_out_predictions
 from hatmatrix.models.biased.spectrum import Spectrum
 from hatmatrix.models.biased.validation import Resampling, Split, Validation
 from hatmatrix.models.folds import RULES, FoldsGiven, Rule, carried
@@ -62,6 +63,11 @@ def _leading(spectrum: Spectrum, sample: Sample, count: int | None) -> Component
 
 def _extracted(sample: Sample, count: int) -> Components:
     return _leading(Spectrum.of(sample), sample, count)
+
+
+def _slopes(count: float, sample: Sample) -> Floats:
+    spectrum = Spectrum.of(sample)
+    return spectrum.slopes(np.clip(count - np.arange(spectrum.rank), 0, 1), sample)
 
 
 def _of_rows_used(resampling: Resampling, spectrum: Spectrum, count: int | None) -> Components:
@@ -251,12 +257,16 @@ def pcr_of_design(
     leading = partial(_of_rows_used, resampling, spectrum)
     refits = Refits(resampling, sample.scaling, slopes, shares, validation, leading, _extracted)
     validate = partial(_validated, resampling, spectrum)
+    chooses, shortcut = "the components" if validation or rule == "t" else "", None
+    if isinstance(components, Real):
+        slopes_of = partial(_slopes, float(components))
+        shortcut = partial(held_out_predictions, design, convention, slopes_of)
     return PcrFit(
         **component_fields(refits, spectrum.rss_without(1 - every_share), validate),
         extracted=Deferred(partial(leading, len(shares))),
         least_squares=Deferred(partial(_least_squares, design)),
         own_mse=Deferred(partial(_own_mse, resampling, shares, alpha if rule == "t" else None)),
-        recipe=Recipe(design, again, "the components" if validation or rule == "t" else ""),
+        recipe=Recipe(design, again, chooses, shortcut, from_triangle=validation is None),
         notes=tuple(notes),
         _spectrum=spectrum,
     )

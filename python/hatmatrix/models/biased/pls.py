@@ -40,6 +40,7 @@ from hatmatrix.models.biased.sample import (
     is_wide,
     share,
 )
+from hatmatrix.models.biased.shortcuts import held_out_predictions
 from hatmatrix.models.biased.validation import Resampling, Split, Validation
 from hatmatrix.models.folds import RULES, FoldsGiven, Rule, carried
 from hatmatrix.models.model import Deferred, Unseen
@@ -52,6 +53,10 @@ _FIRST_TRIED = 20
 def _held_out(extract: Extractor, split: Split, count: int) -> tuple[Floats, Floats]:
     components = extract(split.training, count)
     return product(split.held_z, components.basis), components.y_effects.T
+
+
+def _slopes(extract: Extractor, count: int, sample: Sample) -> Floats:
+    return extract(sample, count).slopes(np.ones(count))
 
 
 def _standardising(lengths: Floats, divisor: float) -> Floats:
@@ -276,11 +281,15 @@ def pls_of_design(
     slopes = found.slopes(shares)
     refits = Refits(resampling, scaling, slopes, shares, validation, found.first, extract)
     validate = partial(_validated, resampling, extract, max(found.number, 1))
+    shortcut = None
+    if validation is None:
+        slopes_of = partial(_slopes, extract, wanted)
+        shortcut = partial(held_out_predictions, design, convention, slopes_of, rotate=False)
     return PlsFit(
         **component_fields(refits, found.rss_with(count), validate),
         extracted=Deferred.known(found),
         scaled_responses=convention.scale_responses,
-        recipe=Recipe(design, again, "the number of components" if validation else ""),
+        recipe=Recipe(design, again, "the number of components" if validation else "", shortcut),
         notes=tuple(notes),
     )
 

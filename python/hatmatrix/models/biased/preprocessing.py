@@ -204,7 +204,8 @@ def fit_preprocessed(raw: Design, *, steps: Steps, make: Callable[[Design], AnyF
         fit = make(Preprocessed(raw, steps))
     if fit.recipe is None:
         return fit
-    recipe = replace(fit.recipe, design=raw, make=partial(fit_preprocessed, steps=steps, make=make))
+    again = partial(fit_preprocessed, steps=steps, make=make)
+    recipe = replace(fit.recipe, design=raw, make=again, from_triangle=False)
     if has_learnt(fit.design):
         recipe = replace(recipe, shortcut=None, by_components=None)
     return replace(fit, recipe=recipe)

@@ -27,7 +27,8 @@ from hatmatrix.models.biased.intervals import RidgeSpread, interval_tables
 from hatmatrix.models.biased.model import BiasedModel, CoefficientErrors, shared_fields
 from hatmatrix.models.biased.preprocessing import Preprocess, fit_preprocessed, has_learnt, steps_of
 from hatmatrix.models.biased.sample import Convention, Sample
-from hatmatrix.models.biased.spectrum import Spectrum
+from hatmatrix.models.biased.shortcuts import held_out_predictions
+from hatmatrix.models.biased.spectrum import Spectrum, row_products
 from hatmatrix.models.biased.validation import Resampling, Split
 from hatmatrix.models.fit import Fit
 from hatmatrix.models.folds import GROUPS, groups_of
@@ -43,6 +44,8 @@ Rule: TypeAlias = Literal[
 # No formula leaves a row out of MSC's reference, so the error then comes from refits.
 _FOLDS_FOR_MSC = 20
 _FOLDS_FOR_INTERVALS = 10
+# Up to this ratio of the sum of squares to the penalty, the normal equations keep 10 digits.
+_WELL_PENALISED = 1e6
 
 
 def _penalties(option: str, given: ArrayLike) -> Floats:
@@ -160,18 +163,36 @@ def ridge_of_design(
         removed = chosen / (spectrum.values**2 + chosen)
         slopes = spectrum.slopes(kept, sample)
     again = partial(ridge_of_design, penalty=penalty, grid=grid, scale=scale)
+    chooses, shortcut = "the penalty" if isinstance(penalty, str) else "", None
+    if not chooses and len(chosen) == 1:
+        shortcut = partial(held_out_predictions, design, convention, partial(_slopes, chosen[0]))
+    warned = isinstance(penalty, str) and penalty in ("loo", "gcv")  # of replicates, by `ridge`
     return RidgeFit(
         **shared_fields(design, sample.scaling, slopes, spectrum.rss_without(removed)),
         penalties=chosen,
         df=float(kept.sum()),
         gcv=float(penalties.generalised_errors(spectrum, removed[:, np.newaxis], 1)[0]),
-        leave_one_out_error=Deferred(partial(_leave_one_out_error, path, chosen, removed)),
+        leave_one_out_error=Deferred(partial(_leave_one_out_error, path, chosen, removed, warned)),
         errors=Deferred(partial(_coefficient_errors, path, slopes, kept, removed)),
         spread=Deferred(partial(_spread, path, chosen)),
-        recipe=Recipe(design, again, "the penalty" if isinstance(penalty, str) else ""),
+        recipe=Recipe(design, again, chooses, shortcut, from_triangle=True),
         notes=(*how, *notes),
         _path=path,
     )
+
+
+def _slopes(penalty: float, sample: Sample) -> Floats:
+    """For one penalty, by the normal equations if the penalty makes them well conditioned."""
+    size = sample.scaling.size
+    if not (1e-100 < size < 1e100 and size**2 < _WELL_PENALISED * penalty):
+        spectrum = Spectrum.of(sample)
+        return spectrum.slopes(spectrum.values**2 / (spectrum.values**2 + penalty), sample)
+    if sample.triangular:
+        z = sample.x * sample.scaling.factor
+        return np.linalg.solve(z.T @ z + penalty * np.eye(z.shape[1]), z.T @ sample.y)
+    products = row_products(sample) * np.outer(sample.row_factor, sample.row_factor)
+    dual = np.linalg.solve(products + penalty * np.eye(len(products)), sample.y)
+    return sample.transposed_times(dual)
 
 
 def _spread(path: _Path, chosen: Floats) -> RidgeSpread | None:
@@ -189,7 +210,9 @@ def _fold_path(split: Split) -> tuple[Floats, Spectrum, Floats]:
     return scores, replace(spectrum, left=None, right=None), split.held_y
 
 
-def _leave_one_out_error(path: _Path, chosen: Floats, removed: Floats) -> float:
+def _leave_one_out_error(path: _Path, chosen: Floats, removed: Floats, warned: bool) -> float:
+    if not (warned or path.design.has_extra(GROUPS)):
+        warn_of_replicates(path.design)
     if has_learnt(path.design):
         return float(path.errors_at("loo", chosen)[0]) if len(chosen) == 1 else math.nan
     errors = penalties.leave_one_out_errors(path.design, path.spectrum, removed[:, np.newaxis])

@@ -131,17 +131,21 @@ def _graded_svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
     return left[:rows], values * (work[0] / work[1]), right
 
 
-def _by_cross_products(sample: Sample, centred: _Centring) -> tuple[Floats, Floats] | None:
-    """From Z Z', which is summed over strips of columns."""
+def row_products(sample: Sample) -> Floats:
+    """Z Z' without the factors of the rows, summed over strips of columns."""
     rows, factor = len(sample.x), sample.scaling.factor
-    if not _suits_cross_products(rows, sample.scaling):
-        return None
     products, step = np.zeros((rows, rows)), max(_VALUES_IN_CACHE // rows, rows)
     for columns in (slice(at, at + step) for at in range(0, len(factor), step)):
         z = sample.x[:, columns] - sample.centre[columns]
         z *= factor[columns]
         products += z @ z.T
-    return _if_well_conditioned(centred(centred(products).T))
+    return products
+
+
+def _by_cross_products(sample: Sample, centred: _Centring) -> tuple[Floats, Floats] | None:
+    if not _suits_cross_products(len(sample.x), sample.scaling):
+        return None
+    return _if_well_conditioned(centred(centred(row_products(sample)).T))
 
 
 def _by_factorisation(sample: Sample, centred: _Centring) -> tuple[Floats, Floats]:
