@@ -189,10 +189,12 @@ def _slopes(penalty: float, sample: Sample) -> Floats:
         return spectrum.slopes(spectrum.values**2 / (spectrum.values**2 + penalty), sample)
     if sample.triangular:
         z = sample.x * sample.scaling.factor
-        return np.linalg.solve(z.T @ z + penalty * np.eye(z.shape[1]), z.T @ sample.y)
+        return np.asarray(
+            np.linalg.solve(z.T @ z + penalty * np.eye(z.shape[1]), z.T @ sample.y), float
+        )
     products = row_products(sample) * np.outer(sample.row_factor, sample.row_factor)
     dual = np.linalg.solve(products + penalty * np.eye(len(products)), sample.y)
-    return sample.transposed_times(dual)
+    return sample.transposed_times(np.asarray(dual, float))
 
 
 def _spread(path: _Path, chosen: Floats) -> RidgeSpread | None:
