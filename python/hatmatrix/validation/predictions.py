@@ -187,9 +187,10 @@ def _of_counts(y: Floats, means: Floats, weights: Floats) -> dict[str, float]:
 
 def _of_events(y: Floats, risks: Floats, weights: Floats) -> dict[str, float]:
     losses = -special.xlogy(y, risks) - special.xlog1py(1 - y, -risks)
+    squares = np.asarray(y * (1 - risks) ** 2 + (1 - y) * risks**2, np.float64)
     return {
         "auc": auc(y, risks, weights),
-        "brier": _mean(np.asarray(y * (1 - risks) ** 2 + (1 - y) * risks**2), weights),
+        "brier": _mean(squares, weights),
         "log_loss": _mean(losses, weights),
         **_calibration(y, special.logit(risks), weights),
     }
