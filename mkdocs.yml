@@ -14,6 +14,7 @@ nav:
       - risk-scores.md
       - biased.md
       - validation.md
+      - calibration.md
       - folds.md
       - anova.md
       - mixed.md

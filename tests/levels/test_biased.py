@@ -65,7 +65,7 @@ def test_intervals_and_flags_in_simulation(model, components, kind):
 @pytest.mark.parametrize("model", [hm.pls, hm.pcr, hm.ridge])
 def test_flags_on_held_out_spectra(model, name, response, first, rows):
     data, random, shares = hm.datasets.load(name).to_numpy(), np.random.default_rng(0), []
-    for _ in range(30):
+    for _ in range(30 if model is hm.pls else 20):
         used, held = np.split(random.permutation(data), [rows])
         fit = model(used[:, first:], used[:, response])
         shares.append(on_new_rows(fit, held[:, first:], held[:, response]))

@@ -71,6 +71,23 @@ def test_msc_learns_its_reference_inside_each_fold(model, options, rows):
     assert_allclose(own, np.mean(np.square(errors)), 1e-8)
 
 
+@pytest.mark.parametrize("steps", [["snv"], ["msc", SLOPE]], ids=str)
+@pytest.mark.parametrize("model", [hm.pls, hm.pcr, hm.ridge])
+@pytest.mark.filterwarnings("ignore::hatmatrix.HatmatrixWarning")
+def test_cross_validate_repeats_the_preprocessing_and_the_choice(model, steps):
+    x, y, folds, expected = X[:60, :12], Y[:60], np.arange(60) % 3, np.empty(60)
+    for held in (folds == fold for fold in range(3)):
+        expected[held] = model(x[~held], y[~held], preprocess=steps).predict(x[held])
+    found = hm.cross_validate(model(x, y, preprocess=steps), folds=folds)
+    assert_allclose(found.predictions, expected, 1e-5)
+
+
+def test_cross_validate_predicts_classes():
+    kind, folds = np.where(Y > 20, "fatty", "lean"), np.arange(len(Y)) % 3
+    fit = hm.pls(X, kind, preprocess="msc", components=3, folds=folds)
+    assert_array_equal(hm.confusion(hm.cross_validate(fit, folds=folds)), fit.confusion)
+
+
 @pytest.mark.filterwarnings("ignore::hatmatrix.HatmatrixWarning")
 def test_files_dask_and_the_command_agree_with_a_table(tmp_path, capsys):
     dask = pytest.importorskip("dask.dataframe")

@@ -267,9 +267,16 @@ class ComponentModel(BiasedModel):
             raise DataError("this model was saved without a limit for residuals; fit it again")
         if reference.y and (residuals := self._residuals_of(rows, new, y)) is not None:
             far = y_distances(residuals, t2, reference.y.units, reference.law)
-            limit = reference.y.limit(alpha)
+            limit = reference.y.limit(alpha) * (self._flattery() if reference.law.new else 1)
             columns |= {"y_distance": far, "y_limit": limit, "y_outlier": far > limit}
         return pd.DataFrame(columns, rows.index)
+
+    def _flattery(self) -> float:
+        """How much larger new rows' errors are than held-out ones that helped choose the count."""
+        if not self.cross_validated:
+            return 1
+        ratios = share(self._error_of_prediction(None), self._held_out_mse())
+        return float(np.sqrt(np.nan_to_num(ratios, nan=1).mean()))
 
     def _residuals_of(self, rows: NewRows | Design, new: object, y: object) -> Floats | None:
         """A column for each response, with NaN for incomplete rows; None if the rows have none."""

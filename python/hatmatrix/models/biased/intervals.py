@@ -13,6 +13,7 @@ from hatmatrix.arrays import Floats
 from hatmatrix.errors import check_fraction
 from hatmatrix.inference.distributions import t_critical
 from hatmatrix.lazy import pd
+from hatmatrix.models.biased.fold_path import FoldPath
 from hatmatrix.models.biased.outliers import Subspace
 from hatmatrix.models.biased.sample import Sample
 from hatmatrix.models.biased.spectrum import Spectrum
@@ -72,22 +73,45 @@ class RidgeSpread:
 
     leverage: RidgeLeverage
     variances: Floats  # of each response, for a row without leverage
+    df: float  # of those
 
     @classmethod
-    def of(cls, resampling: Resampling, spectrum: Spectrum, penalty: float) -> RidgeSpread:
-        """The variances make the intervals of held-out rows as wide as their errors ask."""
+    def of(
+        cls, resampling: Resampling, spectrum: Spectrum, penalty: float, rivals: Floats
+    ) -> RidgeSpread:
+        """The variances make the intervals of held-out rows as wide as their errors ask.
+
+        `rivals` are the penalties that this one was chosen among, if it was.
+        """
         with resampling.design as design:
             leverage = RidgeLeverage.of(spectrum, Sample.of(design, resampling.convention), penalty)
-            squares, inflations = zip(*resampling.map(partial(_of_fold, penalty)), strict=True)
-        return cls(leverage, np.sum(squares, axis=0) / sum(inflations))
+            results = resampling.map(partial(_of_fold, np.append(penalty, rivals)))
+        squares, inflations = map(np.array, zip(*results, strict=True))
+        # The least of several errors flatters, so each fold also takes what the others favour.
+        by_fold = squares.sum(axis=2)
+        favoured = (by_fold.sum(axis=0) - by_fold).argmin(axis=1)
+        of_choice = squares[np.arange(len(squares)), favoured].sum(axis=0)
+        variances = np.maximum(squares[:, 0].sum(axis=0), of_choice) / inflations.sum()
+        groups = resampling.folds.groups
+        most_df = np.inf if groups is None else float(groups.max())
+        return cls(leverage, variances, min(_residual_df(spectrum, penalty), most_df))
 
 
-def _of_fold(penalty: float, split: Split) -> tuple[Floats, float]:
-    """The held-out rows' sums of squared errors, and the sum of their inflations."""
+def _residual_df(spectrum: Spectrum, penalty: float) -> float:
+    """Satterthwaite's, for the residual sum of squares."""
+    squares = spectrum.values**2
+    if spectrum.df_resid:
+        left = np.square(penalty / (squares + penalty))
+    else:  # only their ratios matter, which stay as the penalty falls to 0
+        left = np.square((squares[-1] + penalty) / (squares + penalty))
+    return float((spectrum.df_resid + left.sum()) ** 2 / (spectrum.df_resid + left @ left))
+
+
+def _of_fold(penalties: Floats, split: Split) -> tuple[Floats, float]:
+    """The held-out squared errors by penalty, and the sum of the inflations at the first."""
     sample, spectrum = split.training, Spectrum.of(split.training)
-    slopes = spectrum.slopes(spectrum.values**2 / (spectrum.values**2 + penalty), sample)
-    squares = np.square(split.held_y - split.held_z @ slopes).sum(axis=0)
     inflation = split.held_weight * (1 + sample.scaling.intercept / sample.scaling.n)
     if spectrum.rank:
-        inflation += RidgeLeverage.of(spectrum, sample, penalty).of_standardised(split.held_z).sum()
-    return squares, inflation
+        leverage = RidgeLeverage.of(spectrum, sample, penalties[0])
+        inflation += leverage.of_standardised(split.held_z).sum()
+    return FoldPath.of(split, spectrum).squares(penalties), inflation

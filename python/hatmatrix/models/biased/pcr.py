@@ -29,6 +29,7 @@ from hatmatrix.models.biased.components import (
     stopped_note,
 )
 from hatmatrix.models.biased.extraction import Components
+from hatmatrix.models.biased.fold_path import held_scores
 from hatmatrix.models.biased.preprocessing import Preprocess, fit_preprocessed, steps_of
 from hatmatrix.models.biased.refits import Refits
 from hatmatrix.models.biased.sample import EPSILON, Convention, Sample, is_wide
@@ -43,12 +44,7 @@ from hatmatrix.models.recipe import Recipe
 
 def _held_out(split: Split, count: int) -> tuple[Floats, Floats]:
     spectrum = Spectrum.of(split.training)
-    if spectrum.right is not None:
-        scores = split.held_z @ spectrum.right
-    else:  # V = Z'U / values is not formed, since it is as large as X
-        assert spectrum.left is not None
-        left = spectrum.left[:, : spectrum.rank]
-        scores = split.training.times(split.held_z.T).T @ left / spectrum.values
+    scores = held_scores(split, spectrum)
     return scores[:, :count], (spectrum.effects / spectrum.values[:, np.newaxis])[:count]
 
 

@@ -23,13 +23,14 @@ from hatmatrix.inference.estimates import row_norms
 from hatmatrix.labels import index_of
 from hatmatrix.lazy import pd
 from hatmatrix.models.biased import penalties
+from hatmatrix.models.biased.fold_path import FoldPath
 from hatmatrix.models.biased.intervals import RidgeSpread, interval_tables
 from hatmatrix.models.biased.model import BiasedModel, CoefficientErrors, shared_fields
 from hatmatrix.models.biased.preprocessing import Preprocess, fit_preprocessed, has_learnt, steps_of
 from hatmatrix.models.biased.sample import Convention, Sample
 from hatmatrix.models.biased.shortcuts import held_out_predictions
 from hatmatrix.models.biased.spectrum import Spectrum, row_products
-from hatmatrix.models.biased.validation import Resampling, Split
+from hatmatrix.models.biased.validation import Resampling
 from hatmatrix.models.fit import Fit
 from hatmatrix.models.folds import GROUPS, groups_of
 from hatmatrix.models.model import Deferred, Unseen
@@ -174,7 +175,7 @@ def ridge_of_design(
         gcv=float(penalties.generalised_errors(spectrum, removed[:, np.newaxis], 1)[0]),
         leave_one_out_error=Deferred(partial(_leave_one_out_error, path, chosen, removed, warned)),
         errors=Deferred(partial(_coefficient_errors, path, slopes, kept, removed)),
-        spread=Deferred(partial(_spread, path, chosen)),
+        spread=Deferred(partial(_spread, path, chosen, isinstance(penalty, str))),
         recipe=Recipe(design, again, chooses, shortcut, from_triangle=True),
         notes=(*how, *notes),
         _path=path,
@@ -197,19 +198,15 @@ def _slopes(penalty: float, sample: Sample) -> Floats:
     return sample.transposed_times(np.asarray(dual, float))
 
 
-def _spread(path: _Path, chosen: Floats) -> RidgeSpread | None:
+def _spread(path: _Path, chosen: Floats, by_rule: bool) -> RidgeSpread | None:
     groups = groups_of(path.design, None)
     units = path.design.n if groups is None else groups.max() + 1
     if path.design.weighted or len(chosen) > 1 or units < 3:
         return None
-    return RidgeSpread.of(path.resampling(_FOLDS_FOR_INTERVALS), path.spectrum, float(chosen[0]))
-
-
-def _fold_path(split: Split) -> tuple[Floats, Spectrum, Floats]:
-    """The held-out rows' scores on a fold's principal directions, with its spectrum and their y."""
-    spectrum = Spectrum.of(split.training)
-    scores = split.held_z @ spectrum.combine(np.eye(spectrum.rank), split.training)
-    return scores, replace(spectrum, left=None, right=None), split.held_y
+    rivals = path.grid if by_rule else np.empty(0)
+    return RidgeSpread.of(
+        path.resampling(_FOLDS_FOR_INTERVALS), path.spectrum, float(chosen[0]), rivals
+    )
 
 
 def _leave_one_out_error(path: _Path, chosen: Floats, removed: Floats, warned: bool) -> float:
@@ -254,17 +251,12 @@ class _Path:
         return Resampling(self.design, self.convention, folds, 0, False, quiet=True)
 
     @cached_property
-    def _folds(self) -> list[tuple[Floats, Spectrum, Floats]]:
-        return self.resampling(_FOLDS_FOR_MSC).map(_fold_path)
+    def _folds(self) -> list[FoldPath]:
+        return self.resampling(_FOLDS_FOR_MSC).map(FoldPath.of)
 
     def _errors_of_folds(self, points: Floats) -> Floats:
-        squares = np.zeros(len(points))
-        for scores, spectrum, held_y in self._folds:
-            values = spectrum.values[:, np.newaxis]
-            for effects, y in zip(spectrum.effects.T, held_y.T, strict=True):
-                predicted = (scores * effects) @ (values / (values**2 + points))
-                squares += np.square(predicted - y[:, np.newaxis]).sum(axis=0)
-        return squares / (self.spectrum.scaling.total_weight * len(self.spectrum.rss))
+        squares = np.sum([fold.squares(points) for fold in self._folds], axis=0)
+        return np.asarray(squares.mean(axis=1) / self.spectrum.scaling.total_weight)
 
     def errors_at(self, rule: str, points: Floats) -> Floats:
         if rule == "loo" and has_learnt(self.design):
@@ -337,7 +329,8 @@ class RidgeModel(BiasedModel):
     def loo(self) -> float:
         """The exact leave-one-out mean squared error, with the columns' scales held fixed.
 
-        If the fit had `groups`, it is that of leaving out one of them at a time.
+        If the fit had `groups`, it is that of leaving out one of them at a time. With MSC among
+        the preprocessing, it is that of 20 folds, each of which learns its own reference.
         """
         return self.leave_one_out_error.value
 
@@ -379,10 +372,8 @@ class RidgeModel(BiasedModel):
             )
         intercept = self.schema.intercept
         leverage = rows.collect(partial(spread.leverage.of_rows, self._x_mean))
-        # The variance comes from held-out rows, so it has df to spare even if the fit has none.
-        df = max(self.n - intercept - self.df, self.n / 2)
         inflation = 1 + intercept / self.n + leverage
-        tables = interval_tables(values, spread.variances, inflation, df, level, rows.index)
+        tables = interval_tables(values, spread.variances, inflation, spread.df, level, rows.index)
         return self._stacked(tables)
 
     def _report(self) -> Report:
