@@ -53,6 +53,15 @@ def test_new_spectra_are_preprocessed_as_those_used(model, options, steps, rows,
             assert_allclose(copy.outliers(X[200:]).q, plain.outliers(new).q, 1e-6)
 
 
+@pytest.mark.parametrize("rows", [98, 215])
+@pytest.mark.parametrize(
+    ("steps", "rank"), [("snv", 99), ("msc", 98), (hm.savgol(15, 2, derivative=2), 86)], ids=str
+)
+def test_rounding_error_is_no_component(steps, rank, rows):
+    fit = hm.pcr("fat ~ .", MEAT.drop_duplicates()[:rows], preprocess=steps, components=2)
+    assert len(fit.spectrum) == min(rank, rows - 1)
+
+
 def test_msc_is_that_of_r():
     stored = json.loads((Path(__file__).parents[1] / "reference" / "msc.json").read_text())
     fit = hm.pls("fat ~ .", MEAT[:170], preprocess="msc", components=6, scale=False)

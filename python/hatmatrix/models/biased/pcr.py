@@ -30,7 +30,12 @@ from hatmatrix.models.biased.components import (
 )
 from hatmatrix.models.biased.extraction import Components
 from hatmatrix.models.biased.fold_path import held_scores
-from hatmatrix.models.biased.preprocessing import Preprocess, fit_preprocessed, steps_of
+from hatmatrix.models.biased.preprocessing import (
+    Preprocess,
+    fit_preprocessed,
+    rounding_in,
+    steps_of,
+)
 from hatmatrix.models.biased.refits import Refits
 from hatmatrix.models.biased.sample import EPSILON, Convention, Sample, is_wide
 from hatmatrix.models.biased.shortcuts import held_out_predictions
@@ -226,6 +231,7 @@ def pcr_of_design(
     components, variance, eigenvalue, alpha = choice
     rule, validation = components if isinstance(components, str) else None, None
     with design:
+        convention = convention._replace(rounding=rounding_in(design))
         resampling = Resampling(design, convention, folds, seed, progress)
         sample = Sample.checked(design, convention, "pcr")
         spectrum, notes = Spectrum.of(sample), []

@@ -30,7 +30,12 @@ from hatmatrix.models.biased.components import (
 )
 from hatmatrix.models.biased.cross_products import QuickRoutes
 from hatmatrix.models.biased.extraction import Extraction, Extractor, nipals, undeflated
-from hatmatrix.models.biased.preprocessing import Preprocess, fit_preprocessed, steps_of
+from hatmatrix.models.biased.preprocessing import (
+    Preprocess,
+    fit_preprocessed,
+    rounding_in,
+    steps_of,
+)
 from hatmatrix.models.biased.refits import Refits
 from hatmatrix.models.biased.sample import (
     Convention,
@@ -256,6 +261,7 @@ def pls_of_design(
     if convention.scale_responses:
         extract = _OnScaledResponses(extract)
     with design:
+        convention = convention._replace(rounding=rounding_in(design))
         resampling = Resampling(design, convention, folds, seed, progress)
         quick, validation, notes = _quick_routes(resampling, extract), None, []
         if isinstance(components, str) and design.schema.width and design.n > 1:

@@ -23,7 +23,7 @@ from hatmatrix.models.fit import Fit
 AnyFit = TypeVar("AnyFit", bound=Fit)
 
 # A spread under this share of a spectrum's size is rounding error.
-_FLAT = 1e-12
+_ROUNDING = 1e-12
 _TEACHES = "teaches"
 
 
@@ -120,6 +120,11 @@ def apply(steps: Steps, block: Block) -> Block:
     """The block with its spectra preprocessed."""
     if not steps or not len(block):
         return block
+    return replace(block, x=(_with_sizes(steps, block)[0],))
+
+
+def _with_sizes(steps: Steps, block: Block) -> tuple[Floats, Floats]:
+    """The preprocessed spectra, and for each the size of the values whose rounding it carries."""
     spectra = block.x_matrix()
     sizes = np.abs(spectra).max(axis=1)
     for step in steps:
@@ -127,30 +132,30 @@ def apply(steps: Steps, block: Block) -> Block:
             from scipy.signal import savgol_filter
 
             spectra = savgol_filter(spectra, step.window, step.order, deriv=step.derivative, axis=1)
-        else:
-            spectra = _without_scatter(step, spectra, sizes, block)
-            sizes = np.abs(spectra).max(axis=1)
-    return replace(block, x=(spectra,))
+            continue
+        # Dividing first keeps the squares in range, whatever the units.
+        centred = spectra / np.where(sizes > 0, sizes, 1)[:, np.newaxis]
+        centred -= centred.mean(axis=1, keepdims=True)
+        level, gains = _level_and_gains(step, centred, block)
+        spectra, sizes = level + centred * gains[:, np.newaxis], abs(level) + np.abs(gains)
+    return spectra, sizes
 
 
-def _without_scatter(step: Step, spectra: Floats, sizes: Floats, raw: Block) -> Floats:
-    """SNV or MSC. `sizes` are those of the values whose rounding errors the spectra carry."""
-    # Dividing first keeps the squares in range, whatever the units.
-    centred = spectra / np.where(sizes > 0, sizes, 1)[:, np.newaxis]
-    centred -= centred.mean(axis=1, keepdims=True)
+def _level_and_gains(step: Step, centred: Floats, raw: Block) -> tuple[float, Floats]:
+    """SNV and MSC multiply each centred spectrum by a gain of its own, and add a level."""
     spreads = centred.std(axis=1, ddof=1)
-    _refuse(spreads <= _FLAT, raw, f"is flat, so {step} has no spread to divide it by")
+    _refuse(spreads <= _ROUNDING, raw, f"is flat, so {step} has no spread to divide it by")
     if step.method == "snv":
-        return np.asarray(centred / spreads[:, np.newaxis])
+        return 0, 1 / spreads
     assert step.reference is not None
     level, size = step.reference.mean(), np.abs(step.reference).max()
     shape = (step.reference - level) / (size or 1)
-    if shape.std() <= _FLAT:
+    if shape.std() <= _ROUNDING:
         raise DataError("the mean spectrum is flat, so msc has nothing to match the spectra to")
     slopes = centred @ shape / (shape @ shape)
-    unlike = np.abs(slopes) * shape.std() <= _FLAT
+    unlike = np.abs(slopes) * shape.std() <= _ROUNDING
     _refuse(unlike, raw, "has nothing of the mean spectrum in it, so msc cannot match the two")
-    return np.asarray(level + centred * (size / slopes)[:, np.newaxis])
+    return level, size / slopes
 
 
 def _refuse(wrong: Booleans, raw: Block, reason: str) -> None:
@@ -188,6 +193,22 @@ class Preprocessed(Design):
 
 def steps_in(design: Design) -> Steps:
     return design.steps if isinstance(design, Preprocessed) else ()
+
+
+def rounding_in(design: Design) -> float:
+    """A bound on the error that preprocessing leaves in a value, which takes a pass to find.
+
+    The steps make some columns depend on the others, and only this error is left in their place.
+    It is that of the raw values, which may be far larger than their derivatives.
+    """
+    if not isinstance(design, Preprocessed):
+        return 0
+    total = design.raw.reduce(partial(_total_size, design.steps), float.__add__)
+    return _ROUNDING * total / design.n
+
+
+def _total_size(steps: Steps, block: Block) -> float:
+    return float(_with_sizes(steps, block)[1].sum())
 
 
 def has_learnt(design: Design) -> TypeGuard[Preprocessed]:

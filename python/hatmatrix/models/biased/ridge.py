@@ -26,7 +26,13 @@ from hatmatrix.models.biased import penalties
 from hatmatrix.models.biased.fold_path import FoldPath
 from hatmatrix.models.biased.intervals import RidgeSpread, interval_tables
 from hatmatrix.models.biased.model import BiasedModel, CoefficientErrors, shared_fields
-from hatmatrix.models.biased.preprocessing import Preprocess, fit_preprocessed, has_learnt, steps_of
+from hatmatrix.models.biased.preprocessing import (
+    Preprocess,
+    fit_preprocessed,
+    has_learnt,
+    rounding_in,
+    steps_of,
+)
 from hatmatrix.models.biased.sample import Convention, Sample
 from hatmatrix.models.biased.shortcuts import held_out_predictions
 from hatmatrix.models.biased.spectrum import Spectrum, row_products
@@ -139,7 +145,7 @@ def ridge_of_design(
 ) -> RidgeFit:
     """`ridge`, for a design and options that have been checked."""
     with design:
-        convention = Convention(scale, 0)
+        convention = Convention(scale, 0, rounding=rounding_in(design))
         sample = Sample.checked(design, convention, "ridge")
         spectrum = Spectrum.of(sample)
         if not 1e-140 < spectrum.values[-1] <= spectrum.values[0] < 1e140:

@@ -33,6 +33,7 @@ class Convention(NamedTuple):
     scale: bool
     ddof: int
     scale_responses: bool = False
+    rounding: float = 0  # the error that preprocessing may have left in each value
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +50,7 @@ class Scaling:
     total_weight: float
     divisor: float  # what turns a weighted sum of squares into a variance
     intercept: bool
+    inherited_noise: float = 0  # the length of that part of `noise` which preprocessing left
 
     @classmethod
     def of(
@@ -65,6 +67,8 @@ class Scaling:
         x_mean, x_lengths = means[:-responses], lengths[:-responses]
         noise = _STORAGE_ERROR * math.sqrt(total_weight) * np.abs(x_mean)
         noise += _ARITHMETIC_ERROR * x_lengths
+        inherited = convention.rounding * math.sqrt(total_weight)
+        noise += inherited
         varies = x_lengths > noise
         divisor = total_weight * max(n - convention.ddof, 1) / n
         factor = varies.astype(np.float64)
@@ -72,9 +76,9 @@ class Scaling:
             np.divide(math.sqrt(divisor), x_lengths, out=factor, where=varies)
         y_mean, y_lengths = means[-responses:], lengths[-responses:]
         lengths, noise = x_lengths * factor, noise * factor
-        return cls(
-            x_mean, y_mean, factor, lengths, noise, y_lengths, n, total_weight, divisor, intercept
-        )
+        of_columns = x_mean, y_mean, factor, lengths, noise, y_lengths
+        inherited = inherited and inherited * length(factor)
+        return cls(*of_columns, n, total_weight, divisor, intercept, inherited)
 
     def coefficients(self, slopes: Floats, response: int | None = None) -> Floats:
         """In the data's units, from columns of slopes on Z: for each response, or all for one."""

@@ -178,7 +178,8 @@ def _of_rows(sample: Sample) -> Spectrum:
     left[used[scaling.intercept :]] = vectors
     if scaling.intercept:
         left[used] -= np.outer(mirror, mirror[1:] @ vectors)
-    rank = min(int(np.count_nonzero(values > 32 * EPSILON * scaling.size)), scaling.rank_bound)
+    noise = 32 * EPSILON * scaling.size + scaling.inherited_noise
+    rank = min(int(np.count_nonzero(values > noise)), scaling.rank_bound)
     effects = left.T @ sample.y
     rss = column_lengths(effects[rank:]) ** 2
     return Spectrum(scaling, values[:rank], effects[:rank], rss, left=left)
