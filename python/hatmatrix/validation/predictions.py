@@ -186,7 +186,7 @@ def _of_counts(y: Floats, means: Floats, weights: Floats) -> dict[str, float]:
 
 
 def _of_events(y: Floats, risks: Floats, weights: Floats) -> dict[str, float]:
-    losses = -special.xlogy(y, risks) - special.xlog1py(1 - y, -risks)
+    losses = np.asarray(-special.xlogy(y, risks) - special.xlog1py(1 - y, -risks), np.float64)
     squares = np.asarray(y * (1 - risks) ** 2 + (1 - y) * risks**2, np.float64)
     return {
         "auc": auc(y, risks, weights),
