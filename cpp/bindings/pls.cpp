@@ -42,13 +42,24 @@ Matrix cross_products(const StandardisedParts& parts, const Matrix& y,
   return result;
 }
 
-py::tuple root_of(const Matrix& products) {
-  const ConstMatrixView square = view(products);
-  require(square.rows == square.cols, "the products must be square");
-  Matrix result({square.rows, square.cols});
-  const bool found =
-      run(1, [&, out = mutable_view(result)](Runner&) { return pls::root_of(square, out); });
-  return py::make_tuple(found, result);
+// Makes room for `count` components, and returns how many extract(components, runner) found.
+template <class Extract>
+py::tuple extracted(Index width, Index responses, Index count, int threads,
+                    const Extract& extract) {
+  require(count >= 0, "count must not be negative");
+  Matrix x_weights({width, count});
+  Matrix y_weights({responses, count});
+  Matrix basis({width, count});
+  Matrix x_effects({width, count});
+  Matrix y_effects({responses, count});
+  Matrix lengths(count);
+  Matrix rss(responses);
+  const pls::Components components{mutable_view(x_weights), mutable_view(y_weights),
+                                   mutable_view(basis),     mutable_view(x_effects),
+                                   mutable_view(y_effects), lengths.mutable_data(),
+                                   rss.mutable_data()};
+  const Index found = run(threads, [&](Runner& runner) { return extract(components, runner); });
+  return py::make_tuple(found, x_weights, y_weights, basis, x_effects, y_effects, lengths, rss);
 }
 
 py::tuple nipals(const StandardisedParts& parts, const Matrix& y, const Matrix& noise, double size,
@@ -57,29 +68,32 @@ py::tuple nipals(const StandardisedParts& parts, const Matrix& y, const Matrix& 
   const ConstMatrixView responses = view(y);
   require(responses.rows == z.rows() && responses.cols > 0, "y needs a row for each row of x");
   require(noise.size() == z.cols(), "x needs a level of noise for each column");
-  require(count >= 0, "count must not be negative");
-  Matrix x_weights({z.cols(), count});
-  Matrix y_weights({responses.cols, count});
-  Matrix basis({z.cols(), count});
-  Matrix x_effects({z.cols(), count});
-  Matrix y_effects({responses.cols, count});
-  Matrix lengths(count);
-  Matrix rss(responses.cols);
-  const pls::Components components{mutable_view(x_weights), mutable_view(y_weights),
-                                   mutable_view(basis),     mutable_view(x_effects),
-                                   mutable_view(y_effects), lengths.mutable_data(),
-                                   rss.mutable_data()};
   const pls::Precision precision{noise.data(), size, independent};
-  const Index found = run(threads, [&](Runner& runner) {
-    return pls::nipals(z, responses, precision, components, runner);
+  return extracted(z.cols(), responses.cols, count, threads, [&](const auto& out, Runner& runner) {
+    return pls::nipals(z, responses, precision, out, runner);
   });
-  return py::make_tuple(found, x_weights, y_weights, basis, x_effects, y_effects, lengths, rss);
+}
+
+// Only the leading square of `sums` is read, with a row for each of the covariance's.
+py::tuple nipals_of_products(const Matrix& sums, const Matrix& gaps, const Matrix& factor,
+                             const Matrix& covariance, Index count) {
+  const ConstMatrixView all = view(sums);
+  const ConstMatrixView start = view(covariance);
+  const Index width = start.rows;
+  require(width > 0 && start.cols > 0 && all.rows >= width && all.cols >= width &&
+              gaps.size() == width && factor.size() == width,
+          "the shapes do not match");
+  const pls::CrossProducts products{
+      {all.data, width, width, all.stride}, gaps.data(), factor.data()};
+  return extracted(width, start.cols, count, 1, [&](const auto& out, Runner& runner) {
+    return pls::nipals(products, start, out, runner);
+  });
 }
 
 void bind(py::module_& module) {
   module.def("column_sums", column_sums);
   module.def("cross_products", cross_products);
-  module.def("root_of", root_of);
+  module.def("nipals_of_products", nipals_of_products);
   module.def("multiply", multiply);
   module.def("nipals", nipals);
 }

@@ -1,4 +1,4 @@
-"""PLS gives one answer by panels, cross-products, rows or QR."""
+"""PLS gives one answer by panels, by cross-products and by QR."""
 
 import numpy as np
 import pandas as pd
@@ -59,6 +59,15 @@ def spoilt(name):
         options = {"weights": np.arange(len(x)) % 5, "offset": x[:, 0]}
     elif name == "no intercept":
         options = {"intercept": False, "weights": 1 + np.arange(len(x)) % 5}
+    elif name == "rare":
+        x[:, 3] = np.arange(len(x)) == 7
+    elif name == "wild":
+        x[7, 3] = 1e12
+    elif name == "scaled responses":
+        y, options = y * [1, 1e3], {"scale_responses": True}
+    elif name == "blocks":
+        x, y = problem(60_000, 41)
+        x = pd.DataFrame(x + np.linspace(0, 3, len(x))[:, None]).astype({0: np.float32})
     elif name == "table":
         x = pd.DataFrame(x.astype(np.float32))
     elif name == "nearly square":
@@ -67,16 +76,15 @@ def spoilt(name):
 
 
 TRUSTED = ["plain", "constant", "collinear", "far", "weighted", "no intercept", "table"]
+TRUSTED += ["rare", "scaled responses", "blocks", "nearly square"]
 
 
 @pytest.mark.filterwarnings("ignore::hatmatrix.HatmatrixWarning")
-@pytest.mark.parametrize(
-    "name", [*TRUSTED, "nearly square", "ill-conditioned", "huge", "tiny", "exact"]
-)
+@pytest.mark.parametrize("name", [*TRUSTED, "wild", "ill-conditioned", "huge", "tiny", "exact"])
 def test_cross_products_give_the_answer_of_qr_or_give_way_to_it(name, monkeypatch):
     x, y, options = spoilt(name)
     quick = hm.pls(x, y, max_components=18, **options)
-    assert (quick.design._triangle is None) == (name in [*TRUSTED, "nearly square"])
+    assert (quick.design._triangle is None) == (name in TRUSTED)
     monkeypatch.setattr(cross_products, "_LEAST_WORK", np.inf)
     slow = hm.pls(x, y, max_components=18, **options)
     assert quick.components == slow.components

@@ -1,10 +1,7 @@
 #include "core/pls/cross_products.hpp"
 
-#include <Eigen/Cholesky>
 #include <algorithm>
 #include <bit>
-#include <cmath>
-#include <limits>
 #include <vector>
 
 #include "core/mapped.hpp"
@@ -143,25 +140,6 @@ void cross_products(const Standardised& z, ConstMatrixView y, std::span<const In
   }
   mapped(result) =
       mapped(ConstMatrixView{total, size, size, padded}).selfadjointView<Eigen::Lower>();
-}
-
-bool root_of(ConstMatrixView products, MatrixView result) {
-  const Index size = products.cols;
-  const double rounding = 8 * std::sqrt(1.0 * size) * std::numeric_limits<double>::epsilon();
-  Mapped root = mapped(result);
-  for (const double added : {0.0, rounding}) {
-    root = mapped(products);
-    // A column without length stays out of the way of the others, and is emptied below.
-    for (Index j = 0; j < size; ++j) root(j, j) = root(j, j) > 0 ? root(j, j) * (1 + added) : 1;
-    const Eigen::LLT<Eigen::Ref<Eigen::MatrixXd>> factors(root);
-    if (factors.info() != Eigen::Success) continue;
-    root.triangularView<Eigen::StrictlyUpper>().setZero();
-    for (Index j = 0; j < size; ++j) {
-      if (!(products(j, j) > 0)) root.row(j).setZero();
-    }
-    return true;
-  }
-  return false;
 }
 
 }  // namespace hatmatrix::pls

@@ -14,8 +14,4 @@ namespace hatmatrix::pls {
 void cross_products(const Standardised& z, ConstMatrixView y, std::span<const Index> rows,
                     MatrixView result, Runner& runner);
 
-// A lower triangle L with LL' = products, but for a rounding error added to the diagonal if they
-// are singular. Returns false if even that is not enough.
-bool root_of(ConstMatrixView products, MatrixView result);
-
 }  // namespace hatmatrix::pls

@@ -51,6 +51,37 @@ VectorXd leading_direction(const MatrixXd& s) {
   return tall ? leading : VectorXd(s.transpose() * leading).normalized();
 }
 
+struct Weights {
+  VectorXd x;
+  VectorXd y;
+  double divisor;  // x = S leading_direction(S) / divisor
+};
+
+// Of unit length, with the largest entry of `x` positive.
+Weights weights_of(const MatrixXd& covariance) {
+  const VectorXd y = leading_direction(covariance);
+  const VectorXd x = covariance * y;
+  Index largest = 0;
+  x.cwiseAbs().maxCoeff(&largest);
+  const double divisor = std::copysign(x.norm(), x[largest]);
+  return {x / divisor, y * std::copysign(1.0, divisor), divisor};
+}
+
+// Makes S orthogonal to the first `count` weights again.
+void remove_weights(MatrixView x_weights, Index count, MatrixXd& covariance) {
+  const Mapped all = mapped(x_weights);
+  const auto weights = all.leftCols(count);
+  for (Index j = 0; j < covariance.cols(); ++j) {
+    auto column = covariance.col(j);
+    // A second round is needed only where the first removed most of the column.
+    for (int repeat = 0; repeat < 2; ++repeat) {
+      const VectorXd overlap = weights.transpose() * column;
+      column.noalias() -= weights * overlap;
+      if (overlap.squaredNorm() < column.squaredNorm()) break;
+    }
+  }
+}
+
 // Whether there are passes enough to repay a copy, which stays in cache and has short lines.
 bool copy_pays(const Standardised& z, Index components) {
   const Index longer = std::max(z.rows(), z.cols());
@@ -99,14 +130,7 @@ class Iteration {
     const bool sudden = (a == 0 ? remaining_ : size) < 1e3 * kEpsilon;
     if (!precision_.independent && remaining_ < 4 * kEpsilon) return false;
 
-    VectorXd y_weight = leading_direction(covariance_);
-    VectorXd x_weight = covariance_ * y_weight;
-    Index largest = 0;
-    x_weight.cwiseAbs().maxCoeff(&largest);
-    const double divisor = std::copysign(x_weight.norm(), x_weight[largest]);
-    x_weight /= divisor;
-    if (divisor < 0) y_weight = -y_weight;
-
+    const auto [x_weight, y_weight, divisor] = weights_of(covariance_);
     find_score(a, x_weight, (a == 0 ? remaining_ : size) * divisor);
     const double length = length_of(score_);
     const Eigen::Map<const VectorXd> noise(precision_.noise, direction_.size());
@@ -187,16 +211,7 @@ class Iteration {
     covariance_.noalias() -= effect_ * share.transpose();
     if (looks_ahead()) direction_ = covariance_;
 
-    const auto weights = mapped(out_.x_weights).leftCols(a + 1);
-    for (Index j = 0; j < covariance_.cols(); ++j) {
-      auto column = covariance_.col(j);
-      // A second round is needed only where the first removed most of the column.
-      for (int repeat = 0; repeat < 2; ++repeat) {
-        const VectorXd overlap = weights.transpose() * column;
-        column.noalias() -= weights * overlap;
-        if (overlap.squaredNorm() < column.squaredNorm()) break;
-      }
-    }
+    remove_weights(out_.x_weights, a + 1, covariance_);
   }
 
   Products products_;
@@ -223,6 +238,44 @@ Index nipals(const Standardised& z, ConstMatrixView y, const Precision& precisio
   while (found < components.basis.cols && iteration.extract(found)) ++found;
   iteration.report_residuals();
   return found;
+}
+
+Index nipals(const CrossProducts& products, ConstMatrixView covariance,
+             const Components& components, Runner& runner) {
+  const Index width = covariance.rows;
+  const Eigen::Map<const VectorXd> gaps(products.gaps, width);
+  const Eigen::Map<const VectorXd> factor(products.factor, width);
+  const ConstMapped sums = mapped(products.sums);
+  Mapped basis = mapped(components.basis);
+  Mapped effects = mapped(components.x_effects);
+  MatrixXd left = mapped(covariance);
+  for (Index a = 0; a < basis.cols(); ++a) {
+    runner.poll();
+    const double size = length_of(left);
+    if (!(size > (a == 0 ? 0 : 1e-6))) return a;
+    left /= size;
+    const Weights weights = weights_of(left);
+    VectorXd direction =
+        weights.x - basis.leftCols(a) * VectorXd(effects.leftCols(a).transpose() * weights.x);
+    const VectorXd unscaled = direction.cwiseProduct(factor);
+    VectorXd effect = sums.selfadjointView<Eigen::Lower>() * unscaled;
+    effect = (effect - gaps * gaps.dot(unscaled)).cwiseProduct(factor);
+    const VectorXd overlap = basis.leftCols(a).transpose() * effect;
+    direction.noalias() -= basis.leftCols(a) * overlap;
+    effect.noalias() -= effects.leftCols(a) * overlap;
+    const double length = std::sqrt(direction.dot(effect));
+    if (!(length > 0)) return a;
+    basis.col(a) = direction / length;
+    effects.col(a) = effect / length;
+    mapped(components.x_weights).col(a) = weights.x;
+    mapped(components.y_weights).col(a) = weights.y;
+    mapped(components.y_effects).col(a) = mapped(covariance).transpose() * basis.col(a);
+    components.lengths[a] = length;
+    const VectorXd share = left.transpose() * basis.col(a);
+    left.noalias() -= effects.col(a) * share.transpose();
+    remove_weights(components.x_weights, a + 1, left);
+  }
+  return basis.cols();
 }
 
 }  // namespace hatmatrix::pls

@@ -31,4 +31,16 @@ struct Precision {
 Index nipals(const Standardised& z, ConstMatrixView y, const Precision& precision,
              const Components& components, Runner& runner);
 
+// Z'Z = diag(factor) (sums - gaps gaps') diag(factor), which is never formed.
+struct CrossProducts {
+  ConstMatrixView sums;
+  const double* gaps = nullptr;
+  const double* factor = nullptr;
+};
+
+// The same components from Z'Z and `covariance` = Z'Y, but for `rss`. Rounding grows with the
+// square of the basis, which the caller must check. It stops early at any doubt.
+Index nipals(const CrossProducts& products, ConstMatrixView covariance,
+             const Components& components, Runner& runner);
+
 }  // namespace hatmatrix::pls

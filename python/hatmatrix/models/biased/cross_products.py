@@ -1,39 +1,29 @@
-"""A quicker way to the triangles of tall data, for PLS: the Cholesky factor of cross-products.
+"""A quicker way to PLS of tall data: from the cross-products of [X, Y], in place of their triangle.
 
-It takes half the work of QR, and folds merge by addition. But rounding then grows with the square
+They take half the work of QR, and folds merge by addition. But rounding then grows with the square
 of the condition number, so each answer is checked, and if need be the work goes back to QR. What
 counts is the condition of the components that were found, which is far better than that of X.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, partial, reduce
-from itertools import accumulate
-from typing import TypeVar
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 
 from hatmatrix._native import pls as native
 from hatmatrix.algebra.block import Block
-from hatmatrix.algebra.triangle import Triangle
+from hatmatrix.algebra.rows import product
 from hatmatrix.arrays import Floats, Integers
 from hatmatrix.design import Design
 from hatmatrix.models import folds as folding
-from hatmatrix.models.biased.extraction import Extraction, Extractor
+from hatmatrix.models.biased.extraction import Extraction
 from hatmatrix.models.biased.preprocessing import has_learnt
-from hatmatrix.models.biased.sample import (
-    Sample,
-    column_lengths,
-    is_wide,
-    with_contiguous_lines,
-    works_on_rows,
-)
-from hatmatrix.models.biased.validation import Predictor, Resampling, Split, Validation
+from hatmatrix.models.biased.sample import Scaling, is_wide, with_contiguous_lines, works_on_rows
+from hatmatrix.models.biased.validation import FoldErrors, Resampling, Validation
 from hatmatrix.threads import map_in_threads
-
-T = TypeVar("T")
 
 # By how much the rounding of the cross-products may grow: nine digits or so are left.
 _MOST_GROWTH = 1e6
@@ -41,172 +31,185 @@ _MOST_GROWTH = 1e6
 _LEAST_WORK = 2e6
 # Each fold keeps a square, however few its rows.
 _MOST_FOLDS = 20
-_ROWS_FOR_SHIFT = 32
+_ROWS_FOR_SHIFT = 31
 
 
 class _ImpreciseError(Exception):
     """The cross-products do not hold enough digits for this answer."""
 
 
-def _checked(extract: Extractor, sample: Sample, count: int) -> Extraction:
-    """The components, if the sample is good enough to settle them and their residuals."""
-    found, scaling = extract(sample, count), sample.scaling
-    if found.number < max(min(count, scaling.rank_bound), 1):
-        raise _ImpreciseError  # only QR can tell why there are no more
-    if sample.triangular:
-        lengths = scaling.lengths[:, np.newaxis]
-        growth = column_lengths(found.basis * lengths).max() ** 2
-        slopes = column_lengths(found.slopes(np.ones(count)) * lengths)
-        cancelled = slopes**2 + scaling.y_lengths**2
-        if growth > _MOST_GROWTH or (cancelled > _MOST_GROWTH * found.residual_squares).any():
-            raise _ImpreciseError
-    return found
-
-
 @dataclass(frozen=True, eq=False)
-class _Moments:
-    """Of [X, Y] in some rows. Without an intercept, the shift and the gaps are zeros."""
+class _Sums:
+    """The weighted cross-products of [X - shift, Y - shift, 1] in `n` rows."""
 
     n: int
-    weight: float
     shift: Floats
-    gaps: Floats  # the means less the shift, apart so that their differences keep their digits
-    products: Floats  # about the means
+    products: Floats
 
-    def __add__(self, other: _Moments) -> _Moments:
-        weight = self.weight + other.weight
-        step = (other.shift - self.shift) + (other.gaps - self.gaps)
-        scaled = step * np.sqrt(self.weight * (other.weight / weight))
-        products = np.outer(scaled, scaled).T
-        products += self.products
-        products += other.products
-        gaps = self.gaps + step * (other.weight / weight)
-        return _Moments(self.n + other.n, weight, self.shift, gaps, products)
-
-    def triangle(self, design: Design) -> Triangle:
-        found, root = native.root_of(self.products)
-        if not found:
-            raise _ImpreciseError
-        responses = len(design.schema.responses)
-        if not design.schema.intercept:
-            return Triangle(root.T, self.shift, False, responses, self.n)
-        r = np.empty((len(root) + 1, len(root) + 1))
-        r[0], r[1:, 0], r[1:, 1:] = np.sqrt(self.weight) * np.append(1, self.gaps), 0, root.T
-        return Triangle(r, np.append(0, self.shift), True, responses, self.n)
-
-
-def _moments(
-    x: Floats, y: Floats, roots: Floats, intercept: bool, threads: int, rows: Integers
-) -> _Moments:
-    width = x.shape[1]
-    some = rows[:: max(len(rows) // _ROWS_FOR_SHIFT, 1)]
-    picked = np.hstack([x[some], y[some]])
-    with np.errstate(all="ignore"):
-        # In this form, the shift of a constant column is exactly its value.
-        shift = (picked[0] + (picked - picked[0]).mean(axis=0)) * intercept
+    @classmethod
+    def of(
+        cls, x: Floats, y: Floats, shift: Floats, roots: Floats, threads: int, rows: Integers
+    ) -> Self:
+        width = x.shape[1]
         parts = x, shift[:width], roots, shift[:width]
-        sums = native.cross_products(parts, y[rows] - shift[width:], rows, threads)
-        weight, squares = sums[-1, -1], np.diagonal(sums)[:-1]
-        gaps = sums[:-1, -1] / weight * intercept
-        scaled = gaps * np.sqrt(weight)
-        products = np.outer(-scaled, scaled).T
-        products += sums[:-1, :-1]
-        in_range = (squares > 1e-200) & (squares < 1e200) & (1e-100 < weight < 1e100)
-        doubtful = ~(in_range & (16 * np.diagonal(products) > squares))
-    # Squares may have left the range, or uneven weights have put the shift far from the mean.
-    for column in np.flatnonzero(doubtful):
-        values = x[rows, column] if column < width else y[rows, column - width]
-        if (values != shift[column]).any() or not np.isfinite(gaps[column]):
+        with np.errstate(over="ignore"):
+            products = native.cross_products(parts, y[rows] - shift[width:], rows, threads)
+        squares = np.diagonal(products)
+        if not (squares < 1e100).all() or squares[-1] < 1e-100:
             raise _ImpreciseError
-    return _Moments(len(rows), weight, shift, gaps, products)
+        # A column without squares is constant, unless they have underflowed.
+        for column in np.flatnonzero(squares < 1e-100):
+            values = x[rows, column] if column < width else y[rows, column - width]
+            if (values != shift[column]).any():
+                raise _ImpreciseError
+        return cls(len(rows), shift, products)
+
+    def about(self, shift: Floats) -> _Sums:
+        if np.array_equal(shift, self.shift):
+            return self
+        step = np.append(self.shift - shift, 0)
+        half = np.outer(step, self.products[-1] + self.products[-1, -1] * step / 2)
+        return _Sums(self.n, shift, np.add(half + half.T, self.products, order="F"))
+
+    def __add__(self, other: _Sums) -> _Sums:
+        return _Sums(self.n + other.n, self.shift, self.products + other.about(self.shift).products)
 
 
-def _by_fold(intercept: bool, threads: int, folded: bool, block: Block) -> dict[int, _Moments]:
+def _sums_by_fold(intercept: bool, threads: int, folded: bool, block: Block) -> dict[int, _Sums]:
     x, y = with_contiguous_lines(block.x_matrix()), block.net_responses()
-    of_rows = partial(_moments, x, y, np.sqrt(block.row_weights()), intercept)
+    shift = np.zeros(x.shape[1] + y.shape[1])
+    if intercept:
+        # A median is near the mean, and takes a column that is mostly constant to exact zeros.
+        some = slice(None, None, max(len(x) // _ROWS_FOR_SHIFT, 1))
+        ordered = np.sort(np.hstack([x[some], y[some]]), axis=0)
+        shift = ordered[len(ordered) // 2].copy()
+    of_rows = partial(_Sums.of, x, y, shift, np.sqrt(block.row_weights()))
     if not folded:
         return {0: of_rows(threads, np.arange(len(x)))}
     members = dict(folding.rows_by_fold(block.extras[folding.FOLD]))
+    of_fold = partial(of_rows, max(threads // len(members), 1))
     at_once = folding.threads_for(x.size // len(members), threads)
-    each = map_in_threads(
-        partial(of_rows, max(threads // len(members), 1)), members.values(), at_once
-    )
-    return dict(zip(members, each, strict=True))
+    return dict(zip(members, map_in_threads(of_fold, members.values(), at_once), strict=True))
 
 
-def _merged(a: dict[int, _Moments], b: dict[int, _Moments]) -> dict[int, _Moments]:
+def _merged(a: dict[int, _Sums], b: dict[int, _Sums]) -> dict[int, _Sums]:
     return a | {fold: a[fold] + part if fold in a else part for fold, part in b.items()}
 
 
-def _moments_of(design: Design, *, folded: bool) -> list[_Moments]:
-    """Of each fold, or of all the rows as one."""
-    found = design.reduce(
-        partial(_by_fold, design.schema.intercept, design.threads, folded), _merged
-    )
-    return [found[fold] for fold in range(len(found))]
+def _sums_of(design: Design, *, folded: bool) -> list[_Sums]:
+    """Of each fold, or of all the rows as one, about one shift."""
+    summarise = partial(_sums_by_fold, design.schema.intercept, design.threads, folded)
+    found = design.reduce(summarise, _merged)
+    return [found[fold].about(found[0].shift) for fold in range(len(found))]
 
 
-class QuickRoutes:
-    """PLS by cross-products, or on the rows where columns are many. None leaves the work to QR."""
+def _fold_errors(held: _Sums, gaps: Floats, scaling: Scaling, found: Extraction) -> Floats:
+    """Sums of squares by number of components and response. `gaps` centre the training rows."""
+    width, count = found.basis.shape
+    # What takes the held-out rows to their scores and their centred responses.
+    forms = np.zeros((len(gaps) + 1, len(gaps) - width + count))
+    forms[:width, :count] = found.basis * scaling.factor[:, np.newaxis]
+    forms[width:-1, count:] = np.eye(len(gaps) - width)
+    forms[-1] = -product(gaps[np.newaxis], forms[:-1])[0]
+    products = product(forms.T, product(held.products, forms))
+    of_scores, slopes = products[:count, :count], found.y_effects.T
+    earlier = product(np.tril(of_scores) + np.tril(of_scores, -1), slopes)
+    steps = slopes * (earlier - 2 * products[:count, count:])
+    return np.maximum(np.cumsum([np.diagonal(products)[count:], *steps], axis=0), 0)
 
-    def __init__(self, resampling: Resampling, extract: Extractor, *, deflates: bool) -> None:
-        self._resampling, self._extract = resampling, partial(_checked, extract)
-        self._design = design = resampling.design
-        self._total: _Moments | None = None
+
+class CrossProductRoute:
+    """NIPALS and its cross-validation. None says that another way is quicker, or is needed."""
+
+    def __init__(self, resampling: Resampling, *, usable: bool) -> None:
+        self._resampling, self._design = resampling, resampling.design
+        self._total: _Sums | None = None
+        design = self._design
         # Rows that must be read from a file cost too much to risk reading twice.
         self._usable = (
-            deflates
+            usable
             and design.n * design.schema.width**2 > _LEAST_WORK
             and not is_wide(design)
             and design.pass_cost != "reading"
         )
 
-    def fit(self, count: int) -> tuple[Sample, Extraction] | None:
-        """The sample of all the rows, and its components."""
-        design, convention = self._design, self._resampling.convention
-        if not self._usable or (self._total is None and works_on_rows(design, count)):
+    def fit(self, count: int) -> tuple[Scaling, Extraction] | None:
+        """Of all the rows."""
+        if not self._usable or (self._total is None and works_on_rows(self._design, count)):
             return None
         try:
-            total = self._total or _moments_of(design, folded=False)[0]
-            triangle = total.triangle(design)
-            sample = Sample.of_triangle(triangle, convention, design.threads, total.weight)
-            return sample, self._extract(sample, count)
+            total = self._total or _sums_of(self._design, folded=False)[0]
+            return self._extracted(total, np.diagonal(total.products), count)[1:]
         except _ImpreciseError:
             return None
 
-    def validate(
-        self, predictor: Callable[[Extractor], Predictor], count: int
-    ) -> Validation | None:
+    def validate(self, count: int) -> Validation | None:
         """As `Resampling.validate`."""
         design, resampling = self._design, self._resampling
         if not self._usable or has_learnt(design) or resampling.folds.count > _MOST_FOLDS:
             return None
-        # A fold's passes over the rows cost less than its triangles unless the rows are many more.
-        width = design.schema.width
-        on_rows = design.n < width * (2 + width / 200) and works_on_rows(design, count)
         try:
-            over = resampling.map_rows if on_rows else self._map
-            return resampling.validate(predictor(self._extract), count, over)
+            folds = self._folds
+            self._total = total = sum(folds[1:], folds[0])
+            of_fold = partial(self._without, total, count)
+            threads = folding.threads_for(total.products.size, design.threads)
+            errors = folding.each_fold(of_fold, len(folds), threads, resampling.progress)
         except _ImpreciseError:
             self._usable = False
             return None
+        return resampling.pooled(errors)
 
     @cached_property
-    def _folds(self) -> list[_Moments]:
+    def _folds(self) -> list[_Sums]:
         codes = self._resampling.folds.codes
-        return _moments_of(self._design.with_extra(folding.FOLD, codes), folded=True)
+        return _sums_of(self._design.with_extra(folding.FOLD, codes), folded=True)
 
-    def _map(self, evaluate: Callable[[Split], T]) -> list[T]:
-        design, folds, resampling = self._design, self._folds, self._resampling
-        # Sums from both ends, since taking a fold out of the total could cancel.
-        before, after = list(accumulate(folds)), list(accumulate(folds[:0:-1]))[::-1]
-        self._total = before[-1]
+    def _without(self, total: _Sums, count: int, fold: int) -> FoldErrors:
+        held, others = self._folds[fold], self._folds[:fold] + self._folds[fold + 1 :]
+        training = replace(total, n=total.n - held.n, products=total.products - held.products)
+        # The difference has the rounding of the total, except where the other folds added nothing.
+        is_empty = ~np.any([np.diagonal(other.products) for other in others], axis=0)
+        squares = np.where(is_empty, 0, np.diagonal(total.products))
+        gaps, scaling, found = self._extracted(training, squares, count)
+        if found.number < count:
+            raise _ImpreciseError
+        weight = held.products[-1, -1] if scaling.intercept else held.n
+        return _fold_errors(held, gaps, scaling, found), weight, count
 
-        def of_fold(fold: int) -> T:
-            sides = before[:fold][-1:] + after[fold : fold + 1]
-            training, held = reduce(_Moments.__add__, sides), folds[fold]
-            split = resampling.split_of_triangles(training.triangle(design), held.triangle(design))
-            return evaluate(split)
-
-        threads = folding.threads_for(folds[0].products.size, design.threads)
-        return folding.each_fold(of_fold, len(folds), threads, resampling.progress)
+    def _extracted(
+        self, sums: _Sums, squares: Floats, count: int
+    ) -> tuple[Floats, Scaling, Extraction]:
+        """The means less the shift, and what NIPALS finds. Rounding is a share of `squares`."""
+        schema, convention = self._design.schema, self._resampling.convention
+        products, width, weight = sums.products, schema.width, float(sums.products[-1, -1])
+        if not squares[-1] < 100 * weight:
+            raise _ImpreciseError
+        gaps = products[:-1, -1] / weight * schema.intercept
+        taken = gaps * np.sqrt(weight)
+        centred, squares = np.diagonal(products)[:-1] - taken**2, squares[:-1]
+        if (squares > _MOST_GROWTH * centred).any() or not centred[width:].all():
+            raise _ImpreciseError
+        lengths, responses = np.sqrt(centred), len(schema.responses)
+        scaling = Scaling.of(
+            sums.shift + gaps, lengths, responses, sums.n, weight, schema.intercept, convention
+        )
+        count, factor = min(count, scaling.rank_bound), scaling.factor[:, np.newaxis]
+        y_units = scaling.y_lengths if convention.scale_responses else np.ones(1)
+        covariance = products[:width, width:-1] - np.outer(taken[:width], taken[width:])
+        number, x_weights, y_weights, basis, x_effects, y_effects, sizes, _ = (
+            native.nipals_of_products(
+                products, taken[:width], scaling.factor, covariance * factor / y_units, count
+            )
+        )
+        if number < max(count, 1):
+            raise _ImpreciseError  # only QR can tell why there are no more
+        y_effects *= y_units[:, np.newaxis]
+        rss = centred[width:] - np.square(y_effects).sum(axis=1)
+        # What each score's unit length, and each residual sum of squares, is a difference of.
+        rounded = basis * factor * np.sqrt(squares[:width, np.newaxis])
+        of_scores = np.square(rounded).sum(axis=0)
+        of_rss = squares[width:] + np.square(product(rounded, y_effects.T)).sum(axis=0)
+        if not (of_scores.max() < _MOST_GROWTH and (of_rss < _MOST_GROWTH * rss).all()):
+            raise _ImpreciseError
+        found = Extraction(basis, x_effects, y_effects, np.diag(sizes), x_weights, y_weights, rss)
+        return gaps, scaling, found

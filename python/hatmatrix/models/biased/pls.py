@@ -28,7 +28,7 @@ from hatmatrix.models.biased.components import (
     component_fields,
     stopped_note,
 )
-from hatmatrix.models.biased.cross_products import QuickRoutes
+from hatmatrix.models.biased.cross_products import CrossProductRoute
 from hatmatrix.models.biased.extraction import Extraction, Extractor, nipals, undeflated
 from hatmatrix.models.biased.preprocessing import (
     Preprocess,
@@ -103,21 +103,22 @@ def _why_no_more(extract: object, scaling: Scaling, count: int) -> str:
     return f"method='svd' gives only one for {bound}; method='nipals' has no such limit"
 
 
-def _quick_routes(resampling: Resampling, extract: Extractor) -> QuickRoutes:
-    return QuickRoutes(resampling, extract, deflates=_deflates(extract))
+def _quick_route(resampling: Resampling, extract: Extractor) -> CrossProductRoute:
+    return CrossProductRoute(resampling, usable=_deflates(extract))
 
 
 def _validated(
-    resampling: Resampling, extract: Extractor, most: int | None, quick: QuickRoutes | None = None
+    resampling: Resampling,
+    extract: Extractor,
+    most: int | None,
+    quick: CrossProductRoute | None = None,
 ) -> Validation:
     """Without a limit, twice as many are tried for as long as the best is among the last few."""
     possible, count = resampling.most_components, most or _FIRST_TRIED
-    quick, predictor = quick or _quick_routes(resampling, extract), partial(partial, _held_out)
+    quick, predictor = quick or _quick_route(resampling, extract), partial(_held_out, extract)
     while True:
         tried = min(count, possible)
-        validation = quick.validate(predictor, tried) or resampling.validate(
-            predictor(extract), tried
-        )
+        validation = quick.validate(tried) or resampling.validate(predictor, tried)
         if most or count >= possible or validation.choose("cv") < 0.9 * count:
             return validation
         count *= 2
@@ -125,14 +126,14 @@ def _validated(
 
 def _extracted(
     design: Design, convention: Convention, extract: Extractor, count: int, wanted: int
-) -> tuple[Sample, Extraction]:
+) -> tuple[Scaling, Extraction]:
     sample = Sample.checked(design, convention, "pls", count)
     found = extract(sample, count)
     if found.number < wanted and not sample.triangular and not is_wide(design):
         # Only a triangle shows that the columns are independent, which lets NIPALS go further.
         sample = Sample.of(design, convention)
         found = extract(sample, count)
-    return sample, found
+    return sample.scaling, found
 
 
 def pls(
@@ -263,7 +264,7 @@ def pls_of_design(
     with design:
         convention = convention._replace(rounding=rounding_in(design))
         resampling = Resampling(design, convention, folds, seed, progress)
-        quick, validation, notes = _quick_routes(resampling, extract), None, []
+        quick, validation, notes = _quick_route(resampling, extract), None, []
         if isinstance(components, str) and design.schema.width and design.n > 1:
             validation = replace(_validated(resampling, extract, most, quick), rule=components)
         if validation is None:
@@ -272,15 +273,17 @@ def pls_of_design(
         else:
             wanted, tried = validation.choose(str(components)), validation.most_components
         passes = max(tried, most or 0)
-        sample, found = quick.fit(passes) or _extracted(design, convention, extract, passes, wanted)
+        scaling, found = quick.fit(passes) or _extracted(
+            design, convention, extract, passes, wanted
+        )
         if validation is not None:
             possible = resampling.most_components
             if not _deflates(extract):
                 possible = min(possible, len(design.schema.responses))
-            more_exist = tried == most and tried < min(possible, sample.scaling.rank_bound)
+            more_exist = tried == most and tried < min(possible, scaling.rank_bound)
             notes = validation.notes(more_exist)
     count = min(wanted, found.number)
-    scaling, shares = sample.scaling, np.ones(count)
+    shares = np.ones(count)
     if count < wanted:
         notes.append(stopped_note(count, _why_no_more(extract, scaling, count)))
         warn(notes[-1])

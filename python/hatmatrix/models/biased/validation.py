@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -38,6 +38,8 @@ class Split(NamedTuple):
 # From a split and a number of components: the held-out scores, and the responses' coefficients on
 # them. The first a of each give the prediction with a components. There may be fewer than asked.
 Predictor = Callable[[Split, int], tuple[Floats, Floats]]
+# Sums of squares by number of components and response, the fold's weight, and the number found.
+FoldErrors = tuple[Floats, float, int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,16 +86,16 @@ class Resampling:
         if has_learnt(design):
             return self._map_relearnt(design, evaluate)
         if is_wide(design):
-            return self.map_rows(evaluate)
+            return self._map_rows(evaluate)
 
         def of_fold(training: Triangle, held_out: Triangle) -> T:
-            return evaluate(self.split_of_triangles(training, held_out))
+            return evaluate(self._split_of_triangles(training, held_out))
 
         return folding.map_folds(
             self._triangles, of_fold, threads=design.threads, progress=self.progress, design=design
         )
 
-    def map_rows(self, evaluate: Callable[[Split], T]) -> list[T]:
+    def _map_rows(self, evaluate: Callable[[Split], T]) -> list[T]:
         design, folds = self.design, self.folds
         block = in_place(design)
         threads = max(design.threads // folds.count, 1)
@@ -114,12 +116,12 @@ class Resampling:
                 split = self._split_of_rows(in_place(design), kept, design.threads)
             else:
                 sides = replace(self.folds, codes=np.where(kept, 0, 1), count=2)
-                split = self.split_of_triangles(*folding.fold_triangles(design, sides))
+                split = self._split_of_triangles(*folding.fold_triangles(design, sides))
             return evaluate(split._replace(steps=design.steps))
 
         return folding.each_fold(of_fold, self.folds.count, 1, self.progress)
 
-    def split_of_triangles(self, training: Triangle, held_out: Triangle) -> Split:
+    def _split_of_triangles(self, training: Triangle, held_out: Triangle) -> Split:
         sample = Sample.of_triangle(training, self.convention, 1)
         held = folding.centred_on(held_out, training.means)
         z, y = held[:, : -training.responses], held[:, -training.responses :]
@@ -136,11 +138,12 @@ class Resampling:
         weighed = held.weights is not None and intercept
         return Split(sample, z, y, held.row_weights().sum() if weighed else len(y))
 
-    def validate(
-        self, predictor: Predictor, count: int, over: Callable[..., list[Any]] | None = None
-    ) -> Validation:
-        """The errors of 0 to `count` components. `over` takes the place of `map`."""
-        results = (over or self.map)(partial(_held_out_errors, predictor, count))
+    def validate(self, predictor: Predictor, count: int) -> Validation:
+        """The errors of 0 to `count` components."""
+        return self.pooled(self.map(partial(_held_out_errors, predictor, count)))
+
+    def pooled(self, results: list[FoldErrors]) -> Validation:
+        """The validation that these errors of the folds add up to."""
         squares, weights, found = map(np.array, zip(*results, strict=True))
         squares = squares[:, : max(found.max(), 1) + 1]
         weight, importance = float(weights.sum()), None
@@ -155,7 +158,7 @@ class Resampling:
         return Validation(errors, by_fold, self.folds.description)
 
 
-def _held_out_errors(predictor: Predictor, count: int, split: Split) -> tuple[Floats, float, int]:
+def _held_out_errors(predictor: Predictor, count: int, split: Split) -> FoldErrors:
     scores, coefficients = predictor(split, count)
     found = len(coefficients)
     squares = np.empty((count + 1, split.held_y.shape[1]))
