@@ -8,7 +8,7 @@ from sklearn import decomposition, linear_model, model_selection, pipeline, prep
 import hatmatrix as hm
 from bench.agreement import close
 from bench.problems import regression
-from hatmatrix.models.biased import sample, spectrum
+from hatmatrix.models.biased import cross_products, sample, spectrum
 
 pytestmark = pytest.mark.filterwarnings("ignore::hatmatrix.HatmatrixWarning")
 PENALTIES = np.geomspace(1e-2, 1e5, 100)
@@ -49,6 +49,7 @@ def spectra(rows, columns, responses):
 
 
 SHAPES = [(60, 401, 1), (100_000, 200, 1), (1000, 10_000, 1), (10_000, 500, 10)]
+SHAPES += [(90, 701, 1), (150, 1050, 1), (20_000, 120, 2)]
 
 
 @pytest.mark.parametrize(("rows", "columns", "responses"), SHAPES)
@@ -131,6 +132,7 @@ FAST_PATHS = {
     "QR first, wide": (hm.ridge, (80, 10_000), (spectrum, "_by_factorisation", svd_of_all_columns)),
     "SVD, not Jacobi": (hm.pcr, (2000, 90), (spectrum, "_svd", spectrum._graded_svd)),
     "PLS on the rows": (few_components, (4000, 1000), (sample, "_COLUMNS_PER_PASS", np.inf)),
+    "PLS by cross-products": (hm.pls, (20_000, 300), (cross_products, "_LEAST_WORK", np.inf)),
 }
 
 
