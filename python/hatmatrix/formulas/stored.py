@@ -96,9 +96,9 @@ def _schema(saved: Json) -> Schema:
         "kinds": kinds,
         "absorbed": tuple(map(_absorbed, saved.get("absorbed", ()))),
     }
-    responses, parts = len(shared["responses"]), len(shared["response_parts"])
-    one_for_each_class = parts == 1 and responses == len(levels or ()) > 0
-    if not (responses == parts > 0 or one_for_each_class):
+    responses, sources = len(shared["responses"]), len(shared["response_parts"])
+    one_for_each_class = sources == 1 and responses == len(levels or ()) > 0
+    if not (responses == sources > 0 or one_for_each_class):
         raise ValueError("it needs a part for each response")
     if saved["kind"] == "matrix":
         width = _of_type(saved["width"], int)

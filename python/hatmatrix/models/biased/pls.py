@@ -230,7 +230,7 @@ def pls(
 def _of_classes(design: Design, *, make: Callable[[Design], PlsFit]) -> PlsFit:
     with design:
         fit = make(with_indicators(design))
-    assert fit.recipe is not None
+    assert isinstance(fit.recipe, Recipe)
     parts = {part.name: getattr(fit, part.name) for part in fields(fit) if part.init}
     parts["recipe"] = replace(fit.recipe, design=design, make=partial(_of_classes, make=make))
     return PlsDaFit(**parts, confusion_counts=Deferred(partial(held_out_confusion, fit._refits)))
@@ -419,9 +419,10 @@ class PlsDaModel(PlsModel):
 
     def _report(self) -> Report:
         counts = self.confusion_counts.value
-        facts = {"components": self.components}
+        facts: dict[str, object] = {"components": self.components}
         facts["cross-validated accuracy"] = float(counts.trace() / counts.sum())
-        table = pd.DataFrame(counts, *[index_of(self.schema.responses)] * 2)
+        labels = index_of(self.schema.responses)
+        table = pd.DataFrame(counts, labels, labels)
         caption = "Rows of each class (down), by the class that the other folds predict (across)."
         return self._summarised(facts, table, caption, self.explained, self._coef_section())
 

@@ -19,6 +19,7 @@ from hatmatrix.design import Design
 from hatmatrix.errors import DataError, check_count, listing
 from hatmatrix.formulas.schema import FormulaSchema, Schema
 from hatmatrix.models.fit import Fit
+from hatmatrix.models.recipe import Recipe
 
 AnyFit = TypeVar("AnyFit", bound=Fit)
 
@@ -223,7 +224,7 @@ def fit_preprocessed(raw: Design, *, steps: Steps, make: Callable[[Design], AnyF
     _check_spectrum(raw.schema, steps)
     with raw:
         fit = make(Preprocessed(raw, steps))
-    if fit.recipe is None:
+    if not isinstance(fit.recipe, Recipe):
         return fit
     again = partial(fit_preprocessed, steps=steps, make=make)
     recipe = replace(fit.recipe, design=raw, make=again, from_triangle=False)
