@@ -130,3 +130,8 @@ def test_groups_are_routed_to_the_fit(name, model):
     for pipeline, rows in zip(found["estimator"], found["indices"]["train"], strict=True):
         expected = model(x[rows], y[rows], groups=groups[rows]).predict(x)
         np.testing.assert_allclose(pipeline.predict(x), expected)
+
+
+def test_the_pls_regressor_refuses_classes():
+    with pytest.raises(hm.DataError, match="y holds text"):
+        PLS().fit(X, np.where(Y > 150, "high", "low"))

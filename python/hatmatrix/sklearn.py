@@ -32,7 +32,7 @@ from hatmatrix.labels import shared_index
 from hatmatrix.linalg import lstsq
 from hatmatrix.models.biased.components import ComponentFit
 from hatmatrix.models.biased.pcr import pcr
-from hatmatrix.models.biased.pls import pls
+from hatmatrix.models.biased.pls import PlsDaFit, pls
 from hatmatrix.models.biased.ridge import ridge
 from hatmatrix.models.families import LOGIT
 from hatmatrix.models.linear import LinearFit, ols
@@ -338,6 +338,8 @@ class _Components(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MultiOutput
         choice = {"components": self.n_components, "folds": self.folds, "seed": self.seed}
         choice["groups"] = _by_position(groups)
         fit: ComponentFit = self._model(X, y, scale=self.scale, **choice, **self._options)
+        if isinstance(fit, PlsDaFit):
+            raise DataError("PLS is a regressor, but y holds text; for classes use hm.pls")
         self.x_rotations_ = fit.rotation * fit.column_factors[:, np.newaxis]
         self.x_mean_ = fit.estimates.coordinates.shift[int(self.fit_intercept) :]
         self.n_components_ = self._n_features_out = self.x_rotations_.shape[1]
