@@ -42,7 +42,7 @@ def test_each_route_is_textbook_nipals_on_any_threads(shape, order):
 
 
 def spoilt(name):
-    x, y = problem(1500, 41, 2, noise=1e-6 if name == "ill-conditioned" else 1)
+    x, y = problem(3000, 41, 2, noise=1e-6 if name == "ill-conditioned" else 1)
     options = {}
     if name == "constant":
         x[:, 3] = 0.1
@@ -83,6 +83,7 @@ TRUSTED += ["rare", "scaled responses", "blocks", "nearly square"]
 @pytest.mark.parametrize("name", [*TRUSTED, "wild", "ill-conditioned", "huge", "tiny", "exact"])
 def test_cross_products_give_the_answer_of_qr_or_give_way_to_it(name, monkeypatch):
     x, y, options = spoilt(name)
+    monkeypatch.setattr(cross_products, "_WORK_FOR_TRIAL", 0)
     quick = hm.pls(x, y, max_components=18, **options)
     assert (quick.design._triangle is None) == (name in TRUSTED)
     monkeypatch.setattr(cross_products, "_LEAST_WORK", np.inf)

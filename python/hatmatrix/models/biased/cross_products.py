@@ -32,6 +32,8 @@ _LEAST_WORK = 2e6
 # Each fold keeps a square, however few its rows.
 _MOST_FOLDS = 20
 _ROWS_FOR_SHIFT = 31
+# From this many multiplications on, a trial on a few rows costs next to nothing.
+_WORK_FOR_TRIAL = 1e8
 
 
 class _ImpreciseError(Exception):
@@ -138,6 +140,8 @@ class CrossProductRoute:
         if not self._usable or (self._total is None and works_on_rows(self._design, count)):
             return None
         try:
+            if self._total is None:
+                self._try_on_few_rows(count)
             total = self._total or _sums_of(self._design, folded=False)[0]
             return self._extracted(total, np.diagonal(total.products), count)[1:]
         except _ImpreciseError:
@@ -149,6 +153,7 @@ class CrossProductRoute:
         if not self._usable or has_learnt(design) or resampling.folds.count > _MOST_FOLDS:
             return None
         try:
+            self._try_on_few_rows(count)
             folds = self._folds
             self._total = total = sum(folds[1:], folds[0])
             of_fold = partial(self._without, total, count)
@@ -158,6 +163,16 @@ class CrossProductRoute:
             self._usable = False
             return None
         return resampling.pooled(errors)
+
+    def _try_on_few_rows(self, count: int) -> None:
+        """Spares the pass where a sample of the rows shows that it would be in vain."""
+        design, width = self._design, self._design.schema.width
+        step = design.n // (4 * width + 100)
+        if step < 10 or design.n * width**2 < _WORK_FOR_TRIAL or design.pass_cost != "arithmetic":
+            return
+        few = design.block().take(np.arange(0, design.n, step))
+        sums = _sums_by_fold(design.schema.intercept, 1, False, few)[0]
+        self._extracted(sums, np.diagonal(sums.products), count)
 
     @cached_property
     def _folds(self) -> list[_Sums]:
