@@ -220,3 +220,29 @@ def test_a_report_leads_with_the_error_and_spares_the_coefficients(model):
     assert lines[2].startswith(("components", "penalty"))
     assert "cross-validated rmse 0.2" in lines[2]
     assert len(lines) < 60
+
+
+def test_stray_and_misordered_columns_of_a_spectrum_are_named():
+    meat = hm.datasets.load("tecator")
+    with pytest.warns(hm.HatmatrixWarning, match="with them moisture, protein"):
+        hm.pls("fat ~ .", meat, preprocess="snv", components=2)
+    meat = meat.drop(columns=["moisture", "protein"])
+    with pytest.warns(hm.HatmatrixWarning, match="run a1, a10, a100"):
+        hm.pls("fat ~ .", meat[sorted(meat)], preprocess=hm.savgol(5, 2), components=2)
+
+
+def test_noisy_scans_are_known_by_their_response_and_their_label_is_no_regressor():
+    scans = hm.datasets.load("gasoline").iloc[np.arange(180) // 3, ::8].reset_index(drop=True)
+    scans.iloc[:, 1:] += np.random.default_rng(0).normal(0, 3e-3, scans.iloc[:, 1:].shape)
+    with pytest.warns(hm.HatmatrixWarning, match="groups="):
+        hm.pls("octane ~ .", scans)
+    fit = hm.pls("octane ~ .", scans.assign(sample=np.arange(180) // 3), components=3)
+    with pytest.warns(hm.HatmatrixWarning, match="also a regressor"):
+        hm.cross_validate(fit, groups="sample")
+
+
+def test_a_class_that_a_training_fold_lacks_is_named():
+    plants = hm.datasets.load("plantgrowth").assign(other=np.arange(30) % 7)
+    fit = hm.pls("group ~ .", plants, components=1)
+    with pytest.warns(hm.HatmatrixWarning, match="ctrl, trt1, trt2 are in one fold"):
+        hm.cross_validate(fit, folds=np.arange(30) // 10)

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import hatmatrix as hm
 from hatmatrix.diagnostics.scores import hotelling_ellipse
-from hatmatrix.diagnostics.wavelengths import wavelengths
+from hatmatrix.models.biased.wavelengths import wavelengths
 from tests.support.drawn import bars, drawn, lines, texts
 from tests.support.kinds import FITS, table
 

@@ -1,7 +1,8 @@
 """The warning for rows that look like repeated measurements of one sample.
 
 A row that is left out while its replicates stay in is predicted far better than a new sample would
-be. A few rows are compared with the others, on a few columns, to see if they have such twins.
+be. A few rows are compared with the others, on a few columns, to see if they have such twins. Noisy
+scans hide that, but then give themselves away by a response that repeats in short runs.
 """
 
 from functools import partial
@@ -35,24 +36,41 @@ def warn_of_replicates(design: Design, folds: Integers | None = None) -> None:
     step = -(-width // _MOST_COLUMNS)
     most = max(_MOST_ROWS, _MOST_ROWS_PER_COLUMN * width)
     if n <= most:
-        x = design.collect(partial(_some_columns, step))
+        rows = design.collect(partial(_response_and_some_columns, step))
     elif design.pass_cost == "arithmetic":
-        x = _some_columns(step, design.block().take(slice(_MOST_ROWS)))
+        rows = _response_and_some_columns(step, design.block().take(slice(_MOST_ROWS)))
     else:
         return
+    y, x = rows[:, 0], rows[:, 1:]
     # Finding the continuous columns takes a sort, which most data are spared.
-    if _have_replicates(x, folds) and _have_replicates(_continuous(x), folds):
+    have_twins = _have_replicates(x, folds) and _have_replicates(_continuous(x), folds)
+    if have_twins or _repeats_in_runs(y, folds):
         warn(
             "Most rows have near copies among the others, as repeated measurements of one sample "
             "do. A row that is left out is then predicted from its copies, so the error looks too "
-            "small and too complex a model is chosen. Give groups=, with a label for each sample"
+            "small and too complex a model is chosen. Give groups=, with a label for each sample, "
+            "to the fit too if it takes them"
         )
 
 
-def _some_columns(step: int, block: Block) -> Floats:
-    if len(block.x) == 1 and block.x[0].ndim == 2:
-        return np.array(block.x[0][:, ::step], np.float64)
-    return block.x_matrix()[:, ::step].copy()
+def _response_and_some_columns(step: int, block: Block) -> Floats:
+    x = block.x[0] if len(block.x) == 1 and block.x[0].ndim == 2 else block.x_matrix()
+    return np.column_stack([block.y_matrix()[:, 0], x[:, ::step]])
+
+
+def _repeats_in_runs(y: Floats, folds: Integers | None) -> bool:
+    """Whether a response of many values, in no order, comes in short runs that the folds part."""
+    starts = np.flatnonzero(np.append(True, y[1:] != y[:-1]))
+    lengths, values = np.diff(starts, append=len(y)), y[starts]
+    if (
+        len(starts) < _LEAST_SAMPLES
+        or np.mean((lengths > 1) & (lengths <= _MOST_REPLICATES)) < 0.75
+    ):
+        return False
+    rises = values[1:] > values[:-1]
+    is_sorted = np.mean(rises[1:] != rises[:-1]) < 0.25
+    is_parted = folds is None or np.count_nonzero(np.diff(folds[: len(y)])) > len(starts)
+    return bool(is_parted and not is_sorted and 2 * len(np.unique(values)) > len(values))
 
 
 def _continuous(x: Floats) -> Floats:

@@ -24,7 +24,9 @@ def is_pairs(folds: object) -> bool:
 
 def codes_of_splitter(splitter: Any, design: Design, groups: Integers | None) -> Integers:
     """It is shown the rows used."""
-    name = getattr(splitter, "__name__", type(splitter).__name__)  # it may be the class by mistake
+    if isinstance(splitter, type):
+        raise DataError(f"folds= takes a splitter and not its class; write {splitter.__name__}()")
+    name = type(splitter).__name__
     y = design.collect(Block.y_matrix)
     if y.shape[1] == 1:
         y = y[:, 0]
@@ -38,7 +40,8 @@ def codes_of_splitter(splitter: Any, design: Design, groups: Integers | None) ->
     except DataError:
         raise
     except (TypeError, ValueError) as error:
-        raise DataError(f"folds={name} could not split the rows: {error}") from error
+        remedy = " Give groups= beside folds=." if groups is None and "Group" in name else ""
+        raise DataError(f"folds={name} could not split the rows: {error}{remedy}") from error
 
 
 def codes_of_pairs(pairs: Iterable[Any], name: str, rows: int | None = None) -> Integers:

@@ -162,4 +162,6 @@ def outliers(
     ax.autoscale_view()
     # With every component in use, Q and its limit are 0.
     excess = np.fmax(t2 / (t2_limit[0] or np.inf), q / (q_limit[0] or np.inf))
+    if "y_limit" in table:
+        excess = np.fmax(excess, (table["y_distance"].abs() / table["y_limit"]).to_numpy(float))
     return name_extremes(ax, t2, q, table.index, excess, label)

@@ -8,10 +8,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from hatmatrix.arrays import Floats
-from hatmatrix.diagnostics.wavelengths import wavelengths
 from hatmatrix.errors import DataError, check_fraction
 from hatmatrix.models.biased.components import ComponentModel
 from hatmatrix.models.biased.pls import PlsModel
+from hatmatrix.models.biased.wavelengths import wavelengths
 from hatmatrix.models.linear.multivariate import MultivariateModel
 from hatmatrix.models.model import Model
 from hatmatrix.models.wald import WaldModel

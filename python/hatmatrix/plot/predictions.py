@@ -43,9 +43,10 @@ def _figures(figures: "pd.Series[float]") -> list[str]:
 def _of_events(found: Predictions, function: str) -> tuple[Floats, Floats, Floats]:
     """The events, the risks and the weights of the complete rows."""
     if found.kind != "events":
+        other = "hm.confusion" if found.kind == "classes" else "hm.plot.predicted"
         raise DataError(
             f"{function} is for the risks of hm.logit or hm.probit, not for predicted "
-            f"{found.kind}; see hm.plot.predicted"
+            f"{found.kind}; see {other}"
         )
     found = found.complete()
     return found.observed[:, 0], found.predicted[:, 0], found.weights

@@ -9,7 +9,8 @@ import numpy as np
 
 from hatmatrix.design import PerRow
 from hatmatrix.design.absorbing import AbsorbedDesign
-from hatmatrix.errors import DataError, NeedsRowsError, check_choice, check_flag
+from hatmatrix.errors import DataError, NeedsRowsError, check_choice, check_flag, warn
+from hatmatrix.formulas.schema import Schema
 from hatmatrix.models import folds as folding
 from hatmatrix.models.fit import Fit
 from hatmatrix.models.folds import Folds
@@ -77,6 +78,7 @@ def cross_validate(
     with recipe_of(first).design if isinstance(first, Fit) else first.design as design:
         rows = design.raw if isinstance(design, AbsorbedDesign) else design
         dealt = folding.make_folds(rows, folds, groups, seed)
+        _warn_if_regressors(rows.schema, {"folds": folds, "groups": groups})
         validations = [
             _validate_fit(one, dealt, progress)
             if isinstance(one, Fit)
@@ -89,6 +91,17 @@ def cross_validate(
                 held_out=together, dealt=dealt, subject=subject_of(result._schema)
             )
     return validations[0]
+
+
+def _warn_if_regressors(schema: Schema, options: dict[str, object]) -> None:
+    """A column of labels gets into a model by its dot, unless the fit itself is told of it."""
+    numbers = [term.name for term in schema.terms if term.is_plain]
+    for option, name in options.items():
+        if isinstance(name, str) and name in numbers:
+            warn(
+                f"{name} gives the {option}, and is also a regressor of this model. If it only "
+                f"labels the rows, fit the model without it, as in 'y ~ . - {name}'"
+            )
 
 
 def _subject(result: object) -> Fit | BestSubsets:

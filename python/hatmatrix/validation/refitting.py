@@ -60,10 +60,24 @@ def hold_out(fit: Fit, recipe: Recipe, dealt: Folds, progress: bool | None) -> H
             f"figures: {why}. Rows: {listing(rows.index[lost], 5)}."
         )
         warn(notes[-1])
+    if lacking := _classes_in_one_fold(rows, dealt):
+        notes.append(
+            f"All the rows of {listing(lacking)} are in one fold, so the fit that predicts them "
+            "has never seen their class. Deal the folds at random, or with StratifiedKFold."
+        )
+        warn(notes[-1])
     by_components = None
     if isinstance(fit, ComponentModel):
         by_components = Deferred(partial(_by_components, recipe, dealt, len(fit.shares)))
     return HeldOut(rows, tuple(notes), by_components)
+
+
+def _classes_in_one_fold(rows: Predictions, dealt: Folds) -> list[object]:
+    return [
+        label
+        for place, label in enumerate(rows.classes if rows.kind == "classes" else ())
+        if len(np.unique(dealt.codes[rows.observed[:, 0] == place])) == 1
+    ]
 
 
 def observed_rows(design: Design) -> tuple[Floats, Floats]:

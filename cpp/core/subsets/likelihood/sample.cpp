@@ -26,8 +26,8 @@ void for_each_tile(Index rows, const Use& use) {
 // Numbers the distinct rows, with -1 for no weight, and returns the first row of each number.
 std::vector<Index> find_groups(const Rows& given, std::vector<Index>& group) {
   const Index rows = given.x.rows;
-  std::vector<const double*> columns;
-  for (Index j = 0; j < given.x.cols; ++j) columns.push_back(given.x.column(j));
+  std::vector<const double*> columns(given.x.cols);
+  for (Index j = 0; j < given.x.cols; ++j) columns[j] = given.x.column(j);
   if (given.offset != nullptr) columns.push_back(given.offset);
   std::vector<std::uint64_t> keys(rows);
   for (const double* column : columns) {

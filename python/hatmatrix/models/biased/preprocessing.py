@@ -6,6 +6,8 @@ rows, so only with it must a fold be preprocessed anew.
 
 from __future__ import annotations
 
+import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,8 +18,9 @@ import numpy as np
 from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Booleans, Floats, added
 from hatmatrix.design import Design
-from hatmatrix.errors import DataError, check_count, listing
+from hatmatrix.errors import DataError, check_count, listing, warn
 from hatmatrix.formulas.schema import FormulaSchema, Schema
+from hatmatrix.models.biased.wavelengths import wavelengths
 from hatmatrix.models.fit import Fit
 from hatmatrix.models.recipe import Recipe
 
@@ -114,6 +117,25 @@ def _check_spectrum(schema: Schema, steps: Steps) -> None:
         if schema.width < (least := max(step.window, 3)):
             raise DataError(
                 f"{step} needs a spectrum of at least {least} columns, but it has {schema.width}"
+            )
+
+
+def _warn_of_stray_columns(names: Sequence[str], steps: Steps) -> None:
+    """Where the labels are numbered, they show what belongs to the spectrum, and in what order."""
+    patterns = [re.sub(r"[\d.]+", "#", str(name).strip("`")) for name in names]
+    usual, count = Counter(patterns).most_common(1)[0]
+    strays = [name for name, pattern in zip(names, patterns, strict=True) if pattern != usual]
+    if strays and count > 0.8 * len(names):
+        warn(
+            "preprocess= takes all the regressors as one spectrum, and with them "
+            f"{listing(strays)}. If those are no part of it, leave them out, as in 'y ~ . - id'"
+        )
+    elif any(step.method == "savgol" for step in steps) and (numbered := wavelengths(names)):
+        rises = np.diff(numbered[0]) > 0
+        if rises.any() and not rises.all():
+            warn(
+                "savgol takes neighbouring columns for neighbouring wavelengths, but the columns "
+                f"run {listing(names, 4)}; put them in order"
             )
 
 
@@ -222,11 +244,16 @@ def fit_preprocessed(raw: Design, *, steps: Steps, make: Callable[[Design], AnyF
     if not steps:
         return make(raw)
     _check_spectrum(raw.schema, steps)
+    _warn_of_stray_columns(raw.schema.names[raw.schema.intercept :], steps)
+    return _fit_preprocessed(raw, steps=steps, make=make)
+
+
+def _fit_preprocessed(raw: Design, *, steps: Steps, make: Callable[[Design], AnyFit]) -> AnyFit:
     with raw:
         fit = make(Preprocessed(raw, steps))
     if not isinstance(fit.recipe, Recipe):
         return fit
-    again = partial(fit_preprocessed, steps=steps, make=make)
+    again = partial(_fit_preprocessed, steps=steps, make=make)
     recipe = replace(fit.recipe, design=raw, make=again, from_triangle=False)
     if has_learnt(fit.design):
         recipe = replace(recipe, shortcut=None, by_components=None)
