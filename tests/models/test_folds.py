@@ -105,7 +105,7 @@ def test_a_splitter_gets_the_response_and_the_groups(splitter):
         (model_selection.TimeSeriesSplit(3), "TimeSeriesSplit does not train on exactly"),
         (model_selection.RepeatedKFold(random_state=0), "RepeatedKFold tests some rows more"),
         (model_selection.PredefinedSplit([-1, 0, 1] * 10), "leaves some rows untested"),
-        (model_selection.GroupKFold(3), "Groupnot its class.*groups"),
+        (model_selection.GroupKFold(3), "GroupKFold could not split.*groups"),
         (model_selection.KFold, "not its class"),
         (np.zeros(30), "in one fold"),
         (np.arange(7), "folds"),

@@ -1,3 +1,4 @@
+import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -118,3 +119,17 @@ def test_a_minimum_at_an_end_is_said_to_be():
 def test_bad_options_are_named(options):
     with pytest.raises(hm.DataError, match=next(iter(options))):
         hm.ridge("y ~ .", CEMENT, **options)
+
+
+def test_a_far_row_costs_wide_data_few_digits():
+    random = np.random.default_rng(0)
+    x, y, new = random.normal(size=(12, 30)), random.normal(size=12), random.normal(size=(3, 30))
+    x[0, :10] *= 1e7
+    with mpmath.workdps(50):
+        rows, response, ones = mpmath.matrix(x.tolist()), mpmath.matrix(y), mpmath.ones(12, 1)
+        means, level = ones.T * rows / 12, sum(response) / 12
+        z = rows - ones * means
+        slopes = z.T * mpmath.lu_solve(z * z.T + 3 * mpmath.eye(12), response - level * ones)
+        centred = mpmath.matrix(new.tolist()) - mpmath.ones(3, 1) * means
+        exact = [float(value + level) for value in centred * slopes]
+    assert_allclose(hm.ridge(x, y, penalty=3, scale=False).predict(new), exact, atol=1e-7)

@@ -80,6 +80,6 @@ def test_wide_columns_that_one_fold_dominates(name):
     x, y, labels = problem(30, 80)
     x[:, 10:40] = 0.1
     x[np.arange(30), np.arange(10, 40)] = 7
-    x[0, 50:60] *= 1e3
+    x[0, 50:60] *= 1e6
     found = hm.cross_validate(MODELS[name](x, y), folds=labels).predictions
     assert_allclose(found, by_hand(MODELS[name], x, y, labels), rtol=1e-7, atol=1e-7)

@@ -95,9 +95,8 @@ def cross_validate(
 
 def _warn_if_regressors(schema: Schema, options: dict[str, object]) -> None:
     """A column of labels gets into a model by its dot, unless the fit itself is told of it."""
-    numbers = [term.name for term in schema.terms if term.is_plain]
     for option, name in options.items():
-        if isinstance(name, str) and name in numbers:
+        if isinstance(name, str) and any(t.name == name and t.is_plain for t in schema.terms):
             warn(
                 f"{name} gives the {option}, and is also a regressor of this model. If it only "
                 f"labels the rows, fit the model without it, as in 'y ~ . - {name}'"

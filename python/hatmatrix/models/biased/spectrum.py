@@ -61,7 +61,15 @@ class Spectrum:
         if self.right is not None:
             return self.right[:, :count] @ multipliers
         assert self.left is not None
-        return sample.transposed_times(self.left[:, :count] / self.values[:count] @ multipliers)
+        left, values = self.left[:, :count], self.values[:count]
+        combined = sample.transposed_times(left / values @ multipliers)
+        if not count or values[0] < _GRADED * values[-1]:
+            return combined
+        # Rounding from the small components lands on the large ones, where Z would magnify it.
+        large = np.flatnonzero(values > values[0] / 1000)
+        scaled = left[:, large] / values[large]
+        missing = multipliers[large] - scaled.T @ sample.times(combined)
+        return combined + sample.transposed_times(scaled @ missing)
 
     def slopes(self, kept: Floats, sample: Sample) -> Floats:
         """With these shares of the components."""
