@@ -46,9 +46,9 @@ from .models.biased.latent_root import LatentRootFit as LatentRootFit
 from .models.biased.latent_root import latent_root as latent_root
 from .models.biased.pcr import PcrFit as PcrFit
 from .models.biased.pcr import pcr as pcr
-from .models.biased.pls import PlsDaFit as PlsDaFit
-from .models.biased.pls import PlsFit as PlsFit
 from .models.biased.pls import pls as pls
+from .models.biased.pls_model import PlsDaFit as PlsDaFit
+from .models.biased.pls_model import PlsFit as PlsFit
 from .models.biased.preprocessing import savgol as savgol
 from .models.biased.ridge import RidgeFit as RidgeFit
 from .models.biased.ridge import ridge as ridge

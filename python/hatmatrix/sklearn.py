@@ -32,7 +32,8 @@ from hatmatrix.labels import shared_index
 from hatmatrix.linalg import lstsq
 from hatmatrix.models.biased.components import ComponentFit
 from hatmatrix.models.biased.pcr import pcr
-from hatmatrix.models.biased.pls import PlsDaFit, pls
+from hatmatrix.models.biased.pls import pls
+from hatmatrix.models.biased.pls_model import PlsDaFit
 from hatmatrix.models.biased.ridge import ridge
 from hatmatrix.models.families import LOGIT
 from hatmatrix.models.linear import LinearFit, ols

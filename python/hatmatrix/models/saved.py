@@ -24,7 +24,7 @@ from hatmatrix.errors import DataError
 from hatmatrix.formulas.schema import Schema
 from hatmatrix.models.biased.latent_root import LatentRootModel
 from hatmatrix.models.biased.pcr import PcrModel
-from hatmatrix.models.biased.pls import PlsDaModel, PlsModel
+from hatmatrix.models.biased.pls_model import PlsDaModel, PlsModel
 from hatmatrix.models.biased.ridge import RidgeModel
 from hatmatrix.models.likelihood import LogitModel, NegativeBinomialModel, PoissonModel, ProbitModel
 from hatmatrix.models.linear.absorbed import AbsorbedModel

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from hatmatrix.arrays import Floats
 from hatmatrix.errors import DataError, check_fraction
 from hatmatrix.models.biased.components import ComponentModel
-from hatmatrix.models.biased.pls import PlsModel
+from hatmatrix.models.biased.pls_model import PlsModel
 from hatmatrix.models.biased.wavelengths import wavelengths
 from hatmatrix.models.linear.multivariate import MultivariateModel
 from hatmatrix.models.model import Model

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from dataclasses import dataclass, field
+from functools import partial
 from numbers import Real
 from typing import Any, ClassVar, Literal, TypeAlias, get_args
 
@@ -18,12 +18,11 @@ from numpy.typing import ArrayLike
 from hatmatrix.algebra.rows import multiply
 from hatmatrix.arrays import Floats
 from hatmatrix.design import Data, Design, Missing, PerRow, Regressors, prepare
-from hatmatrix.errors import DataError, check_choice, check_size, warn
+from hatmatrix.errors import DataError, check_choice, check_size
 from hatmatrix.inference.estimates import row_norms
 from hatmatrix.labels import index_of
 from hatmatrix.lazy import pd
 from hatmatrix.models.biased import penalties
-from hatmatrix.models.biased.fold_path import FoldPath
 from hatmatrix.models.biased.intervals import RidgeSpread, interval_tables
 from hatmatrix.models.biased.model import BiasedModel, CoefficientErrors, shared_fields
 from hatmatrix.models.biased.preprocessing import (
@@ -33,10 +32,10 @@ from hatmatrix.models.biased.preprocessing import (
     rounding_in,
     steps_of,
 )
+from hatmatrix.models.biased.ridge_path import RidgePath
 from hatmatrix.models.biased.sample import Convention, Sample
 from hatmatrix.models.biased.shortcuts import held_out_predictions
 from hatmatrix.models.biased.spectrum import Spectrum, row_products
-from hatmatrix.models.biased.validation import Resampling
 from hatmatrix.models.fit import Fit
 from hatmatrix.models.folds import GROUPS, groups_of
 from hatmatrix.models.model import Deferred, Unseen
@@ -48,8 +47,6 @@ Rule: TypeAlias = Literal[
     "loo", "gcv", "hkb", "lawless-wang", "hkb-original", "lawless-wang-original", "generalised"
 ]
 
-# No formula leaves a row out of MSC's reference, so the error then comes from refits.
-_FOLDS_FOR_MSC = 20
 _FOLDS_FOR_INTERVALS = 10
 # Up to this ratio of the sum of squares to the penalty, the normal equations keep 10 digits.
 _WELL_PENALISED = 1e6
@@ -151,7 +148,7 @@ def ridge_of_design(
         if not 1e-140 < spectrum.values[-1] <= spectrum.values[0] < 1e140:
             raise DataError("the squares of the regressors are out of range; use scale=True")
         points = penalties.default_grid(spectrum) if grid is None else grid
-        path = _Path(design, convention, spectrum, points)
+        path = RidgePath(design, convention, spectrum, points)
         how: list[str] = []
         if not isinstance(penalty, str):
             chosen = _penalties("penalty", penalty)
@@ -204,7 +201,7 @@ def _slopes(penalty: float, sample: Sample) -> Floats:
     return sample.transposed_times(np.asarray(dual, float))
 
 
-def _spread(path: _Path, chosen: Floats, by_rule: bool) -> RidgeSpread | None:
+def _spread(path: RidgePath, chosen: Floats, by_rule: bool) -> RidgeSpread | None:
     groups = groups_of(path.design, None)
     units = path.design.n if groups is None else groups.max() + 1
     if path.design.weighted or len(chosen) > 1 or units < 3:
@@ -215,7 +212,7 @@ def _spread(path: _Path, chosen: Floats, by_rule: bool) -> RidgeSpread | None:
     )
 
 
-def _leave_one_out_error(path: _Path, chosen: Floats, removed: Floats, warned: bool) -> float:
+def _leave_one_out_error(path: RidgePath, chosen: Floats, removed: Floats, warned: bool) -> float:
     if not (warned or path.design.has_extra(GROUPS)):
         warn_of_replicates(path.design)
     if has_learnt(path.design):
@@ -225,7 +222,7 @@ def _leave_one_out_error(path: _Path, chosen: Floats, removed: Floats, warned: b
 
 
 def _coefficient_errors(
-    path: _Path, slopes: Floats, kept: Floats, removed: Floats
+    path: RidgePath, slopes: Floats, kept: Floats, removed: Floats
 ) -> CoefficientErrors:
     """The covariance of the slopes on Z is sigma² V diag(kept / values)² V'."""
     spectrum, scaling = path.spectrum, path.spectrum.scaling
@@ -241,74 +238,6 @@ def _coefficient_errors(
     else:  # least squares has no residual, so this fit's own must do
         variances = spectrum.rss_without(removed) / (float(removed @ removed) or np.nan)
     return CoefficientErrors.of(path.design, scaling, slopes, np.outer(spread, np.sqrt(variances)))
-
-
-@dataclass(frozen=True, eq=False)
-class _Path:
-    """The errors of prediction along a grid of penalties."""
-
-    design: Design
-    convention: Convention
-    spectrum: Spectrum
-    grid: Floats
-    _errors: dict[str, Floats] = field(default_factory=dict)
-
-    def resampling(self, folds: int) -> Resampling:
-        return Resampling(self.design, self.convention, folds, 0, False, quiet=True)
-
-    @cached_property
-    def _folds(self) -> list[FoldPath]:
-        return self.resampling(_FOLDS_FOR_MSC).map(FoldPath.of)
-
-    def _errors_of_folds(self, points: Floats) -> Floats:
-        squares = np.sum([fold.squares(points) for fold in self._folds], axis=0)
-        return np.asarray(squares.mean(axis=1) / self.spectrum.scaling.total_weight)
-
-    def errors_at(self, rule: str, points: Floats) -> Floats:
-        if rule == "loo" and has_learnt(self.design):
-            return self._errors_of_folds(points)
-        removed = points / (self.spectrum.values[:, np.newaxis] ** 2 + points)
-        if rule == "loo":
-            return penalties.leave_one_out_errors(self.design, self.spectrum, removed)
-        return penalties.generalised_errors(self.spectrum, removed, self.design.threads)
-
-    def errors(self, rule: str) -> Floats:
-        """On the grid."""
-        if rule not in self._errors:
-            self._errors[rule] = self.errors_at(rule, self.grid)
-        return self._errors[rule]
-
-    def extended(self, rule: str) -> _Path:
-        """With smaller penalties too, if the least error could lie among them."""
-        lower = penalties.lower_grid(self.grid, self.errors(rule))
-        if lower is None:
-            return self
-        errors = np.append(self.errors_at(rule, lower), self.errors(rule))
-        return replace(self, grid=np.append(lower, self.grid), _errors={rule: errors})
-
-    def minimum(self, rule: str, refine: bool) -> tuple[Floats, list[str]]:
-        errors = np.where(np.isnan(self.errors(rule)), np.inf, self.errors(rule))
-        left_out = "leave-one-group-out" if self.design.has_extra(GROUPS) else "leave-one-out"
-        best, name = int(errors.argmin()), left_out if rule == "loo" else "GCV"
-        if rule == "loo" and has_learnt(self.design):
-            name = f"{_FOLDS_FOR_MSC}-fold cross-validated"
-        if not np.isfinite(errors[best]):
-            raise DataError(f"the {name} error is not finite at any penalty tried")
-        notes, chosen = [f"Chosen for the least {name} error."], float(self.grid[best])
-        if refine:
-            found = penalties.refined_minimum(self.grid, errors, partial(self.errors_at, rule))
-            if found is not None:
-                return np.array([found]), notes
-            best = 0 if errors[0] <= errors[-1] else len(errors) - 1
-            chosen = float(self.grid[best])
-        if len(errors) > 1 and best in (0, len(errors) - 1):
-            meaning = "the regressors do not predict" if best else "shrinking does not help"
-            notes.append(
-                f"The {name} error is least at the {'largest' if best else 'smallest'} penalty "
-                f"tried, {chosen:.3g}: {meaning if refine else 'widen grid='}."
-            )
-            warn(notes[-1])
-        return np.array([chosen]), notes
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -401,7 +330,7 @@ class RidgeFit(Fit, RidgeModel):
 
     made_by: ClassVar[str] = "hm.ridge"
 
-    _path: _Path
+    _path: RidgePath
 
     def _smoother_basis(self) -> Floats:
         """U, with a row for each row used, such that U U' W takes y to the fitted values."""
