@@ -81,7 +81,9 @@ def to_json(label: Any) -> Any:
             return to_json(pd.Timestamp(label))
         case datetime.datetime():
             kind = "timestamp" if isinstance(label, pd.Timestamp) else "datetime"
-            return {kind: label.isoformat(), "zone": getattr(label.tzinfo, "key", None)}
+            # A zone's name is `key` in zoneinfo, and `zone` in pytz, which pandas 2 uses.
+            zone = getattr(label.tzinfo, "key", None) or getattr(label.tzinfo, "zone", None)
+            return {kind: label.isoformat(), "zone": zone}
         case datetime.date():
             return {"date": label.isoformat()}
         case datetime.time():

@@ -73,7 +73,7 @@ def test_binned_residuals_by_level_and_by_risk():
     risk = RISK.fitted
     table = pd.DataFrame({"x": risk, "error": BIRTHWT.low - risk, "variance": risk * (1 - risk)})
     ax = hm.plot.binned_residuals(RISK, against="race", bins=3)
-    by_race = table.groupby(BIRTHWT.race)
+    by_race = table.groupby(BIRTHWT.race, observed=True)
     means = np.vstack([drawn(ax), drawn(ax, "outside")])
     assert_allclose(means[means[:, 0].argsort(), 1], by_race.error.mean())
     ax = hm.plot.binned_residuals(RISK, bins=2)

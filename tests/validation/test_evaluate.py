@@ -56,7 +56,9 @@ def test_events_with_tied_risks_by_the_labels_of_the_model(event):
 
 
 def test_grouped_events_are_their_single_trials(tmp_path):
-    grouped = BIRTHS.groupby(["smoke", "race"]).low.agg(yes="sum", n="size").reset_index()
+    grouped = (
+        BIRTHS.groupby(["smoke", "race"], observed=True).low.agg(yes="sum", n="size").reset_index()
+    )
     grouped["no"] = grouped.n - grouped.yes
     expected = hm.evaluate(hm.logit("low ~ smoke", BIRTHS), BIRTHS)[1:]
     hm.logit("yes + no ~ smoke", grouped).save(tmp_path / "m.json")

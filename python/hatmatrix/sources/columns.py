@@ -100,6 +100,8 @@ def from_arrow(name: str, array: "pa.Array | pa.ChunkedArray") -> Column:
     if isinstance(array, pa.ChunkedArray):
         if _is_text(array.type):
             array = array.dictionary_encode()
+        if not array.num_chunks:  # which PyArrow 17 cannot combine for every type
+            array = pa.chunked_array([pa.nulls(0, array.type)])
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     kind, types = array.type, pa.types
     if getattr(kind, "extension_name", None) == PERIOD:
