@@ -98,6 +98,12 @@ def check_size(option: str, value: object) -> float:
     return number
 
 
+def check_positive(option: str, value: object) -> float:
+    if not 0 < (number := _as_float(value)) < math.inf:
+        raise DataError(f"{option}={value!r} must be positive and finite")
+    return number
+
+
 def check_flag(option: str, value: object) -> None:
     # By name, since NumPy's own bool counts and this module must not import NumPy.
     if type(value).__name__ != "bool":

@@ -18,7 +18,7 @@ from hatmatrix.algebra.solve import solve
 from hatmatrix.algebra.triangle import Triangle, r_factor
 from hatmatrix.arrays import Floats
 from hatmatrix.diagnostics.rows import WeightedRows
-from hatmatrix.errors import DataError, check_flag, check_size
+from hatmatrix.errors import DataError, check_flag, check_positive
 from hatmatrix.formulas.schema import Schema
 from hatmatrix.inference.estimates import row_norms
 from hatmatrix.inference.hypothesis import Equations, Hypothesis
@@ -119,8 +119,7 @@ class Collinearity(Reportable):
 
         The default form is the weakest direction. The row's negative serves as well.
         """
-        if not check_size("length", length):
-            raise DataError("length= must be positive")
+        check_positive("length", length)
         count = len(self._values)
         weights = np.eye(count)[-1] if form is None else self._weights(form)
         row = weights / (length**2 + self._values)

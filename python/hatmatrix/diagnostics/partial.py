@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from hatmatrix.algebra.rows import multiply
-from hatmatrix.diagnostics.rows import WeightedRows, check_unrestricted, working_residuals
+from hatmatrix.diagnostics.rows import WeightedRows, working_residuals
 from hatmatrix.errors import DataError
 from hatmatrix.formulas.naming import Names
 from hatmatrix.inference.estimates import row_norms
@@ -24,7 +24,7 @@ def added_variable(fit: LinearFit, name: str, /) -> pd.DataFrame:
     slope of y on x is its coefficient.
     """
     design, unit_estimates = fit.design, fit.unit_estimates
-    check_unrestricted(fit, "an added-variable plot")
+    fit.check_unrestricted("an added-variable plot")
     position = Names(unit_estimates.names).find(names_among([name], unit_estimates.names)[0])
     if position is None:
         column = design.data.variables([str(name)]).iloc[:, 0]

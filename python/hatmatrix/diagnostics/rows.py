@@ -108,8 +108,3 @@ def even_residuals(fit: Fit) -> tuple[Floats, str]:
     if fit.weighted:
         return errors * np.sqrt(fit.design.weights()), "weighted residual"
     return errors, "residual"
-
-
-def check_unrestricted(fit: WaldFit, function: str, advice: str = "") -> None:
-    if fit.unit_estimates.restrictions is not None:
-        raise DataError(f"{function} needs a fit without restrictions{advice}")

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from hatmatrix.arrays import Integers
-from hatmatrix.errors import DataError, check_number, check_size, listing
+from hatmatrix.errors import DataError, check_number, check_positive, listing
 from hatmatrix.formulas.naming import Names
 from hatmatrix.inference.estimates import Estimates
 from hatmatrix.inference.hypothesis import Equations, Hypothesis
@@ -67,9 +67,9 @@ def _assumed(
         values[position] = check_number(f"coef[{name!r}]", value)
     shifted = unit.shifted_coef + (values - unit.coef)
     shifted[:1] += unit.coordinates.shift @ (values - unit.coef)
-    size = fit.sigma if sigma is None else check_size("sigma", sigma)
-    if size == 0 or (sigma is None and unit.untestable):
-        raise DataError("sigma= must be positive, and is needed if the fit has no residual error")
+    if sigma is None and (unit.untestable or fit.sigma == 0):
+        raise DataError("sigma= is needed, since the fit has no residual error")
+    size = fit.sigma if sigma is None else check_positive("sigma", sigma)
     return replace(unit, coef=values, shifted_coef=shifted), size
 
 

@@ -16,8 +16,8 @@ from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.rank import echelon
 from hatmatrix.algebra.triangle import merge, triangulate
 from hatmatrix.arrays import Floats
-from hatmatrix.diagnostics.calibration import calibrated, has_rows_to_spare
 from hatmatrix.diagnostics.rows import WeightedRows
+from hatmatrix.diagnostics.simulated_level import has_rows_to_spare, held_to_level
 from hatmatrix.errors import check_choice, check_flag
 from hatmatrix.inference.distributions import chi_square_p_value
 from hatmatrix.inference.results import HypothesisTest, chi_square_test
@@ -85,7 +85,7 @@ def breusch_pagan(
     x /= np.maximum(np.abs(x).max(axis=0), 1e-300)
     span = np.linalg.svd(x, full_matrices=False).U[:, : form.rank - 1]
     q = fit.design.collect(rows.q)
-    return calibrated(test, partial(_null_p_values, q, span, studentize), fit.n)
+    return held_to_level(test, partial(_null_p_values, q, span, studentize), fit.n)
 
 
 class _Steps(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from hatmatrix.diagnostics.rows import WeightedRows, check_unrestricted
+from hatmatrix.diagnostics.rows import WeightedRows
 from hatmatrix.errors import check_choice
 from hatmatrix.experiments.factors import FactorNames, Factors, level_count
 from hatmatrix.experiments.strata import RESIDUAL, Strata
@@ -63,7 +63,7 @@ def anova(fit: WaldFit, /, *, type: Literal[1, 2, 3] = 2, random: FactorNames = 
     Residual      5745.111  48        NaN    NaN
     """
     check_choice("type", type, (1, 2, 3))
-    check_unrestricted(fit, "anova", "; use its test method or hm.compare")
+    fit.check_unrestricted("anova", "; use its test method or hm.compare")
     factors, contributions = Factors(fit), (type_1, type_2, type_3)[type - 1]
     if strata := Strata.of(factors, random):
         fixed = contributions(Factors(strata.fixed), strata.fixed.design.triangle())

@@ -9,17 +9,15 @@ from typing import Any, Literal
 import numpy as np
 
 from hatmatrix.algebra.block import Block
-from hatmatrix.arrays import Floats, Integers
-from hatmatrix.diagnostics.calibration import calibrated, has_rows_to_spare
-from hatmatrix.diagnostics.rows import WeightedRows, check_unrestricted, deletion_columns
+from hatmatrix.arrays import Floats, Integers, rows_by_code
+from hatmatrix.diagnostics.rows import WeightedRows, deletion_columns
+from hatmatrix.diagnostics.simulated_level import has_rows_to_spare, held_to_level
 from hatmatrix.errors import DataError, check_choice
 from hatmatrix.experiments.factors import FactorNames, Factors
 from hatmatrix.formulas.terms import Part
-from hatmatrix.inference.covariance import CLUSTER
 from hatmatrix.inference.distributions import f_p_value
 from hatmatrix.inference.results import HypothesisTest, f_test
 from hatmatrix.models.fit import analysis_of
-from hatmatrix.models.folds import rows_by_fold
 from hatmatrix.models.linear import LinearFit, fit_design
 
 _POWERS = (0.0, 1.0, 2.0, 4.0)
@@ -34,7 +32,7 @@ def nonadditivity(fit: LinearFit, /) -> HypothesisTest:
     """Tukey's test, on one degree of freedom, that the squared fitted values add nothing."""
     fit.check_classical("nonadditivity")
     design, title, df = fit.design, "Tukey's test of additivity", fit.df_resid - 1
-    check_unrestricted(fit, "nonadditivity")
+    fit.check_unrestricted("nonadditivity")
     if fit.unit_estimates.untestable or df == 0:
         note = fit.unit_estimates.untestable or "No degree of freedom is left for error."
         return f_test(title, math.nan, 1, max(df, 0), note)
@@ -53,11 +51,6 @@ def nonadditivity(fit: LinearFit, /) -> HypothesisTest:
     return f_test(title, share**2 * df / rest if rest else math.inf, 1, df)
 
 
-def check_unclustered(fit: LinearFit, function: str, advice: str) -> None:
-    if fit.covariance == CLUSTER:
-        raise DataError(f"{function} takes rows as independent, but the fit has cluster=; {advice}")
-
-
 def _grouping_factors(fit: LinearFit, function: str) -> Factors:
     factors = Factors(fit)
     if not factors.all:
@@ -66,12 +59,12 @@ def _grouping_factors(fit: LinearFit, function: str) -> Factors:
         )
     if fit.weighted:
         raise DataError(f"{function} needs an unweighted fit")
-    check_unclustered(fit, function, "fit the means of the clusters")
+    fit.check_unclustered(function, "fit the means of the clusters")
     return factors
 
 
 def _rows_by_cell(cells: Integers, function: str, parts: Sequence[Part]) -> list[Integers]:
-    groups = [rows for _, rows in rows_by_fold(cells)]
+    groups = [rows for _, rows in rows_by_code(cells)]
     if min(map(len, groups)) < 2:
         names = ":".join(part.name for part in parts)
         raise DataError(f"{function} needs at least 2 rows in each level of {names}")
@@ -125,7 +118,7 @@ def _levene(factors: Factors, parts: Sequence[Part], middle: Callable[..., Any])
             drawn = [residuals[:, rows] for rows in groups]
         return f_p_value(_levene_statistics(drawn, middle), *df)
 
-    return calibrated(test, null_p_values, fit.n)
+    return held_to_level(test, null_p_values, fit.n)
 
 
 @analysis_of(LinearFit)
@@ -216,5 +209,7 @@ def welch(fit: LinearFit, /) -> HypothesisTest:
     patterns = [(sizes / sizes.min()) ** -power for power in (_POWERS if np.ptp(sizes) else [0.0])]
     steps = np.geomspace(1000, 1, len(sizes))
     patterns.append(steps[np.argsort(np.argsort(sizes, kind="stable"))])
-    tests = [calibrated(test, partial(_welch_null, sizes, some), len(sizes)) for some in patterns]
+    tests = [
+        held_to_level(test, partial(_welch_null, sizes, some), len(sizes)) for some in patterns
+    ]
     return max(tests, key=lambda some: some.p)

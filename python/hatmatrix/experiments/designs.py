@@ -13,7 +13,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from hatmatrix.arrays import Integers
-from hatmatrix.errors import DataError, check_count, check_flag, check_size
+from hatmatrix.errors import DataError, check_count, check_flag, check_positive
 from hatmatrix.inference import power as powers
 from hatmatrix.printing import inert
 
@@ -172,8 +172,7 @@ def replicates(
     values = np.asarray(means)
     if values.ndim != 1 or len(values) < 2 or values.dtype.kind not in "iuf":
         raise DataError("give the means of at least two treatments")
-    if not check_size("sigma", sigma):
-        raise DataError("sigma= must be positive")
+    check_positive("sigma", sigma)
     effect, count = float(np.square((values - values.mean()) / sigma).sum()), len(values)
 
     def power_at(each: int) -> float:

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from hatmatrix.arrays import Floats
+from hatmatrix.arrays import Floats, rows_by_code
 from hatmatrix.experiments.factors import FactorNames, Factors
 from hatmatrix.experiments.strata import Strata
 from hatmatrix.formulas.terms import Part
@@ -59,15 +59,15 @@ class ErrorTerms:
             return interval_table(labels, estimate, se, estimates.df, rule, own_df)
         filled = np.where(own_df > 0, own_df, np.nanmax(own_df))
         bands = np.unique(np.round(filled**-0.5 / _DF_STEP), return_inverse=True)[1]
-        order = np.argsort(bands, kind="stable")
+        members = [rows for _, rows in rows_by_code(bands)]
         tables = []
-        for rows in np.split(order, np.cumsum(np.bincount(bands))[:-1]):
+        for rows in members:
             df = float(np.median(filled[rows]))
             rule = rule_on(df)
             tables.append(
                 interval_table(labels[rows], estimate[rows], se[rows], df, rule, own_df[rows])
             )
-        table = pd.concat(tables).iloc[np.argsort(order)]
+        table = pd.concat(tables).iloc[np.argsort(np.concatenate(members))]
         table.attrs = {key: max(some.attrs[key] for some in tables) for key in tables[0].attrs}
         return table
 

@@ -8,9 +8,8 @@ import numpy as np
 
 from hatmatrix.arrays import Floats, Integers
 from hatmatrix.design import PerRow
-from hatmatrix.diagnostics.rows import WeightedRows, check_unrestricted
+from hatmatrix.diagnostics.rows import WeightedRows
 from hatmatrix.errors import DataError, check_count, listing
-from hatmatrix.experiments.checks import check_unclustered
 from hatmatrix.experiments.factors import FactorNames, Factors, level_count
 from hatmatrix.experiments.shuffles import RowsAndColumns, WithinBlocks
 from hatmatrix.experiments.sums_of_squares import Sequential, reduced_model
@@ -105,9 +104,9 @@ def randomisation_test(
         raise DataError(f"{factor} must be a term of the fit, whose terms are {listing(fit.terms)}")
     if fit.weighted:
         raise DataError("randomisation_test needs a fit without weights")
-    check_unrestricted(fit, "randomisation_test")
+    fit.check_unrestricted("randomisation_test")
     if unit is None and within is None:
-        check_unclustered(fit, "randomisation_test", "name them in unit= or within=")
+        fit.check_unclustered("randomisation_test", "name them in unit= or within=")
     shuffles, how = _shuffles(factors, own, within, unit)
     before = reduced_model(factors, term)
     order = [*before, term, *sorted(set(range(len(terms))) - {term, *before})]

@@ -12,8 +12,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import gammaln
 
-from hatmatrix.arrays import Integers
-from hatmatrix.models.folds import rows_by_fold
+from hatmatrix.arrays import Integers, rows_by_code
 
 
 def _deals(labels: Integers) -> Integers:
@@ -43,7 +42,7 @@ class WithinBlocks:
 
     @cached_property
     def _by_block(self) -> list[Integers]:
-        return [units[_deals(self.treatment[units])] for _, units in rows_by_fold(self.block)]
+        return [units[_deals(self.treatment[units])] for _, units in rows_by_code(self.block)]
 
     def _of_rows(self, units: Integers) -> Integers:
         positions = np.empty((len(units), self.rows.size), np.intp)

@@ -17,7 +17,6 @@ from typing import NoReturn, Self
 import numpy as np
 
 from hatmatrix.arrays import Floats, Integers
-from hatmatrix.diagnostics.rows import check_unrestricted
 from hatmatrix.errors import DataError
 from hatmatrix.experiments.factors import FactorNames, Factors, as_names
 from hatmatrix.experiments.sums_of_squares import Sequential
@@ -52,7 +51,7 @@ class Strata:
         fit.check_takes("random=")
         fit.check_classical("random=")
         self._factors, schema, terms = factors, factors.schema, factors.schema.terms
-        check_unrestricted(fit, "random=")
+        fit.check_unrestricted("random=")
         if not schema.intercept:
             raise DataError("random= needs a fit with an intercept")
         self._chosen = [set(factors.named(name, "random=")) for name in names]

@@ -152,7 +152,8 @@ class TwoLevelDesign:
 
         def spelled(word: Word, leader: Word) -> str:
             opposite = sum(first_run[place] for place in word + leader) % 2
-            return "-" * opposite + (joint.join(self.names[place] for place in word) or mean)
+            text = joint.join(self.names[place] for place in word) or mean
+            return f"-{text}" if opposite else text
 
         chains = (dict.fromkeys([word, *sets.get(self.key(word), ())]) for word in words)
         return [" = ".join(spelled(word, next(iter(chain))) for word in chain) for chain in chains]

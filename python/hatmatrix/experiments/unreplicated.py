@@ -15,9 +15,7 @@ import pandas as pd
 
 from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Floats
-from hatmatrix.diagnostics.rows import check_unrestricted
 from hatmatrix.errors import DataError, check_count, check_fraction
-from hatmatrix.experiments.checks import check_unclustered
 from hatmatrix.experiments.two_level import TwoLevelDesign
 from hatmatrix.inference.distributions import t_critical
 from hatmatrix.labels import index_of
@@ -161,8 +159,8 @@ def lenth(fit: LinearFit, /, *, level: float = 0.95, seed: int = 0) -> Lenth:
     (11.5, 1.5)
     """
     level, seed = check_fraction("level", level), check_count("seed", seed, 0)
-    check_unrestricted(fit, "lenth")
-    check_unclustered(fit, "lenth", "the effects of a split plot have two sizes of error")
+    fit.check_unrestricted("lenth")
+    fit.check_unclustered("lenth", "the effects of a split plot have two sizes of error")
     if fit.weighted:
         raise DataError("lenth needs an unweighted fit, since its effects must be independent")
     design = TwoLevelDesign.of(fit, "lenth")

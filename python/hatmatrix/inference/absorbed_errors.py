@@ -15,7 +15,7 @@ import numpy as np
 
 from hatmatrix.algebra.block import Block, stacked
 from hatmatrix.algebra.triangle import r_factor
-from hatmatrix.arrays import Booleans, Floats, Integers
+from hatmatrix.arrays import Booleans, Floats, Integers, rows_by_code
 from hatmatrix.design.absorbing import AbsorbedDesign
 from hatmatrix.design.absorption import Absorption
 from hatmatrix.design.nesting import Nesting, nesting
@@ -159,8 +159,7 @@ class AbsorbedSandwich(Sandwich):
         return units
 
     def _units_of(self, block: Block, key: str, steps: int) -> list[Floats]:
-        order = np.argsort(block.extras[key], kind="stable")
-        members = np.split(order, np.flatnonzero(np.diff(block.extras[key][order])) + 1)
+        members = [rows for _, rows in rows_by_code(block.extras[key])]
         if not self._in_full:
             return [self._unit(block.take(own), steps) for own in members]
         q = self._whole_hat.q(block, block.weights)

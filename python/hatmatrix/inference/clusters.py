@@ -9,7 +9,7 @@ import numpy as np
 
 from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.triangle import triangulate
-from hatmatrix.arrays import Floats, Integers
+from hatmatrix.arrays import Floats, Integers, rows_by_code
 from hatmatrix.errors import DataError
 from hatmatrix.sources.groupings import listed_groupings
 
@@ -85,12 +85,9 @@ def condensed(portions: list[Members]) -> Members:
     codes, x, weights = (
         portions[0] if len(portions) == 1 else map(np.concatenate, zip(*portions, strict=True))
     )
-    # NumPy sorts narrow integers in linear time.
-    order = np.argsort(codes.astype(np.min_scalar_type(codes.max())), kind="stable")
-    clusters = np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)
-    few = [_few_rows(x[rows], weights[rows]) for rows in clusters]
-    counts = [len(rows) for rows, _ in few]
-    kept = np.repeat(codes[[rows[0] for rows in clusters]], counts)
+    clusters = dict(rows_by_code(codes))
+    few = [_few_rows(x[rows], weights[rows]) for rows in clusters.values()]
+    kept = np.repeat(list(clusters), [len(rows) for rows, _ in few])
     return Members(kept, *map(np.concatenate, zip(*few, strict=True)))
 
 

@@ -127,8 +127,7 @@ def _mixed_test(
     if hypothesis is None or len(hypothesis) != q:
         raise DataError(
             "for test='F' the smaller model must be the larger with columns left out; or state "
-            "the hypothesis in the larger fit's test method. To test an "
-            "absorbed factor, put it in the formula"
+            "the hypothesis in the larger fit's test method"
         )
     return large.estimates.wald(hypothesis, title)
 
@@ -148,7 +147,8 @@ def _robust_test(
     if hypothesis is None or len(hypothesis) != large.rank - small.rank:
         raise DataError(
             "with a robust covariance the smaller model must be the larger with columns left out "
-            "or restricted; or state the hypothesis in the larger fit's test method"
+            "or restricted; or state the hypothesis in the larger fit's test method. To test an "
+            "absorbed factor, put it in the formula"
         )
     return large.estimates.wald(hypothesis, title)
 

@@ -77,7 +77,7 @@ def aliasing_warning(model: WaldModel) -> str:
         factors = listing(part.name for part in model.schema.absorbed)
         if not model.estimates.coordinates.links.any():
             return (
-                f"The absorbed factors ({factors}) explain all of {listing(model.aliased, 8)}, as "
+                f"The absorbed factors ({factors}) explain all of {listing(model.aliased)}, as "
                 "they do whatever is constant within groups. Such columns get NaN coefficients."
             )
         relations += f", apart from effects of {factors}"

@@ -18,7 +18,7 @@ import numpy as np
 from hatmatrix.algebra.block import Block, width
 from hatmatrix.algebra.rows import multiply
 from hatmatrix.algebra.triangle import Triangle, merge, triangulate, triangulate_parts
-from hatmatrix.arrays import Floats, Integers
+from hatmatrix.arrays import Floats, Integers, rows_by_code
 from hatmatrix.design import Design, PerRow
 from hatmatrix.errors import DataError, check_count
 from hatmatrix.models.replicates import warn_of_replicates
@@ -188,14 +188,6 @@ def choose(mse: Floats, se: Floats, rule: str, least: int = 0) -> int:
     return least + int(np.argmax(mse[least:] <= limit))
 
 
-def rows_by_fold(codes: Integers) -> Iterator[tuple[int, Integers]]:
-    """Each fold that occurs, with its positions in ascending order."""
-    # NumPy sorts narrow integers by radix, in linear time.
-    order = np.argsort(codes.astype(np.min_scalar_type(codes.max())), kind="stable")
-    for rows in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
-        yield int(codes[rows[0]]), rows
-
-
 def threads_for(values: int, threads: int) -> int:
     """How many threads are worth starting, for pieces of work on about so many numbers each."""
     return threads if values >= _VALUES_FOR_THREADS else 1
@@ -216,7 +208,7 @@ def _triangulate_folds(intercept: bool, threads: int, block: Block) -> dict[int,
         parts = (block.take(rows[first : first + step]) for first in range(0, len(rows), step))
         return reduce(merge, (triangulate(part, intercept=intercept) for part in parts))
 
-    members = dict(rows_by_fold(block.extras[FOLD]))
+    members = dict(rows_by_code(block.extras[FOLD]))
     values = len(block) * columns // len(members)
     triangles: Iterable[Triangle]
     tall = min(map(len, members.values())) >= max(_LEAST_ROWS_DEALT, 4 * columns)
@@ -259,7 +251,7 @@ def _by_own_fold(
 ) -> Floats:
     values = np.empty((len(block), coef.shape[2]))
     step = _VALUES_AT_ONCE // (coef.shape[1] + 1) + 1
-    for fold, members in rows_by_fold(block.extras[FOLD]):
+    for fold, members in rows_by_code(block.extras[FOLD]):
         for rows in (members[first : first + step] for first in range(0, len(members), step)):
             values[rows] = times(block.take(rows), coef[fold], shifts[fold])
     return values

@@ -80,7 +80,8 @@ class Logarithm:
 
     @property
     def mean_label(self) -> str:
-        return f"geometric mean of {self.operand}" + (f", less {self.shift:g}" * bool(self.shift))
+        label = f"geometric mean of {self.operand}"
+        return f"{label}, less {self.shift:g}" if self.shift else label
 
 
 def ratios_of(model: Model) -> tuple[Logarithm, str]:

@@ -1,4 +1,4 @@
-"""Saved models: the fields of a model as JSON. docs/saved-models.md describes the format.
+"""Saved models: the fields of a model as JSON. docs/model-format.md describes the format.
 
 Every release must open the files of every earlier one, which tests/saved/ holds. So a new field
 needs a default, and any other change a new FORMAT, with a step in `_read` that upgrades the old.

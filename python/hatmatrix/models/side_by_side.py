@@ -179,7 +179,7 @@ class _Basis:
 
     @cached_property
     def response(self) -> int | None:
-        return self._digest(_observed)
+        return self._digest(Block.y_matrix)
 
     @cached_property
     def weights(self) -> int | None:
@@ -217,10 +217,6 @@ class _Basis:
         else:
             alike = a.schema.has_constant == b.schema.has_constant and self._same_weights(other)
         return alike and self._same_response(other)
-
-
-def _observed(block: Block) -> Floats:
-    return block.y_matrix()
 
 
 def _comparable_sets(fits: list[Any], summaries: dict[str, Floats]) -> dict[str, Floats]:

@@ -175,6 +175,16 @@ class WaldModel(Model):
         if self.covariance != "classical":
             raise DataError(f"{purpose} cannot honour a robust covariance; fit without it")
 
+    def check_unclustered(self, purpose: str, advice: str) -> None:
+        if self.covariance == CLUSTER:
+            raise DataError(
+                f"{purpose} takes rows as independent, but the fit has cluster=; {advice}"
+            )
+
+    def check_unrestricted(self, purpose: str, advice: str = "") -> None:
+        if self.estimates.restrictions is not None:
+            raise DataError(f"{purpose} needs a fit without restrictions{advice}")
+
     def _slopes_test(self, title: str) -> HypothesisTest:
         estimates, first = self.estimates, int(self.schema.intercept)
         slopes = np.setdiff1d(np.arange(first, len(estimates.coef)), estimates.coordinates.aliased)

@@ -38,7 +38,7 @@ def _as_spectrum(ax: Axes, x: Floats, values: Floats, ends: Ends | None) -> list
         return np.insert(column[order], gaps, np.nan, axis=0)
 
     # A wavelength that stands alone between gaps would otherwise leave no mark.
-    lines = ax.plot(broken(x), broken(values), "." * bool(len(gaps)) + "-", linewidth=1.1, ms=3)
+    lines = ax.plot(broken(x), broken(values), ".-" if len(gaps) else "-", linewidth=1.1, ms=3)
     for place, line in enumerate(lines if ends else ()):
         lower, upper = (broken(end[:, place]) for end in ends or ())
         ax.fill_between(broken(x), lower, upper, color=line.get_color(), alpha=0.2, linewidth=0)

@@ -10,7 +10,7 @@ import numpy as np
 from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.solve import solve
 from hatmatrix.algebra.triangle import Triangle
-from hatmatrix.arrays import Floats
+from hatmatrix.arrays import Floats, rows_by_code
 from hatmatrix.design import Design
 from hatmatrix.diagnostics.rows import deletion_columns
 from hatmatrix.errors import DataError
@@ -104,6 +104,6 @@ def _predictor(
 
 def _by_fold(predictors: list[PointPredictor], block: Block) -> Floats:
     predicted = np.empty((len(block), predictors[0].estimates.coef.shape[1]))
-    for fold, rows in folding.rows_by_fold(block.extras[folding.FOLD]):
+    for fold, rows in rows_by_code(block.extras[folding.FOLD]):
         predicted[rows] = predictors[fold].values(block.take(rows))
     return predicted

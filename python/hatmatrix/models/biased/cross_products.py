@@ -16,7 +16,7 @@ import numpy as np
 from hatmatrix._native import pls as native
 from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.rows import product
-from hatmatrix.arrays import Floats, Integers
+from hatmatrix.arrays import Floats, Integers, rows_by_code
 from hatmatrix.design import Design
 from hatmatrix.models import folds as folding
 from hatmatrix.models.biased.extraction import Extraction
@@ -88,7 +88,7 @@ def _sums_by_fold(intercept: bool, threads: int, folded: bool, block: Block) -> 
     of_rows = partial(_Sums.of, x, y, shift, np.sqrt(block.row_weights()))
     if not folded:
         return {0: of_rows(threads, np.arange(len(x)))}
-    members = dict(folding.rows_by_fold(block.extras[folding.FOLD]))
+    members = dict(rows_by_code(block.extras[folding.FOLD]))
     of_fold = partial(of_rows, max(threads // len(members), 1))
     at_once = folding.threads_for(x.size // len(members), threads)
     return dict(zip(members, map_in_threads(of_fold, members.values(), at_once), strict=True))

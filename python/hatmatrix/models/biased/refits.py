@@ -12,7 +12,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from hatmatrix.algebra.block import Block
-from hatmatrix.arrays import Floats
+from hatmatrix.arrays import Floats, rows_by_code
 from hatmatrix.inference.estimates import row_norms
 from hatmatrix.models.biased.extraction import Components
 from hatmatrix.models.biased.model import CoefficientErrors
@@ -20,7 +20,7 @@ from hatmatrix.models.biased.outliers import Reference, Regression, Subspace
 from hatmatrix.models.biased.preprocessing import Steps, apply, has_learnt
 from hatmatrix.models.biased.sample import Sample, Scaling, share
 from hatmatrix.models.biased.validation import Resampling, Split, Validation
-from hatmatrix.models.folds import FOLD, is_dealt, rows_by_fold
+from hatmatrix.models.folds import FOLD, is_dealt
 
 # Enough that each refit is much like the whole fit, whatever number `folds` is.
 _FOLDS_FOR_LIMITS = 20
@@ -115,7 +115,7 @@ def _by_other_folds(
     fits: list[tuple[Steps, Regression]], measure: _Measure, block: Block
 ) -> Floats:
     places, found = [], []
-    for fold, rows in rows_by_fold(block.extras[FOLD]):
+    for fold, rows in rows_by_code(block.extras[FOLD]):
         steps, regression = fits[fold]
         places.append(rows)
         found.append(measure(regression, apply(steps, block.take(rows))))

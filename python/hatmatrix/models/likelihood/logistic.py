@@ -18,7 +18,7 @@ from hatmatrix.errors import (
     DataError,
     check_flag,
     check_fraction,
-    check_size,
+    check_positive,
 )
 from hatmatrix.inference.clusters import cluster_extras
 from hatmatrix.inference.covariance import Covariance
@@ -163,9 +163,7 @@ def _sampling_offset(design: Design, prevalence: float | None, ratio: float | No
     if not design.schema.intercept or (prevalence is not None and ratio is not None):
         raise DataError("give one of prevalence= and sampling_ratio=, to a model with an intercept")
     if prevalence is None:
-        if not check_size("sampling_ratio", ratio):
-            raise DataError("sampling_ratio= must be positive")
-        return math.log(ratio or 1)
+        return math.log(check_positive("sampling_ratio", ratio))
     share, counts = check_fraction("prevalence", prevalence), tally(design)
     if not 0 < counts.response < counts.weight:
         raise DataError("prevalence= needs both cases and controls in the data")

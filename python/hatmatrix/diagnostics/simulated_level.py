@@ -29,7 +29,7 @@ def has_rows_to_spare(rows: int, coefficients: int) -> bool:
     return rows > _FEW_ROWS and coefficients**1.5 < 0.1 * rows
 
 
-def calibrated(
+def held_to_level(
     test: HypothesisTest, null_p_values: Callable[[np.random.Generator, int], Floats], size: int
 ) -> HypothesisTest:
     """The test as it is if it holds its level, and otherwise with a simulated p-value.
