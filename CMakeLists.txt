@@ -15,7 +15,13 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+if(CMAKE_CROSSCOMPILING AND Python_INCLUDE_DIR)
+  # The target's interpreter does not run here, and its headers are enough.
+  find_package(Python 3.11 REQUIRED COMPONENTS Development.Module)
+else()
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+endif()
+set(PYBIND11_NOPYTHON ON)  # we take only its headers
 find_package(pybind11 CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
