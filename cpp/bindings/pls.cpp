@@ -26,14 +26,31 @@ Matrix multiply(const StandardisedParts& parts, const Matrix& right, bool transp
   return result;
 }
 
-Matrix cross_products(const StandardisedParts& parts, const Matrix& y,
-                      const py::array_t<Index, py::array::c_style>& rows, int threads) {
-  const pls::Standardised z = standardised(parts);
-  const ConstMatrixView responses = view(y);
+using RowNumbers = py::array_t<Index, py::array::c_style>;
+
+std::span<const Index> rows_of(const pls::Standardised& z, const RowNumbers& rows) {
   const std::span<const Index> chosen(rows.data(), rows.size());
-  require(responses.rows == rows.size(), "y needs a row for each row that is chosen");
   require(std::ranges::all_of(chosen, [&](Index row) { return row >= 0 && row < z.rows(); }),
           "a row is out of range");
+  return chosen;
+}
+
+Matrix row_products(const StandardisedParts& parts, const RowNumbers& rows, int threads) {
+  const pls::Standardised z = standardised(parts);
+  const std::span<const Index> chosen = rows_of(z, rows);
+  Matrix result({rows.size(), rows.size()});
+  run(threads, [&, out = mutable_view(result)](Runner& runner) {
+    pls::row_products(z, chosen, out, runner);
+  });
+  return result;
+}
+
+Matrix cross_products(const StandardisedParts& parts, const Matrix& y, const RowNumbers& rows,
+                      int threads) {
+  const pls::Standardised z = standardised(parts);
+  const ConstMatrixView responses = view(y);
+  const std::span<const Index> chosen = rows_of(z, rows);
+  require(responses.rows == rows.size(), "y needs a row for each row that is chosen");
   const Index size = z.cols() + responses.cols + 1;
   Matrix result({size, size});
   run(threads, [&, out = mutable_view(result)](Runner& runner) {
@@ -93,6 +110,7 @@ py::tuple nipals_of_products(const Matrix& sums, const Matrix& gaps, const Matri
 void bind(py::module_& module) {
   module.def("column_sums", column_sums);
   module.def("cross_products", cross_products);
+  module.def("row_products", row_products);
   module.def("nipals_of_products", nipals_of_products);
   module.def("multiply", multiply);
   module.def("nipals", nipals);

@@ -1,4 +1,5 @@
 #include "bindings/convert.hpp"
+#include "core/mixed/dense.hpp"
 #include "core/ridge/criteria.hpp"
 
 namespace hatmatrix::bindings::ridge_criteria {
@@ -38,8 +39,24 @@ Matrix generalised(const Matrix& rss, double df, const Matrix& effects, const Ma
   return ratios;
 }
 
+// sides (products + penalty I)^-1. NumPy's would leave its threads spinning against the folds'.
+Matrix solve_penalised(const Matrix& products, double penalty, const Matrix& sides) {
+  const ConstMatrixView square = view(products);
+  const ConstMatrixView given = view(sides);
+  require(square.rows == square.cols && given.cols == square.rows, "the shapes do not match");
+  Matrix factor({square.rows, square.cols}, square.data);
+  Matrix result({given.rows, given.cols}, given.data);
+  run(1, [&, lower = mutable_view(factor), out = mutable_view(result)](Runner& runner) {
+    for (Index j = 0; j < lower.cols; ++j) lower(j, j) += penalty;
+    require(mixed::factorise_dense(lower, runner), "the matrix must be positive definite");
+    mixed::solve_dense(lower, out);
+  });
+  return result;
+}
+
 void bind(py::module_& module) {
   module.def("leave_one_out", leave_one_out);
+  module.def("solve_penalised", solve_penalised);
   module.def("generalised", generalised);
 }
 

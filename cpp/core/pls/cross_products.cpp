@@ -17,11 +17,12 @@ constexpr Index kVectors = 3;
 constexpr Index kStrip = kVectors * kWidth;
 constexpr Index kDepth = 128;  // two strips of so many rows stay in the first cache
 
-// Some rows of [X - centre, y, 1], times their factors, in strips of columns that each lie by rows.
+// Some rows of a matrix, in strips of columns that each lie by rows.
 class Tile {
  public:
   explicit Tile(Index padded) : values_(padded * kDepth), padded_(padded) {}
 
+  // Of [X - centre, y, 1], times the factors of the rows.
   void load(const Standardised& z, ConstMatrixView y, std::span<const Index> rows, Index first,
             Index end) {
     depth_ = end - first;
@@ -56,6 +57,56 @@ class Tile {
       const double factor = z.row_factor[row[k]];
       for (Index j = 0; j < y.cols; ++j) at(k, cols + j) = y(first + k, j) * factor;
       at(k, cols + y.cols) = factor;
+    }
+  }
+
+  // Of Z', with a column for each of the given rows of Z.
+  void load_transposed(const Standardised& z, std::span<const Index> rows, Index first, Index end) {
+    depth_ = end - first;
+    const Index count = std::ssize(rows);
+    const double* const centre = z.centre + first;
+    const double* const factor = z.column_factor + first;
+    if (!z.by_rows) {
+      for (Index k = 0; k < depth_; ++k) {
+        const double* const x = z.lines.column(first + k);
+        for (Index j = 0; j < count; j += kStrip) {
+          double* const to = &at(k, j);
+          for (Index c = 0; c < std::min(kStrip, count - j); ++c) {
+            to[c] = (x[rows[j + c]] - centre[k]) * factor[k] * z.row_factor[rows[j + c]];
+          }
+        }
+      }
+      return;
+    }
+    const auto start = [&](Index j) {
+      return z.lines.column(rows[std::min(j, count - 1)]) + first;
+    };
+    const Index whole = depth_ / kWidth * kWidth;
+    for (Index j = 0; j < count; j += kWidth) {
+      const double* x[kWidth];
+      const double* later[kWidth];
+      Vec row_factors{};
+      for (Index c = 0; c < kWidth; ++c) {
+        x[c] = start(j + c);
+        later[c] = start(j + c + kWidth);
+        row_factors[c] = j + c < count ? z.row_factor[rows[j + c]] : 0;
+      }
+      double* const to = &at(0, j);
+      for (Index k = 0; k < whole; k += kWidth) {
+        Vec square[kWidth];
+        for (Index c = 0; c < kWidth; ++c) {
+          __builtin_prefetch(later[c] + k);
+          square[c] = (simd::load(x[c] + k) - simd::load(centre + k)) * simd::load(factor + k);
+        }
+        simd::transpose(square);
+        for (Index c = 0; c < kWidth; ++c)
+          simd::store(to + (k + c) * kStrip, square[c] * row_factors);
+      }
+      for (Index k = whole; k < depth_; ++k) {
+        for (Index c = 0; c < kWidth; ++c) {
+          to[k * kStrip + c] = (x[c][k] - centre[k]) * factor[k] * row_factors[c];
+        }
+      }
     }
   }
 
@@ -112,15 +163,12 @@ class Tile {
   Index depth_ = 0;
 };
 
-}  // namespace
-
-void cross_products(const Standardised& z, ConstMatrixView y, std::span<const Index> rows,
-                    MatrixView result, Runner& runner) {
-  const auto count = static_cast<Index>(rows.size());
+// The cross-products of `count` rows, which load(tile, first, end) supplies, in about `wanted`
+// chunks. Those must depend on the shape alone.
+template <class Load>
+void sum_tiles(Index count, Index wanted, const Load& load, MatrixView result, Runner& runner) {
   const Index size = result.cols;
   const Index padded = round_up(size, kStrip);
-  // Chunks depend on the shape alone, and their sums take far less room than their rows.
-  const Index wanted = std::clamp<Index>(count / std::max<Index>(2048, 4 * size), 1, 16);
   const auto chunks = static_cast<Index>(std::bit_floor<std::size_t>(wanted));
   std::vector<AlignedVector<double>> sums(chunks);
   const int workers = runner.threads_for(1.0 * count * size * size);
@@ -129,7 +177,7 @@ void cross_products(const Standardised& z, ConstMatrixView y, std::span<const In
     Tile tile(padded);
     const Index end = count * (chunk + 1) / chunks;
     for (Index first = count * chunk / chunks; first < end; first += kDepth) {
-      tile.load(z, y, rows, first, std::min(first + kDepth, end));
+      load(tile, first, std::min(first + kDepth, end));
       tile.add_products(sums[chunk].data());
       if (worker == 0) runner.poll();
     }
@@ -140,6 +188,26 @@ void cross_products(const Standardised& z, ConstMatrixView y, std::span<const In
   }
   mapped(result) =
       mapped(ConstMatrixView{total, size, size, padded}).selfadjointView<Eigen::Lower>();
+}
+
+}  // namespace
+
+void cross_products(const Standardised& z, ConstMatrixView y, std::span<const Index> rows,
+                    MatrixView result, Runner& runner) {
+  const Index count = std::ssize(rows);
+  // The chunks' sums take far less room than their rows.
+  const Index chunks = std::clamp<Index>(count / std::max<Index>(2048, 4 * result.cols), 1, 16);
+  const auto load = [&](Tile& tile, Index first, Index end) { tile.load(z, y, rows, first, end); };
+  sum_tiles(count, chunks, load, result, runner);
+}
+
+void row_products(const Standardised& z, std::span<const Index> rows, MatrixView result,
+                  Runner& runner) {
+  const Index chunks = std::clamp<Index>(z.cols() / std::max<Index>(2048, 4 * result.cols), 2, 16);
+  const auto load = [&](Tile& tile, Index first, Index end) {
+    tile.load_transposed(z, rows, first, end);
+  };
+  sum_tiles(z.cols(), chunks, load, result, runner);
 }
 
 }  // namespace hatmatrix::pls

@@ -14,4 +14,8 @@ namespace hatmatrix::pls {
 void cross_products(const Standardised& z, ConstMatrixView y, std::span<const Index> rows,
                     MatrixView result, Runner& runner);
 
+// result = Z Z', for the given rows of Z.
+void row_products(const Standardised& z, std::span<const Index> rows, MatrixView result,
+                  Runner& runner);
+
 }  // namespace hatmatrix::pls

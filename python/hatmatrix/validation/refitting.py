@@ -41,10 +41,13 @@ def hold_out(fit: Fit, recipe: Recipe, dealt: Folds, progress: bool | None) -> H
     """Each row's prediction from the other folds. Warns of rows that have none."""
     notes = [f"Chosen again within each fold: {recipe.chooses}."] if recipe.chooses else []
     with recipe.design as design:
-        predicted = recipe.shortcut(dealt) if recipe.shortcut else None
-        if predicted is None:
-            predicted, cautions = _by_refitting(recipe, dealt, progress, _predict)
-            notes += cautions
+        predicted, cautions = _by_shortcut(recipe, dealt) or _by_refitting(
+            recipe, dealt, progress, _predict
+        )
+        if cautions:
+            notes.append(
+                f"{len(cautions)} of the {dealt.count} fits warned. The first: {cautions[0]}"
+            )
         observed, weights = observed_rows(design)
         if isinstance(fit, MixedFit):
             notes += _new_groups(fit, dealt)
@@ -107,10 +110,20 @@ def _by_components(recipe: Recipe, dealt: Folds, most: int) -> Floats:
     return np.asarray(predicted[~np.isnan(predicted).any(axis=(1, 2))])
 
 
+def _by_shortcut(recipe: Recipe, dealt: Folds) -> tuple[Floats, list[str]] | None:
+    """As `_by_refitting`, or None if there is no quicker way."""
+    if not recipe.shortcut:
+        return None
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", HatmatrixWarning)
+        predicted = recipe.shortcut(dealt)
+    return None if predicted is None else (predicted, [str(each.message) for each in caught])
+
+
 def _by_refitting(
     recipe: Recipe, dealt: Folds, progress: bool | None, predict: Callable[[Any, Batch], Floats]
 ) -> tuple[Floats, list[str]]:
-    """The predictions, and a note of what the folds' fits warned of."""
+    """The predictions, and the first warning of each fold whose fit gave any."""
     design, triangles = recipe.design, _training_triangles(recipe, dealt)
     cautions: list[str] = []
 
@@ -129,8 +142,7 @@ def _by_refitting(
     by_fold = np.concatenate(folding.each_fold(of_fold, dealt.count, 1, progress))
     predicted = np.empty_like(by_fold)
     predicted[np.argsort(dealt.codes, kind="stable")] = by_fold
-    warned = f"{len(cautions)} of the {dealt.count} fits warned. The first: "
-    return predicted, [warned + first for first in cautions[:1]]
+    return predicted, cautions
 
 
 def _training_triangles(recipe: Recipe, dealt: Folds) -> list[Triangle] | list[None]:

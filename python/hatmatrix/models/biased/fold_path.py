@@ -37,6 +37,6 @@ def held_scores(split: Split, spectrum: Spectrum) -> Floats:
     """Of the held-out rows, on the principal directions V of the training rows."""
     if spectrum.right is not None:
         return split.held_z @ spectrum.right
-    assert spectrum.left is not None  # V = Z'U / values is not formed, since it is as large as X
-    left = spectrum.left[:, : spectrum.rank]
-    return np.asarray(split.training.times(split.held_z.T).T @ left / spectrum.values)
+    assert spectrum.rows is not None  # V = Z'U / values is not formed, since it is as large as X
+    with_rows = split.training.times(split.held_z.T)[split.training.used]
+    return np.asarray(with_rows.T @ spectrum.rows.left / spectrum.values)

@@ -38,7 +38,7 @@ from hatmatrix.models.biased.preprocessing import (
 )
 from hatmatrix.models.biased.refits import Refits
 from hatmatrix.models.biased.sample import EPSILON, Convention, Sample, is_wide
-from hatmatrix.models.biased.shortcuts import held_out_predictions
+from hatmatrix.models.biased.shortcuts import Cautioned, held_out_predictions
 from hatmatrix.models.biased.spectrum import Spectrum
 from hatmatrix.models.biased.validation import Resampling, Split, Validation
 from hatmatrix.models.folds import RULES, FoldsGiven, Rule, carried
@@ -66,9 +66,9 @@ def _extracted(sample: Sample, count: int) -> Components:
     return _leading(Spectrum.of(sample), sample, count)
 
 
-def _slopes(count: float, sample: Sample) -> Floats:
+def _slopes(count: float, sample: Sample) -> Cautioned:
     spectrum = Spectrum.of(sample)
-    return spectrum.slopes(np.clip(count - np.arange(spectrum.rank), 0, 1), sample)
+    return spectrum.slopes(np.clip(count - np.arange(spectrum.rank), 0, 1), sample), ()
 
 
 def _of_rows_used(resampling: Resampling, spectrum: Spectrum, count: int | None) -> Components:

@@ -20,7 +20,7 @@ from hatmatrix.design import Design
 from hatmatrix.errors import DataError
 from hatmatrix.models.biased.sample import EPSILON
 from hatmatrix.models.biased.spectrum import Spectrum
-from hatmatrix.models.folds import GROUPS, extra_codes, groups_of
+from hatmatrix.models.folds import GROUPS, groups_of
 
 T = TypeVar("T")
 
@@ -62,20 +62,26 @@ def generalised_errors(spectrum: Spectrum, removed: Floats, threads: int) -> Flo
 def _tolerance(spectrum: Spectrum) -> float:
     """How near to 1 a least-squares leverage must be to count as 1."""
     # Scores from the rows are good to the condition number; those of a wide U, to rounding.
-    condition = spectrum.values[0] / spectrum.values[-1] if spectrum.left is None else 0
+    condition = spectrum.values[0] / spectrum.values[-1] if spectrum.rows is None else 0
     return min(64 * EPSILON * (condition + spectrum.rank), 1e-8) if spectrum.df_resid else 0.5
 
 
 def _sums_of_rows(
-    spectrum: Spectrum, removed: Floats, threads: int, scores: Floats, block: Block
+    spectrum: Spectrum, removed: Floats, threads: int, scores: Floats, y: Floats, roots: Floats
 ) -> Floats:
-    """The leave-one-out sums of squares of rows with these scores, by penalty and response."""
+    """The leave-one-out sums of squares of these rows, by penalty and response."""
     scaling = spectrum.scaling
-    y, roots = block.net_responses() - scaling.y_mean, np.sqrt(block.row_weights())
     mean_leverage = 1 / scaling.total_weight if scaling.intercept else 0
     return native.leave_one_out(
         scores, y, roots, mean_leverage, _tolerance(spectrum), spectrum.effects, removed, threads
     )
+
+
+def _sums_of_block(
+    spectrum: Spectrum, removed: Floats, threads: int, scores: Floats, block: Block
+) -> Floats:
+    y, roots = block.net_responses() - spectrum.scaling.y_mean, np.sqrt(block.row_weights())
+    return _sums_of_rows(spectrum, removed, threads, scores, y, roots)
 
 
 def _tally_of_rows(
@@ -95,6 +101,7 @@ def _of_block(
     threads: int,
     block: Block,
 ) -> T:
+    """The merged summaries of the rows, each given with its row of U, without its weight."""
     assert spectrum.right is not None
     scaling, step = spectrum.scaling, max(_VALUES_AT_ONCE // spectrum.rank, 1024)
     right = spectrum.right / spectrum.values * scaling.factor[:, np.newaxis]
@@ -103,19 +110,24 @@ def _of_block(
     return reduce(merge, (summarise(scores(rows), rows) for rows in parts))
 
 
-def _over_scores(
-    design: Design,
-    spectrum: Spectrum,
-    summarise: Callable[[Floats, Block], T],
-    merge: Callable[[T, T], T],
-) -> T:
-    """The merged summaries of the rows, each given with its row of U, without its weight."""
-    if spectrum.left is None:
-        return design.reduce(partial(_of_block, spectrum, summarise, merge, design.threads), merge)
-    extras = {GROUPS: extra_codes(design, GROUPS)} if design.has_extra(GROUPS) else {}
-    responses = Block((), (design.collect(Block.net_responses),), design.weights(), extras=extras)
-    scores = spectrum.left[:, : spectrum.rank] / np.sqrt(responses.row_weights())[:, np.newaxis]
-    return summarise(scores, responses)
+def _sums_by_row(design: Design, spectrum: Spectrum, removed: Floats) -> Floats:
+    """A wide spectrum has all that it takes, and so may be that of only some of the rows."""
+    threads = design.threads
+    if spectrum.rows is None:
+        of_block = partial(_sums_of_block, spectrum, removed, threads)
+        return design.reduce(partial(_of_block, spectrum, of_block, added, threads), added)
+    return _sums_of_rows(spectrum, removed, threads, *spectrum.rows.unweighted)
+
+
+def _sums_by_group(design: Design, spectrum: Spectrum, removed: Floats, groups: Integers) -> Floats:
+    left_out = LeftOutGroups(spectrum.effects, removed, _tolerance(spectrum))
+    tally = partial(_tally_of_rows, spectrum, left_out, group_sizes(groups))
+    if spectrum.rows is None:
+        of_block = partial(_of_block, spectrum, tally, Tally.merged, design.threads)
+        return left_out.total(design.reduce(of_block, Tally.merged))
+    y = design.collect(Block.net_responses)
+    responses = Block((), (y,), design.weights(), extras={GROUPS: groups})
+    return left_out.total(tally(spectrum.rows.unweighted[0], responses))
 
 
 def leave_one_out_errors(design: Design, spectrum: Spectrum, removed: Floats) -> Floats:
@@ -124,12 +136,9 @@ def leave_one_out_errors(design: Design, spectrum: Spectrum, removed: Floats) ->
     If the design carries groups, one of those is left out at a time.
     """
     if (groups := groups_of(design, None)) is None:
-        of_rows = partial(_sums_of_rows, spectrum, removed, design.threads)
-        sums = _over_scores(design, spectrum, of_rows, added)
+        sums = _sums_by_row(design, spectrum, removed)
     else:
-        left_out = LeftOutGroups(spectrum.effects, removed, _tolerance(spectrum))
-        tally = partial(_tally_of_rows, spectrum, left_out, group_sizes(groups))
-        sums = left_out.total(_over_scores(design, spectrum, tally, Tally.merged))
+        sums = _sums_by_group(design, spectrum, removed, groups)
     return np.asarray(sums.mean(axis=1) / spectrum.scaling.total_weight)
 
 

@@ -44,7 +44,7 @@ from hatmatrix.models.biased.sample import (
     Scaling,
     is_wide,
 )
-from hatmatrix.models.biased.shortcuts import held_out_predictions
+from hatmatrix.models.biased.shortcuts import Cautioned, held_out_predictions
 from hatmatrix.models.biased.validation import Resampling, Split, Validation
 from hatmatrix.models.folds import RULES, FoldsGiven, Rule, carried
 from hatmatrix.models.model import Deferred
@@ -58,8 +58,8 @@ def _held_out(extract: Extractor, split: Split, count: int) -> tuple[Floats, Flo
     return product(split.held_z, components.basis), components.y_effects.T
 
 
-def _slopes(extract: Extractor, count: int, sample: Sample) -> Floats:
-    return extract(sample, count).slopes(np.ones(count))
+def _slopes(extract: Extractor, count: int, sample: Sample) -> Cautioned:
+    return extract(sample, count).slopes(np.ones(count)), ()
 
 
 def _quick_route(resampling: Resampling, extract: Extractor) -> CrossProductRoute:

@@ -15,10 +15,11 @@ from typing import Any, ClassVar, Literal, TypeAlias, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hatmatrix._native import ridge as native
 from hatmatrix.algebra.rows import multiply
 from hatmatrix.arrays import Floats
 from hatmatrix.design import Data, Design, Missing, PerRow, Regressors, prepare
-from hatmatrix.errors import DataError, check_choice, check_size
+from hatmatrix.errors import DataError, check_choice, check_size, warn
 from hatmatrix.inference.estimates import row_norms
 from hatmatrix.labels import index_of
 from hatmatrix.lazy import pd
@@ -33,9 +34,9 @@ from hatmatrix.models.biased.preprocessing import (
     steps_of,
 )
 from hatmatrix.models.biased.ridge_path import RidgePath
-from hatmatrix.models.biased.sample import Convention, Sample
-from hatmatrix.models.biased.shortcuts import held_out_predictions
-from hatmatrix.models.biased.spectrum import Spectrum, row_products
+from hatmatrix.models.biased.sample import Convention, Sample, is_wide
+from hatmatrix.models.biased.shortcuts import Cautioned, FoldSlopes, held_out_predictions
+from hatmatrix.models.biased.spectrum import Spectrum
 from hatmatrix.models.fit import Fit
 from hatmatrix.models.folds import GROUPS, groups_of
 from hatmatrix.models.model import Deferred, Unseen
@@ -145,10 +146,7 @@ def ridge_of_design(
         convention = Convention(scale, 0, rounding=rounding_in(design))
         sample = Sample.checked(design, convention, "ridge")
         spectrum = Spectrum.of(sample)
-        if not 1e-140 < spectrum.values[-1] <= spectrum.values[0] < 1e140:
-            raise DataError("the squares of the regressors are out of range; use scale=True")
-        points = penalties.default_grid(spectrum) if grid is None else grid
-        path = RidgePath(design, convention, spectrum, points)
+        path = RidgePath.of(design, convention, spectrum, grid)
         how: list[str] = []
         if not isinstance(penalty, str):
             chosen = _penalties("penalty", penalty)
@@ -157,9 +155,10 @@ def ridge_of_design(
                     f"penalty= needs one value, or {spectrum.rank}: one for each direction"
                 )
         elif penalty in ("loo", "gcv"):
-            if grid is None:
-                path = path.extended(penalty)
-            chosen, how = path.minimum(penalty, refine=grid is None)
+            path, best, note, cautions = path.choose(penalty, refine=grid is None)
+            chosen, how = np.array([best]), [note, *cautions]
+            for caution in cautions:
+                warn(caution)
         else:
             chosen = penalties.by_formula(spectrum, penalty)
             how = [f"Chosen by the rule {penalty}."]
@@ -167,10 +166,14 @@ def ridge_of_design(
         removed = chosen / (spectrum.values**2 + chosen)
         slopes = spectrum.slopes(kept, sample)
     again = partial(ridge_of_design, penalty=penalty, grid=grid, scale=scale)
-    chooses, shortcut = "the penalty" if isinstance(penalty, str) else "", None
-    if not chooses and len(chosen) == 1:
-        shortcut = partial(held_out_predictions, design, convention, partial(_slopes, chosen[0]))
+    chooses = "the penalty" if isinstance(penalty, str) else ""
     warned = isinstance(penalty, str) and penalty in ("loo", "gcv")  # of replicates, by `ridge`
+    slopes_of: FoldSlopes | None = None
+    if not chooses and len(chosen) == 1:
+        slopes_of = partial(_slopes, chosen[0])
+    elif warned and is_wide(design) and not design.has_extra(GROUPS):
+        slopes_of = partial(_chosen_slopes, design, convention, str(penalty), grid)
+    shortcut = partial(held_out_predictions, design, convention, slopes_of) if slopes_of else None
     return RidgeFit(
         **shared_fields(design, sample.scaling, slopes, spectrum.rss_without(removed)),
         penalties=chosen,
@@ -185,20 +188,29 @@ def ridge_of_design(
     )
 
 
-def _slopes(penalty: float, sample: Sample) -> Floats:
+def _shrunk(spectrum: Spectrum, penalty: float, sample: Sample) -> Floats:
+    return spectrum.slopes(spectrum.values**2 / (spectrum.values**2 + penalty), sample)
+
+
+def _chosen_slopes(
+    design: Design, convention: Convention, rule: str, grid: Floats | None, sample: Sample
+) -> Cautioned:
+    """For some of the rows of a wide design, with the penalty that they choose."""
+    path = RidgePath.of(design, convention, Spectrum.of(sample), grid)
+    choice = path.choose(rule, refine=grid is None)
+    return _shrunk(path.spectrum, choice.penalty, sample), choice.cautions
+
+
+def _slopes(penalty: float, sample: Sample) -> Cautioned:
     """For one penalty, by the normal equations if the penalty makes them well conditioned."""
     size = sample.scaling.size
     if not (1e-100 < size < 1e100 and size**2 < _WELL_PENALISED * penalty):
-        spectrum = Spectrum.of(sample)
-        return spectrum.slopes(spectrum.values**2 / (spectrum.values**2 + penalty), sample)
+        return _shrunk(Spectrum.of(sample), penalty, sample), ()
     if sample.triangular:
         z = sample.x * sample.scaling.factor
-        return np.asarray(
-            np.linalg.solve(z.T @ z + penalty * np.eye(z.shape[1]), z.T @ sample.y), float
-        )
-    products = row_products(sample) * np.outer(sample.row_factor, sample.row_factor)
-    dual = np.linalg.solve(products + penalty * np.eye(len(products)), sample.y)
-    return sample.transposed_times(np.asarray(dual, float))
+        return native.solve_penalised(z.T @ z, penalty, sample.y.T @ z).T, ()
+    dual = native.solve_penalised(sample.row_products(), penalty, sample.y[sample.used].T).T
+    return sample.combine_rows(dual), ()
 
 
 def _spread(path: RidgePath, chosen: Floats, by_rule: bool) -> RidgeSpread | None:
@@ -215,8 +227,10 @@ def _spread(path: RidgePath, chosen: Floats, by_rule: bool) -> RidgeSpread | Non
 def _leave_one_out_error(path: RidgePath, chosen: Floats, removed: Floats, warned: bool) -> float:
     if not (warned or path.design.has_extra(GROUPS)):
         warn_of_replicates(path.design)
+    if len(chosen) == 1:
+        return path.error_at("loo", float(chosen[0]))
     if has_learnt(path.design):
-        return float(path.errors_at("loo", chosen)[0]) if len(chosen) == 1 else math.nan
+        return math.nan
     errors = penalties.leave_one_out_errors(path.design, path.spectrum, removed[:, np.newaxis])
     return float(errors[0])
 

@@ -14,7 +14,7 @@ import numpy as np
 from hatmatrix._native import pls as native
 from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.triangle import Triangle
-from hatmatrix.arrays import Booleans, Floats
+from hatmatrix.arrays import Booleans, Floats, Integers
 from hatmatrix.design import Design
 from hatmatrix.errors import DataError, check_flag
 
@@ -193,6 +193,21 @@ class Sample:
 
     def transposed_times(self, right: Floats) -> Floats:
         return native.multiply(self.parts, right, True, self.threads)
+
+    @cached_property
+    def used(self) -> Integers:
+        """The positions of the rows that have weight."""
+        return np.flatnonzero(self.row_factor)
+
+    def row_products(self) -> Floats:
+        """Z Z', for the rows `used`."""
+        return native.row_products(self.parts, self.used, self.threads)
+
+    def combine_rows(self, multipliers: Floats) -> Floats:
+        """Z' multipliers, which have a row for each of the rows `used`."""
+        of_all = np.zeros((len(self.x), multipliers.shape[1]), order="F")
+        of_all[self.used] = multipliers
+        return self.transposed_times(of_all)
 
 
 def is_wide(design: Design) -> bool:

@@ -5,21 +5,27 @@ ones from the rows in place.
 """
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 
 from hatmatrix.algebra.triangle import r_factor
 from hatmatrix.arrays import Floats
 from hatmatrix.design import Design, prepare
+from hatmatrix.errors import warn
 from hatmatrix.models import folds as folding
 from hatmatrix.models.biased.sample import Convention, Sample, in_place, is_wide
 from hatmatrix.models.folds import Folds
+
+# The slopes on Z of a sample, and what its fit would have warned of.
+Cautioned: TypeAlias = tuple[Floats, tuple[str, ...]]
+FoldSlopes: TypeAlias = Callable[[Sample], Cautioned]
 
 
 def held_out_predictions(
     design: Design,
     convention: Convention,
-    slopes_of: Callable[[Sample], Floats],
+    slopes_of: FoldSlopes,
     folds: Folds,
     *,
     rotate: bool = True,
@@ -46,22 +52,25 @@ def held_out_predictions(
         def sample_of(fold: int) -> Sample:
             return Sample.of_triangle(triangles[fold], convention, 1)
 
-    def of_fold(fold: int) -> tuple[Floats, Floats] | None:
+    def of_fold(fold: int) -> tuple[Floats, Floats, tuple[str, ...]] | None:
         sample = sample_of(fold)
         scaling = sample.scaling
         if not scaling.rank_bound:
             return None
-        slopes = slopes_of(sample) * scaling.factor[:, np.newaxis]
+        on_z, cautions = slopes_of(sample)
+        slopes = on_z * scaling.factor[:, np.newaxis]
         if not intercept:
-            return slopes, scaling.x_mean
-        return np.vstack([scaling.y_mean, slopes]), np.append(0, scaling.x_mean)
+            return slopes, scaling.x_mean, cautions
+        return np.vstack([scaling.y_mean, slopes]), np.append(0, scaling.x_mean), cautions
 
     at_once = folding.threads_for(values, design.threads)
     fits = [fit for fit in folding.each_fold(of_fold, folds.count, at_once, None) if fit]
     if len(fits) < folds.count:
         return None
-    coef, shifts = map(np.array, zip(*fits, strict=True))
-    return folding.predict_by_fold(design, folds, coef, shifts)
+    coef, shifts, cautions = zip(*fits, strict=True)
+    for first, *_ in filter(None, cautions):
+        warn(first)
+    return folding.predict_by_fold(design, folds, np.array(coef), np.array(shifts))
 
 
 def _rotated(design: Design) -> Design:

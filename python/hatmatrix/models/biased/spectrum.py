@@ -7,32 +7,45 @@ Tall data are decomposed from their triangle, and wide data from a triangle of Z
 conditioned, the eigenvectors of its cross-products are quicker; bench/test_biased.py prices both.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from hatmatrix._native import qr as native
-from hatmatrix.arrays import Floats
+from hatmatrix._native import qr
+from hatmatrix._native import spectrum as native
+from hatmatrix.algebra.rows import product
+from hatmatrix.arrays import Floats, Integers
 from hatmatrix.models.biased.sample import EPSILON, Sample, Scaling, column_lengths
 
 # Beyond this ratio between columns' lengths, the usual SVD loses too many digits of the short ones.
 _GRADED = 1e5
 # Up to this ratio of eigenvalues, cross-products keep 12 digits of the smallest.
 _WELL_CONDITIONED = 1e4
-_LEAST_FOR_CROSS_PRODUCTS = 100
-_VALUES_IN_CACHE = 2**19
+_LEAST_FOR_CROSS_PRODUCTS = 50
 
-# Takes a matrix with a column for each row to the weighted rows used, less the intercept.
-_Centring = Callable[[Floats], Floats]
+
+@dataclass(frozen=True, eq=False)
+class WideRows:
+    """For each row that has weight: its row of U, its responses, and the root of its weight."""
+
+    left: Floats
+    y: Floats  # centred and weighted
+    roots: Floats
+
+    @property
+    def unweighted(self) -> tuple[Floats, Floats, Floats]:
+        """The same three, with the first two divided by the roots."""
+        if (self.roots == 1).all():
+            return self.left, self.y, self.roots
+        roots = self.roots[:, np.newaxis]
+        return self.left / roots, self.y / roots, self.roots
 
 
 @dataclass(frozen=True, eq=False)
 class Spectrum:
     """The components that are more than rounding error, largest first.
 
-    A triangle gives V. Wide rows give U instead, since V would be as large as X; the columns of U
-    then go on past the rank, to span everything but the intercept.
+    A triangle gives V. Wide rows give U instead, since V would be as large as X.
     """
 
     scaling: Scaling
@@ -40,7 +53,7 @@ class Spectrum:
     effects: Floats  # U'y, with a column for each response
     rss: Floats  # of least squares
     right: Floats | None = None
-    left: Floats | None = None
+    rows: WideRows | None = None
 
     @classmethod
     def of(cls, sample: Sample) -> "Spectrum":
@@ -60,16 +73,17 @@ class Spectrum:
         count = len(multipliers)
         if self.right is not None:
             return self.right[:, :count] @ multipliers
-        assert self.left is not None
-        left, values = self.left[:, :count], self.values[:count]
-        combined = sample.transposed_times(left / values @ multipliers)
+        assert self.rows is not None
+        left, values = self.rows.left[:, :count], self.values[:count]
+        dual = product(left, multipliers / values[:, np.newaxis], sample.threads)
+        combined = sample.combine_rows(dual)
         if not count or values[0] < _GRADED * values[-1]:
             return combined
         # Rounding from the small components lands on the large ones, where Z would magnify it.
         large = np.flatnonzero(values > values[0] / 1000)
         scaled = left[:, large] / values[large]
-        missing = multipliers[large] - scaled.T @ sample.times(combined)
-        return combined + sample.transposed_times(scaled @ missing)
+        missing = multipliers[large] - scaled.T @ sample.times(combined)[sample.used]
+        return combined + sample.combine_rows(scaled @ missing)
 
     def slopes(self, kept: Floats, sample: Sample) -> Floats:
         """With these shares of the components."""
@@ -87,7 +101,7 @@ def _of_triangle(sample: Sample) -> Spectrum:
     graded = len(varies) > 1 and lengths.max() > _GRADED * lengths.min()
     found = None
     if len(z) >= len(varies) and _suits_cross_products(len(varies), scaling):
-        found = _if_well_conditioned(z.T @ z)
+        found = _if_well_conditioned(z.T @ z, None, sample.threads)
     if found:
         values, right = found
         # U = Z V / values is not formed, which would take as long as the products.
@@ -119,12 +133,15 @@ def _svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
     return left, values, right.T
 
 
-def _if_well_conditioned(products: Floats) -> tuple[Floats, Floats] | None:
-    """Singular values and vectors from cross-products, at a third of the cost, if that is safe."""
-    squares, vectors = np.linalg.eigh(products)
-    if not squares[0] * _WELL_CONDITIONED > squares[-1]:
-        return None
-    return np.sqrt(squares[::-1]), np.ascontiguousarray(vectors[:, ::-1])
+def _if_well_conditioned(
+    products: Floats, excluded: Floats | None, threads: int
+) -> tuple[Floats, Floats] | None:
+    """Singular values and vectors from cross-products, for far less work, if that is safe.
+
+    The vectors are at right angles to the one `excluded`.
+    """
+    found = native.decompose(products, excluded, 1 / _WELL_CONDITIONED, threads)
+    return None if found is None else (np.sqrt(found[0]), found[1])
 
 
 def _graded_svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
@@ -139,55 +156,34 @@ def _graded_svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
     return left[:rows], values * (work[0] / work[1]), right
 
 
-def row_products(sample: Sample) -> Floats:
-    """Z Z' without the factors of the rows, summed over strips of columns."""
-    rows, factor = len(sample.x), sample.scaling.factor
-    products, step = np.zeros((rows, rows)), max(_VALUES_IN_CACHE // rows, rows)
-    for columns in (slice(at, at + step) for at in range(0, len(factor), step)):
-        z = sample.x[:, columns] - sample.centre[columns]
-        z *= factor[columns]
-        products += z @ z.T
-    return products
-
-
-def _by_cross_products(sample: Sample, centred: _Centring) -> tuple[Floats, Floats] | None:
-    if not _suits_cross_products(len(sample.x), sample.scaling):
-        return None
-    return _if_well_conditioned(centred(centred(row_products(sample)).T))
-
-
-def _by_factorisation(sample: Sample, centred: _Centring) -> tuple[Floats, Floats]:
+def _by_factorisation(sample: Sample, used: Integers) -> tuple[Floats, Floats]:
     """From R of Z': the rows of Z in as few coordinates as there are rows."""
-    transposed, factor = (sample.x.T,), sample.scaling.factor
-    r, _ = native.triangulate(
-        len(factor), False, (), transposed, sample.centre, factor, sample.threads
+    scaling, roots = sample.scaling, sample.row_factor[used]
+    r, _ = qr.triangulate(
+        len(scaling.factor), False, (), (sample.x.T,), sample.centre, scaling.factor, sample.threads
     )
-    return _svd(centred(r))[1:]
-
-
-def _of_rows(sample: Sample) -> Spectrum:
-    scaling = sample.scaling
-    used = np.flatnonzero(sample.row_factor)
-    roots = sample.row_factor[used]
+    r = r[:, used] * roots
+    if not scaling.intercept:
+        return _svd(r)[1:]
     # A reflection that takes sqrt(w) to the first axis leaves the centred space on the others.
-    # Were sqrt(w) left in, it would be a component of rounding error that mixed with real ones.
     mirror = roots / np.sqrt(scaling.total_weight)
     mirror[0] += 1
     mirror /= np.sqrt(mirror[0])
+    _, values, vectors = _svd(r[:, 1:] - np.outer(np.einsum("ij,j", r, mirror), mirror[1:]))
+    return values, np.pad(vectors, ((1, 0), (0, 0))) - np.outer(mirror, mirror[1:] @ vectors)
 
-    def centred(matrix: Floats) -> Floats:
-        matrix = matrix[:, used] * roots
-        if not scaling.intercept:
-            return matrix
-        return np.asarray(matrix[:, 1:] - np.outer(np.einsum("ij,j", matrix, mirror), mirror[1:]))
 
-    values, vectors = _by_cross_products(sample, centred) or _by_factorisation(sample, centred)
-    left = np.zeros((len(sample.x), len(values)))
-    left[used[scaling.intercept :]] = vectors
-    if scaling.intercept:
-        left[used] -= np.outer(mirror, mirror[1:] @ vectors)
+def _of_rows(sample: Sample) -> Spectrum:
+    """Were sqrt(w) left in, it would be a component of rounding error that mixed with real ones."""
+    scaling, used, found = sample.scaling, sample.used, None
+    roots, y = sample.row_factor[used], sample.y[used]
+    if _suits_cross_products(len(used), scaling):
+        excluded = roots if scaling.intercept else None
+        found = _if_well_conditioned(sample.row_products(), excluded, sample.threads)
+    values, left = found or _by_factorisation(sample, used)
     noise = 32 * EPSILON * scaling.size + scaling.inherited_noise
     rank = min(int(np.count_nonzero(values > noise)), scaling.rank_bound)
-    effects = left.T @ sample.y
+    effects = product(left.T, y)
     rss = column_lengths(effects[rank:]) ** 2
-    return Spectrum(scaling, values[:rank], effects[:rank], rss, left=left)
+    rows = WideRows(left[:, :rank], y, roots)
+    return Spectrum(scaling, values[:rank], effects[:rank], rss, rows=rows)

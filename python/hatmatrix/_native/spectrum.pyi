@@ -1,0 +1,5 @@
+from hatmatrix.arrays import Floats
+
+def decompose(
+    products: Floats, excluded: Floats | None, least_share: float, threads: int, /
+) -> tuple[Floats, Floats] | None: ...
