@@ -24,7 +24,12 @@ def ridge_by_svd(x, y):
 
 
 @pytest.mark.parametrize(
-    ("rows", "columns", "target"), [(100_000, 100, 40), (500, 20, 5), (500, 10_000, 2)]
+    ("rows", "columns", "target"),
+    [
+        (100_000, 100, 40),
+        (500, 20, 5),
+        *[(*shape, 2) for shape in ((100, 700), (500, 10_000), (1000, 3000), (230, 4100))],
+    ],
 )
 def test_ridge(race, rows, columns, target):
     x, y = regression(rows, columns)
@@ -49,7 +54,8 @@ def spectra(rows, columns, responses):
 
 
 SHAPES = [(60, 401, 1), (100_000, 200, 1), (1000, 10_000, 1), (10_000, 500, 10)]
-SHAPES += [(90, 701, 1), (150, 1050, 1), (20_000, 120, 2)]
+SHAPES += [(90, 701, 1), (150, 1050, 1), (20_000, 120, 2), (300, 2000, 1), (1200, 600, 1)]
+SHAPES += [(210, 1300, 1)]
 
 
 @pytest.mark.parametrize(("rows", "columns", "responses"), SHAPES)
@@ -116,8 +122,9 @@ def test_pcr_cross_validation(race, rows, columns):
     race.against("scikit-learn, 5 counts only", peer, agree=close(1e-6), target=5)
 
 
-def svd_of_all_columns(wide, centred):
-    return spectrum._svd(centred(((wide.x - wide.centre) * wide.scaling.factor).T))[1:]
+def svd_of_all_columns(wide, _):
+    _, values, left = spectrum._svd(((wide.x - wide.centre) * wide.scaling.factor).T)
+    return values[:-1], left[:, :-1]
 
 
 def few_components(x, y):
@@ -129,8 +136,8 @@ NO_CROSS_PRODUCTS = (spectrum, "_LEAST_FOR_CROSS_PRODUCTS", np.inf)
 FAST_PATHS = {
     "cross-products, tall": (hm.pcr, (2000, 800), NO_CROSS_PRODUCTS),
     "cross-products, wide": (hm.ridge, (500, 10_000), NO_CROSS_PRODUCTS),
-    "QR first, wide": (hm.ridge, (80, 10_000), (spectrum, "_by_factorisation", svd_of_all_columns)),
-    "SVD, not Jacobi": (hm.pcr, (2000, 90), (spectrum, "_svd", spectrum._graded_svd)),
+    "QR first, wide": (hm.ridge, (45, 20_000), (spectrum, "_by_factorisation", svd_of_all_columns)),
+    "SVD, not Jacobi": (hm.pcr, (500, 48), (spectrum, "_svd", spectrum._graded_svd)),
     "PLS on the rows": (few_components, (4000, 1000), (sample, "_COLUMNS_PER_PASS", np.inf)),
     "PLS by cross-products": (hm.pls, (20_000, 300), (cross_products, "_LEAST_WORK", np.inf)),
 }
