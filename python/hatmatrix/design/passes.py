@@ -27,6 +27,9 @@ from hatmatrix.threads import map_in_threads
 
 T = TypeVar("T")
 
+# Files whose columns take no more than this are read once for all the passes of a call.
+MOST_BYTES_KEPT = 256 << 20
+
 _CHANGED = "the data have changed since the model was fitted; fit it again, or fit it to a copy"
 _UNSTEADY = (
     "the data have changed from one pass over them to the next. If they were edited, fit the "
@@ -127,6 +130,13 @@ class Rows(ABC):
         finally:
             self._open_blocks -= 1
 
+    def _run_in_memory(self, work: Pass[T], portions: Iterator[Batch]) -> T:
+        assert self.census is not None
+        threads = self.threads if work.side_by_side else 1
+        summaries = map_in_threads(lambda b: (b.rows, work.summarise(b)), portions, threads)
+        with closing(summaries):
+            return fold(summaries, work.merge, self.census.used, self.settings.progress)
+
     def _state_in_memory(
         self, held: Mapping[str, Column], index: "pd.Index[Any] | None"
     ) -> dict[str, object]:
@@ -206,11 +216,7 @@ class HeldRows(Rows):
         batch = self.source.read(work.names)
         if self._keep is None and batch.rows <= (work.step or batch.rows):
             return work.summarise(batch)
-        portions = work.portions(batch, self._keep, 0)
-        threads = self.threads if work.side_by_side else 1
-        summaries = map_in_threads(lambda b: (b.rows, work.summarise(b)), portions, threads)
-        with closing(summaries):
-            return fold(summaries, work.merge, self.census.used, self.settings.progress)
+        return self._run_in_memory(work, work.portions(batch, self._keep, 0))
 
 
 @dataclass(frozen=True, slots=True)
@@ -221,10 +227,16 @@ class _Found(Generic[T]):
     digest: RowDigest  # of the model's columns
     other_digest: RowDigest  # of those that are read beside them
     summary: tuple[T, ...]  # one for all the batches, or none if no row was used
+    size: int  # of the batches, in bytes
+    batches: tuple[Batch, ...]  # if they are to be kept, and there is room for all
 
 
 class StreamedRows(Rows):
-    """Rows that are read again for each pass, and screened as they go by."""
+    """Rows that are read again for each pass, and screened as they go by.
+
+    Within a `with` block, files of modest size are read only once. Their batches are let go at its
+    end, so that a fit holds no more for being fitted to a file.
+    """
 
     def __init__(
         self, source: Source, screen: Screen, arguments: Mapping[str, Column], settings: Settings
@@ -239,10 +251,20 @@ class StreamedRows(Rows):
         # What the first pass found, by the columns that it read beside the model's.
         self._digests: dict[tuple[str, ...], RowDigest] = {}
         self._order_matters = False
+        self._kept: list[tuple[Batch, Census]] = []
+        self._room = MOST_BYTES_KEPT if self.verifiable else 0
+        if 8 * (source.rows or 0) * len(screen.names) > self._room:
+            self._room = 0
+
+    def close(self) -> None:
+        super().close()
+        if not self._open_blocks:
+            self._kept = []
 
     def __reduce__(self) -> tuple[Any, ...]:
         if source := self.source.without_values(self.screen.names):
-            return object.__new__, (StreamedRows,), {**vars(self), "source": source}
+            state = {**vars(self), "source": source, "_kept": [], "_open_blocks": 0}
+            return object.__new__, (StreamedRows,), state
         names, any_order = self.screen.names, not self._order_matters
         used = self.run(Pass(names, lambda b: [b], operator.add, None, None, any_order=any_order))
         assert self.census is not None
@@ -257,15 +279,30 @@ class StreamedRows(Rows):
     def run(self, work: Pass[T]) -> T:
         self.verify()
         others = tuple(name for name in work.names if name not in self.screen.names)
+        if work.located and self.census is None:
+            self._screen_only()
+        if self._kept and not others:
+            return self._run_in_memory(work, self._kept_portions(work))
+        return self._read(work, others)
+
+    def _kept_portions(self, work: Pass[T]) -> Iterator[Batch]:
+        start = 0
+        for batch, census in self._kept:
+            yield from work.portions(batch, census.keep(), start)
+            start += census.used
+
+    def _read(self, work: Pass[T], others: tuple[str, ...]) -> T:
+        """A pass over the source, which reads the columns `others` beside the model's."""
         names = [
             n for n in dict.fromkeys([*self.screen.names, *others]) if n not in self._arguments
         ]
-        if work.located and self.census is None:
-            self._screen_only()
+        # The first pass may come before the block that the design is prepared for.
+        within_call = self._open_blocks or self.census is None
+        room = self._room if within_call and not others else 0
         unused = self.census.unused() if work.located and self.census else None
         source = self.source.located() if work.located or self._arguments else self.source
         reader = _BatchReader(
-            work, self.screen, self._arguments, unused, self.batch_threads, self._fixed_order
+            work, self.screen, self._arguments, unused, self.batch_threads, self._fixed_order, room
         )
         found = source.reduce(names, reader.summarise, reader.merge, self.settings.progress)
         self.verify()
@@ -279,6 +316,10 @@ class StreamedRows(Rows):
             # With other columns the batches may be cut elsewhere, and so have other hashes.
             self._screen_only()
         self._order_matters |= not any_order
+        if found.batches:
+            self._kept = list(zip(found.batches, found.censuses, strict=True))
+        elif room:
+            self._room = 0
         return found.summary[0]
 
     def _screen_only(self) -> None:
@@ -335,6 +376,7 @@ class _BatchReader(Generic[T]):
     unused: Integers | None  # the positions of the rows left out, if the pass is `located`
     threads: int
     fixed_order: bool
+    room: int  # the most bytes of batches to keep
 
     def summarise(self, batch: Batch) -> _Found[T]:
         work, screen = self.work, self.screen
@@ -353,13 +395,17 @@ class _BatchReader(Generic[T]):
             start = batch.start - int(np.searchsorted(self.unused, batch.start))
         summaries = map(work.summarise, work.portions(batch, census.keep(), start))
         summary = (reduce(work.merge, summaries),) if census.used else ()
-        return _Found((census,), digest, other_digest, summary)
+        size = sum(column.size() for column in batch.columns.values())
+        kept = (batch,) if size < self.room else ()
+        return _Found((census,), digest, other_digest, summary, size, kept)
 
     def merge(self, a: _Found[T], b: _Found[T]) -> _Found[T]:
         both = a.summary + b.summary
         summary = (self.work.merge(*both),) if len(both) == 2 else both
-        other_digest = a.other_digest.then(b.other_digest)
-        return _Found(a.censuses + b.censuses, a.digest.then(b.digest), other_digest, summary)
+        digest, other_digest = a.digest.then(b.digest), a.other_digest.then(b.other_digest)
+        size = a.size + b.size
+        kept = a.batches + b.batches if size < self.room else ()
+        return _Found(a.censuses + b.censuses, digest, other_digest, summary, size, kept)
 
     def _with_arguments(self, batch: Batch) -> Batch:
         columns = dict(batch.columns)

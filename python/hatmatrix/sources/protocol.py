@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 DATE_UNIT = "days since 1970-01-01"
 DURATION_UNIT = "days"
+_LABEL_BYTES = 80  # of a short str, and the pointer to it
 
 
 def argument_key(name: str) -> str:
@@ -51,6 +52,11 @@ class Column:
     exact: "pa.Array | None" = None
     order_lost: bool = False
 
+    def size(self) -> int:
+        """About how many bytes it takes."""
+        digits = 0 if self.exact is None else self.exact.nbytes
+        return self.values.nbytes + digits + _LABEL_BYTES * len(self.labels or ())
+
 
 @dataclass(frozen=True, slots=True)
 class Batch:
@@ -73,6 +79,7 @@ class Source(ABC):
     """
 
     names: Sequence[str]
+    rows: int | None = None  # where that is known beforehand
     # Whether batches are summarised side by side, so that each should keep to one thread.
     concurrent = False
     # False for a query, such as a join, whose rows may come in another order each time it runs.

@@ -23,8 +23,6 @@ def batch_rows(columns: int) -> int:
 class StreamedSource(Source):
     """A source that one machine reads from its first row to its last."""
 
-    rows: int | None = None  # where that is known beforehand, for the progress bar
-
     def without_values(self, used: Collection[str]) -> Source | None:
         return None if self.stamp() is None else self
 
