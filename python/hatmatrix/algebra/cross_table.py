@@ -6,9 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.rows import product
-from hatmatrix.algebra.triangle import triangulate
+from hatmatrix.algebra.triangle import r_factor
 from hatmatrix.arrays import Floats, Integers
 
 # A table with up to so many cells for each entry is kept whole.
@@ -86,8 +85,7 @@ class CrossTable:
             return dense(matrix.T @ (matrix * row_weights[:, np.newaxis]))
         if not size:
             return np.zeros((0, 0))
-        with np.errstate(divide="ignore"):  # in the logarithm of a zero weight, which goes unused
-            r = triangulate(Block((matrix,), (), row_weights), intercept=False).r
+        r = r_factor(matrix, weights=row_weights)
         return r.T @ r
 
 

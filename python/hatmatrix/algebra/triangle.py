@@ -158,6 +158,7 @@ def merge(a: Triangle, b: Triangle, *, threads: int = 1) -> Triangle:
     return Triangle(r, shift, a.intercept, a.responses, a.n + b.n, a.log_weight + b.log_weight)
 
 
-def r_factor(matrix: Floats, threads: int = 1) -> Floats:
-    """R of any matrix, with no negative number on its diagonal."""
-    return native.triangulate(len(matrix), False, (matrix,), (), None, None, threads)[0]
+def r_factor(matrix: Floats, threads: int = 1, *, weights: Floats | None = None) -> Floats:
+    """R of any matrix, with no negative number on its diagonal. R'R has the rows' `weights`."""
+    roots = None if weights is None else np.sqrt(weights)
+    return native.triangulate(len(matrix), False, (matrix,), (), None, roots, threads)[0]
