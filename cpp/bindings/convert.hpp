@@ -5,8 +5,11 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <algorithm>
 #include <stdexcept>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "core/parallel.hpp"
 #include "core/view.hpp"
@@ -20,8 +23,8 @@ using Matrix = py::array_t<double, py::array::f_style | py::array::forcecast |
                                        py::detail::npy_api::NPY_ARRAY_ALIGNED_>;
 
 // The core trusts its arguments, so the bindings check every shape.
-inline void require(bool holds, const std::string& message) {
-  if (!holds) throw std::invalid_argument(message);
+inline void require(bool holds, std::string_view message) {
+  if (!holds) throw std::invalid_argument(std::string(message));
 }
 
 // A vector is viewed as one column.
@@ -33,6 +36,19 @@ inline ConstMatrixView view(const Matrix& array) {
 inline MatrixView mutable_view(Matrix& array) {
   const ConstMatrixView shape = view(array);
   return {array.mutable_data(), shape.rows, shape.cols, shape.stride};
+}
+
+inline Matrix copy_of(ConstMatrixView from) {
+  Matrix result({from.rows, from.cols});
+  for (Index j = 0; j < from.cols; ++j) {
+    std::copy_n(from.column(j), from.rows, result.mutable_data() + j * from.rows);
+  }
+  return result;
+}
+
+template <class T>
+py::array_t<T> copy_of(const std::vector<T>& from) {
+  return py::array_t<T>(std::ssize(from), from.data());
 }
 
 // Calls work(runner) with the GIL released. Ctrl-C raises KeyboardInterrupt at the next poll.

@@ -1,6 +1,7 @@
 #include "core/newton.hpp"
 
 #include "bindings/table.hpp"
+#include "core/newton_step.hpp"
 
 namespace hatmatrix::bindings::newton_pass {
 
@@ -27,7 +28,41 @@ py::tuple evaluate(const families::Key& key, Index count, bool intercept, const 
                         sums.theta_bend);
 }
 
-void bind(py::module_& module) { module.def("evaluate", evaluate); }
+// The triangle of a pass, without the response's column.
+ConstMatrixView information_of(const Matrix& r, const Matrix& space) {
+  ConstMatrixView information = view(r);
+  require(--information.cols == view(space).rows, "expected a row of the space for each column");
+  return information;
+}
+
+Matrix inverse_triangle(const Matrix& r, const Matrix& space) {
+  const ConstMatrixView information = information_of(r, space);
+  const ConstMatrixView within = view(space);
+  Matrix inverse = zeros(within.cols, within.cols);
+  run(1, [&, out = mutable_view(inverse)](Runner& runner) {
+    newton::invert_within(information, within, out, runner);
+  });
+  return inverse;
+}
+
+py::tuple step(const Matrix& r, const Matrix& gradient, const Matrix& space) {
+  const ConstMatrixView information = information_of(r, space);
+  const ConstMatrixView within = view(space);
+  const double* const slope = per_row(gradient, within.rows);
+  Matrix root({within.rows, within.cols});
+  Matrix move(within.rows);
+  const newton::StepSizes sizes =
+      run(1, [&, b = mutable_view(root), out = move.mutable_data()](Runner& runner) {
+        return newton::step_within(information, slope, within, b, out, runner);
+      });
+  return py::make_tuple(root, move, sizes.in_errors, sizes.in_space);
+}
+
+void bind(py::module_& module) {
+  module.def("evaluate", evaluate);
+  module.def("inverse_triangle", inverse_triangle);
+  module.def("step", step);
+}
 
 const Topic topic("newton", bind);
 

@@ -5,19 +5,6 @@
 
 namespace hatmatrix::bindings::householder {
 
-Matrix copy_of(ConstMatrixView from) {
-  Matrix result({from.rows, from.cols});
-  for (Index j = 0; j < from.cols; ++j) {
-    std::copy_n(from.column(j), from.rows, result.mutable_data() + j * from.rows);
-  }
-  return result;
-}
-
-template <class T>
-py::array_t<T> copy_of(const std::vector<T>& from) {
-  return py::array_t<T>(std::ssize(from), from.data());
-}
-
 py::tuple triangulate(Index rows, bool intercept, const py::tuple& x, const py::tuple& y,
                       const std::optional<Matrix>& offset, const std::optional<Matrix>& roots,
                       int threads) {

@@ -2,6 +2,7 @@
 #include "core/rows/fingerprint.hpp"
 #include "core/rows/passes.hpp"
 #include "core/rows/precise.hpp"
+#include "core/solution.hpp"
 
 namespace hatmatrix::bindings::row_passes {
 
@@ -104,15 +105,16 @@ py::tuple gradients(Index count, bool intercept, const py::tuple& x, const py::t
   return py::make_tuple(gradient_high, gradient_low, squares, intercepts);
 }
 
-Matrix precise_product(Index count, bool intercept, const py::tuple& x, const Matrix& right,
-                       int threads) {
+Matrix precise_gram(Index count, bool intercept, const py::tuple& x,
+                    const std::optional<Matrix>& weights, const Matrix& right) {
   const HeldTable table(count, intercept, x);
   const ConstMatrixView by = operand(table, right);
-  Matrix result({count, by.cols});
-  run(threads, [&, out = mutable_view(result)](Runner& runner) {
-    rows::precise_product(table, by, out, runner);
+  const double* const row_weights = per_row(weights, count);
+  Matrix gram({by.cols, by.cols});
+  run(1, [&, out = mutable_view(gram)](Runner& runner) {
+    hatmatrix::precise_gram(table, row_weights, by, out, runner);
   });
-  return result;
+  return gram;
 }
 
 void bind(py::module_& module) {
@@ -122,7 +124,7 @@ void bind(py::module_& module) {
   module.def("less_effects", less_effects);
   module.def("fingerprint", fingerprint);
   module.def("gradients", gradients);
-  module.def("precise_product", precise_product);
+  module.def("precise_gram", precise_gram);
 }
 
 const Topic topic("rows", bind);

@@ -26,6 +26,12 @@ inline const Index* checked_codes(const Codes& codes, Index count, Index groups)
 }
 
 inline Matrix zeros(Index rows, Index cols) {
+  if (rows * cols <= 4096) {
+    Matrix small({rows, cols});
+    std::fill_n(small.mutable_data(), rows * cols, 0.0);
+    return small;
+  }
+  // NumPy's zeros take no memory until they are written to.
   return py::module_::import("numpy").attr("zeros")(py::make_tuple(rows, cols), "f8", "F");
 }
 

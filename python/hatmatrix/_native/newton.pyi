@@ -18,3 +18,7 @@ def evaluate(
     /,
 ) -> tuple[float, float, Floats, Floats, float, float]:
     """The fields of `newton.Sums`."""
+
+def inverse_triangle(r: Floats, space: Floats, /) -> Floats: ...
+def step(r: Floats, gradient: Floats, space: Floats, /) -> tuple[Floats, Floats, float, float]:
+    """`newton.inverse_root`; Newton's step; its length in standard errors, and in the space."""

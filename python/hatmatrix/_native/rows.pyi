@@ -56,6 +56,7 @@ def gradients(
 ) -> tuple[Floats, Floats, Floats, Floats]:
     """The two parts of X'W r, then r'W r, for r times `units`; and the unshifted intercepts."""
 
-def precise_product(
-    rows: int, intercept: bool, x: Pieces, right: Floats, threads: int, /
-) -> Floats: ...
+def precise_gram(
+    rows: int, intercept: bool, x: Pieces, weights: Floats | None, right: Floats, /
+) -> Floats:
+    """Z'WZ, where Z is the rows times `right`, rounded once."""

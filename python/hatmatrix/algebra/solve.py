@@ -1,13 +1,13 @@
 """Least squares from a triangle."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 
 import numpy as np
 
+from hatmatrix._native import solution as native
+from hatmatrix.algebra import refinement
 from hatmatrix.algebra.block import RowSource
-from hatmatrix.algebra.rank import echelon
-from hatmatrix.algebra.refinement import Refined, refine, refined_covariance
 from hatmatrix.algebra.triangle import Triangle
 from hatmatrix.arrays import Booleans, Floats, Integers
 
@@ -23,8 +23,8 @@ class Solution:
 
     Attributes
     ----------
-    kept : P
-        The columns that do not depend on earlier ones.
+    aliased : P - rank
+        The positions of the columns that depend on earlier ones.
     coef : P x m
         In the user's units, and 0 where aliased.
     shifted_coef : P x m
@@ -35,26 +35,37 @@ class Solution:
         inv(X'WX) in the user's units, refined; None where `root` is good enough.
     relations : rank x (P - rank)
         In shifted coordinates, each aliased column in terms of the kept ones.
+    spread : P
+        The typical size of x - shift; 0 for the intercept, and for all without one.
     residual_norm : m
         The roots of the weighted residual sums of squares, which stay in range where those do not.
     exact : m
         Whether the fit is perfect up to rounding.
     """
 
-    kept: Booleans
-    rank: int
+    aliased: Integers
     coef: Floats
     shifted_coef: Floats
     root: Floats
     unscaled_cov: Floats | None
     relations: Floats
+    spread: Floats
     residual_norm: Floats
     exact: Booleans
 
-    @cached_property
+    @property
+    def rank(self) -> int:
+        return len(self.relations)
+
+    @property
+    def kept(self) -> Booleans:
+        """For each column, whether it is independent of earlier ones."""
+        return np.isin(np.arange(len(self.coef)), self.aliased, invert=True)
+
+    @property
     def null(self) -> Floats:
         """P x (P - rank), so large for wide data. Column k has 1 at the k-th aliased place."""
-        return null_space(self.relations, np.flatnonzero(~self.kept))
+        return null_space(self.relations, self.aliased)
 
 
 def null_space(relations: Floats, aliased: Integers) -> Floats:
@@ -67,28 +78,17 @@ def null_space(relations: Floats, aliased: Integers) -> Floats:
 
 def solve(triangle: Triangle, rows: RowSource | None, *, threads: int = 1) -> Solution:
     """Solve for every response. Given the `rows`, refine where digits were lost."""
-    form, count = echelon(triangle, threads=threads), triangle.parameters
-    kept = np.zeros(count, bool)
-    kept[form.kept] = True
-    aliased = count - form.rank
-    root, relations = form.inverse, form.relations[:, :aliased]
-    shifted = np.zeros((count, triangle.responses))
-    shifted[kept] = form.relations[:, aliased:]
-    if aliased:
-        root = np.zeros((count, form.rank))
-        root[kept] = form.inverse
-        real = np.abs(relations) > np.outer(form.row_norms, form.limits[:aliased])
-        relations = np.where(real, relations, 0)
-    coef = shifted.copy()
-    if triangle.intercept:
-        shifted[0] += triangle.shift[count:]
-        coef[0] = shifted[0] - triangle.shift[:count] @ shifted
-
-    fit, cov = Refined(coef, shifted, form.residual_norm), None
-    small = triangle.n * count**2 <= _SMALL
-    if rows is not None and form.rank and (small or (form.errors > TOLERANCE).any()):
-        fit = refine(triangle, rows, root, fit, form.condition, threads)
-        cov = refined_covariance(triangle, rows, root) if small else None
-    exact = fit.residual_norm <= form.limits[aliased:]
-    norm = fit.residual_norm if triangle.n > form.rank else np.zeros(triangle.responses)
-    return Solution(kept, form.rank, fit.coef, fit.shifted_coef, root, cov, relations, norm, exact)
+    count, gradients, gram = triangle.parameters, None, None
+    if rows is not None:
+        gradients = partial(refinement.gradients, triangle, rows, threads)
+        if triangle.n * count**2 <= _SMALL:
+            gram = partial(refinement.gram, triangle, rows)
+    columns = (
+        triangle.r,
+        triangle.shift if triangle.intercept else None,
+        triangle.inherited_rounding,
+    )
+    solution = Solution(*native.solve(*columns, count, TOLERANCE, gradients, gram, threads))
+    if triangle.n <= solution.rank:
+        solution.residual_norm[:] = 0
+    return solution

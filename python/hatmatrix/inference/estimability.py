@@ -53,7 +53,7 @@ class Coordinates:
     def unshifted(self, directions: Floats) -> Floats:
         """Columns of shifted coefficients as the user's coefficients."""
         result = directions.copy()
-        result[:1] -= self.shift @ directions
+        result[:1] -= self.shift.dot(directions)
         return result
 
     def _sizes(self, forms: Floats, shifted: Floats) -> Floats:
@@ -99,6 +99,12 @@ class Coordinates:
         determined = np.zeros(len(self.shift), bool)
         determined[self.kept] = ~self.user_links.any(axis=1) if len(self.aliased) else True
         return determined
+
+    def if_determined(self, by_coefficient: Floats) -> Floats:
+        """The same array, changed in place to NaN for the coefficients that are not."""
+        if len(self.aliased):
+            by_coefficient[~self.determined] = np.nan
+        return by_coefficient
 
     def relations(self, names: Sequence[str], most: int = 8) -> list[str]:
         """Aliased columns in terms of the others, such as ``b = Intercept - a``."""

@@ -35,7 +35,8 @@ UNKNOWN_VARIANCE = (
 def row_norms(matrix: Floats) -> Floats:
     """Euclidean, and free of overflow."""
     largest = np.abs(matrix).max(axis=1, initial=1e-300)
-    return np.asarray(largest * np.linalg.norm(matrix / largest[:, None], axis=1))
+    scaled = matrix / largest[:, None]
+    return np.asarray(largest * np.sqrt(np.vecdot(scaled, scaled)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,13 +151,11 @@ class Estimates(Coefficients):
 
     @cached_property
     def _coefficient_roots(self) -> Floats:
-        determined = self.coordinates.determined
+        coordinates = self.coordinates
         if self.root_is_whole_story:
-            roots = self.coordinates.unshifted(self.root)
-        else:
-            roots = np.empty_like(self.root)
-            roots[determined] = self.roots(self.coordinates.unit_forms(np.flatnonzero(determined)))
-        roots[~determined] = np.nan
+            return coordinates.if_determined(coordinates.unshifted(self.root))
+        roots, determined = np.full_like(self.root, np.nan), np.flatnonzero(coordinates.determined)
+        roots[determined] = self.roots(coordinates.unit_forms(determined))
         return roots
 
     @cached_property
@@ -171,15 +170,16 @@ class Estimates(Coefficients):
         return df
 
     def shown_coef(self) -> Floats:
-        return np.where(self.unbounded_coefficients(), np.nan, super().shown_coef())
+        shown = super().shown_coef()
+        if self.unbounded:
+            shown[self.unbounded_coefficients()] = np.nan
+        return shown
 
     def se(self) -> Floats:
         """NaN for a coefficient that is not estimable, or whose variance is not known."""
         if self.refined_cov is None:
-            se = row_norms(self._coefficient_roots)
-        else:
-            se = np.sqrt(np.diag(self.refined_cov))
-        return np.where(self.coordinates.determined, se, np.nan)
+            return row_norms(self._coefficient_roots)
+        return self.coordinates.if_determined(np.sqrt(self.refined_cov.diagonal()))
 
     def cov(self) -> Floats:
         if self.refined_cov is None:
@@ -195,9 +195,9 @@ class Estimates(Coefficients):
     ) -> pd.DataFrame:
         """One row for each coefficient."""
         se = self.se()
-        family = JointEstimates(
-            int((se > 0).sum()), self.test_df, lambda: self._coefficient_roots[se > 0]
-        )
+        known = se > 0
+        count = int(np.count_nonzero(known))
+        family = JointEstimates(count, self.test_df, lambda: self._coefficient_roots[known])
         rule, index = rule_for(family, adjust, level, seed), index_of(self.names)
         return interval_table(index, self.shown_coef(), se, self.df, rule, self._coefficient_df)
 
@@ -317,16 +317,12 @@ def unit_estimates_of(
     solution: Solution, triangle: Triangle, names: tuple[str, ...], df: float, response: int = 0
 ) -> Estimates:
     """A solution as estimates whose error variance is 1."""
-    count = triangle.parameters
-    spread = np.zeros(count)
-    if triangle.intercept:
-        spread[1:] = np.abs(triangle.r[:, 1:count]).max(axis=0) / triangle.r[0, 0]
-    aliased = np.flatnonzero(~solution.kept)
+    shift = triangle.shift[: triangle.parameters]
     return Estimates(
         names,
         solution.coef[:, response],
         solution.shifted_coef[:, response],
-        Coordinates(triangle.shift[:count], spread, solution.relations, aliased),
+        Coordinates(shift, solution.spread, solution.relations, solution.aliased),
         root=solution.root,
         df=df,
         refined_cov=solution.unscaled_cov,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
@@ -20,7 +20,7 @@ Adjustment: TypeAlias = Literal["bonferroni", "holm", "scheffe", "max-t", "max-m
 ADJUSTMENTS = (None, *get_args(Adjustment))
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class JointEstimates:
     """The estimates that one confidence level is to cover.
 
@@ -42,8 +42,7 @@ class JointEstimates:
         return np.asarray((left * values)[:, values > 1e-11 * values[0]])
 
 
-@dataclass(frozen=True)
-class IntervalRule:
+class IntervalRule(NamedTuple):
     """The half-width of the intervals in standard errors, and the p-values that go with it."""
 
     critical: float
@@ -111,8 +110,10 @@ def describe_rule(
     table: pd.DataFrame, rule: IntervalRule, critical: Floats | float
 ) -> pd.DataFrame:
     """The table, with the largest multiplier and the error of the level in its `attrs`."""
-    largest = np.fmax.reduce(np.ravel(critical), initial=rule.critical)
-    table.attrs.update(critical=float(largest), error=rule.error)
+    largest = rule.critical
+    if isinstance(critical, np.ndarray):
+        largest = float(np.fmax.reduce(critical, initial=largest))
+    table.attrs.update(critical=largest, error=rule.error)
     return table
 
 
@@ -128,9 +129,12 @@ def interval_table(
 
     The rule is made for `df`. Rows that have their `own_df` enter it by their tail probabilities.
     """
-    tested = (se > 0) & ~np.isnan(estimate) & ~np.isnan(rule.critical)
-    statistic, p = np.full((2, len(estimate)), np.nan)
-    statistic[tested] = estimate[tested] / se[tested]
+    values = np.full((len(COLUMNS), len(se)), np.nan)
+    values[0], values[1], values[3] = estimate, se, df if own_df is None else own_df
+    statistic, p = values[2], values[4]
+    if not math.isnan(rule.critical):
+        np.divide(estimate, se, out=statistic, where=se > 0)
+    tested = ~np.isnan(statistic)
     sizes = np.abs(statistic[tested])
     if own_df is not None:
         tails = distributions.t_p_value(sizes, own_df[tested])
@@ -138,14 +142,6 @@ def interval_table(
     p[tested] = rule.p_values(sizes)
     critical = critical_values(rule, df, own_df)
     margin = critical * se
-    columns = [
-        estimate,
-        se,
-        statistic,
-        np.full(len(se), df) if own_df is None else own_df,
-        p,
-        estimate - margin,
-        estimate + margin,
-    ]
-    table = pd.DataFrame(np.array(columns).T, index=index, columns=index_of(COLUMNS), copy=False)
+    values[5], values[6] = estimate - margin, estimate + margin
+    table = pd.DataFrame(values.T, index=index, columns=index_of(COLUMNS), copy=False)
     return describe_rule(table, rule, critical)

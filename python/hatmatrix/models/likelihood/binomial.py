@@ -54,7 +54,8 @@ class BinomialModel(LikelihoodModel):
 
     def labelled(self, table: pd.DataFrame) -> pd.DataFrame:
         """The table with the event as the name of its columns, which pandas prints above it."""
-        return table.rename_axis(columns=printable(f"event: {self.event_label}"))
+        table.columns = table.columns.rename(printable(f"event: {self.event_label}"))
+        return table
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

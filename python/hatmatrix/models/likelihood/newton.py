@@ -13,9 +13,8 @@ import numpy as np
 
 from hatmatrix._native import newton as native
 from hatmatrix.algebra.block import Block, RowSource
-from hatmatrix.algebra.rank import echelon
 from hatmatrix.algebra.rows import multiply, product
-from hatmatrix.algebra.triangle import Triangle, check_range, r_factor
+from hatmatrix.algebra.triangle import check_range, r_factor
 from hatmatrix.arrays import Floats
 from hatmatrix.errors import DataError
 from hatmatrix.models.families import Family
@@ -30,8 +29,6 @@ MOST_APPROACHES = 25
 # Losses for each row: one that suggests a wild start, and one that no fit to any counts can have.
 _SUSPECT_LOSS = 1e6
 _IMPOSSIBLE_LOSS = 1e34
-# From this many columns on, NumPy would start threads.
-_WIDE = 48
 
 
 class Sums(NamedTuple):
@@ -102,11 +99,9 @@ class Likelihood:
             if (tame_sums := first.sums(rows, tame)).loss < sums.loss:
                 coef, sums = tame, tame_sums
         for taken in range(MOST_STEPS):
-            inverse, last = inverse_triangle(sums.r, space), gain
-            root, effects = product(space, inverse), sums.gradient @ space @ inverse
-            length = math.hypot(*effects)
-            step, gain = root @ effects, length * length
-            change = math.hypot(*inverse @ effects) / math.sqrt(self.weight)
+            root, step, in_errors, in_space = native.step(sums.r, sums.gradient, space)
+            last, gain = gain, in_errors * in_errors
+            change = in_space / math.sqrt(self.weight)
             # Rounding puts a floor under the gain, which shows as a step that fails to shrink.
             if gain <= tolerance or last <= gain <= 1e-12 * sums.loss or stalls == _MOST_STALLS:
                 if sums.loss > _IMPOSSIBLE_LOSS * self.weight:
@@ -138,10 +133,13 @@ class Likelihood:
         best, low, high, share = (coef, sums), 0.0, 1.0, 1.0
         for _ in range(MOST_HALVINGS):
             moved = self.sums(rows, trial := coef + share * step)
+            is_no_worse = moved.loss <= sums.loss * (1 + 1e-12)
+            if is_no_worse and share == 1:
+                return trial, moved
             slope = moved.gradient @ step
-            if moved.loss <= sums.loss * (1 + 1e-12):
+            if is_no_worse:
                 best = trial, moved
-                if share == 1 or abs(slope) <= sums.gradient @ step / 4:
+                if abs(slope) <= sums.gradient @ step / 4:
                     break
             low, high = (share, high) if slope > 0 else (low, share)
             share = (low + high) / 2
@@ -214,14 +212,4 @@ def inverse_root(r: Floats, space: Floats) -> Floats:
 
 def inverse_triangle(r: Floats, space: Floats) -> Floats:
     """Of the information's triangle, in the coordinates of the space."""
-    if not space.shape[1]:
-        return np.zeros((0, 0))
-    reduced = r_factor(product(r[:, :-1], space))
-    if len(reduced) >= _WIDE:
-        form = echelon(Triangle(reduced, np.zeros(len(reduced)), False, 0, len(reduced)))
-        if form.rank == len(reduced):
-            return form.inverse
-    # A direction whose rows are all fitted to the last digit gets a vast variance, not an error.
-    floor = 1e-15 * np.abs(reduced).max(axis=0, initial=1e-50)
-    np.fill_diagonal(reduced, np.maximum(np.diag(reduced), floor))
-    return np.asarray(np.linalg.inv(reduced), float)
+    return native.inverse_triangle(r, space)
