@@ -12,31 +12,52 @@ using simd::Quad;
 using simd::Vec;
 
 constexpr Index kAtOnce = simd::kRegisters / 8;  // columns whose 4 sums each fit in registers
+// The vectors of a column that are stored together. Stores that alternate between lines are slower.
+constexpr Index kRun = kWidth < Tile::kLine ? 2 : 1;
+constexpr Index kStep = kRun * kWidth;
 
 inline void prefetch(const char* span, Index row) {
   __builtin_prefetch(span + row * static_cast<Index>(sizeof(double)), 0, 2);
+}
+
+inline void load_run(const double* from, Vec (&run)[kRun]) {
+  for (Index v = 0; v < kRun; ++v) {
+    run[v] = load(from + v * kWidth);
+    simd::keep_in_register(run[v]);
+  }
+}
+
+inline void store_run(double* to, const Vec (&run)[kRun]) {
+  for (Index v = 0; v < kRun; ++v) simd::store(to + v * kWidth, run[v]);
 }
 
 // Takes w times the last tail from the columns k and up, and gives column k's products with all.
 template <Index k>
 void advance(const Panel& panel, double* columns, Index stride, const Quad& w, Quad& dots,
              const char* span) {
-  Vec sums[kPanel] = {};
+  Vec sums[kRun][kPanel] = {};
   Vec multiples[kPanel];
   for (Index c = 0; c < kPanel; ++c) multiples[c] = simd::broadcast(w[c]);
-  for (Index i = panel.begin, end = panel.end; i < end; i += kWidth) {
+  for (Index i = panel.begin, end = panel.end; i < end; i += kStep) {
     prefetch(span, i);
-    Vec a[kPanel];
-    for (Index c = 0; c < kPanel; ++c) a[c] = load(columns + c * stride + i);
+    Vec a[kPanel][kRun];
+#pragma GCC unroll 4
+    for (Index c = 0; c < kPanel; ++c) load_run(columns + c * stride + i, a[c]);
     if constexpr (k > 0) {
+#pragma GCC unroll 4
       for (Index c = k; c < kPanel; ++c) {
-        a[c] -= a[k - 1] * multiples[c];
-        simd::store(columns + c * stride + i, a[c]);
+        for (Index v = 0; v < kRun; ++v) a[c][v] -= a[k - 1][v] * multiples[c];
+        store_run(columns + c * stride + i, a[c]);
       }
     }
-    for (Index c = 0; c < kPanel; ++c) sums[c] += a[k] * a[c];
+    for (Index v = 0; v < kRun; ++v) {
+      for (Index c = 0; c < kPanel; ++c) sums[v][c] += a[k][v] * a[c][v];
+    }
   }
-  simd::sum_each(sums[0], sums[1], sums[2], sums[3], dots);
+  for (Index v = 1; v < kRun; ++v) {
+    for (Index c = 0; c < kPanel; ++c) sums[0][c] += sums[v][c];
+  }
+  simd::sum_each(sums[0][0], sums[0][1], sums[0][2], sums[0][3], dots);
 }
 
 // Scales u by a power of two to a length near 1, and returns the factor.
@@ -94,21 +115,23 @@ void apply(const Panel& panel, const double* tails, Square& top, double* columns
            const char* span) {
   const Index begin = panel.begin;
   const Index end = panel.end;
+  // A few tails at a time, since they come from the second-level cache and the columns do not.
   Vec sums[kPanel][kPanel];
 #pragma GCC unroll 2
   for (Index first = 0; first < kPanel; first += kAtOnce) {
-    Vec part[kPanel][kAtOnce] = {};
+    Vec part[kAtOnce][kPanel] = {};
     for (Index i = begin; i < end; i += kWidth) {
       if (first == 0) prefetch(span, i);
-      Vec u[kPanel];
-      for (Index k = 0; k < kPanel; ++k) u[k] = load(tails + k * stride + i);
-      for (Index c = 0; c < kAtOnce; ++c) {
-        const Vec a = load(columns + (first + c) * stride + i);
-        for (Index k = 0; k < kPanel; ++k) part[k][c] += u[k] * a;
+      Vec u[kAtOnce];
+      for (Index k = 0; k < kAtOnce; ++k) u[k] = load(tails + (first + k) * stride + i);
+      for (Index c = 0; c < kPanel; ++c) {
+        Vec a = load(columns + c * stride + i);
+        simd::keep_in_register(a);
+        for (Index k = 0; k < kAtOnce; ++k) part[k][c] += u[k] * a;
       }
     }
-    for (Index k = 0; k < kPanel; ++k) {
-      for (Index c = 0; c < kAtOnce; ++c) sums[k][first + c] = part[k][c];
+    for (Index k = 0; k < kAtOnce; ++k) {
+      for (Index c = 0; c < kPanel; ++c) sums[first + k][c] = part[k][c];
     }
   }
 
@@ -133,15 +156,18 @@ void apply(const Panel& panel, const double* tails, Square& top, double* columns
     for (Index k = 0; k < kPanel; ++k) {
       for (Index c = 0; c < kAtOnce; ++c) multiples[k][c] = simd::broadcast(w[k][first + c]);
     }
-    for (Index i = begin; i < end; i += kWidth) {
-      Vec u[kPanel];
-      for (Index k = 0; k < kPanel; ++k) u[k] = load(tails + k * stride + i);
-      for (Index c = 0; c < kAtOnce; ++c) {
-        double* const to = columns + (first + c) * stride + i;
-        Vec a = load(to);
-        for (Index k = 0; k < kPanel; ++k) a -= u[k] * multiples[k][c];
-        simd::store(to, a);
+    for (Index i = begin; i < end; i += kStep) {
+      Vec a[kAtOnce][kRun];
+      for (Index c = 0; c < kAtOnce; ++c) load_run(columns + (first + c) * stride + i, a[c]);
+#pragma GCC unroll 4
+      for (Index k = 0; k < kPanel; ++k) {
+        Vec u[kRun];
+        load_run(tails + k * stride + i, u);
+        for (Index c = 0; c < kAtOnce; ++c) {
+          for (Index v = 0; v < kRun; ++v) a[c][v] -= u[v] * multiples[k][c];
+        }
       }
+      for (Index c = 0; c < kAtOnce; ++c) store_run(columns + (first + c) * stride + i, a[c]);
     }
   }
   for (Index k = 0; k < kPanel; ++k) {
@@ -153,11 +179,13 @@ void apply(const Panel& panel, const double* tails, Square& top, double* columns
 
 void factor(Panel& panel, Square& top, MatrixView columns, Index begin, Lookahead& ahead) {
   panel = {};
-  panel.begin = begin / kWidth * kWidth;
+  panel.begin = begin / kStep * kStep;
   // Leaving out the zeros at the bottom makes a merge of triangles three times cheaper.
-  for (panel.end = columns.rows; panel.end > panel.begin; panel.end -= kWidth) {
+  for (panel.end = columns.rows; panel.end > panel.begin; panel.end -= kStep) {
     simd::Mask filled{};
-    for (Index c = 0; c < kPanel; ++c) filled |= load(&columns(panel.end - kWidth, c)) != 0;
+    for (Index i = panel.end - kStep; i < panel.end; i += kWidth) {
+      for (Index c = 0; c < kPanel; ++c) filled |= load(&columns(i, c)) != 0;
+    }
     if (simd::any(filled)) break;
   }
   Quad w{};
