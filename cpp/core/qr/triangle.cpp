@@ -3,12 +3,34 @@
 #include "core/qr/triangle.hpp"
 
 #include <algorithm>
+#include <condition_variable>
+#include <mutex>
 #include <utility>
 
 namespace hatmatrix::qr {
 namespace {
 
 constexpr Index kBand = 16;
+
+// A count that threads can wait on.
+class Progress {
+ public:
+  void advance() {
+    const std::scoped_lock lock(mutex_);
+    ++count_;
+    advanced_.notify_all();
+  }
+
+  void wait_for(Index count) {
+    std::unique_lock lock(mutex_);
+    advanced_.wait(lock, [&] { return count_ >= count; });
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable advanced_;
+  Index count_ = 0;
+};
 
 // Until R has all its rows, a panel's come from the tile, and leave zeros there.
 void exchange(Square& top, double* rows, Index stride) {
@@ -60,18 +82,23 @@ void Triangle::absorb(MatrixView tile, Index count, Reflections& reflections, Lo
     }
   };
 
-  sweep(0, 0, ahead);
   const Index bands = ceil_div(groups, kBand);
-  for (Index band = 0; band * kBand < filled_ && band + 1 < bands; ++band) {
-    const Index later = bands - band - 1;
-    const double operations = 4.0 * count * later * (kBand * kPanel) * (kBand * kPanel);
-    runner.for_each(later, runner.threads_for(operations / 8), [&](Index task, int worker) {
-      Lookahead none;
-      sweep(band, band + 1 + task, worker == 0 ? ahead : none);
-      // The next band is factored while the other threads finish with this one.
-      if (task == 0) sweep(band + 1, band + 1, worker == 0 ? ahead : none);
-    });
+  if (bands == 1) {
+    sweep(0, 0, ahead);
+    return;
   }
+  // A band takes the panels of those before it, each as soon as it has been factored. Tasks are
+  // handed out in order, so the one that is waited for is always under way.
+  Progress factored;
+  const int workers = runner.threads_for(0.25 * count * cols_ * filled_ * kPanel);
+  runner.for_each(bands, workers, [&](Index band, int worker) {
+    Lookahead none;
+    for (Index earlier = 0; earlier <= band && earlier * kBand < filled_; ++earlier) {
+      if (earlier < band) factored.wait_for(earlier + 1);
+      sweep(earlier, band, worker == 0 ? ahead : none);
+      if (earlier == band) factored.advance();
+    }
+  });
 }
 
 void Triangle::release(ConstMatrixView tails, const Reflections& reflections, MatrixView tile,
