@@ -174,7 +174,8 @@ class Levels:
         if known := set(self.order):  # among codes, 7.0 is 7
             written = [label if label in known else label.removesuffix(".0") for label in written]
         distinct = dict.fromkeys([*self.order, *written])
-        labels = [label for label in distinct if label not in self.missing]
+        missing = set(self.missing)
+        labels = [label for label in distinct if label not in missing]
         positions: dict[Hashable, int] = {label: code for code, label in enumerate(labels)}
         recoded = np.array([positions.get(label, -1) for label in written], np.int32)
         codes = recoded[encoded.indices.to_numpy()]

@@ -27,7 +27,8 @@ def matches(cells: pa.Array, pattern: str) -> pa.Array:
 
 
 def count(cells: pa.Array, pattern: str) -> int:
-    return int(matches(cells, pattern).true_count)
+    # Compiling a pattern takes as long as matching thousands of cells.
+    return int(matches(cells, pattern).true_count) if len(cells) else 0
 
 
 def looks_like_number(text: str) -> bool:
@@ -129,13 +130,18 @@ def infer_style(cells: pa.Array, delimiter: str, file: CsvFile) -> NumberStyle:
     """The style that the options and a sample of cells establish; it never guesses."""
     style = NumberStyle(file.decimal, file.thousands, file.units)
     cells = style.without_units(plain_characters(pc.utf8_trim_whitespace(cells)))
-    cells = cells.filter(pc.invert(matches(cells, rf"[-+]?\d*|{_AMBIGUOUS}")))
+    # Words, whole numbers and the like of 1,234 tell nothing.
+    telling = matches(cells, "[-+]?\\d*[.,' \u2019]\\d.*")
+    cells = cells.filter(pc.and_not(telling, matches(cells, _AMBIGUOUS)))
+    # Most of the rest are plain fractions, which none of the patterns below need see.
+    with_point = matches(cells, rf"[-+]?\d*\.\d+{_EXPONENT}")
+    cells = cells.filter(pc.invert(with_point))
 
     def count_grouped(decimal: str, thousands: str) -> int:
         return count(cells, rf"{_grouped(thousands)}({re.escape(decimal)}\d+)?")
 
     if style.decimal is None:
-        points = count(cells, rf"[-+]?\d*\.\d+{_EXPONENT}") + count_grouped(".", ",")
+        points = with_point.true_count + count_grouped(".", ",")
         commas = count(cells, rf"[-+]?\d*,\d+{_EXPONENT}") + count_grouped(",", ".")
         points += count(cells, rf"({_grouped(' ')}|{_grouped(chr(39))})\.\d+")
         commas += count(cells, rf"({_grouped(' ')}|{_grouped(chr(39))}),\d+")

@@ -48,7 +48,8 @@ class Cells:
         return Cells(table, np.append(self.lines, later.lines), [*self.misfits, *later.misfits])
 
     def row(self, position: int) -> list[str]:
-        cells = (column[position:][:1].cast(pa.string())[0] for column in self.table.columns)
+        cells = (column[position] for column in self.table.columns)
+        cells = (cell if cell.type == pa.string() else cell.cast(pa.string()) for cell in cells)
         return [str(c.as_buffer(), errors="replace") if c.is_valid else "NA" for c in cells]
 
 
