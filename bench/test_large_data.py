@@ -146,4 +146,46 @@ def test_csv_of_a_million_rows_to_fit(race, folder, factor):
         np.testing.assert_allclose(ours, theirs, atol=1e-10)
 
     race.ours(lambda: hm.ols("y ~ .", path).coef)
-    race.against("pandas.read_csv + statsmodels", peer, agree=agree, target=2)
+    race.against("pandas.read_csv + statsmodels", peer, agree=agree, target=5)
+
+
+def visits(rows, shops):
+    """A factor, 12 numbers, and an outcome of each kind."""
+    rng = np.random.default_rng(2)
+    table = random_table(rows, 13, 2).to_pandas().round(5)
+    shop = pd.Series(rng.integers(shops, size=rows)).map("shop {}".format)
+    return table.assign(shop=shop, bought=(table["y"] > rng.logistic(size=rows)).astype(int))
+
+
+NUMBERS = " + ".join(f"x{j}" for j in range(1, 13))
+# The estimator, the formula, the rows, the levels, the files, and their suffix.
+OTHER_FILES = {
+    "logit": ("logit", f"bought ~ shop + {NUMBERS}", 400_000, 6, 1, "csv"),
+    "a spline": ("ols", "y ~ bs(x1, df=6) + x2", 600_000, 6, 1, "csv"),
+    "300 levels": ("ols", f"y ~ shop + {NUMBERS}", 100_000, 300, 1, "csv"),
+    "gzip": ("ols", f"y ~ shop + {NUMBERS}", 150_000, 6, 1, "csv.gz"),
+    "200 files": ("ols", f"y ~ shop + {NUMBERS}", 200_000, 6, 200, "csv"),
+    "Parquet with a factor": ("ols", f"y ~ shop + {NUMBERS}", 900_000, 6, 1, "parquet"),
+}
+
+
+@pytest.mark.parametrize("case", OTHER_FILES)
+def test_other_files_to_fit(race, tmp_path, case):
+    import statsmodels.formula.api as smf
+
+    estimator, formula, rows, shops, files, suffix = OTHER_FILES[case]
+    table, paths = visits(rows, shops), [tmp_path / f"{n}.{suffix}" for n in range(files)]
+    kind = suffix.removesuffix(".gz")
+    for path, some in zip(paths, np.array_split(np.arange(rows), files), strict=True):
+        getattr(table.iloc[some], f"to_{kind}")(path, index=False)
+
+    def peer():
+        whole = pd.concat(map(getattr(pd, f"read_{kind}"), paths), ignore_index=True)
+        return getattr(smf, estimator)(formula, whole).fit(disp=False).params
+
+    race.ours(lambda: getattr(hm, estimator)(formula, paths).coef)
+    race.against(
+        "pandas + statsmodels",
+        peer,
+        agree=lambda ours, theirs: close(1e-6)(np.sort(ours), np.sort(theirs)),
+    )
