@@ -194,3 +194,15 @@ def test_select_searches_logit_and_poisson_models(run, name, formula, options):
     document = json.loads(run(*command, "--format", "json")[1])
     assert [row["separated"] for row in document["table"]] == found.table().separated.tolist()
     assert document.get("event") == found.event
+
+
+def test_a_search_does_not_wait_for_scipy_to_load():
+    code = "import sys; from hatmatrix.cli import main; main(); print(*sys.modules)"
+    command = [sys.executable, "-c", code, "select", "cement", "y ~ ."]
+    assert "scipy" not in subprocess.check_output(command, text=True).split()
+
+
+def test_the_version_is_shown(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert capsys.readouterr().out == f"hatmatrix {hm.__version__}\n"

@@ -1,6 +1,8 @@
 """The `hatmatrix` command. Whatever goes wrong, the user gets one line and a status."""
 
+import atexit
 import contextlib
+import gc
 import io
 import os
 import sys
@@ -18,6 +20,7 @@ MISUSED = 2
 # What a shell reports for a process that SIGINT or SIGPIPE ended.
 INTERRUPTED = 130
 PIPE_CLOSED = 141
+_OBJECTS_PER_COLLECTION = 50_000
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -46,6 +49,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
+def _collect_seldom() -> None:
+    """Spare the process a search for garbage among all that imports make, now and at its exit."""
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)
+
+
 def _run(arguments: Sequence[str] | None) -> None:
     options = vars(build_parser().parse_args(arguments))
     command, output_format = options.pop("command"), options.pop("format")
@@ -57,6 +66,8 @@ def _run(arguments: Sequence[str] | None) -> None:
             sys.stdout.reconfigure(errors="backslashreplace")
         else:
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
+    if arguments is None:
+        _collect_seldom()
     # Imported only now, so that help and mistakes of usage are answered at once.
     from hatmatrix.cli.commands import COMMANDS
     from hatmatrix.cli.output import write

@@ -2,7 +2,6 @@
 
 import argparse
 import re
-from importlib.metadata import version
 from typing import NoReturn
 
 import hatmatrix as hm
@@ -28,6 +27,14 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(message)  # argparse would print the whole usage first
 
 
+class _ShowVersion(argparse.Action):
+    """argparse's own needs the version beforehand, and looking it up would slow every command."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> NoReturn:  # type: ignore[override]
+        print(f"hatmatrix {hm.__version__}")
+        parser.exit()
+
+
 def build_parser() -> argparse.ArgumentParser:
     """Options that are not typed stay unset, so that the functions' own defaults hold."""
     parser = _Parser(
@@ -37,7 +44,7 @@ def build_parser() -> argparse.ArgumentParser:
         argument_default=argparse.SUPPRESS,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("--version", action="version", version=f"hatmatrix {version('hatmatrix')}")
+    parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, purpose, add_own in (
         ("fit", "fit a model", _add_fit),

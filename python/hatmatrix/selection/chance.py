@@ -62,9 +62,15 @@ def _gain_of_noise(columns: ArrayLike, df: ArrayLike, log_tail: Floats) -> Float
 
 def log_choices(count: int, chosen: ArrayLike) -> Floats:
     """log C(count, chosen). A number chosen that is out of range is taken at the nearer end."""
-    chosen = np.clip(chosen, 0, count)
-    orders = special.gammaln(chosen + 1) + special.gammaln(count - chosen + 1)
-    return np.asarray(special.gammaln(count + 1) - orders)
+    within = np.clip(chosen, 0, count).astype(np.intp)
+    logs = _log_factorials(count)
+    return np.asarray(logs[count] - (logs[within] + logs[count - within]))
+
+
+@lru_cache(maxsize=4)
+def _log_factorials(most: int) -> Floats:
+    """Not by SciPy, which takes longer to load than most searches take to run."""
+    return np.fromiter(map(math.lgamma, range(1, most + 2)), float)
 
 
 def most_for_ebic(candidates: int, df: int, n: int) -> int:
