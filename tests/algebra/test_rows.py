@@ -62,3 +62,13 @@ def test_a_fingerprint_sees_every_change_and_no_layout(dtype):
     for value, finite in ((np.nan, False), (-np.inf, False), (np.finfo(dtype).max, True)):
         a[-1, -1] = value
         assert rows.fingerprint([a])[1] == finite
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("outputs", [1, 4, 5])
+def test_long_rows_are_multiplied_in_place(intercept, outputs):
+    random = np.random.default_rng(0)
+    x = random.normal(1e6, 1, (900, 400))[::-1, 3:334]
+    shift, b = np.r_[[0] * intercept, x[0]], random.normal(size=(331 + intercept, outputs))
+    found = rows.multiply(Block((x,)), b, shift, intercept=intercept, threads=2)
+    assert_allclose(found, (x - x[0]) @ b[intercept:] + intercept * b[0], atol=1e-12)

@@ -92,8 +92,8 @@ bool copy_pays(const Standardised& z, Index components) {
 class Iteration {
  public:
   Iteration(const Standardised& z, ConstMatrixView y, const Precision& precision,
-            const Components& components, Runner& runner)
-      : products_(z, runner),
+            const Components& components, Runner& runner, Crew& crew)
+      : products_(z, runner, &crew),
         by_rows_(z.by_rows),
         precision_(precision),
         out_(components),
@@ -108,7 +108,7 @@ class Iteration {
     remaining_ = 1 / precision.size;
     if (copy_pays(z, components.basis.cols)) {
       by_rows_ = y.cols > 1 || z.rows() > z.cols();
-      panels_.emplace(z, by_rows_, runner);
+      panels_.emplace(z, by_rows_, crew);
     }
     if (looks_ahead()) {
       // Z Z'y would overflow long before Z does.
@@ -233,10 +233,14 @@ class Iteration {
 
 Index nipals(const Standardised& z, ConstMatrixView y, const Precision& precision,
              const Components& components, Runner& runner) {
-  Iteration iteration(z, y, precision, components, runner);
   Index found = 0;
-  while (found < components.basis.cols && iteration.extract(found)) ++found;
-  iteration.report_residuals();
+  // A thread is worth having for each 50,000 values, since it is started only once.
+  const int workers = runner.threads_for(40.0 * z.rows() * z.cols());
+  Crew::assemble(runner, workers, [&](Crew& crew) {
+    Iteration iteration(z, y, precision, components, runner, crew);
+    while (found < components.basis.cols && iteration.extract(found)) ++found;
+    iteration.report_residuals();
+  });
   return found;
 }
 

@@ -3,17 +3,17 @@
 
 #include <memory>
 
-#include "core/parallel.hpp"
+#include "core/crew.hpp"
 #include "core/pls/standardised.hpp"
 #include "core/view.hpp"
 
 namespace hatmatrix::pls {
 
-// L, which is Z or Z', in panels of a few lines whose entries are interleaved. The lines should be
+// L, which is Z or Z', in panels of a few lines whose vectors are interleaved. The lines should be
 // the short way, so that a panel is still in the first cache when it is read again.
 class Panels {
  public:
-  Panels(const Standardised& z, bool lines_are_rows, Runner& runner);
+  Panels(const Standardised& z, bool lines_are_rows, Crew& crew);
 
   // As in `Products`.
   void there_and_back(const double* direction, const double* offset, double slope, double* dots,
@@ -29,12 +29,13 @@ class Panels {
 
   Index lines_;
   Index length_;
-  Index panels_;
+  Index padded_;  // the length, to whole vectors
   Index chunks_;
-  Runner& runner_;
+  Crew& crew_;
   bool backwards_ = false;  // each pass starts on what the last one left in cache
   std::unique_ptr<double[], Release> values_;  // a vector would take a pass to zero them
-  AlignedVector<double> partials_;             // by chunk and entry, a sum for each lane
+  AlignedVector<double> direction_;
+  AlignedVector<double> partials_;  // a sum for each chunk
 };
 
 }  // namespace hatmatrix::pls

@@ -18,7 +18,8 @@ using Scalars = std::array<double, kGroup>;
 // Chunks depend on the shape alone, and hold enough lines that their partial sums stay small.
 Index chunk_count(ConstMatrixView lines) {
   const Index wanted = std::min(lines.cols / 48, lines.rows * lines.cols / 65536);
-  return static_cast<Index>(std::bit_floor<std::size_t>(std::clamp<Index>(wanted, 1, 32)));
+  return static_cast<Index>(
+      std::bit_floor<std::size_t>(std::clamp<Index>(wanted, 1, Crew::kMostParts)));
 }
 
 Index chunk_start(ConstMatrixView lines, Index chunk) {
@@ -164,16 +165,16 @@ void column_sums(const Standardised& z, double* sums, double* squares, Runner& r
   }
 }
 
-// Calls task(chunk, first line, end). Successive passes run in opposite directions, so that each
-// starts on what the last one left in cache.
+// Calls task(chunk, first line, end).
 template <class Task>
 void Products::for_each_chunk(Index vectors, const Task& task) {
   const Index chunks = chunk_count(z_.lines);
-  backwards_ = !backwards_;
-  runner_.for_each(chunks, workers_for(z_.lines, vectors, runner_), [&](Index turn, int) {
-    const Index chunk = backwards_ ? chunks - 1 - turn : turn;
+  const auto of_chunk = [&](Index chunk) {
     task(chunk, chunk_start(z_.lines, chunk), chunk_start(z_.lines, chunk + 1));
-  });
+  };
+  if (crew_ != nullptr) return crew_->for_each(chunks, of_chunk);
+  runner_.for_each(chunks, workers_for(z_.lines, vectors, runner_),
+                   [&](Index chunk, int) { of_chunk(chunk); });
 }
 
 void Products::add_partials(MatrixView result) const {

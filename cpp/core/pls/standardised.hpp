@@ -2,6 +2,7 @@
 // X is read where it lies, along whichever of its rows or columns are contiguous: its "lines".
 #pragma once
 
+#include "core/crew.hpp"
 #include "core/parallel.hpp"
 #include "core/view.hpp"
 
@@ -25,7 +26,9 @@ void column_sums(const Standardised& z, double* sums, double* squares, Runner& r
 // Each product reads X once, however many columns its other operand has.
 class Products {
  public:
-  Products(const Standardised& z, Runner& runner) : z_(z), runner_(runner) {}
+  // Without a crew, each product starts threads of its own.
+  Products(const Standardised& z, Runner& runner, Crew* crew = nullptr)
+      : z_(z), runner_(runner), crew_(crew) {}
 
   void times(ConstMatrixView right, MatrixView result);             // Z right
   void transposed_times(ConstMatrixView right, MatrixView result);  // Z' right
@@ -48,9 +51,9 @@ class Products {
 
   Standardised z_;
   Runner& runner_;
+  Crew* crew_;
   AlignedVector<double> directions_;
   AlignedVector<double> partials_;  // one sum for each chunk, added in a fixed order
-  bool backwards_ = false;
 };
 
 }  // namespace hatmatrix::pls

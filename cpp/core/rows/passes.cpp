@@ -8,8 +8,58 @@ namespace hatmatrix::rows {
 // What is kept for each of many groups lies outside the cache, so it is fetched some rows early.
 constexpr Index kAhead = 16;
 
+namespace {
+
+// Whether the table is one matrix of long rows of doubles, which need no tile for a dot product.
+bool has_long_rows(const Table& table) {
+  if (table.pieces.size() != 1 || table.responses > 0) return false;
+  const Piece& x = table.pieces[0];
+  const auto places =
+      reinterpret_cast<std::uintptr_t>(x.data) | static_cast<std::uintptr_t>(x.row_step);
+  return x.cols >= 128 && x.number == Number::kF64 && x.column_step == sizeof(double) &&
+         places % alignof(double) == 0;
+}
+
+double shifted_dot(const double* x, const double* shift, const double* b, Index count) {
+  constexpr Index kSums = 4;
+  simd::Vec sums[kSums] = {};
+  Index i = 0;
+  while (i + kSums * simd::kWidth <= count) {
+    for (simd::Vec& sum : sums) {
+      sum += (simd::load(x + i) - simd::load(shift + i)) * simd::load(b + i);
+      i += simd::kWidth;
+    }
+  }
+  double total = simd::sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
+  for (; i < count; ++i) total += (x[i] - shift[i]) * b[i];
+  return total;
+}
+
+void multiply_long_rows(const Table& table, const double* shift, ConstMatrixView right,
+                        MatrixView result, Runner& runner) {
+  const Piece& x = table.pieces[0];
+  const Index first = table.intercept ? 1 : 0;
+  const Stretches stretches(table);
+  const int workers = runner.threads_for(4.0 * table.rows * x.cols * right.cols);
+  runner.for_each(stretches.count, workers, [&](Index stretch, int) {
+    const Index end = std::min(table.rows, (stretch + 1) * stretches.length);
+    for (Index i = stretch * stretches.length; i < end; ++i) {
+      const auto* row = reinterpret_cast<const double*>(x.data + i * x.row_step);
+      for (Index j = 0; j < right.cols; ++j) {
+        result(i, j) = (table.intercept ? right(0, j) : 0) +
+                       shifted_dot(row, shift + first, right.column(j) + first, x.cols);
+      }
+    }
+  });
+}
+
+}  // namespace
+
 void multiply(const Table& table, const double* shift, ConstMatrixView right, MatrixView result,
               Runner& runner) {
+  if (right.cols <= 4 && shift != nullptr && has_long_rows(table)) {
+    return multiply_long_rows(table, shift, right, result, runner);
+  }
   // An intercept may be most of a response, so it is taken off that on its own.
   const Index apart = table.intercept && table.responses > 0 ? 1 : 0;
   const Operand operand({right.data + apart, right.rows - apart, right.cols, right.stride});

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <vector>
 
+#include "core/crew.hpp"
 #include "core/spectrum/strip.hpp"
 #include "core/spectrum/tridiagonal.hpp"
 
@@ -15,6 +16,13 @@ using simd::kWidth;
 using simd::Vec;
 
 constexpr Index kColumns = 2;  // as many as leave their factors in 16 registers
+
+constexpr Index kMostParts = 8;
+
+// How many threads can share a pass over so many columns.
+Index parts_for(Index columns) {
+  return columns < 160 ? 1 : columns < 640 ? 2 : columns < 1280 ? 4 : kMostParts;
+}
 
 // Replaces x by u, such that I - u u' takes x to a multiple of its last axis. Returns the multiple.
 double make_reflection(double* x, Index count) {
@@ -53,32 +61,47 @@ class Reduction {
 
   // A reflection u turns A into A - u w' - w u', for w = A u - (u'A u / 2) u. That change waits
   // for the pass that multiplies A by the next reflection, so each step reads the matrix once.
-  void reduce(std::vector<double>& diagonal, std::vector<double>& beside, Runner& runner) {
+  void reduce(std::vector<double>& diagonal, std::vector<double>& beside, Crew& crew) {
     diagonal.resize(size_);
     beside.resize(size_);
     AlignedVector<double> u(stride_);
     AlignedVector<double> w(stride_);
-    AlignedVector<double> product(stride_);
+    AlignedVector<double> next(stride_);
+    AlignedVector<double> products(stride_ * kMostParts);
     for (Index last = size_ - 1; last >= 0; --last) {
-      double* const next = column(last);
-      simd::add_multiple(next, -w[last], u.data(), last + 1);
-      simd::add_multiple(next, -u[last], w.data(), last + 1);
-      diagonal[last] = next[last];
-      std::fill(next + last, next + round_up(last + 1, kWidth), 0.0);
-      beside[last] = make_reflection(next, last);
+      double* const own = column(last);
+      simd::add_multiple(own, -w[last], u.data(), last + 1);
+      simd::add_multiple(own, -u[last], w.data(), last + 1);
+      diagonal[last] = own[last];
+      std::fill(own + last, own + round_up(last + 1, kWidth), 0.0);
+      beside[last] = make_reflection(own, last);
+      std::copy_n(own, std::min(last + 2, size_), next.begin());
       u[last] = w[last] = 0;
 
-      std::fill_n(product.begin(), round_up(last, kWidth), 0.0);
-      const Index end = round_up(last, kColumns);
-      for (Index step = 0; step < end; step += kColumns) {
-        // Each pass starts on what the last one left in cache.
-        const Index j = last % 2 == 0 ? step : end - kColumns - step;
-        change_and_multiply(j, u.data(), w.data(), next, product.data());
+      // The parts are of equal area. The first has the last columns, which this thread needs next.
+      const Index parts = parts_for(last);
+      const auto edge = [&](Index part) {
+        return round_up(static_cast<Index>(last * std::sqrt(1 - 1.0 * part / parts)), kColumns);
+      };
+      const auto of_part = [&](Index part) {
+        double* const product = products.data() + part * stride_;
+        const Index first = edge(part + 1);
+        const Index end = edge(part);
+        std::fill_n(product, round_up(end, kWidth), 0.0);
+        for (Index step = 0; first + step < end; step += kColumns) {
+          // Each pass starts on what the last one left in cache.
+          const Index j = last % 2 == 0 ? first + step : end - kColumns - step;
+          change_and_multiply(j, u.data(), w.data(), next.data(), product);
+        }
+      };
+      parts > 1 ? crew.for_each(parts, std::cref(of_part)) : of_part(0);
+      for (Index part = 1; part < parts; ++part) {
+        simd::add_multiple(products.data(), 1, products.data() + part * stride_,
+                           round_up(edge(part), kWidth));
       }
-      const double half = simd::dot(product.data(), next, last) / 2;
-      for (Index i = 0; i < last; ++i) w[i] = product[i] - half * next[i];
-      std::copy_n(next, last, u.begin());
-      runner.poll();
+      const double half = simd::dot(products.data(), next.data(), last) / 2;
+      for (Index i = 0; i < last; ++i) w[i] = products[i] - half * next[i];
+      u.swap(next);
     }
     overlaps_.resize(round_up(size_, kLines) * kLines);
     for (Index j = 0; j < size_; ++j) {
@@ -186,7 +209,8 @@ bool decompose(ConstMatrixView matrix, const double* excluded, double least_shar
   Reduction reduction(matrix, unit, excluded);
   std::vector<double> diagonal;
   std::vector<double> beside;
-  reduction.reduce(diagonal, beside, runner);
+  Crew::assemble(runner, static_cast<int>(parts_for(rows * 3 / 4)),
+                 [&](Crew& crew) { reduction.reduce(diagonal, beside, crew); });
 
   diagonal.resize(count);
   largest = std::ranges::max(diagonal);
