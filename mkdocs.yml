@@ -4,26 +4,36 @@ exclude_docs: pictures.py
 validation:
   anchors: warn
 nav:
-  - Overview: index.md
-  - Models:
+  - Start:
+      - index.md
+      - coming-from.md
+  - Regression:
       - least-squares.md
       - inference.md
+      - robust.md
       - diagnostics.md
-      - panels.md
-      - subsets.md
-      - risk-scores.md
-      - biased.md
-      - validation.md
-      - calibration.md
-      - folds.md
-      - anova.md
-      - mixed.md
-      - factorials.md
+      - plots.md
       - transformations.md
       - logit.md
       - counts.md
-      - teaching.md
-  - Input and interfaces:
+  - Choosing and validating a model:
+      - subsets.md
+      - risk-scores.md
+      - stepwise.md
+      - overfitting.md
+      - validation.md
+      - folds.md
+  - Ridge, PCR and PLS:
+      - biased.md
+      - biased-intervals.md
+      - calibration.md
+  - Experiments and grouped data:
+      - anova.md
+      - means.md
+      - factorials.md
+      - mixed.md
+      - panels.md
+  - Data and interfaces:
       - formulas.md
       - files.md
       - large-data.md
@@ -32,10 +42,11 @@ nav:
       - scikit-learn.md
   - Reference:
       - api.md
-      - coming-from.md
-      - model-format.md
       - accuracy.md
       - benchmarks.md
+      - teaching.md
+      - model-format.md
+  - How it works:
       - search.md
       - mixed-method.md
       - architecture.md
