@@ -80,56 +80,74 @@ void reduce_in(const Chunks& chunks, const Table& table, const Fill& fill, Matri
 class Record {
  public:
   Record(const Table& table, Index first, Index end, Runner& runner)
-      : triangle(end - first, table.cols), first_(first), end_(end) {
-    for (Lookahead ahead; first < end; first += kTileRows) {
-      const Index count = std::min(kTileRows, end - first);
-      const MatrixView tile =
-          tails_.emplace_back(count, Triangle::tile_cols(table.cols)).top(count);
-      table.gather(first, count, nullptr, tile);
-      triangle.absorb(tile, count, reflections_.emplace_back(), ahead, runner);
+      : triangle(end - first, table.cols),
+        first_(first),
+        end_(end),
+        tails_(ceil_div(end - first, kTileRows)),
+        reflections_(tails_.size()) {
+    const auto read = [&](Index t, int) {
+      tails_[t] = Tile(rows_in(t), Triangle::tile_cols(table.cols));
+      table.gather(start(t), rows_in(t), nullptr, tails(t));
+    };
+    // Alone, a thread does better to read each tile just before it is needed.
+    const int readers = runner.threads_for(16.0 * (end - first) * table.cols);
+    if (readers > 1) runner.for_each(std::ssize(tails_), readers, read);
+    Lookahead none;
+    for (Index t = 0; t < std::ssize(tails_); ++t) {
+      if (readers == 1) read(t, 0);
+      triangle.absorb(tails(t), rows_in(t), reflections_[t], none, runner);
       runner.poll();
     }
   }
 
   void write_rows(MatrixView q, Runner& runner) {
-    for (Index t = std::ssize(tails_) - 1; t >= 0; --t) {
-      const Index first = first_ + t * kTileRows;
-      const Index count = std::min(kTileRows, end_ - first);
-      if (count < kTileRows || t + 2 >= std::ssize(tails_)) {
-        rows_ = Tile(count, Triangle::tile_cols(q.cols));  // it must have the stride of the tails
+    const Index bands = ceil_div(q.cols, kBandCols);
+    const int workers = runner.threads_for(0.25 * (end_ - first_) * q.cols * q.cols);
+    runner.for_each(bands, workers, [&](Index task, int worker) {
+      const Index band = bands - 1 - task;  // the longest first
+      const Index cols = std::min(kBandCols, q.cols - band * kBandCols);
+      AlignedVector<double> tile(tails(0).stride * Triangle::tile_cols(cols));
+      for (Index t = std::ssize(tails_) - 1; t >= 0; --t) {
+        triangle.release(band, tails(t), reflections_[t], tile.data());
+        for (Index j = 0; j < cols; ++j) {
+          std::copy_n(&tile[j * tails(t).stride], rows_in(t), &q(start(t), band * kBandCols + j));
+        }
+        if (worker == 0) runner.poll();
       }
-      const MatrixView tile = rows_.top(count);
-      triangle.release(tails_[t].top(count), reflections_[t], tile, runner);
-      for (Index j = 0; j < q.cols; ++j) std::copy_n(tile.column(j), count, &q(first, j));
-      runner.poll();
-    }
+    });
   }
 
   Triangle triangle;
 
  private:
+  Index start(Index t) const { return first_ + t * kTileRows; }
+  Index rows_in(Index t) const { return std::min(kTileRows, end_ - start(t)); }
+  MatrixView tails(Index t) { return tails_[t].top(rows_in(t)); }
+
   Index first_;
   Index end_;
   std::vector<Tile> tails_;
   std::vector<Reflections> reflections_;
-  Tile rows_;
 };
+
+void decompose_whole(const Table& table, MatrixView q, MatrixView r, Runner& runner) {
+  Record record(table, 0, table.rows, runner);
+  record.triangle.copy_to(r, 0, 1);
+  record.triangle.set({}, 0, 1);
+  record.write_rows(q, runner);
+}
 
 void decompose_in(const Chunks& chunks, const Table& table, MatrixView q, MatrixView r,
                   Runner& runner) {
   std::vector<std::optional<Record>> records(chunks.count);
-  Stack stack({table.rows, r.rows, chunks.count});
-  Stack top({table.rows, r.rows, chunks.count});  // what multiplies each chunk's own Q
+  Stack stack(chunks);
+  Stack top(chunks);  // what multiplies each chunk's own Q
   chunks.for_each(runner, [&](Index chunk, int, Runner& inner) {
     const Record& record =
         records[chunk].emplace(table, chunks.start(chunk), chunks.end(chunk), inner);
-    record.triangle.copy_to(chunks.count > 1 ? stack.view : r, chunk, chunks.count);
+    record.triangle.copy_to(stack.view, chunk, chunks.count);
   });
-  if (chunks.count > 1) {
-    decompose_in({stack.view.rows, r.cols, 1}, Table::of(stack.view), top.view, r, runner);
-  } else {
-    for (Index i = 0; i < r.rows; ++i) top.view(i, i) = 1;
-  }
+  decompose_whole(Table::of(stack.view), top.view, r, runner);
   chunks.for_each(runner, [&](Index chunk, int, Runner& inner) {
     if (std::optional<Record>& record = records[chunk]) {
       record->triangle.set(top.view, chunk, chunks.count);
@@ -219,7 +237,12 @@ void round_shifts(MatrixView r, double* shift) {
 }
 
 void decompose(const Table& table, MatrixView q, MatrixView r, Runner& runner) {
-  decompose_in({table.rows, table.cols, chunk_count(table.rows, table.cols)}, table, q, r, runner);
+  const Chunks chunks{table.rows, table.cols, chunk_count(table.rows, table.cols)};
+  if (chunks.count > 1) {
+    decompose_in(chunks, table, q, r, runner);
+  } else {
+    decompose_whole(table, q, r, runner);
+  }
 }
 
 }  // namespace hatmatrix::qr

@@ -10,7 +10,7 @@
 namespace hatmatrix::qr {
 namespace {
 
-constexpr Index kBand = 16;
+constexpr Index kBand = kBandCols / kPanel;
 
 // A count that threads can wait on.
 class Progress {
@@ -101,56 +101,57 @@ void Triangle::absorb(MatrixView tile, Index count, Reflections& reflections, Lo
   });
 }
 
-void Triangle::release(ConstMatrixView tails, const Reflections& reflections, MatrixView tile,
-                       Runner& runner) {
+void Triangle::release(Index band, ConstMatrixView tails, const Reflections& reflections,
+                       double* tile) {
   const Index count = std::ssize(reflections.panels);
-  const Index bands = ceil_div(panels_, kBand);
-  const int workers = runner.threads_for(0.25 * tile.rows * rows_ * rows_);
-  runner.for_each(bands, workers, [&](Index task, int) {
-    const Index first = (bands - 1 - task) * kBand;  // the longest first
-    const Index end = std::min(panels_, first + kBand);
-    std::fill(tile.column(first * kPanel), tile.column(end * kPanel), 0.0);
-    for (Index band = first; band >= 0; band -= kBand) {
-      for (Index g = first; g < end; ++g) {
-        double* const columns = tile.column(g * kPanel);
-        for (Index p = std::min({band + kBand, count, g + 1}) - 1; p >= band; --p) {
-          Square& top = square(p, g);
-          reflect_back(reflections.panels[p], tails.column(p * kPanel), top, columns, tile.stride);
-          const Index row = (p - reflections.first_new) * kPanel;
-          if (row >= 0) exchange(top, columns + row, tile.stride);
-        }
+  const Index first = band * kBand;
+  const Index end = std::min(panels_, first + kBand);
+  std::fill_n(tile, (end - first) * kPanel * tails.stride, 0.0);
+  for (Index earliest = first; earliest >= 0; earliest -= kBand) {
+    for (Index g = first; g < end; ++g) {
+      double* const columns = tile + (g - first) * kPanel * tails.stride;
+      for (Index p = std::min({earliest + kBand, count, g + 1}) - 1; p >= earliest; --p) {
+        Square& top = square(p, g);
+        reflect_back(reflections.panels[p], tails.column(p * kPanel), top, columns, tails.stride);
+        const Index row = (p - reflections.first_new) * kPanel;
+        if (row >= 0) exchange(top, columns + row, tails.stride);
       }
     }
-  });
+  }
 }
 
-// Calls visit(i, j, place of the square, sign of row i).
-template <class Visit>
-void Triangle::for_each_entry(const Visit& visit) const {
-  std::vector<double> signs(rows_);
+std::vector<double> Triangle::signs() const {
+  std::vector<double> result(rows_);
   for (Index i = 0; i < rows_; ++i) {
     const Square& diagonal = squares_[place(i / kPanel, i / kPanel)];
-    signs[i] = diagonal.row[i % kPanel][i % kPanel] < 0 ? -1 : 1;
+    result[i] = diagonal.row[i % kPanel][i % kPanel] < 0 ? -1 : 1;
   }
-  for (Index j = 0; j < cols_; ++j) {
-    const Index top = place(0, j / kPanel);
-    for (Index i = 0; i < std::min(rows_, j + 1); ++i) visit(i, j, top + i / kPanel, signs[i]);
-  }
+  return result;
 }
 
 void Triangle::copy_to(MatrixView matrix, Index first, Index step) const {
-  for_each_entry([&](Index i, Index j, Index at, double sign) {
-    matrix(first + i * step, j) = sign * squares_[at].row[i % kPanel][j % kPanel];
-  });
+  const std::vector<double> sign = signs();
+  for (Index j = 0; j < cols_; ++j) {
+    const Square* const group = squares_.data() + place(0, j / kPanel);
+    for (Index i = 0; i < std::min(rows_, j + 1); ++i) {
+      matrix(first + i * step, j) = sign[i] * group[i / kPanel].row[i % kPanel][j % kPanel];
+    }
+  }
 }
 
 void Triangle::set(ConstMatrixView matrix, Index first, Index step) {
-  cols_ = rows_;
-  AlignedVector<Square> replacement(place(0, panels_));
-  for_each_entry([&](Index i, Index j, Index at, double sign) {
-    replacement[at].row[i % kPanel][j % kPanel] = sign * matrix(first + i * step, j);
-  });
-  squares_ = std::move(replacement);
+  const std::vector<double> sign = signs();
+  std::fill_n(squares_.data(), place(0, panels_), Square{});
+  for (Index j = 0; j < rows_; ++j) {
+    Square* const group = squares_.data() + place(0, j / kPanel);
+    if (matrix.data == nullptr) {
+      group[j / kPanel].row[j % kPanel][j % kPanel] = sign[j];
+      continue;
+    }
+    for (Index i = 0; i <= j; ++i) {
+      group[i / kPanel].row[i % kPanel][j % kPanel] = sign[i] * matrix(first + i * step, j);
+    }
+  }
 }
 
 }  // namespace hatmatrix::qr

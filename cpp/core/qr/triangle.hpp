@@ -6,6 +6,9 @@
 
 namespace hatmatrix::qr {
 
+// Two bands of so many columns of a tile fit in a second-level cache of 512 KB.
+inline constexpr Index kBandCols = 64;
+
 // The reflectors of one tile. Their tails are in the tile itself.
 struct Reflections {
   std::vector<Panel> panels;
@@ -24,21 +27,21 @@ class Triangle {
   void absorb(MatrixView tile, Index count, Reflections& reflections, Lookahead& ahead,
               Runner& runner);
 
-  // The way back, for a triangle that has been `set` to a block of Q: fills `tile` with its rows.
-  void release(ConstMatrixView tails, const Reflections& reflections, MatrixView tile,
-               Runner& runner);
+  // The way back, for a triangle that has been `set` to a block of Q: fills `tile`, which has the
+  // stride of the tails, with their rows of one band of Q. Bands do not touch each other.
+  void release(Index band, ConstMatrixView tails, const Reflections& reflections, double* tile);
 
   // Row i of R, with its diagonal made positive, is row `first` + i `step` of the matrix.
   // Nothing below the diagonal is touched.
   void copy_to(MatrixView matrix, Index first, Index step) const;
-  // Replaces R by those rows of the matrix, changing the signs that `copy_to` would.
+  // Replaces R by those rows of the matrix, changing the signs that `copy_to` would. An empty view
+  // stands for the identity.
   void set(ConstMatrixView matrix, Index first, Index step);
 
  private:
   Index place(Index panel, Index group) const;
   Square& square(Index panel, Index group) { return squares_[place(panel, group)]; }
-  template <class Visit>
-  void for_each_entry(const Visit& visit) const;
+  std::vector<double> signs() const;  // of the diagonal
 
   Index rows_;
   Index cols_;
