@@ -39,6 +39,27 @@ def test_q_stays_orthogonal_where_columns_are_zero_or_repeated(shape):
     assert_allclose(hm.linalg.qr(a, mode="r", pivoting=True)[0][:4], r[:4], atol=1e-10)
 
 
+@pytest.mark.parametrize("shape", [(1, 1), (4, 9), (8, 8), (16, 8), (17, 8)], ids=str)
+@pytest.mark.parametrize("dtype", [float, np.float32, int])
+def test_pivoting_takes_the_longest_remainder_first(shape, dtype):
+    a = np.asfortranarray(100 * normal(*shape), dtype)
+    given = a.copy()
+    q, r, order = hm.linalg.qr(a, pivoting=True)
+    assert_array_equal(a, given)
+    assert_allclose(q @ r, a[:, order], atol=1e-12)
+    assert_allclose(r, hm.linalg.qr(a[:, order], mode="r"), atol=1e-11)
+    assert_allclose(hm.linalg.qr(a, mode="r", pivoting=True)[0], r, atol=1e-11)
+    assert all(np.linalg.norm(r[k:, k:], axis=0).argmax() == 0 for k in range(len(r)))
+
+
+@pytest.mark.parametrize("rows", [3, 30])
+def test_pivoting_names_a_value_that_is_not_finite(rows):
+    a = normal(rows, 3)
+    a[2, 1] = np.nan
+    with pytest.raises(hm.DataError, match=r"A\[2, 1\] is nan"):
+        hm.linalg.qr(a, pivoting=True)
+
+
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 @pytest.mark.parametrize("sides", [(), (3,)], ids=str)
 def test_lstsq_equals_numpy(shape, sides):

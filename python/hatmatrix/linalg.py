@@ -164,20 +164,34 @@ def qr(
     check_choice("pivoting", pivoting, (False, True))
     a = _checked("A", a, (2,))
     threads = 1 if threads is None and a.size < _ONE_THREAD else thread_count(threads)
-    if mode == "reduced" and not pivoting:
+    if pivoting:
+        return _pivoted(a, mode == "reduced", threads)
+    if mode == "reduced":
         q, r = native.decompose(a, threads)
     else:
         r = r_factor(a, threads)
     _check_finite(r, A=a)
-    if not pivoting:
-        return r if mode == "r" else (q, r)
-    import scipy.linalg
+    return r if mode == "r" else (q, r)
 
-    # The order depends only on the cross-products, so it can be found on the small triangle.
-    pivoted, order = scipy.linalg.qr(r, mode="r", pivoting=True, check_finite=False)
-    if mode == "r":
-        return pivoted * np.where(np.diag(pivoted) < 0, -1.0, 1.0)[:, None], order.astype(np.intp)
-    return *native.decompose(a[:, order], threads), order.astype(np.intp)
+
+def _pivoted(a: NDArray[Any], with_q: bool, threads: int) -> tuple[NDArray[Any], ...]:
+    """Q if it is wanted, R and the order of the columns, which LAPACK chooses."""
+    # The order depends only on the cross-products, so a tall matrix can give way to its triangle.
+    tall = len(a) > 2 * a.shape[1]
+    work = r_factor(a, threads) if tall else np.array(a, float, order="F")
+    _check_finite(work, A=a)
+    mode = "economic" if with_q and not tall else "r"
+    *q, r, order = scipy_linalg.qr(
+        work, overwrite_a=True, mode=mode, pivoting=True, check_finite=False
+    )
+    order = order.astype(np.intp)
+    if with_q and tall:
+        return *native.decompose(a[:, order], threads), order
+    check_range(r)
+    r = r[: min(a.shape)]
+    signs = np.where(np.diag(r) < 0, -1.0, 1.0)
+    r = np.triu(r * signs[:, None])  # which leaves no negative zero below the diagonal
+    return (q[0] * signs, r, order) if with_q else (r, order)
 
 
 class Reflection(NamedTuple):
