@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import scipy.linalg
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from statsmodels.stats.outliers_influence import variance_inflation_factor
@@ -44,14 +45,27 @@ def test_lstsq(race, shape, order):
         )
 
 
-@pytest.mark.parametrize("shape", [(200_000, 40), (1500, 1500)], ids=["200000x40", "1500x1500"])
-def test_qr(race, shape):
-    x, _ = regression(*shape)
-    race.ours(lambda: hm.linalg.qr(x))
+@pytest.mark.parametrize("mode", ["reduced", "r"])
+@pytest.mark.parametrize(
+    "shape",
+    [(200_000, 40), (500, 500), (1500, 1500), (2300, 2100), (500, 3000)],
+    ids=lambda shape: "{}x{}".format(*shape),
+)
+def test_qr(race, shape, mode):
+    x, _ = regression(*shape, order="F")  # LAPACK's own order
+
+    def first_factor(answer):
+        return answer if isinstance(answer, np.ndarray) else answer[0]
+
+    def agree(ours, theirs):
+        close()(abs(first_factor(ours)), abs(first_factor(theirs)[: len(first_factor(ours))]))
+
+    race.ours(lambda: hm.linalg.qr(x, mode))
+    race.against("numpy.linalg.qr", lambda: np.linalg.qr(x, mode), agree=agree, target=2)
     race.against(
-        "numpy.linalg.qr",
-        lambda: np.linalg.qr(x),
-        agree=lambda a, b: close()(abs(a[0]), abs(b[0])),
+        "scipy.linalg.qr",
+        lambda: scipy.linalg.qr(x, mode="r" if mode == "r" else "economic", check_finite=False),
+        agree=agree,
         target=2,
     )
 
