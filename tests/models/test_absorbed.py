@@ -87,10 +87,10 @@ def test_robust_errors_and_their_df(options, factors, in_full, monkeypatch):
         assert ours.p == pytest.approx(theirs.p)
 
 
-@pytest.mark.parametrize("few_rows", [0, 64])
-def test_what_one_cluster_or_row_decides_has_no_error(few_rows, monkeypatch):
+@pytest.mark.parametrize("low_rank", [0, 96])
+def test_what_one_cluster_or_row_decides_has_no_error(low_rank, monkeypatch):
     monkeypatch.setattr(absorbed_errors, "_MOST_WORK", 0)
-    monkeypatch.setattr(absorbed_errors, "_FEW_ROWS", few_rows)
+    monkeypatch.setattr(absorbed_errors, "_LOW_RANK", low_rank)
     data = DATA.assign(treated=1.0 * ((DATA.town == 3) & (DATA.year > 2003)))
     data["once"] = 1.0 * (data.index == data[data.person > 40].index[0])
     for term, options in (("treated", {"cluster": "town"}), ("once", {"covariance": "HC3"})):

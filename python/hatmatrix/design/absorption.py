@@ -12,7 +12,7 @@ coefficients and the residuals of the fit with all the indicators.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any, Self
 
@@ -22,6 +22,7 @@ from hatmatrix._native import rows as native
 from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.cross_table import CrossTable, times
 from hatmatrix.algebra.rank import echelon
+from hatmatrix.algebra.rows import group_sums
 from hatmatrix.algebra.triangle import triangulate
 from hatmatrix.arrays import Booleans, Floats, Integers
 from hatmatrix.design.blocks import BLOCK_VALUES
@@ -100,12 +101,16 @@ class Absorption:
         """What the factors add to the leverage of each row, for a weight of 1."""
         return 1 / self.weight[self.codes(block)[0]] + self._squared_norms(block, self.root)
 
-    def q(self, block: Block) -> Floats:
-        """The block's rows of orthonormal columns that span sqrt(w) [D, E]. They are dense."""
+    def q(self, block: Block, groups: Integers | None = None) -> Floats:
+        """The block's rows of orthonormal columns that span sqrt(w) [D, E]. They are dense.
+
+        Of the columns of D, only those of `groups` are made; by default all.
+        """
         codes = self.codes(block)
-        own = np.equal.outer(codes[0], np.arange(self.levels[0])) / np.sqrt(self.weight)
-        rows = np.hstack([own, self._others_times(codes, self.root)])
-        return np.asarray(rows * np.sqrt(block.row_weights())[:, np.newaxis])
+        groups = np.arange(self.levels[0]) if groups is None else groups
+        own = np.equal.outer(codes[0], groups) / np.sqrt(self.weight[groups])
+        rows = np.concatenate([own, self._others_times(codes, self.root)], axis=1)
+        return rows if block.weights is None else rows * np.sqrt(block.weights)[:, np.newaxis]
 
     def hat_among(self, block: Block) -> Callable[[Floats], Floats]:
         """Multiplies columns by the part of the factors' hat matrix that is among these rows."""
@@ -113,16 +118,17 @@ class Absorption:
         present, places = np.unique(groups, return_inverse=True)
         levels = [start + own for start, own in zip(self.starts, others, strict=False)]
         weight, table = self.weight[present, np.newaxis], self.table.matrix[present]
-        roots = np.sqrt(block.row_weights())[:, np.newaxis]
+        roots = np.sqrt(block.row_weights())
 
         def times(columns: Floats) -> Floats:
-            weighted, count = columns * roots, columns.shape[1]
-            own, sums = np.zeros((len(present), count)), np.zeros((len(self.root), count))
-            np.add.at(own, places, weighted)
+            no_shift = np.zeros(columns.shape[1])
+            add = partial(group_sums, Block((columns,)), roots, shift=no_shift, intercept=False)
+            sums = np.zeros((len(self.root), len(no_shift)))
             for codes in levels:
-                np.add.at(sums, codes, weighted)
-            own, effects = self._solved(weight, table, own, sums)
-            return np.asarray(sum((effects[codes] for codes in levels), own[places]) * roots)
+                add(codes, len(sums), into=sums)
+            own, effects = self._solved(weight, table, add(places, len(present)), sums)
+            explained = sum((effects[codes] for codes in levels), own[places])
+            return np.asarray(explained * roots[:, np.newaxis])
 
         return times
 

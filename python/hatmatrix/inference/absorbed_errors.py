@@ -14,7 +14,6 @@ from functools import cached_property, partial
 import numpy as np
 
 from hatmatrix.algebra.block import Block, stacked
-from hatmatrix.algebra.triangle import r_factor
 from hatmatrix.arrays import Booleans, Floats, Integers, rows_by_code
 from hatmatrix.design.absorbing import AbsorbedDesign
 from hatmatrix.design.absorption import Absorption
@@ -31,8 +30,9 @@ _MOST_WORK = 2**26
 _MOST_ROWS, _MOST_CLUSTERS = 2**17, 2_000
 # Of the values of X in the leading clusters. More are condensed, which loses their levels.
 _MOST_HELD = 2**21
-# A cluster with more rows than these is searched by Lanczos's method, in so many steps.
-_FEW_ROWS, _STEPS, _STEPS_TO_CONVERGE = 64, 8, 24
+# A cluster whose part of the hat matrix may be of higher rank is searched by Lanczos's method, in
+# so many steps.
+_LOW_RANK, _STEPS, _STEPS_TO_CONVERGE = 96, 8, 24
 # The leverage on X B alone past which the factors may bring a direction's up to 1.
 _DOMINANT = 0.6
 _ZERO = 1e-6
@@ -88,7 +88,7 @@ class AbsorbedSandwich(Sandwich):
     def _on_regressors(self, directions: Floats) -> Floats:
         """Orthonormal rows that span the parts of these in X B."""
         parts = directions[:, : self._bread.shape[1]]
-        if not parts.size:
+        if np.vdot(parts, parts) <= _ZERO**2:
             return parts[:0]
         _, lengths, axes = np.linalg.svd(parts, full_matrices=False)
         return np.asarray(axes[lengths > _ZERO])
@@ -160,32 +160,39 @@ class AbsorbedSandwich(Sandwich):
 
     def _units_of(self, block: Block, key: str, steps: int) -> list[Floats]:
         members = [rows for _, rows in rows_by_code(block.extras[key])]
-        if not self._in_full:
-            return [self._unit(block.take(own), steps) for own in members]
-        q = self._whole_hat.q(block, block.weights)
-        return [orthogonal(r_factor(q[own])) for own in members]
+        if self._in_full:
+            q = self._whole_hat.q(block, block.weights)
+            return [orthogonal(q[own]) for own in members]
+        q, levels = self._hat.q(block, block.weights), replace(block, x=())
+        return [self._unit(q[own], levels.take(own), steps) for own in members]
 
-    def _unit(self, block: Block, steps: int) -> Floats:
-        """A cluster's rows of X B on the axes of its part of the hat matrix, and one column.
+    def _unit(self, q: Floats, levels: Block, steps: int) -> Floats:
+        """A cluster's rows `q` of X B on the axes of its part of the hat matrix, and one column."""
+        groups, columns = np.unique(self.absorption.codes(levels)[0]), q.shape[1]
+        width = columns + len(groups) + self.absorption.root.shape[1]
+        if min(len(q), width) > _LOW_RANK or len(q) * width > _MOST_HELD:
+            return self._large_unit(q, levels, steps)
+        rows = orthogonal(np.concatenate([q, self.absorption.q(levels, groups)], axis=1))
+        rows[:, columns] = np.sqrt(np.square(rows[:, columns:]).sum(axis=1))
+        return rows[:, : columns + 1].copy()
 
-        In a large cluster, the axes are sought only where some `steps` of that matrix take X B.
-        """
-        q, of_factors = self._hat.q(block, block.weights), self.absorption.hat_among(block)
+    def _large_unit(self, q: Floats, levels: Block, steps: int) -> Floats:
+        """The axes are sought only where some `steps` of the hat matrix take X B."""
+        of_factors = self.absorption.hat_among(levels)
 
         def hat(columns: Floats) -> Floats:
             return q @ (q.T @ columns) + of_factors(columns)
 
-        if len(q) <= _FEW_ROWS:
-            basis = np.eye(len(q))
-        else:
-            # An axis whose leverage may be 1 must be found to the last digits.
-            basis = _reached(hat, q @ _dominant(q), _STEPS_TO_CONVERGE)
-            near = _reached(hat, q, steps)
-            basis = _reached(hat, np.hstack([basis, near]), 1) if basis.size else near
+        # An axis whose leverage may be 1 must be found to the last digits.
+        basis = _reached(hat, q @ _dominant(q), _STEPS_TO_CONVERGE)
+        near = _reached(hat, q, steps)
+        basis = _reached(hat, np.hstack([basis, near]), 1) if basis.size else near
+        if not basis.size:
+            return np.zeros((1, q.shape[1] + 1))
         leverage, axes = np.linalg.eigh(basis.T @ hat(basis))
         rows = axes.T @ (basis.T @ q)
         rest = np.sqrt(np.maximum(leverage - np.square(rows).sum(axis=1), 0))
-        return np.column_stack([rows, rest]) if len(rows) else np.zeros((1, q.shape[1] + 1))
+        return np.column_stack([rows, rest])
 
 
 def _dominant(rows: Floats) -> Floats:

@@ -47,8 +47,11 @@ def contenders(leverage: Floats) -> Integers:
 
 def orthogonal(unit: Floats) -> Floats:
     """Orthogonal rows with the cross-products of these, and no more of them than their rank."""
-    leverage, turn = np.linalg.eigh(unit @ unit.T)
-    return np.asarray(turn[:, leverage >= 1e-13 * leverage[-1]].T @ unit)
+    tall = len(unit) > unit.shape[1] > 0
+    leverage, axes = np.linalg.eigh(unit.T @ unit if tall else unit @ unit.T)
+    real = leverage >= 1e-13 * leverage[-1]
+    turned = axes.T[real]
+    return np.asarray(turned * np.sqrt(leverage[real, np.newaxis]) if tall else turned @ unit)
 
 
 @dataclass(frozen=True, eq=False)
