@@ -3,10 +3,10 @@
 The log-likelihood is that of a perfect fit, which depends on theta and the counts alone, less the
 loss, whose derivatives in theta come with each pass over the rows.
 
-On many rows, log theta climbs with the coefficients as one more of them: from a pilot fit if that
-is clearly overdispersed, and else from Poisson's fit. On few rows, or if the climb fails, the
-coefficients are refitted for each theta. The likelihood's slope in theta is then the slope of its
-profile, and a root of that is the estimate.
+Log theta climbs with the coefficients as one more of them: from a pilot fit if that is clearly
+overdispersed, and else from Poisson's fit. On few rows, or if the climb fails, the coefficients are
+refitted for each theta. The likelihood's slope in theta is then the slope of its profile, and a
+root of that is the estimate.
 """
 
 from __future__ import annotations
@@ -34,6 +34,7 @@ _STRIDE = math.log(4)
 _CLEAR_GAIN = 20
 # Up to this size of log theta, all its functions stay in range.
 _FARTHEST = 200
+_FEW_ROWS = 200
 
 
 def _with_theta(likelihood: Likelihood, theta: float) -> Likelihood:
@@ -157,8 +158,6 @@ class _Profile:
 
 
 def _from_poisson(problem: Problem, counts: Counts) -> Problem:
-    from scipy.optimize import brentq
-
     profile = _Profile(problem, counts)
     peak, poisson = profile.fit(math.inf), profile.problem
     if not poisson.tally.response:
@@ -168,13 +167,15 @@ def _from_poisson(problem: Problem, counts: Counts) -> Problem:
     poisson_loglik = poisson.tally.log_constant - peak.loss
     point = np.append(peak.coef, here)
     if (
-        problem.piloted
+        (problem.piloted or (peak.is_finite and problem.design.n >= _FEW_ROWS))
         and by_moments
         and (root := profile.joint.root(point, peak.root)) is not None
     ):
         reached = climb(profile.joint.sums, point, root, poisson.tolerance)
         if reached.arrived and reached.coef[-1] < largest and -reached.loss > poisson_loglik:
             return _problem_at(reached, poisson, counts)
+    from scipy.optimize import brentq
+
     slope = cache(profile.slope)
     stride = math.copysign(_STRIDE, slope(here))
     while slope(here + stride) * stride > 0:
