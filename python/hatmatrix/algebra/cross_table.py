@@ -1,17 +1,20 @@
 """The weight in each cell of two factors, which may have far more cells than there are rows."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 
+from hatmatrix.algebra.portions import merge_portions
 from hatmatrix.algebra.rows import product
 from hatmatrix.algebra.triangle import r_factor
 from hatmatrix.arrays import Floats, Integers
 
 # A table with up to so many cells for each entry is kept whole.
 _CELLS_PER_ENTRY = 4
+# The least and the most entries that are gathered before they are first joined.
+_ENTRIES_HELD = (2**18, 2**23)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,23 +43,22 @@ class CrossTable:
         if not portions:
             return cls(shape, np.zeros(0, np.intp), np.zeros(0))
         size = shape[0] * shape[1]
-        cells = [portion.cells for portion in portions if portion.cells is not None]
-        named = cells[0] if len(cells) == 1 else np.concatenate([np.zeros(0, np.intp), *cells])
-        weights = None
-        if any(portion.weights is not None for portion in portions if portion.cells is not None):
-            weights = np.concatenate([p._weights for p in portions if p.cells is not None])
-        if size > _CELLS_PER_ENTRY * sum(map(len, portions)):
-            if weights is None:
-                named, counts = np.unique(named, return_counts=True)
-                return cls(shape, named, counts.astype(float))
-            named, places = np.unique(named, return_inverse=True)
-            return cls(shape, named, np.bincount(places, weights).astype(float, copy=False))
-        total = np.zeros(size)
-        np.add.at(total, named, 1.0 if weights is None else weights)
-        for portion in portions:
-            if portion.cells is None:
-                total += portion._weights
-        return cls(shape, None, total)
+        if size <= _CELLS_PER_ENTRY * sum(map(len, portions)):
+            total = np.zeros(size)
+            for portion in portions:
+                if portion.cells is None:
+                    total += portion._weights
+                else:
+                    weights = 1.0 if portion.weights is None else portion.weights
+                    np.add.at(total, portion.cells, weights)
+            return cls(shape, None, total)
+        named = np.concatenate([portion.cells for portion in portions if portion.cells is not None])
+        if all(portion.weights is None for portion in portions):
+            named, counts = np.unique(named, return_counts=True)
+            return cls(shape, named, counts.astype(float))
+        named, places = np.unique(named, return_inverse=True)
+        summed = np.bincount(places, np.concatenate([portion._weights for portion in portions]))
+        return cls(shape, named, summed.astype(float, copy=False))
 
     def __len__(self) -> int:
         return self.shape[0] * self.shape[1] if self.cells is None else len(self.cells)
@@ -104,8 +106,9 @@ def times(table: Any, columns: Floats) -> Floats:
 
 
 def merge_tables(a: list[CrossTable], b: list[CrossTable]) -> list[CrossTable]:
-    """Portions are joined only once they outgrow the first, to keep the cost linear."""
-    portions = a + b
-    if not portions or sum(map(len, portions)) <= max(2 * len(portions[0]), 2**18):
-        return portions
-    return [CrossTable.joined(portions[0].shape, portions)]
+    """The portions of both. Joining saves little until there are as many entries as cells."""
+    if not a:
+        return b
+    shape = a[0].shape
+    least = min(max(shape[0] * shape[1], _ENTRIES_HELD[0]), _ENTRIES_HELD[1])
+    return merge_portions(a, b, size=len, join=partial(CrossTable.joined, shape), least=least)

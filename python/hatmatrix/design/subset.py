@@ -15,7 +15,6 @@ from hatmatrix.design.absorbing import AbsorbedDesign, absorbed
 from hatmatrix.design.design import Design
 from hatmatrix.design.passes import HeldRows, Pass, Rows
 from hatmatrix.design.used_data import UsedData
-from hatmatrix.formulas.factors import Factor
 from hatmatrix.formulas.nodes import Name
 from hatmatrix.formulas.schema import FormulaSchema, Schema
 from hatmatrix.formulas.terms import Part
@@ -129,13 +128,7 @@ def _with_levels_in(data: UsedData, part: Part) -> Part:
     """The factor with only the levels that these rows have."""
     assert part.factor is not None
     present: Integers = np.flatnonzero(np.bincount(data.level_codes([part])[0]))
-    places = {old: new for new, old in enumerate(present.tolist())}
-    factor: Factor = replace(
-        part.factor,
-        levels=tuple(part.factor.levels[old] for old in places),
-        positions={v: places[old] for v, old in part.factor.positions.items() if old in places},
-    )
-    return replace(part, factor=factor)
+    return replace(part, factor=part.factor.narrowed(present.tolist()))
 
 
 def _renumbered(values: NDArray[Any]) -> NDArray[Any]:

@@ -3,9 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import repeat
+from itertools import compress, repeat
 from typing import Any, Self
 
 import numpy as np
@@ -43,8 +43,8 @@ class Factor:
 
     name: str = ""
     levels: tuple[Hashable, ...] = ()
-    # The position in `levels` of each value that the data hold; `labels` may rename these.
-    positions: Mapping[Hashable, int] = field(default_factory=dict)
+    # `positions`, where the levels are not simply the values, since `labels` may rename these.
+    given_positions: Mapping[Hashable, int] | None = None
     # What the formula says: the values in their order, names for them, and the first level.
     order: tuple[Hashable, ...] | None = None
     labels: tuple[Hashable, ...] | None = None
@@ -114,8 +114,7 @@ class Factor:
             values = [int(value) if isinstance(value, float) else value for value in values]
         if not self.limited and self.labels is None and self.baseline is None:
             # A grouping may have millions of levels, and needs none of what follows.
-            places = dict(zip(values, range(len(values)), strict=True))
-            return replace(self, levels=tuple(values), positions=places)
+            return replace(self, levels=tuple(values), given_positions=None)
         level_of = self._levels_of(values if self.order is None else order, values)
         levels = list(dict.fromkeys(level_of.values()))
         if self.baseline is not None:
@@ -127,7 +126,25 @@ class Factor:
             check_levels(self.name, len(levels), seen.rows)
         places = {level: position for position, level in enumerate(levels)}
         positions = {value: places[level] for value, level in level_of.items()}
-        return replace(self, levels=tuple(levels), positions=positions)
+        return replace(self, levels=tuple(levels), given_positions=positions)
+
+    @cached_property
+    def positions(self) -> Mapping[Hashable, int]:
+        """The position in `levels` of each value that the data hold."""
+        if self.given_positions is not None:
+            return self.given_positions
+        return dict(zip(self.levels, range(len(self.levels)), strict=True))
+
+    def narrowed(self, kept: Sequence[int]) -> Self:
+        """With only the levels at these positions, which are in order."""
+        if len(kept) == len(self.levels):
+            return self
+        positions = self.given_positions
+        if positions is not None:
+            places = {old: new for new, old in enumerate(kept)}
+            positions = {value: places[old] for value, old in positions.items() if old in places}
+        levels = tuple(map(self.levels.__getitem__, kept))
+        return replace(self, levels=levels, given_positions=positions)
 
     @property
     def values(self) -> tuple[Hashable, ...]:
@@ -176,10 +193,9 @@ class Factor:
         codes, labels = self._coded(column)
         used = np.zeros(len(labels), dtype=bool)
         used[codes] = True
-        positions = np.flatnonzero(used)
-        self._check_count(len(positions), labels)
+        self._check_count(int(np.count_nonzero(used)), labels)
         orders = (tuple(labels),) if column.declared else ()
-        present = set(map(labels.__getitem__, positions.tolist()))
+        present = set(labels if used.all() else compress(labels, used.tolist()))
         return _Seen(present, orders, column.order_lost, column.declared, len(codes))
 
     def _merge(self, a: _Seen, b: _Seen) -> _Seen:

@@ -237,7 +237,7 @@ def _absorbed(saved: Json) -> Part:
 def _state_json(state: State) -> Json:
     if isinstance(state, Factor):
         saved = {"levels": _listed(state.levels)}
-        if tuple(state.positions) != state.levels:
+        if state.given_positions is not None and tuple(state.positions) != state.levels:
             saved["values"] = _listed(tuple(state.positions))
             saved["positions"] = list(state.positions.values())
         return saved
@@ -255,7 +255,7 @@ def _state(name: str, blank: State, saved: Json) -> State:
         positions = dict(zip(values, places, strict=True))
         if not len(levels) == len(set(levels)) == len(set(positions.values())) > 0:
             raise ValueError(f"the levels of {name} must differ, and each must have a value")
-        return replace(blank, levels=levels, positions=positions)
+        return replace(blank, levels=levels, given_positions=positions)
     state: dict[str, Any] = {}
     for key in blank.STATE:
         several = isinstance(getattr(blank, key), tuple)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from hatmatrix.algebra.block import Block
+from hatmatrix.algebra.portions import merge_portions
 from hatmatrix.algebra.triangle import triangulate
 from hatmatrix.arrays import Floats, Integers, rows_by_code
 from hatmatrix.errors import DataError
@@ -73,11 +74,8 @@ def are_alike(samples: list[Members], shares: Floats) -> bool:
 
 
 def merge_members(a: list[Members], b: list[Members]) -> list[Members]:
-    """Portions are condensed once they are large, and have doubled since that was last done."""
-    if not (a and b):
-        return a or b
-    sizes = [portion.x.size for portion in a + b]
-    return a + b if sum(sizes) < max(_VALUES_HELD, 2 * sizes[0]) else [condensed(a + b)]
+    """The portions of both, which are condensed once they are large."""
+    return merge_portions(a, b, size=lambda each: each.x.size, join=condensed, least=_VALUES_HELD)
 
 
 def condensed(portions: list[Members]) -> Members:

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from hatmatrix.algebra.block import Block
+from hatmatrix.algebra.portions import merge_portions
 from hatmatrix.algebra.rows import group_sums
 from hatmatrix.arrays import Floats, Integers
 
@@ -53,14 +54,18 @@ class GroupTotals:
         return [_Summed(first, sums)]
 
     def merge(self, a: Portions, b: Portions) -> Portions:
-        head, *rest = portions = a + b
+        head, *rest = a + b
         if self.in_turn and isinstance(head, _Summed) and len(head.values) == self.groups:
             for portion in rest:
                 self._add(portion, head.values)
             return [head]
-        if sum(len(portion.values) for portion in portions) < 2 * self.groups:
-            return portions
-        return [_Summed(0, self.total(portions))]
+        return merge_portions(
+            a,
+            b,
+            size=lambda portion: len(portion.values),
+            join=lambda portions: _Summed(0, self.total(portions)),
+            least=2 * self.groups,
+        )
 
     def total(self, portions: Portions) -> Floats:
         """A row of sums for every group."""

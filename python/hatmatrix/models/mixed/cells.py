@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from hatmatrix._native import mixed as native
 from hatmatrix.algebra.block import Block, RowSource
+from hatmatrix.algebra.portions import merge_portions
 from hatmatrix.algebra.triangle import check_range, r_factor
 from hatmatrix.arrays import Floats, Integers
 
@@ -36,8 +37,9 @@ def rotate_rows(
 ) -> Rotated:
     """The summary of all the rows. `slopes` are places in `Block.x`, whose first `fixed` are X."""
     leading = 1 + len(slopes)
-    parts = rows.reduce(partial(_summarise, groupings, slopes, fixed), partial(_merge, leading))
-    return _joined(leading, parts)
+    join = partial(_joined, leading)
+    merge = partial(merge_portions, size=_size, join=join)
+    return join(rows.reduce(partial(_summarise, groupings, slopes, fixed), merge))
 
 
 def _summarise(
@@ -67,11 +69,8 @@ def _rotate(block: Block, codes: list[Integers], leading: int, *, intercept: boo
     return Rotated(rows, own, within, shift, len(block), 0.0)
 
 
-def _merge(leading: int, a: list[Rotated], b: list[Rotated]) -> list[Rotated]:
-    """Parts wait until they outnumber the rows of the first, which keeps the whole work linear."""
-    first, *others = parts = a + b
-    waiting = sum(len(part.rows) + len(part.within) for part in others)
-    return parts if waiting < len(first.rows) else [_joined(leading, parts)]
+def _size(part: Rotated) -> int:
+    return len(part.rows) + len(part.within)
 
 
 def _joined(leading: int, parts: list[Rotated]) -> Rotated:
