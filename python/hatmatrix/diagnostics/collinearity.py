@@ -61,7 +61,7 @@ class Collinearity(Reportable):
 
     @property
     def eigenvalues(self) -> pd.Series[float]:
-        """Of the cross-products of the columns analysed."""
+        """The eigenvalues of the cross-product matrix of the columns analysed."""
         return self._by_direction(self._values.copy(), "eigenvalue")
 
     @property
@@ -79,7 +79,7 @@ class Collinearity(Reportable):
 
     @property
     def condition_indices(self) -> pd.Series[float]:
-        """The root of the largest eigenvalue over each."""
+        """The square root of the largest eigenvalue divided by each eigenvalue."""
         with np.errstate(divide="ignore", invalid="ignore"):
             return self._by_direction(np.sqrt(self._values[0] / self._values), "condition_index")
 
@@ -106,18 +106,20 @@ class Collinearity(Reportable):
         return np.asarray(matrix[0] @ self._vectors)
 
     def variance_by_direction(self, form: Equations) -> pd.Series[float]:
-        """The variance over sigma² of a form in the coefficients of the columns analysed.
+        """Each direction's part of the variance of a linear combination, divided by sigma².
 
-        It is infinite in a direction that the data do not see: the form is then not estimable.
+        The combination is of the coefficients of the columns analysed. A part is infinite if the
+        data do not vary in that direction, and the combination is then not estimable.
         """
         return self._by_direction(self._variances(self._weights(form)), "variance")
 
     def next_observation(
         self, form: Equations | None = None, *, length: float = 1.0
     ) -> NextObservation:
-        """The row of a given length that lowers a form's variance most (Silvey 1969).
+        """The row of a given length that most lowers a combination's variance (Silvey 1969).
 
-        The default form is the weakest direction. The row's negative serves as well.
+        The default combination is the direction with the smallest eigenvalue. The negative of the
+        row is equally good.
         """
         check_positive("length", length)
         count = len(self._values)
@@ -167,7 +169,7 @@ def collinearity(fit: Fit, /, *, centre: bool = True, scale: bool = True) -> Col
     Parameters
     ----------
     fit : Fit
-        Its weights count. Its restrictions do not, nor does any shrinkage.
+        Its weights are used. Any restrictions or shrinkage are ignored.
     centre : bool
         Whether directions are those of the centred columns. False gives Belsley's analysis, with
         the intercept as a column. Without an intercept nothing is centred, even for the VIF.

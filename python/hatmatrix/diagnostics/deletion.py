@@ -67,7 +67,7 @@ def _variance_ratios(fit: WaldFit, studentized: Floats) -> Floats:
 
 @analysis_of(WaldFit)
 def influence(fit: WaldFit, /) -> pd.DataFrame:
-    """A table by row of leverage, residuals and influence. They are NaN where the leverage is 1.
+    """Each row's leverage, residuals and influence. The last two are NaN at leverage 1.
 
     Returns
     -------
@@ -133,10 +133,10 @@ def press(fit: LinearFit, /, *, groups: PerRow | None = None) -> float:
 
 @analysis_of(WaldFit)
 def dfbetas(fit: WaldFit, /, *, scale: bool = True) -> pd.DataFrame:
-    """For each row, the coefficients less what they would be without it.
+    """For each row, the coefficients minus their values without that row.
 
-    With `scale`, each is in standard errors that use the sigma without the row. For a likelihood
-    fit it is one Newton step.
+    With `scale`, each change is divided by its standard error, using the sigma without the row. For
+    logit, probit and counts it is the one-step approximation.
     """
     check_flag("scale", scale)
     unit_estimates = fit.unit_estimates

@@ -93,7 +93,7 @@ def _check_smooth(schema: Schema, table: pd.DataFrame, name: str, step: Floats) 
 def marginal_effects(
     fit: WaldFit, /, *, at: At | None = None, scale: Scale = "response", level: float = 0.95
 ) -> pd.DataFrame:
-    """The average change in the mean with each variable, through every term that holds it.
+    """The average change in the mean with each variable, through every term that contains it.
 
     For a number it is the mean derivative; for a factor, the mean change from its first level.
     The average is over the rows used, with their weights. Standard errors are by the delta method.
@@ -102,8 +102,8 @@ def marginal_effects(
     ----------
     fit : LinearFit or a likelihood fit
     at : dict, optional
-        A value or a list for any variable, which every row is then given. Lists make a grid,
-        which leads the index.
+        A value or a list for any variable, which every row is then given. Lists make a grid, which
+        comes first in the index.
     scale : {"response", "link"}
         What changes: the response's mean, such as a probability; or the linear predictor.
 

@@ -131,10 +131,10 @@ def normality(fit: Fit | ArrayLike, /, *, test: NormalityTest | None = None) -> 
     Parameters
     ----------
     fit : Fit or array
-        A fit's weighted residuals are tested. Those of least squares are studentized if the
-        leverages are uneven, and those of `blus` if the coefficients number over 40% of the rows;
-        the title says so. In those two cases a biased fit is tested by least squares' residuals,
-        and otherwise by its own.
+        A fit's weighted residuals are tested. They are studentized if the leverages are uneven, and
+        replaced by `blus` residuals if there are over 0.4 coefficients per row; the title says so.
+        In those two cases, ridge, PCR and PLS fits are tested by the least-squares residuals
+        instead of their own.
     test : str, optional
         "shapiro-wilk" (the default up to 5,000 values), "anderson-darling" (the default beyond),
         "shapiro-francia", "jarque-bera", "dagostino" or "lilliefors".

@@ -18,7 +18,7 @@ from hatmatrix.printing import inert
 
 @analysis_of(LinearFit)
 def added_variable(fit: LinearFit, name: str, /) -> pd.DataFrame:
-    """Columns `x` and `y`: what the other regressors leave of one, and of the response.
+    """The residuals of one regressor (`x`) and of the response (`y`) on the other regressors.
 
     `name` is a coefficient, or a numeric column of the data that is not in the model. The weighted
     slope of y on x is its coefficient.
@@ -45,9 +45,10 @@ def added_variable(fit: LinearFit, name: str, /) -> pd.DataFrame:
 
 @analysis_of(Fit)
 def partial_residuals(fit: Fit, term: str, /) -> pd.DataFrame:
-    """Columns `x`, a term's variable; `component`, its centred effect; `y`, that plus error.
+    """Columns `x`, a term's variable; `component`, its centred effect; `y`, that plus the residual.
 
-    For a likelihood fit both are on the scale of the link, and the error is the working residual.
+    For a likelihood fit both are on the scale of the link, and the residual is the working
+    residual.
     """
     if getattr(fit, "preprocessing", ()):
         raise DataError(

@@ -90,7 +90,7 @@ class Hat(LinearOperator):
 def hat(fit: Fit, /, *, symmetric: bool = False) -> Hat:
     """The matrix X inv(X'WX) X'W, which takes the response to the fitted values.
 
-    It takes the memory of X, and none that grows with the square of the rows.
+    It needs only as much memory as X, since the n by n matrix is never formed.
 
     Parameters
     ----------

@@ -85,7 +85,7 @@ def noncentrality(
 ) -> float:
     """The noncentrality of the F test of some equations on this design, for `power`.
 
-    `coef` and `sigma` are the truth assumed. What they leave out is taken from the fit.
+    `coef` and `sigma` are the assumed true values. Any that are not given come from the fit.
     """
     truth, size = _assumed(fit, coef, sigma)
     return (restrict(truth, truth.testable(equations, values)[0]).distance / size) ** 2
@@ -129,7 +129,7 @@ def misspecification(
 ) -> Misspecification:
     """The bias from omitting some terms of a fit, beside the variance from including them.
 
-    `coef` and `sigma` are the truth assumed. What they leave out is taken from the fit.
+    `coef` and `sigma` are the assumed true values. Any that are not given come from the fit.
 
     Examples
     --------

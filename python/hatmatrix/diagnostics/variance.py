@@ -58,8 +58,9 @@ def breusch_pagan(
 ) -> HypothesisTest:
     """Test that the error variance does not change with the regressors, or with the fitted values.
 
-    With `studentize` it is Koenker's form, which does not need normal errors. Where the chi-square
-    law would reject too often, as in many small groups, the p-value is simulated.
+    With `studentize` it is Koenker's version, which does not need normal errors. Where the
+    chi-square approximation would reject too often, as in many small groups, the p-value is
+    simulated.
     """
     check_choice("against", against, ("regressors", "fitted"))
     check_flag("studentize", studentize)
@@ -153,7 +154,8 @@ def durbin_watson(
 ) -> HypothesisTest:
     """Test that the errors of consecutive rows are uncorrelated.
 
-    The p-value is exact up to 200 rows, unless it is under 1e-9. Otherwise it is from a beta law.
+    The p-value is exact up to 200 rows, unless it is under 1e-9. Otherwise it is from a beta
+    approximation.
     """
     check_choice("alternative", alternative, ("positive", "negative", "two-sided"))
     title = f"Durbin-Watson test against {alternative} autocorrelation"

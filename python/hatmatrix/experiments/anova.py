@@ -40,16 +40,16 @@ def anova(fit: WaldFit, /, *, type: Literal[1, 2, 3] = 2, random: FactorNames = 
         Each term is tested after the terms before it (1), after all that do not contain it (2), or
         on its unweighted means (3). None depends on how the factors are coded.
     random : str or list of str
-        Factors whose levels were sampled. Every term that holds one, or is nested in one, is
+        Factors whose levels were sampled. Every term that contains one, or is nested in one, is
         random too. A design in which mean squares give no exact tests needs `hm.mixed`.
 
     Returns
     -------
     pandas.DataFrame
         By term, and then "Residual": `ss`, `df`, `ms`, `statistic`, `p`, the effect sizes `eta2`,
-        `partial_eta2` and `omega2`, and a `note` on how the term was taken. With `random`, the
-        effect sizes give way to each test's `error` and `error_df`, the `variance` components and
-        the `expected` mean squares. A mixed fit has a row for each fixed term, with `df`,
+        `partial_eta2` and `omega2`, and a `note` on how the term was treated. With `random`, the
+        effect sizes are replaced by each test's `error` and `error_df`, the `variance` components
+        and the `expected` mean squares. A mixed fit has a row for each fixed term, with `df`,
         `statistic`, `p`, Satterthwaite's `error_df` and `note`.
 
     Examples

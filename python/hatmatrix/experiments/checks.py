@@ -129,21 +129,20 @@ def levene(
     *,
     centre: Literal["median", "mean"] = "median",
 ) -> HypothesisTest:
-    """Levene's test that groups have one variance.
+    """Levene's test that groups have equal variances.
 
-    Where the F law would reject too often, as in small groups, the p-value is simulated.
+    Where the F distribution would reject too often, as in small groups, the p-value is simulated.
 
     Parameters
     ----------
     fit : LinearFit
-        If it holds more than the groups, such as blocks or covariates, the test is of its
-        standardised residuals.
+        If it also has blocks or covariates, the test is of its standardised residuals.
     factor : str or list of str, optional
         The groups are the combinations of these factors, and by default of all. If some of those
         have one row, as in blocks, the default is to test each factor, and give the least p-value
         times their number.
     centre : {"median", "mean"}
-        About the median it is Brown and Forsythe's form, which does not need normal errors.
+        About the median it is Brown and Forsythe's version, which does not need normal errors.
     """
     check_choice("centre", centre, ("median", "mean"))
     factors, middle = _grouping_factors(fit, "levene"), np.median if centre == "median" else np.mean
@@ -187,9 +186,9 @@ def _welch_null(
 
 @analysis_of(LinearFit)
 def welch(fit: LinearFit, /) -> HypothesisTest:
-    """Welch's test that all combinations of the factors' levels have one mean, at any variances.
+    """Welch's test that all cells have equal means, allowing unequal variances.
 
-    Where the F law would reject too often, as in small groups, the p-value is simulated.
+    Where the F distribution would reject too often, as in small groups, the p-value is simulated.
     """
     factors, title = _grouping_factors(fit, "welch"), "Welch's test of equal means"
     if factors.numeric:

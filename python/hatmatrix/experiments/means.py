@@ -188,12 +188,12 @@ def means(
         Factors whose levels each get a table of their own.
     at : dict, optional
         A number or a list for each covariate, or variable of an offset. Lists make a grid, which
-        leads the index. By default covariates and the offset are at their means.
+        comes first in the index. By default covariates and the offset are at their means.
     scale : {"link", "response"}
         The linear predictor, such as log odds; or the response's mean there, such as a probability.
         For a response such as ``log(y)``, the mean of that; or the geometric mean of y.
     random : str or list of str
-        As in `anova`. The errors then include the random terms.
+        As in `anova`. The standard errors then include the random terms.
     level, adjust, seed
         As in `LinearFit.estimate`, within each level of `by` and each point of `at`.
 
@@ -220,7 +220,7 @@ def means(
 def effects(
     fit: WaldFit, term: str, /, *, random: FactorNames = (), level: float = 0.95
 ) -> pd.DataFrame:
-    """The effects of a term of factors: its means less all lower effects, so that they sum to 0."""
+    """The effects of a term of factors: its means minus all lower effects, so they sum to 0."""
     factors = Factors(fit)
     own = factors.schema.terms[factors.schema.term_positions([term], "term")[0]]
     if numeric := [part.name for part in own.factors if not part.categorical]:

@@ -190,13 +190,13 @@ def pairwise(
     ----------
     adjust : {"tukey", "dunnett", "scheffe", "bonferroni", "holm", "max-t", "max-modulus", None}
         It covers the pairs within one level of `by` and one point of `at`. Tukey's method is
-        exact for uncorrelated means of equal variance; "max-t" is for any.
+        exact for uncorrelated means of equal variance; "max-t" is always exact.
     control : level, optional
         Compare each level with this one only. "dunnett" needs it.
     scale : {"link", "response", "ratio"}
-        For logit, differences of log odds; or of probabilities, with errors by the delta method;
-        or odds ratios, indexed as "b / a". Ratios are of rates for counts, and of geometric means
-        for a response such as ``log(y)``. Their tests are those of the link scale.
+        For logit, differences of log odds; or of probabilities, with standard errors by the delta
+        method; or odds ratios, indexed as "b / a". Ratios are of rates for counts, and of geometric
+        means for a response such as ``log(y)``. Their tests are those of the link scale.
     fit, factor, by, at, random, level, seed
         As in `means`.
 

@@ -38,7 +38,7 @@ class Lenth(Reportable):
     pse : float
         The pseudo standard error of an effect. If it is 0, the margins and tests are NaN.
     margin, simultaneous_margin : float
-        What one effect that is only noise stays under, at the `level`; and what all do at once.
+        The margins of error at `level`: for a single effect, and for all the effects at once.
     lenth_margin, lenth_simultaneous_margin : float
         Lenth's own approximations to those, from t on a third as many df as there are effects.
     """
@@ -55,7 +55,7 @@ class Lenth(Reportable):
 
     @property
     def effects(self) -> pd.Series[float]:
-        """The mean response where each term's sign is high, less the mean where it is low."""
+        """The mean response where each term's sign is high, minus the mean where it is low."""
         return self._table["effect"].copy()
 
     def table(self) -> pd.DataFrame:
@@ -147,7 +147,7 @@ def lenth(fit: LinearFit, /, *, level: float = 0.95, seed: int = 0) -> Lenth:
         With every factor in its formula, as numbers or text. All the effects of a regular design
         are tested, whether or not the formula has them. Centre points are left out.
     level : float
-        Of the margins.
+        The confidence level of the margins.
     seed : int
         For the simulation behind the p-values and margins.
 

@@ -72,13 +72,13 @@ def tukey_rule(count: int, df: float, level: float) -> IntervalRule:
 
 @dataclass(frozen=True)
 class StudentizedRange:
-    """The law that `hm.studentized_range` gives. Each method takes a number or an array."""
+    """The result of `hm.studentized_range`. Each method takes a number or an array."""
 
     means: int
     df: float
 
     def sf(self, q: ArrayLike, /) -> Any:
-        """P(Q > q), which keeps its digits far into the tail."""
+        """P(Q > q), which stays accurate far into the tail."""
         q = _numbers("q", q)
         tail = np.select([q <= 0, q > 1e150], [1.0, 0.0], np.nan)
         if (inside := (q > 0) & (q <= 1e150)).any():
@@ -110,14 +110,14 @@ def _numbers(name: str, given: ArrayLike) -> Floats:
 
 
 def studentized_range(means: int, df: float) -> StudentizedRange:
-    """The law of the range of some normal means over their estimated standard error.
+    """The distribution of the range of normal means, divided by their estimated standard error.
 
     Parameters
     ----------
     means : int
         From 2 to 10,000.
     df : float
-        Of the standard error: at least 1, and perhaps infinite.
+        The degrees of freedom of the standard error, from 1 to infinity.
 
     Examples
     --------

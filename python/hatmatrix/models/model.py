@@ -96,7 +96,7 @@ class Model(Reportable):
         new : table or array, optional
             Columns are matched by name wherever they have names. The default is the rows used.
         offset : array, optional
-            That of the new rows, if the fit was given its own as an array.
+            The offset of the new rows, if the fit was given its own as an array.
         unseen : {"raise", "nan"}
             What a level that the model has not seen gives: an error, or NaN for its row.
         """

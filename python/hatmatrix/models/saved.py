@@ -56,7 +56,7 @@ KINDS: dict[str, type[Model]] = {
 
 
 def load(path: str | os.PathLike[str], /) -> Any:
-    """The model that `fit.save` wrote. It does all that the fit did, but for what needs the rows.
+    """Read a model that `fit.save` wrote. It can do whatever does not need the training data.
 
     Nothing in the file is run. A file that is damaged, or of a newer format, is refused.
 

@@ -37,8 +37,8 @@ def side_by_side(
 ) -> pd.DataFrame:
     """A table with a column for each fit: its coefficients, then its summary statistics.
 
-    A criterion such as AIC cannot be compared between fits of unlike rows or responses. Rows headed
-    "(comparable)" then number the sets of fits within which it can; in text, letters mark them.
+    A criterion such as AIC cannot be compared between fits with different rows or responses. Rows
+    headed "(comparable)" then give comparable fits the same number; a table of text uses letters.
 
     Parameters
     ----------

@@ -70,7 +70,7 @@ def interaction(
 ) -> Axes:
     """The fit's means of one factor, with a line for each level of another.
 
-    The lines are parallel unless the model holds the interaction.
+    The lines are parallel unless the model has the interaction.
     """
     if not isinstance(by, str) or not isinstance(factor, str):
         raise DataError("an interaction plot takes one factor, and one more as by=")
@@ -96,7 +96,7 @@ def half_normal(
     seed: int = 0,
     ax: Axes | None = None,
 ) -> Axes:
-    """The sizes of the effects in `hm.lenth`, against the quantiles of a half-normal law.
+    """The sizes of the effects in `hm.lenth`, against the quantiles of a half-normal distribution.
 
     Effects that are only noise follow the line, whose slope is the pseudo standard error. Those
     past the margin are named, up to 20; or else the `label` largest.

@@ -12,7 +12,7 @@ from hatmatrix.plot.canvas import GUIDE, axes, check_result
 def ellipse(
     fit: WaldModel, forms: Equations, /, *, level: float = 0.95, ax: Axes | None = None
 ) -> Axes:
-    """The joint confidence region of two coefficients or forms, and their separate intervals."""
+    """The joint confidence region of two linear combinations, and their separate intervals."""
     check_result(fit, WaldModel, WaldFit.made_by)
     outline = fit.ellipse(forms, level=level)
     table, ax = fit.estimate(forms, level=level), axes(ax, *outline.columns)

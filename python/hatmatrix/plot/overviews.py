@@ -35,7 +35,7 @@ def overview(fit: Fit, /, *, span: float | None = SPAN, label: int = 3, ax: Any 
 
     A biased or mixed fit has no leverages, so it gets the first three. A logit or probit gets
     binned residuals, calibration, the ROC curve and influence; and then, on new axes or if six are
-    given, the partial residuals of its first two numeric variables. Axes to spare are hidden.
+    given, the partial residuals of its first two numeric variables. Unused axes are hidden.
     """
     table, kind = rows.scaled_rows(fit)
     plots: list[Callable[..., object]]

@@ -111,7 +111,7 @@ def calibration(
 ) -> Axes:
     """The share of events against the predicted risk: in `bins` of equal size, and smoothed.
 
-    Each bin has Wilson's interval. The bars along the foot show how the risks are spread.
+    Each bin has Wilson's interval. The bars along the bottom show how the risks are spread.
     """
     found = predictions_of(result, new, y, weights=weights, trials=trials, offset=offset)
     events, risk, counts = _of_events(found, "calibration")

@@ -61,8 +61,9 @@ def residuals(
 ) -> Axes:
     """Residuals against "fitted", "index", or any column of the data, in the model or not.
 
-    Those of a weighted fit are multiplied by the roots of their weights. A likelihood fit's
-    smoother is of Pearson's residuals: the deviance ones have no mean of 0, even in a right model.
+    Those of a weighted fit are multiplied by the square roots of their weights. For logit, probit
+    and counts the smoother uses Pearson residuals, since deviance residuals do not have mean 0 even
+    in a correct model.
     """
     errors, name = even_residuals(fit)
     ax = axes(ax, against, name)
@@ -83,10 +84,10 @@ def binned_residuals(
     level: float = 0.95,
     ax: Axes | None = None,
 ) -> Axes:
-    """The mean of observed less fitted in bins, and the band that holds `level` of such means.
+    """The mean of observed minus fitted in bins, and the band that holds `level` of such means.
 
-    `against` is as in `residuals`. By default there are as many `bins` as the root of the number of
-    rows, up to 50. Each level of a factor is a bin.
+    `against` is as in `residuals`. By default there are as many `bins` as the square root of the
+    number of rows, up to 50. Each level of a factor is a bin.
     """
     ax = axes(ax, against, "mean of observed - fitted")
     x, of_levels = _against(fit, against, ax)
@@ -105,7 +106,7 @@ def binned_residuals(
 
 @analysis_of(LinearFit)
 def added_variable(fit: LinearFit, name: str, /, *, label: int = 3, ax: Axes | None = None) -> Axes:
-    """The response against one regressor, both less what the others explain."""
+    """The response against one regressor, each as its residual on the other regressors."""
     table, weights = partial.added_variable(fit, name), fit.design.weights()
     x, y = table["x"].to_numpy(), table["y"].to_numpy()
     slope = (weights * x) @ y / ((weights * x) @ x or np.nan)
@@ -133,7 +134,8 @@ def partial_residuals(
 ) -> Axes:
     """A variable's effect plus the residuals, against the variable.
 
-    A smoother that leaves the dashed line of the effect shows a shape that the model lacks.
+    The dashed line is the fitted effect. If the smoother departs from it, the model has the wrong
+    shape.
     """
     table, weights = partial.partial_residuals(fit, term), working_residuals(fit)[1]
     ax = axes(ax, term, "partial residual")
@@ -206,7 +208,7 @@ def draw_spread(
 def scale_location(
     fit: Fit, /, *, span: float | None = SPAN, label: int = 3, ax: Axes | None = None
 ) -> Axes:
-    """The roots of the sizes of the residuals in `normal_quantiles`, against the fitted values.
+    """The square root of each absolute residual of `normal_quantiles`, against its fitted value.
 
     The smoother is level if the variance is as the model says.
     """

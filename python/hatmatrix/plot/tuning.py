@@ -39,9 +39,9 @@ def _errors(result: Any) -> tuple[pd.DataFrame, Any]:
 def validation(result: object, /, *, ax: Axes | None = None) -> Axes:
     """The held-out RMSE by components, by ridge's penalty or by a search's size, with the choice.
 
-    Bars are the roots of the mean squared error less and plus its standard error. Several responses
-    are pooled, as in the choice. A search of likelihood fits has the mean deviance instead, and a
-    cross-validation of classes the share that are wrong.
+    Error bars span the mean squared error plus or minus its standard error, on the RMSE scale.
+    Several responses are pooled, as in the choice. A search of likelihood fits has the mean
+    deviance instead, and a cross-validation of classes the share that are wrong.
     """
     table, chosen = _errors(result)
     loss, se = table.iloc[:, 0].to_numpy(), np.asarray(table.get("se", 0.0))

@@ -74,12 +74,12 @@ class BestSubsets(Reportable):
 
     @property
     def proven(self) -> bool:
-        """Whether every model is proven to belong where it stands."""
+        """Whether every model is proven optimal for its size and rank."""
         return self._complete and all(subset.proven for subset in self.subsets)
 
     @property
     def gap(self) -> float:
-        """At most how far any model is from the optimum, in the units of the criterion.
+        """The most by which any model may be worse than the optimum, in units of the criterion.
 
         That is the search's own, or else BIC. It is 0 once proven, and infinite with no bound.
         """
@@ -97,12 +97,12 @@ class BestSubsets(Reportable):
 
     @cached_property
     def sizes(self) -> Integers:
-        """Of the models, in columns or in terms as `count` says."""
+        """The size of each model, in columns or in terms as `count` says."""
         return np.array([size_of(self.search, subset) for subset in self.subsets])
 
     @cached_property
     def columns_and_losses(self) -> tuple[Floats, Floats]:
-        """Of the models, as criteria take them."""
+        """Each model's number of columns, and its loss as the criteria use it."""
         sizes, losses = np.array([(subset.size, subset.loss) for subset in self.subsets]).T
         return sizes, losses
 
@@ -116,8 +116,8 @@ class BestSubsets(Reportable):
         """One row for each model, by size and then rank, or by rank under the search's criterion.
 
         `rss_bound` is the least RSS that a better model in that place could have. Under
-        `ridge`, both it and `rss` hold the penalty too. Logit and Poisson models have `deviance`
-        and `deviance_bound` instead, and `separated` marks those whose estimates run to infinity.
+        `ridge`, both it and `rss` include the penalty. Logit and Poisson models have `deviance` and
+        `deviance_bound` instead, and `separated` marks those whose estimates run to infinity.
         """
         widths, losses = self.columns_and_losses
         criteria = self.measures.table(widths, losses)
@@ -181,9 +181,9 @@ class BestSubsets(Reportable):
         rank : int
             2 for the second best, and so on up to `n_best`.
         covariance, cluster
-            As in `ols`. They bear on the standard errors, and not on the choice.
+            As in `ols`. They affect the standard errors, but not the choice.
         dispersion : {"fixed", "estimate"}
-            As in `poisson` and `logit`, and likewise.
+            As in `poisson` and `logit`. It does not affect the choice either.
         """
         if type(criterion) is int and criterion != self.search.criterion:
             warn(

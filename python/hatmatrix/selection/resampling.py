@@ -235,10 +235,10 @@ def permutation_test(
 ) -> HypothesisTest:
     """Test that no term matters beyond those included, allowing for the search.
 
-    The statistic is how far the best model improves the criterion. Its law comes from searching
-    again with the residuals of the included terms shuffled (Freedman and Lane 1983). For logit and
-    Poisson models the candidate columns are shuffled instead, less what the included terms explain
-    of them (Potter 2005). The options are those of `inclusion`.
+    The statistic is how far the best model improves the criterion. Its null distribution comes from
+    searching again with the residuals of the included terms shuffled (Freedman and Lane 1983). For
+    logit and Poisson models the candidate columns are shuffled instead, after regressing out the
+    included terms (Potter 2005). The options are those of `inclusion`.
 
     Examples
     --------

@@ -118,8 +118,9 @@ def stepwise(
         A formula and its data, or X and y, as in `ols`.
     direction : {"both", "forward", "backward"}
     criterion : {"f", "p", "aic", "aicc", "bic", "ebic", "cp", "adj_r2", "mdl"} or float
-        By F or its p-value, the weakest term leaves if it can, and otherwise the strongest enters.
-        By the others, which are those of `best_subsets`, the move that gains most is made.
+        By F or its p-value, the weakest term leaves if it fails its test, and otherwise the
+        strongest enters. By the others, which are those of `best_subsets`, the move that gains most
+        is made.
     enter, remove : float, optional
         The thresholds: 4 and 4 for F, 0.05 and 0.10 for p. Those for F are on one df, and a wider
         term must reach the same p-value.

@@ -64,21 +64,22 @@ def best_subsets(
     max_size : int, optional
         The largest size of a model, without the intercept.
     include : str or list of str
-        Terms that every model holds.
+        Terms to force into every model.
     criterion : {"aic", "aicc", "bic", "ebic", "cp", "adj_r2", "mdl"} or float, optional
-        Seek only the best models by this, which is far quicker than every size. A number is the
+        Find only the best models by this, which is far quicker than every size. A number is the
         penalty k of ``n log RSS + k size``. If the candidate columns are over 3/4 of the rows, a
         larger model must also gain more than the best of that many columns of noise would.
     count : {"columns", "terms"}
-        What a size counts. Criteria count columns in either case.
+        The unit of a model's size. Criteria count columns in either case.
     ridge : float
         Rank models by RSS + ridge |b|², where the number is the `penalty` of `hm.ridge`. That sum
         then stands for the RSS everywhere, and `best` gives the ridge fit.
     hierarchy : bool
-        Whether an interaction needs its margins, and a power the lower powers. Even if not, a term
-        with a factor needs the term that its contrasts are measured from, as ``x:g`` needs ``x``.
+        Whether an interaction needs its main effects, and a power the lower powers. Even if not, a
+        term with a factor needs the term that its contrasts are measured from, as ``x:g`` needs
+        ``x``.
     time_limit : float or None
-        Seconds to search, for all responses together. What is unproven by then is marked so, with
+        Seconds to search, for all responses together. Models not proven by then are marked, and get
         a bound on the optimum.
     event, trials
         As in `logit`.

@@ -35,7 +35,7 @@ def cross_validate(
     progress: bool | None = None,
     client: Any = None,
 ) -> CrossValidation | Any:
-    """Predict each row by a model that is made, with all its choices, without that row's fold.
+    """Predict each fold from a model fitted to the others, repeating any selection or tuning.
 
     Parameters
     ----------
@@ -49,7 +49,7 @@ def cross_validate(
         For a search of every size: the least error, or the smallest size within a standard error
         of it.
     seed : int
-        For dealing the rows into folds.
+        For the random assignment of rows to folds.
     client : distributed.Client, optional
         For a search of every size, as in `inclusion`.
 
@@ -57,7 +57,7 @@ def cross_validate(
     -------
     CrossValidation
         For a search of every size, a `SearchValidation`, which also chooses the size. A search
-        with `criterion` or `absorb` stands for its ``best()``.
+        with `criterion` or `absorb` is treated as its ``best()``.
 
     Examples
     --------

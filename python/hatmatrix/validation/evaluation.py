@@ -41,7 +41,7 @@ def evaluate(
     unseen: Unseen = "raise",
     by_components: bool = False,
 ) -> Any:
-    """Figures of how well a model predicts new rows.
+    """Measure how well a model predicts new data.
 
     A row that lacks its response or cannot be predicted is left out of `n`, with a warning.
 
@@ -52,7 +52,7 @@ def evaluate(
     new, y
         A table, file or Dask frame that holds the response too; or X and y.
     weights, trials : str, number or array, optional
-        Those of the new rows, as in the model's own function.
+        The weights or trials of the new rows, as in the model's own function.
     offset, absorb, unseen
         As in the model's `predict`.
     by_components : bool

@@ -39,7 +39,7 @@ class CrossValidation(Reportable):
 
     @property
     def predictions(self) -> Any:
-        """By row: a Series, or a table for several responses. NaN where a fold cannot predict."""
+        """Each row's prediction, or NaN if it has none. Several responses give a table."""
         rows = self.held_out.value.rows
         return rows.by_row(rows.predicted, "predicted")
 
@@ -56,7 +56,7 @@ class CrossValidation(Reportable):
 
     @property
     def figures(self) -> Any:
-        """Those of `hm.evaluate`, for the predictions of all the folds together."""
+        """The metrics of `hm.evaluate`, for the predictions of all the folds together."""
         return self.held_out.value.rows.figures()
 
     def by_components(self) -> pd.DataFrame:

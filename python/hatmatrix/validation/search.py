@@ -34,9 +34,9 @@ _FOLD, _UNIT = "fold of the search", "unit of the search"
 class SearchValidation(CrossValidation):
     """The held-out error of the whole search, at each size.
 
-    The least of those errors flatters the size that it chose. `predictions` and `figures` do not,
-    since each fold chooses its own size by the other folds. That takes a search for each pair of
-    folds, and so is done on first use.
+    The smallest of those errors is optimistic. `predictions` and `figures` are not, since each fold
+    chooses its own size by the other folds. That takes a search for each pair of folds, and so is
+    done on first use.
 
     Attributes
     ----------

@@ -63,7 +63,7 @@ class LikelihoodFit(WaldFit, LikelihoodModel):
 
     @property
     def pearson_residuals(self) -> Any:
-        """A Series of the responses less their fitted means, over their standard deviations."""
+        """A Series of the residuals y - fitted, divided by their standard deviations."""
         return self._by_row(self._collect(self.family.pearson_residuals), "pearson")
 
     def _collect(self, by_row: Callable[[Block, Floats], Floats]) -> Floats:
@@ -72,7 +72,7 @@ class LikelihoodFit(WaldFit, LikelihoodModel):
     def profile(self, *, level: float = 0.95) -> pd.DataFrame:
         """The coefficients with likelihood-ratio tests and profile-likelihood intervals.
 
-        These hold better than Wald's in small samples. Under `firth` they use the penalised
+        These are more accurate than Wald's in small samples. Under `firth` they use the penalised
         likelihood; under separation one end of an interval may be infinite.
         """
         self.check_classical("a profile of the likelihood")

@@ -85,7 +85,7 @@ class AbsorbedModel(LinearModel):
 
     @property
     def within_r2(self) -> float:
-        """The share that the regressors explain of what the absorbed factors leave."""
+        """R2 within groups: the share explained of the variation that the factors leave."""
         return self._share_of(self.within_norm)
 
     @property
@@ -111,7 +111,7 @@ class AbsorbedModel(LinearModel):
     ) -> Any:
         """As `LinearFit.predict`, with the effects of each row's groups.
 
-        `absorb` has the groups of the new rows, for those that the fit was given as values.
+        Pass the new rows' groups as `absorb`, for any factor that the fit was given as an array.
         """
         if interval is not None:
             self.check_classical("an interval for a row, whose groups are absorbed,")

@@ -158,16 +158,16 @@ class LinearModel(WaldModel):
             Columns are matched by name wherever they have names. The default is the rows used.
         kind : {None, "median", "mean"}
             For a response such as ``log(y)``: the median or the mean of y itself, in place of its
-            logarithm. The mean averages over the residuals (Duan's smearing). The ends of an
-            interval are taken back to y, and its `se` is times the slope of the way back.
+            logarithm. The mean averages over the residuals (Duan's smearing). An interval's limits
+            are back-transformed, and its `se` is by the delta method.
         interval : {None, "mean", "prediction"}
             Gives a table with `estimate`, `se`, `lower` and `upper`, in place of an array.
         level, adjust, seed
             As in `estimate`. Scheffé's band for the mean covers all possible rows at once.
         weights : str, number or array, optional
-            Those of the new rows, for prediction intervals and ``kind="mean"``.
+            The weights of the new rows, for prediction intervals and ``kind="mean"``.
         offset : array, optional
-            That of the new rows, if the fit was given its own as an array.
+            The offset of the new rows, if the fit was given its own as an array.
         unseen : {"raise", "nan"}
             What a level that the model has not seen gives: an error, or NaN for its row.
 

@@ -170,8 +170,8 @@ class MixedFit(WaldFit, MixedModel):
     def variance_intervals(self, *, level: float = 0.95) -> pd.DataFrame:
         """Each standard deviation and correlation, with its interval from the profile likelihood.
 
-        The likelihood is the plain one, under REML too. Square a standard deviation's limits to
-        get those of its variance.
+        It uses the ML likelihood, even for a REML fit. Square a standard deviation's limits to get
+        those of its variance.
 
         Examples
         --------

@@ -105,8 +105,8 @@ class MixedModel(WaldModel):
     def random_effects(self) -> dict[str, pd.DataFrame]:
         """For each grouping, a table of its groups' predicted effects.
 
-        A column such as `se(Intercept)` has their errors, if the fixed effects and variances are
-        right. `predict` allows for the errors of those too.
+        A column such as `se(Intercept)` has their standard errors, treating the fixed effects and
+        variances as known. `predict` allows for the uncertainty of those too.
         """
         tables: dict[str, dict[str, Floats]] = {name: {} for name in self.groups.factors}
         for form, values in (("{}", self.modes), ("se({})", self.mode_errors.value)):
@@ -170,9 +170,9 @@ class MixedModel(WaldModel):
         level : float
             The confidence level of each interval.
         weights : str, number or array, optional
-            Those of the new rows, for prediction intervals.
+            The weights of the new rows, for prediction intervals.
         offset : array, optional
-            That of the new rows, if the fit was given its own as an array.
+            The offset of the new rows, if the fit was given its own as an array.
         unseen : {"raise", "nan"}
             What a new level of a fixed factor gives: an error, or NaN for its row.
 

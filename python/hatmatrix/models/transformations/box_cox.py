@@ -57,9 +57,9 @@ def box_cox(
     shift : float
         Added to the response, which must then be positive.
     level : float
-        Of the likelihood interval.
+        The confidence level of the interval for the power.
     intercept, weights, missing, threads, progress
-        As in `ols`. The model must hold a constant, and no offset.
+        As in `ols`. The model must have an intercept, and no offset.
 
     Examples
     --------

@@ -58,11 +58,11 @@ class BoxCoxModel(Model):
         return min(inside, key=lambda power: abs(power - self.best_power), default=None)
 
     def table(self, *, level: float = 0.95) -> pd.DataFrame:
-        """The coefficients of `fit`, with errors that take the power as known."""
+        """The coefficients of `fit`, with standard errors that treat the power as known."""
         return self.fit.table(level=level)
 
     def inverse(self, values: ArrayLike) -> Floats:
-        """From the scale of `fit`, as for the ends of its prediction intervals, back to y."""
+        """Back-transform values from the scale of `fit` to that of y."""
         z, power = np.asarray(values, float), self.power
         with np.errstate(divide="ignore", over="ignore"):
             logs = np.log1p(np.maximum(power * z, -1)) / power if power else z
@@ -88,10 +88,10 @@ class BoxCoxModel(Model):
         kind : {"median", "mean"}
             The mean averages over the residuals (Duan's smearing).
         interval : {None, "prediction"}
-            Gives a table with the prediction interval of `fit`, taken back to y. It is not
-            symmetric; its `se` is that of `fit` times the slope of the way back.
+            Gives a table with the prediction interval of `fit`, back-transformed to y. It is not
+            symmetric, and its `se` is by the delta method.
         new, level, weights, unseen
-            As in `LinearFit.predict`. The weights bear on the mean and the interval.
+            As in `LinearFit.predict`. The weights affect the mean and the interval.
         """
         check_choice("kind", kind, ("median", "mean"))
         check_choice("interval", interval, (None, "prediction"))

@@ -136,7 +136,7 @@ def box_tidwell(
     shift : float or dict
         Added to each of them, or to those named. They must then be positive.
     level : float
-        Of the intervals.
+        The confidence level of the intervals.
     weights, offset, missing, threads, progress
         As in `ols`.
 

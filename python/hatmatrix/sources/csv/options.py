@@ -44,7 +44,7 @@ def csv_file(
     units: str | Sequence[str] = (),
     date_format: str | None = None,
 ) -> CsvFile:
-    """Say how a text file is to be read, where the file alone leaves that open.
+    """Give options for reading a text file whose format is ambiguous.
 
     Pass the result to any model in place of the path. Most files need none of these options, and
     an error names the one that is needed.
@@ -68,7 +68,7 @@ def csv_file(
     skip_rows : int, optional
         The number of lines above the header. By default the header is found by its names.
     skip_after_header : int
-        Lines to pass over just below the header, such as a row of units.
+        Lines to skip just below the header, such as a row of units.
     skip_footer : int, optional
         Lines to leave out at the end, not counting blank ones. By default a row that looks like
         totals is an error; 0 says that it is an observation.
@@ -78,7 +78,7 @@ def csv_file(
         Columns whose cells are labels, whatever they look like. The usual spellings of a
         missing value stay missing, except that "NA" is a level among codes like "EU" and "US".
     units : str or sequence of str
-        Text to take off either end of a number, such as "$", "%" or "kg". Nothing is rescaled.
+        Text to strip from either end of a number, such as "$", "%" or "kg". Nothing is rescaled.
     date_format : str, optional
         The `strptime` format of dates that are not ISO 8601, such as "%d/%m/%Y".
 
