@@ -46,9 +46,17 @@ inline Matrix copy_of(ConstMatrixView from) {
   return result;
 }
 
+// Given the data, array_t would make two arrays, and have NumPy copy the one to the other.
+template <class T>
+py::array_t<T> copy_of(const T* from, Index count) {
+  py::array_t<T> result(count);
+  std::copy_n(from, count, result.mutable_data());
+  return result;
+}
+
 template <class T>
 py::array_t<T> copy_of(const std::vector<T>& from) {
-  return py::array_t<T>(std::ssize(from), from.data());
+  return copy_of(from.data(), std::ssize(from));
 }
 
 // Calls work(runner) with the GIL released. Ctrl-C raises KeyboardInterrupt at the next poll.

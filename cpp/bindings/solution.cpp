@@ -9,7 +9,7 @@ Matrix array_of(const Eigen::MatrixXd& from) {
   return copy_of({from.data(), from.rows(), from.cols(), from.rows()});
 }
 
-Matrix array_of(const Eigen::VectorXd& from) { return Matrix(from.size(), from.data()); }
+py::array array_of(const Eigen::VectorXd& from) { return copy_of(from.data(), from.size()); }
 
 Eigen::MatrixXd checked(const py::handle& array, Index rows, Index cols) {
   const auto values = array.cast<Matrix>();

@@ -66,8 +66,10 @@ def listing(names: Iterable[object], most: int = 8) -> str:
 def check_choice(option: str, value: object, choices: Collection[object]) -> None:
     if type(value).__module__ == "numpy" and getattr(value, "ndim", 1) == 0:
         value = value.item()  # type: ignore[attr-defined]
-    if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
-        raise DataError(f"{option}={value!r} is not one of {listing(map(repr, choices), 20)}")
+    for choice in choices:
+        if isinstance(value, type(choice)) and value == choice:
+            return
+    raise DataError(f"{option}={value!r} is not one of {listing(map(repr, choices), 20)}")
 
 
 def check_count(option: str, value: object, least: int = 1) -> int:
@@ -78,7 +80,7 @@ def check_count(option: str, value: object, least: int = 1) -> int:
 
 def _as_float(value: object) -> float:
     """NaN for anything that is not a number which a float can hold."""
-    if isinstance(value, bool) or not isinstance(value, Real):
+    if isinstance(value, bool) or not isinstance(value, (float, Real)):
         return math.nan
     try:
         return float(value)

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, Self, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -53,6 +53,13 @@ def _without_warnings_about_tests() -> Iterator[None]:
         yield
 
 
+def _is_floats(values: object, dimensions: int, least_rows: int = 1) -> TypeGuard[Floats]:
+    """Whether `check_array` would hand them back as they are, after longer than a small fit."""
+    if type(values) is not np.ndarray or values.dtype != np.float64 or values.ndim != dimensions:
+        return False
+    return len(values) >= least_rows and values.size > 0
+
+
 def _by_position(groups: ArrayLike | None) -> Any:
     """Without their index, since X and y have lost theirs."""
     return None if groups is None else np.asarray(groups)
@@ -74,7 +81,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         checks = {"ensure_all_finite": False, "ensure_min_samples": self._least_rows}
         several = isinstance(self, MultiOutputMixin)
         numeric = isinstance(self, RegressorMixin)
-        X, y = validate_data(self, X, y, y_numeric=numeric, multi_output=several, **checks)
+        valid = _is_floats(X, 2, self._least_rows) and _is_floats(y, 1) and len(X) == len(y)
+        valid = valid and bool(np.isfinite(y).all())
+        X, y = validate_data(
+            self, X, y, skip_check_array=valid, y_numeric=numeric, multi_output=several, **checks
+        )
         return X, y
 
     @property
@@ -92,7 +103,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return self
 
     def _times(self, X: ArrayLike, right: Floats, centre: Floats | None = None) -> Floats:
-        rows = validate_data(self, X, reset=False, ensure_all_finite=False)
+        valid = _is_floats(X, 2)
+        rows = validate_data(self, X, reset=False, skip_check_array=valid, ensure_all_finite=False)
         shift = np.zeros(len(right)) if centre is None else centre
         values = multiply(
             Block((rows,)), right, shift, intercept=False, threads=thread_count(self.threads)

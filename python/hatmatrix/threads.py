@@ -37,7 +37,7 @@ def thread_count(threads: int | None) -> int:
     # So we follow the limit that it has put on NumPy's.
     if hasattr(sys.modules.get("threadpoolctl"), "ThreadpoolController"):
         caps += [pool.num_threads for pool in _blas_pools()]
-    return min(cap for cap in caps if cap)
+    return min(filter(None, caps))
 
 
 def map_in_threads(

@@ -23,7 +23,7 @@ class RowSource(Protocol):
         ...
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Block:
     """Complete, finite rows with positive weights. `x` never holds the intercept.
 
@@ -37,8 +37,10 @@ class Block:
     extras: Mapping[str, NDArray[Any]] = field(default_factory=dict)
 
     def __len__(self) -> int:
-        arrays = (*self.y, *self.x, self.weights, self.offset, *self.extras.values())
-        return next((len(array) for array in arrays if array is not None), 0)
+        for array in self.y or self.x or (self.weights, self.offset, *self.extras.values()):
+            if array is not None:
+                return len(array)
+        return 0
 
     def x_matrix(self) -> Floats:
         """The regressors as one float64 matrix, which may be the caller's own: do not edit it."""
@@ -71,7 +73,7 @@ class Block:
 
 def width(pieces: Pieces) -> int:
     """How many columns the pieces hold."""
-    return sum(1 if piece.ndim == 1 else piece.shape[1] for piece in pieces)
+    return sum([1 if piece.ndim == 1 else piece.shape[1] for piece in pieces])
 
 
 def _one_matrix(pieces: Pieces, rows: int) -> Floats:

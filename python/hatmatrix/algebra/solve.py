@@ -17,7 +17,7 @@ TOLERANCE = 5e-13
 _SMALL = 100_000
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Solution:
     """A fit of m responses on P parameters. Shifted coordinates are those of [1, x - shift].
 

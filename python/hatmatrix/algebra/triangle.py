@@ -1,6 +1,7 @@
 """The triangle of a QR factorisation: all that least squares needs to know of the rows."""
 
 import math
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -8,11 +9,12 @@ import numpy as np
 
 from hatmatrix._native import qr as native
 from hatmatrix.algebra.block import Block, width
+from hatmatrix.algebra.rows import fingerprint
 from hatmatrix.arrays import Floats, Integers
 from hatmatrix.errors import DataError
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Triangle:
     """R of sqrt(w) * [1, X - shift, Y - offset - shift], which has q columns.
 
@@ -57,9 +59,12 @@ class Triangle:
     @property
     def total_norm(self) -> float:
         """The length of the last response in `centred`; 0 if it is constant."""
-        total = math.hypot(*self.centred[:, -1])
-        level = abs(self.means[-1]) * math.sqrt(self.total_weight)
-        return total if total > 2 * np.finfo(float).eps * level else 0.0
+        column, level = self.r[:, -1].tolist(), 0.0
+        if self.intercept:
+            # The length that the response would have if every row held its mean.
+            level = abs(column.pop(0) + self.shift.item(-1) * self.r.item(0, 0))
+        total = math.hypot(*column)
+        return total if total > 2 * sys.float_info.epsilon * level else 0.0
 
     @property
     def rounding(self) -> Floats:
@@ -134,7 +139,8 @@ def triangulate_parts(
 
 def check_range(r: Floats) -> None:
     """Finite rows give a finite triangle unless they are at the very end of float64's range."""
-    if not np.isfinite(r).all():
+    _, finite = fingerprint([r])
+    if not finite:
         raise DataError("the data hold numbers too large to work with (past 1e270); rescale them")
 
 

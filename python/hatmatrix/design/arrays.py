@@ -1,7 +1,6 @@
 """X and y, in whatever containers they come, as one source."""
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -48,9 +47,9 @@ def open_arrays(
     """
     if x is None or y is None:
         raise DataError("give a formula and its data, or X and y; one of them is None")
-    x, y = restored(x, reserved), restored(y)
     index = None
     if type(x) is not np.ndarray or type(y) is not np.ndarray:
+        x, y = restored(x, reserved), restored(y)
         for name, value in (("X", x), ("y", y)):
             if instance_of(value, "polars", "LazyFrame"):
                 raise DataError(
@@ -84,7 +83,7 @@ def per_row_column(option: str, values: object) -> Column:
         return table.read(table.names).columns[table.names[0]]
     column = to_column(option, values)
     if column.values.ndim == 2 and column.values.shape[1] == 1:
-        return replace(column, values=column.values[:, 0])
+        return column.with_values(column.values[:, 0])
     if column.values.ndim != 1:
         raise DataError(
             f"{option}= must name a column or have one value for each row, not the shape "
@@ -165,7 +164,7 @@ def _responses(y: Any) -> Mapping[str, Column]:
     if values.ndim != 2 or not values.shape[1]:
         raise DataError(f"y must be a vector or a matrix, not of the shape {values.shape}")
     names = _response_names(values.shape[1])
-    return {name: replace(column, values=one) for name, one in zip(names, values.T, strict=True)}
+    return {name: column.with_values(one) for name, one in zip(names, values.T, strict=True)}
 
 
 def _response_names(count: int) -> list[str]:

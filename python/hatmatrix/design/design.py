@@ -41,6 +41,7 @@ class Design:
         self._rows, self._encoder = rows, encoder
         self.schema = schema or encoder.schema
         self.threads, self.batch_threads = rows.threads, rows.batch_threads
+        self._step = rows_per_block(encoder.schema.width + len(encoder.schema.responses) + 1)
         self._triangle: Triangle | None = None
         # Cuts the triangle from that of a design with more columns, which spares a pass.
         self._from_parent: Callable[[], Triangle] | None = None
@@ -137,8 +138,7 @@ class Design:
         `in_place` says that `summarise` never joins a block into one matrix.
         `side_by_side` gives a table's blocks to several threads, for work that cannot share one.
         """
-        rows, schema = self._rows, self._encoder.schema
-        step = rows_per_block(schema.width + len(schema.responses) + 1)
+        rows, step = self._rows, self._step
         if rows.verifiable and rows.census and rows.census.used <= step:
             return summarise(self.block())
         is_free = self._encoder.gives_views and (in_place or self._is_one_matrix())

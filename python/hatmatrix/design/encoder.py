@@ -14,7 +14,7 @@ from hatmatrix.formulas.schema import Schema
 from hatmatrix.sources.protocol import Batch, key_name
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Encoder:
     """From a batch of used rows to a block. It is small, and is all that a Dask worker is sent."""
 

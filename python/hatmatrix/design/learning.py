@@ -21,6 +21,8 @@ def learn(parts: Iterable[Part], rows: Rows) -> list[Part]:
     """Copies of the parts that are fitted to the rows. What lies inside a call is fitted first."""
     fitted = {part: part for part in parts}
     depths = {part: [*map(_depth, own)] for part in fitted if (own := part.lessons())}
+    if not depths:
+        return list(fitted)
     for depth in sorted({depth for own in depths.values() for depth in own}):
         due = {part: fitted[part].lessons() for part in depths if depth in depths[part]}
         ready = [lesson for own in due.values() for lesson in own if _depth(lesson) == depth]

@@ -41,7 +41,7 @@ _REORDERED = (
 )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Pass(Generic[T]):
     """What to do with the used rows. Each batch given to `summarise` has at least one."""
 
@@ -173,14 +173,15 @@ class HeldRows(Rows):
         batch = self.head()
         small = sum([column.values.size for column in batch.columns.values()]) <= SMALL
         if small:
-            for name, column in batch.columns.items():
-                source.columns[name] = replace(column, values=column.values.copy("K"))
-            batch = self.head()
+            copies = {name: c.with_values(c.values.copy("K")) for name, c in batch.columns.items()}
+            source.columns.update(copies)
+            batch = Batch(copies, batch.rows, 0)
         digest, finite = screen.digest(batch, self.threads)
         self._digest = None if small else digest
         # Other columns may be read later, as groups or for a plot, and must be as they are now.
-        others = source.shared.keys() - set(screen.names)
-        self._other_digests = {n: array_digest(source.shared[n], self.threads) for n in others}
+        self._other_digests: dict[str, int] = {}
+        for name in source.shared.keys() - screen.names:
+            self._other_digests[name] = array_digest(source.shared[name], self.threads)
         # The pass that comes straight after this needs no check.
         self._checked = True
         self.census = screen.census(batch, finite)
@@ -242,7 +243,7 @@ class StreamedRows(Rows):
         self, source: Source, screen: Screen, arguments: Mapping[str, Column], settings: Settings
     ) -> None:
         super().__init__(source, screen, settings)
-        self._arguments = {k: replace(c, values=c.values.copy()) for k, c in arguments.items()}
+        self._arguments = {k: c.with_values(c.values.copy()) for k, c in arguments.items()}
         self._stamp = source.stamp()
         self._fixed_order = source.fixed_order
         self.verifiable = self._stamp is not None and self._fixed_order

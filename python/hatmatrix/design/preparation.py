@@ -1,7 +1,7 @@
 """`prepare`: what a user passes to any model, turned into a design."""
 
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, TypeAlias
 
@@ -29,7 +29,7 @@ from hatmatrix.sources.arrow_notes import data_names
 from hatmatrix.sources.columns import instance_of
 from hatmatrix.sources.dask_pairing import in_memory
 from hatmatrix.sources.opening import open_data
-from hatmatrix.sources.protocol import Batch, Source, argument_key, key_name
+from hatmatrix.sources.protocol import Batch, Column, Source, argument_key, key_name
 from hatmatrix.sources.screening import Screen
 from hatmatrix.sources.tables import Table
 from hatmatrix.threads import thread_count
@@ -73,17 +73,19 @@ def prepare(
     for option, value in (("intercept", intercept), ("progress", progress)):
         if value is not None:
             check_flag(option, value)
-    to_absorb = absorb_options(absorb)
-    given = {"weights": weights, "offset": offset, **(extras or {}), **to_absorb}
-    for option, values in given.items():
+    to_absorb, given = {} if absorb is None else absorb_options(absorb), {}
+    for option, values in {
+        "weights": weights,
+        "offset": offset,
+        **(extras or {}),
+        **to_absorb,
+    }.items():
+        if values is None:
+            continue
         if isinstance(values, list | tuple) and len(values) == 2 and isinstance(values[0], str):
             raise DataError(f"{option}= takes one column or a value for each row, not two names")
-    request = _Request(
-        {option: value for option, value in given.items() if value is not None},
-        Settings(missing, thread_count(threads), progress),
-        labels,
-        list(to_absorb),
-    )
+        given[option] = values
+    request = _Request(given, Settings(missing, thread_count(threads), progress), labels, to_absorb)
     if isinstance(x, str):
         return _from_formula(parse(x, random=random), y, intercept, request, skip_constant)
     if isinstance(y, str):
@@ -98,16 +100,24 @@ class _Request:
     """The options of a call, and the columns that they name or bring."""
 
     def __init__(
-        self, per_row: dict[str, Any], settings: Settings, labels: bool, absorb: Sequence[str]
+        self, per_row: dict[str, Any], settings: Settings, labels: bool, absorb: Collection[str]
     ) -> None:
-        # For each option of absorb=, the name of the Series that it was given, if it was.
-        self.absorb = {option: series_name(per_row[option]) for option in absorb}
         self.settings, self.threads, self.labels = settings, settings.threads, labels
-        self.named = {option: value for option, value in per_row.items() if isinstance(value, str)}
-        arrays = [option for option in per_row if option not in self.named]
-        self.keys = {option: argument_key(option) for option in arrays}
+        # For each option of absorb=, the name of the Series that it was given, if it was.
+        self.absorb: dict[str, str | None] = {}
+        self.named: dict[str, str] = {}  # by option, the column that it names
+        self.keys: dict[str, str] = {}  # by option, the key of its values in a batch
         # By key, the values for each row that are not columns of the source.
-        self.beside: Mapping[str, Any] = {self.keys[option]: per_row[option] for option in arrays}
+        beside = {}
+        for option, values in per_row.items():
+            if option in absorb:
+                self.absorb[option] = series_name(values)
+            if isinstance(values, str):
+                self.named[option] = values
+            else:
+                self.keys[option] = argument_key(option)
+                beside[self.keys[option]] = values
+        self.beside: Mapping[str, Any] = beside
 
     def find_columns(self, columns: Mapping[str, str]) -> None:
         for option, name in self.named.items():
@@ -129,12 +139,7 @@ class _Request:
         names: Sequence[str],
         titles: Mapping[str, Sequence[str]] | None = None,
     ) -> Rows:
-        beside = {key: in_memory(key, values) for key, values in self.beside.items()}
-        labelled = {key_name(key): values for key, values in beside.items()}
-        shared_index({"the data": RowLabels(source.row_labels()), **labelled})
-        if source.numbered if isinstance(source, Table) else not source.concurrent:
-            check_numbered(labelled)
-        arguments = {key: per_row_column(key_name(key), values) for key, values in beside.items()}
+        arguments = self._paired_with(source) if self.beside else {}
         screen = Screen(
             list(dict.fromkeys([*names, *self.keys.values()])), self.keys.get("weights"), titles
         )
@@ -142,8 +147,19 @@ class _Request:
             return HeldRows(source, screen, arguments, self.settings)
         return StreamedRows(source, screen, arguments, self.settings)
 
+    def _paired_with(self, source: Source) -> dict[str, Column]:
+        """The values `beside` the source as columns, unless their row labels are not its own."""
+        beside = {key: in_memory(key, values) for key, values in self.beside.items()}
+        labelled = {key_name(key): values for key, values in beside.items()}
+        shared_index({"the data": RowLabels(source.row_labels()), **labelled})
+        if source.numbered if isinstance(source, Table) else not source.concurrent:
+            check_numbered(labelled)
+        return {key: per_row_column(key_name(key), values) for key, values in beside.items()}
+
     def extras(self) -> list[Part]:
         """A part for each grouping's column, however many options name it."""
+        if not self.keys:
+            return []
         keys = dict.fromkeys(self._groupings().values())
         return [Part(key_name(key), Name(key), Factor(limited=False)) for key in keys]
 
@@ -165,7 +181,10 @@ class _Request:
             if (key := self.keys.get(option)) is not None:
                 numbers(key_name(key), head[key], within=f"{option}=")
 
-    def design(self, rows: Rows, schema: Schema, extras: Iterable[Part]) -> Design:
+    def design(self, rows: Rows, schema: Schema, extras: Sequence[Part]) -> Design:
+        weights = self.keys.get("weights")
+        if not extras:
+            return Design(rows, Encoder(schema, weights))
         parts = {part.node.text: part for part in extras}
         named = {o: parts[key] for o, key in self._groupings().items() if o not in self.absorb}
         if self.absorb:
@@ -173,7 +192,7 @@ class _Request:
             named |= {absorbed_key(at): part for at, part in enumerate(schema.absorbed)}
         coded = {name: (part.node.text, part.factor) for name, part in named.items() if part.factor}
         known = _known_codes(rows, dict(coded.values()))
-        return Design(rows, Encoder(schema, self.keys.get("weights"), coded, known_codes=known))
+        return Design(rows, Encoder(schema, weights, coded, known_codes=known))
 
 
 def _known_codes(rows: Rows, factors: Mapping[str, Factor]) -> dict[str, NDArray[Any]]:

@@ -57,10 +57,14 @@ class MatrixSchema(Schema):
         names = self.all_names
         return names if self.chosen is None else [names[position] for position in self.chosen]
 
-    @cached_property
+    @property
     def columns(self) -> tuple[str, ...]:
-        if not self.given and not self.powers:
-            return tuple(self.chosen_names)
+        if self.given or self.powers or self.chosen is not None:
+            return self._own_columns
+        return _default_names(self.full_width)
+
+    @cached_property
+    def _own_columns(self) -> tuple[str, ...]:
         names = [term.name for term in self.terms] if self.powers else self.chosen_names
         return distinct_names(names, self.intercept)
 

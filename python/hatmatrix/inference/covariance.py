@@ -78,8 +78,11 @@ class Grouping(NamedTuple):
         return sum(len(directions) > 0 for directions in self.unknown) == self.clusters
 
 
+_COVARIANCES = get_args(Covariance)
+
+
 def check_covariance(covariance: object, *, clustered: bool) -> None:
-    check_choice("covariance", covariance, get_args(Covariance))
+    check_choice("covariance", covariance, _COVARIANCES)
     if clustered and covariance not in ("classical", "HC1"):
         raise DataError(
             f"covariance={covariance!r} cannot be combined with cluster=, which has its own "

@@ -5,6 +5,7 @@ They come from scipy.special, which imports in a third of the time of scipy.stat
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,14 +16,18 @@ from hatmatrix.lazy import special
 
 def t_p_value(statistic: ArrayLike, df: ArrayLike) -> Floats:
     """P(|T| > |statistic|)."""
-    return np.asarray(
-        2 * special.stdtr(np.asarray(df, float), -np.abs(np.asarray(statistic, float)))
-    )
+    return np.asarray(2.0 * special.stdtr(np.asarray(df, float), -np.abs(statistic)))
 
 
 def t_critical(alpha: float | Floats, df: ArrayLike) -> Floats:
     """The value that |T| exceeds with probability alpha."""
     return np.asarray(-special.stdtrit(np.asarray(df, float), alpha / 2))
+
+
+@lru_cache(maxsize=64)
+def one_t_critical(alpha: float, df: float) -> float:
+    """`t_critical` of two numbers. A simulation asks for the same one again and again."""
+    return float(t_critical(alpha, df))
 
 
 def f_p_value(statistic: ArrayLike, numerator_df: ArrayLike, df: ArrayLike) -> Floats:

@@ -51,7 +51,8 @@ class Coefficients:
     def shown_coef(self) -> Floats:
         """`coef` as users see it, with NaN where there is no estimate."""
         shown = self.coef.copy()
-        shown[self.coordinates.aliased] = np.nan
+        if len(self.coordinates.aliased):
+            shown[self.coordinates.aliased] = np.nan
         return shown
 
 
@@ -108,6 +109,23 @@ class Estimates(Coefficients):
         assert self.blind is not None
         return np.asarray(self.coordinates.overlap(forms, self.blind).any(axis=1))
 
+    def for_sigma(self, sigma: float) -> Estimates:
+        """Least-squares estimates for a unit variance, given the errors' standard deviation."""
+        cov = None
+        if self.refined_cov is not None and 1e-100 < sigma < 1e100:
+            cov = self.refined_cov * sigma**2
+        return Estimates(
+            self.names,
+            self.coef,
+            self.shifted_coef,
+            self.coordinates,
+            root=self.root * sigma,
+            df=self.df,
+            restrictions=self.restrictions,
+            refined_cov=cov,
+            untestable=self.untestable,
+        )
+
     def unbounded_along(self, directions: Floats) -> Estimates:
         return replace(self, blind=directions, unbounded=True)
 
@@ -159,9 +177,7 @@ class Estimates(Coefficients):
         return roots
 
     @cached_property
-    def _coefficient_df(self) -> Floats | None:
-        if self.own_df is None:
-            return None
+    def _coefficient_df(self) -> Floats:
         df, determined = (
             np.full(len(self.coef), np.nan),
             np.flatnonzero(self.coordinates.determined),
@@ -195,11 +211,12 @@ class Estimates(Coefficients):
     ) -> pd.DataFrame:
         """One row for each coefficient."""
         se = self.se()
-        known = se > 0
-        count = int(np.count_nonzero(known))
-        family = JointEstimates(count, self.test_df, lambda: self._coefficient_roots[known])
+        # Without an adjustment, each estimate stands alone.
+        count = 1 if adjust is None else int(np.count_nonzero(se > 0))
+        family = JointEstimates(count, self.test_df, lambda: self._coefficient_roots[se > 0])
         rule, index = rule_for(family, adjust, level, seed), index_of(self.names)
-        return interval_table(index, self.shown_coef(), se, self.df, rule, self._coefficient_df)
+        own_df = None if self.own_df is None else self._coefficient_df
+        return interval_table(index, self.shown_coef(), se, self.df, rule, own_df)
 
     def _estimable(self, equations: Equations, values: ArrayLike | None = None) -> Hypothesis:
         hypothesis = Hypothesis.read(equations, self.names, values)

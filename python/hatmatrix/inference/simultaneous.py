@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
+from hatmatrix._native import intervals as native
 from hatmatrix.arrays import Floats
 from hatmatrix.errors import check_choice, check_count, check_fraction
 from hatmatrix.inference import distributions
@@ -68,7 +69,7 @@ def rule_for(
     def single(t: Floats) -> Floats:
         return distributions.t_p_value(t, df)
 
-    pointwise = float(distributions.t_critical(alpha, df))
+    pointwise = distributions.one_t_critical(alpha, float(df))
     if adjust is None or count == 0 or not df > 0:
         return IntervalRule(pointwise, single)
     if adjust == "scheffe":
@@ -129,19 +130,12 @@ def interval_table(
 
     The rule is made for `df`. Rows that have their `own_df` enter it by their tail probabilities.
     """
-    values = np.full((len(COLUMNS), len(se)), np.nan)
-    values[0], values[1], values[3] = estimate, se, df if own_df is None else own_df
-    statistic, p = values[2], values[4]
-    if not math.isnan(rule.critical):
-        np.divide(estimate, se, out=statistic, where=se > 0)
-    tested = ~np.isnan(statistic)
-    sizes = np.abs(statistic[tested])
+    critical, testable = critical_values(rule, df, own_df), not math.isnan(rule.critical)
+    row_df = df if own_df is None else own_df
+    values, tested, sizes = native.table(estimate, se, row_df, critical, testable)
     if own_df is not None:
         tails = distributions.t_p_value(sizes, own_df[tested])
         sizes = np.where(tails > 1e-300, np.abs(distributions.t_critical(tails, df)), sizes)
-    p[tested] = rule.p_values(sizes)
-    critical = critical_values(rule, df, own_df)
-    margin = critical * se
-    values[5], values[6] = estimate - margin, estimate + margin
-    table = pd.DataFrame(values.T, index=index, columns=index_of(COLUMNS), copy=False)
+    values[:, COLUMNS.index("p")][tested] = rule.p_values(sizes)
+    table = pd.DataFrame(values, index, index_of(COLUMNS), copy=False)
     return describe_rule(table, rule, critical)

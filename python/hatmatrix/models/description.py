@@ -70,7 +70,7 @@ def _aliased_by_nesting(model: WaldModel) -> bool:
 
 def aliasing_warning(model: WaldModel) -> str:
     """What is to be said of aliased columns, unless a nested formula asked for them."""
-    if not model.aliased or _aliased_by_nesting(model):
+    if not len(model.estimates.coordinates.aliased) or _aliased_by_nesting(model):
         return ""
     relations = "; ".join(model.estimates.coordinates.relations(model.estimates.names))
     if model.schema.absorbed:

@@ -240,8 +240,12 @@ class WaldModel(Model):
         if noise is not None and own_df is not None:
             # A mean that has few df can have the wider interval of the two.
             margin = np.maximum(margin, critical_values(rule, estimates.df, mean_df) * mean_se)
-        columns = {"estimate": values, "se": se, "lower": values - margin, "upper": values + margin}
-        table = self.labelled(pd.DataFrame(columns, index=rows.index, copy=False))
+        columns = np.empty((4, len(values)))
+        columns[0], columns[1] = values, se
+        np.subtract(values, margin, out=columns[2])
+        np.add(values, margin, out=columns[3])
+        names = index_of(("estimate", "se", "lower", "upper"))
+        table = self.labelled(pd.DataFrame(columns.T, rows.index, names, copy=False))
         return describe_rule(table, rule, critical)
 
 

@@ -27,7 +27,12 @@ PERIOD = "pandas.period"
 def instance_of(value: object, library: str, *classes: str) -> bool:
     """isinstance, without importing a library that the user has not."""
     module = sys.modules.get(library)
-    return module is not None and isinstance(value, tuple(getattr(module, c) for c in classes))
+    if module is None:
+        return False
+    for name in classes:  # noqa: SIM110 (a generator would take twice as long)
+        if isinstance(value, getattr(module, name)):
+            return True
+    return False
 
 
 def is_logical(labels: Sequence[Hashable] | None) -> bool:

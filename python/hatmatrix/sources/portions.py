@@ -21,7 +21,7 @@ def take(column: Column, rows: slice, keep: Booleans | None) -> Column:
         by_column = values.ndim == 2 and values.strides[0] < values.strides[1]
         values = values.T.compress(keep, axis=1).T if by_column else values.compress(keep, axis=0)
     if column.exact is None:
-        return replace(column, values=values)
+        return column.with_values(values)
     import pyarrow as pa
 
     digits = column.exact[rows] if keep is None else column.exact[rows].filter(keep)

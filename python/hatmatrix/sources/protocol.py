@@ -30,7 +30,7 @@ def key_name(key: str) -> str:
     return key.lstrip("\0")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Column:
     """One column of one batch. `columns.from_arrow` and `columns.to_column` make them.
 
@@ -52,13 +52,16 @@ class Column:
     exact: "pa.Array | None" = None
     order_lost: bool = False
 
+    def with_values(self, values: NDArray[Any]) -> "Column":
+        return Column(values, self.labels, self.declared, self.unit, self.exact, self.order_lost)
+
     def size(self) -> int:
         """About how many bytes it takes."""
         digits = 0 if self.exact is None else self.exact.nbytes
         return self.values.nbytes + digits + _LABEL_BYTES * len(self.labels or ())
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Batch:
     """Consecutive rows, perhaps none. `start` is the position of the first, where that is known."""
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ _NO_ROWS: Integers = np.empty(0, np.intp)
 _VALUES_AT_ONCE = 2**20
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Census:
     """What screening found. Positions count from the first of these rows."""
 
@@ -25,10 +25,10 @@ class Census:
     incomplete: Integers
     weightless: Integers
     missing: Mapping[str, int]
+    used: int = field(init=False)
 
-    @property
-    def used(self) -> int:
-        return self.rows - len(self.incomplete) - len(self.weightless)
+    def __post_init__(self) -> None:
+        self.used = self.rows - len(self.incomplete) - len(self.weightless)
 
     def unused(self) -> Integers:
         return np.sort(np.concatenate([self.incomplete, self.weightless]))
@@ -74,7 +74,7 @@ class Census:
             warn(f"dropped {summary} for missing values ({counts}); missing='drop' silences this")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Screen:
     """The columns that must be complete. `titles` names the columns within a matrix."""
 

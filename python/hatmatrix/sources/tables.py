@@ -1,6 +1,7 @@
 """Tables in memory as sources."""
 
 import copy
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from functools import partial
@@ -52,7 +53,7 @@ class Table(Source):
         return table
 
     def read(self, names: Sequence[str]) -> Batch:
-        if wanted := [name for name in names if name not in self.columns]:
+        if self._fetch and (wanted := [name for name in names if name not in self.columns]):
             self.columns.update(zip(wanted, self._convert(wanted), strict=True))
         return Batch({name: self.columns[name] for name in names}, self.rows, 0)
 
@@ -107,7 +108,8 @@ def pandas_matrix(frame: "pd.DataFrame") -> NDArray[Any] | None:
     """A frame of plain numbers as one matrix, unless that would take a large copy."""
     if not all(isinstance(kind, np.dtype) and kind.kind in "fiu" for kind in set(frame.dtypes)):
         return None
-    if frame.size > SMALL and frame.shape[0] > frame.shape[1]:
+    rows, columns = frame.shape
+    if rows * columns > SMALL and rows > columns:
         top = frame.iloc[:1]
         if not np.may_share_memory(top.to_numpy(), top.iloc[:, 0].to_numpy()):
             return None
@@ -115,11 +117,12 @@ def pandas_matrix(frame: "pd.DataFrame") -> NDArray[Any] | None:
 
 
 def _from_pandas(data: "pd.DataFrame", threads: int) -> Table:
-    frame = data.copy(deep=data.size <= SMALL)
+    small = math.prod(data.shape) <= SMALL
+    frame = data.copy(deep=small)
     names = [*map(name_for, frame.columns.tolist())]
     table = Table(names, len(frame), lambda at: _pandas_columns(frame, at), frame.index, threads)
     # From version 3 on, pandas itself keeps an edit from reaching a shallow copy.
-    if data.size > SMALL and pd.__version__.startswith("2."):
+    if not small and pd.__version__.startswith("2."):
         table.shared = _shared(names, [series for _, series in frame.items()])
     return table
 

@@ -64,15 +64,17 @@ class LinearFit(WaldFit, LinearModel):
             untestable = (
                 "The fit is exact, so its residuals are rounding and nothing can be tested."
             )
-        unit_estimates = replace(unit_estimates, df=df, untestable=untestable)
+        if (df, untestable) != (unit_estimates.df, unit_estimates.untestable):
+            unit_estimates = replace(unit_estimates, df=df, untestable=untestable)
         sigma = residual_norm / math.sqrt(df) if df else math.nan
         if covariance == "classical" or untestable:
-            refined = unit_estimates.refined_cov if 1e-100 < sigma < 1e100 else None
-            cov = None if refined is None else refined * sigma**2
-            estimates = replace(unit_estimates, root=unit_estimates.root * sigma, refined_cov=cov)
+            estimates = unit_estimates.for_sigma(sigma)
         else:
             estimates = _robust(design, unit_estimates, covariance, sigma)
-        explained = triangle.centred[:, :-1] @ unit_estimates.shifted_coef[triangle.intercept :]
+        # Below its first row, the triangle is that of the centred columns.
+        explained = (
+            triangle.r[:, :-1].dot(unit_estimates.shifted_coef).tolist()[triangle.intercept :]
+        )
         return cls(
             design=design,
             unit_estimates=unit_estimates,
