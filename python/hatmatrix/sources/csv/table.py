@@ -27,6 +27,10 @@ from hatmatrix.threads import map_in_threads
 SAMPLE_BYTES = 256 << 10
 LONGEST_FOOTER = 1000
 _BLANK = ' \t"\x1a`'  # with the end-of-file mark of DOS, and the fence of Markdown
+# Signs that numbers between commas may not be plain. Each looks back for its first digit, since a
+# pattern that began with one would be tried at nearly every character.
+_SPACED_DIGITS = re.compile(r"[ '\x80-\uffff](?<=\d.)[ '\x80-\uffff]*\d")
+_QUOTED_DIGIT = re.compile(r'"(?<=\d")')
 
 
 class TextTable:
@@ -63,7 +67,7 @@ class TextTable:
     def _number_style(self, lines: list[str]) -> numbers.NumberStyle:
         delimiter, file = self.header.delimiter, self._file
         sample = "\n".join(lines)[:SAMPLE_BYTES] + "\n"
-        if delimiter == "," and not re.search(r"""\d(?:[ '\x80-\uffff]+\d|")""", sample):
+        if delimiter == "," and not (_SPACED_DIGITS.search(sample) or _QUOTED_DIGIT.search(sample)):
             return numbers.NumberStyle(file.decimal or ".", file.thousands, file.units)
         cells, _ = records.split_cells(sample.split("\n")[:-1], delimiter)
         style = numbers.infer_style(cells, delimiter, file)
