@@ -6,6 +6,8 @@
 
 #if defined(__AVX2__)
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 namespace hatmatrix::rows {
@@ -22,6 +24,8 @@ inline Vec product_error(Vec a, Vec b, Vec product) {
   return _mm512_fmsub_pd(a, b, product);
 #elif defined(__AVX2__)
   return _mm256_fmsub_pd(a, b, product);
+#elif defined(__aarch64__)
+  return vfmaq_f64(-product, a, b);
 #else
   const auto upper_half = [](Vec x) { return x * 134217729.0 - (x * 134217729.0 - x); };
   const Vec a1 = upper_half(a);
