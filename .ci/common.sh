@@ -63,3 +63,12 @@ cross_build() {
   rm -f "$scratch"/package/hatmatrix/_native/*.so # this machine's, from a build in place
   "$tools/cmake" --install "$scratch/build" --prefix "$scratch/package" >/dev/null
 }
+
+# Installs the package and what its tests need for the Python $1, in an environment that it then
+# activates. HATMATRIX_ISA, if set, is the one instruction set to build.
+install_for() {
+  [[ -d $scratch/venv ]] || "$1" -m venv "$scratch/venv"
+  source "$scratch/venv/bin/activate"
+  pip install --quiet --disable-pip-version-check ".[test]" -Cbuild-dir="$scratch/build" \
+    -Ccmake.define.HATMATRIX_WERROR=ON -Ccmake.define.HATMATRIX_ISA="${HATMATRIX_ISA:-}"
+}
