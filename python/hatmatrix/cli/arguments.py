@@ -30,7 +30,7 @@ class _Parser(argparse.ArgumentParser):
 class _ShowVersion(argparse.Action):
     """argparse's own needs the version beforehand, and looking it up would slow every command."""
 
-    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> NoReturn:  # type: ignore[override]
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> NoReturn:
         print(f"hatmatrix {hm.__version__}")
         parser.exit()
 

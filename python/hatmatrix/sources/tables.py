@@ -29,6 +29,8 @@ _THREADED_ROWS = 50_000
 class Table(Source):
     """A source that is one batch. `fetch` gives columns by position, when first asked for."""
 
+    rows: int
+
     def __init__(
         self,
         names: Sequence[str],
