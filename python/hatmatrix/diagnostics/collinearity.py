@@ -102,7 +102,7 @@ class Collinearity(Reportable):
     def _weights(self, form: Equations) -> Floats:
         matrix = Hypothesis.read(form, self._names).matrix
         if len(matrix) != 1 or not matrix.any():
-            raise DataError("give one linear form that is not zero, such as 'x1 - x2'")
+            raise DataError("give one linear combination that is not zero, such as 'x1 - x2'")
         return np.asarray(matrix[0] @ self._vectors)
 
     def variance_by_direction(self, form: Equations) -> pd.Series[float]:

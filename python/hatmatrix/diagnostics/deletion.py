@@ -252,7 +252,7 @@ def without_rows(fit: LinearFit, rows: Iterable[Hashable], /) -> Deletion:
     if df <= 0 and not note:
         note = "No degree of freedom is left without the rows."
     if fit.covariance != "classical":
-        statistic, note = math.nan, "The F test cannot honour a robust covariance."
+        statistic, note = math.nan, "There is no F test with a robust covariance."
     test = f_test("Test that the rows follow the model", statistic, count, df, note)
     cook = float(np.square(step / sigma).sum()) / max(fit.rank, 1)
     return Deletion(fit.coef - change, change.rename("change"), left, cook, test)

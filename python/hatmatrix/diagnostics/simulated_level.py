@@ -45,7 +45,7 @@ def held_to_level(
     if all(np.mean(null < level) <= most for level, most in _TOLERATED.items()):
         return test
     note = (
-        f"The {test.symbol} law rejects too often in this design, so p is from {samples:,} "
-        f"simulated samples, and is at least 1/{samples + 1:,}."
+        f"The {test.symbol} distribution rejects too often in this design, so p is from "
+        f"{samples:,} simulated samples, and is at least 1/{samples + 1:,}."
     )
     return replace(test, p=simulated_p_value(-test.p, -null), note=note)

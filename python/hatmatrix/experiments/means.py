@@ -34,7 +34,7 @@ def _finished(fit: WaldFit, table: pd.DataFrame, quantity: str = "") -> pd.DataF
         reasons.append(f"Rows without an estimate are not estimable{separated}.")
     if (estimated & table["lower"].isna()).any():
         if fit.covariance == "classical":
-            unknown = "Rows without an interval have no error to be compared with."
+            unknown = "Rows without an interval have no estimate of their error variance."
         else:
             unknown = "Rows without an interval rest on one row or cluster, or on an exact fit."
         reasons.append(fit.estimates.untestable or unknown)

@@ -133,7 +133,7 @@ class Strata:
         span, values, _ = np.linalg.svd(own, full_matrices=False)
         if np.count_nonzero(values > 1e-9 * values[0]) != cells:
             raise DataError(
-                f"random= needs every margin of {terms[place].name} in the formula, which lacks one"
+                f"random= needs every lower-order term of {terms[place].name} in the formula"
             )
         overlap = np.square(span[:, :cells]).sum(axis=1)
         shares = np.array([overlap[self.steps.rows[t]].sum() for t in range(len(terms))])

@@ -72,7 +72,8 @@ def reduced_model(factors: Factors, term: int) -> list[int]:
     for other in (terms[at] for at in others if terms[term].name in terms[at].leans_on):
         raise DataError(
             f"{other.name} is coded against {terms[term].name}, so a test of that would depend on "
-            "a baseline level; give the formula an intercept and its margins, or use type=1"
+            "a baseline level; give the formula an intercept and all lower-order terms, or use "
+            "type=1"
         )
     return others
 

@@ -34,8 +34,9 @@ _FACTORS: dict[str, Callable[..., Factor]] = {
 }
 _OF_MISSING_VALUES = {"is.na", "is.nan", "isna", "isnull", "notna", "fillna", "np.nan_to_num"}
 _ROW_BY_ROW = (
-    "A term must be computable row by row, for new rows and for data read in blocks. Use "
-    "center(x), scale(x), poly(x, 2) or bs(x, df=5), which remember the data, or add a column"
+    "A term may use only columns, constants and the built-in functions, and must be computable "
+    "row by row. Use center(x), scale(x), poly(x, 2) or bs(x, df=5), which remember the data, or "
+    "add a column"
 )
 
 

@@ -31,8 +31,8 @@ class Structure:
             return cls([1] * schema.width, (), included)
         if empty := [term.name for term in schema.terms if not term.columns]:
             raise DataError(
-                f"{listing(empty)} adds no column to the terms before it; put margins before the "
-                "terms that contain them"
+                f"{listing(empty)} adds no column to the terms before it; put lower-order terms "
+                "before the terms that contain them"
             )
         needs = _needs(schema, included, hierarchy)
         structure = cls([len(term.columns) for term in schema.terms], needs if any(needs) else ())
@@ -72,7 +72,8 @@ def _needs(schema: Schema, included: Sequence[int], hierarchy: bool) -> list[lis
             name = schema.terms[other].name
             raise DataError(
                 f"{term.name} is coded against {name}, so alone it would depend on its baseline "
-                f"level; give the formula an intercept and its margins, or pass include={name!r}"
+                "level; give the formula an intercept and all lower-order terms, or pass "
+                f"include={name!r}"
             )
         needs.append(list(margins) if hierarchy else [m for m in margins if m in leaned_on])
     return needs

@@ -30,8 +30,8 @@ def crowding_note(criterion: str, columns: int, rows: str) -> str:
     return (
         f"With {columns:,} candidate columns for {rows}, selection by {criterion} breaks down: it "
         "favours models that nearly interpolate. So a larger model is not chosen unless it gains "
-        "more than the best of that many columns of noise would. A number, such as criterion=2 "
-        "for AIC, has no such bar."
+        "more than the best of that many columns of noise would. A numeric criterion, such as "
+        "criterion=2 for AIC, turns this rule off."
     )
 
 

@@ -314,7 +314,7 @@ class BestSubsets(Reportable):
         return f", a gap of {points} in {name}"
 
     def _changes(self) -> list[str]:
-        """Each model as a change from the best of the size before, or from the best of all."""
+        """Each model as a change from the best model of the size before, or from the best of all."""
         changes: list[str] = []
         last: set[int] = set()
         base = last
@@ -357,8 +357,8 @@ class BestSubsets(Reportable):
         design, ridge = self.design, self.measures.ridge
         facts = {"n": self.n, "terms": len(self.terms)} | ({"ridge": ridge} if ridge else {})
         penalised = (
-            "Each rss holds the ridge penalty too, and the criteria rest on that sum, so a large "
-            "penalty takes them to small models; hm.cross_validate chooses a size by prediction."
+            "Each rss includes the ridge penalty, and the criteria use that sum, so a large "
+            "penalty favours small models; hm.cross_validate chooses a size by prediction."
         )
         if any(part.categorical for term in design.schema.terms for part in term.factors):
             penalised += " The penalty on a factor, and so the choice, depends on its baseline."

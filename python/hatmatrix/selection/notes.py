@@ -29,7 +29,7 @@ def selection_note(how: str) -> str:
 def separated_note(separated: int, models: int) -> str:
     note = (
         f"Separation: in {separated:,} of {models:,} models some rows are predicted perfectly, and "
-        "some estimates run to infinity. Such a model competes with the limit of its deviance."
+        "some estimates run to infinity. Such a model is ranked by the limit of its deviance."
     )
     return note if separated else ""
 

@@ -78,7 +78,8 @@ def likelihood_ratio(
         fewer = float(chi_square_p_value(statistic, df - 1)) if df > 1 else 0.0
         p = (p + fewer) / 2 if statistic > 1e-8 else 1.0
         notes.append(
-            f"A variance cannot be below zero, so p is the mean of those on {df - 1} and {df} df."
+            "A variance cannot be below zero, so p is the mean of the p-values "
+            f"on {df - 1} and {df} df."
         )
         if new_variances > 1:
             notes.append("With several variances tested, that is an upper bound.")

@@ -229,7 +229,7 @@ class MixedModel(WaldModel):
                 notes.append(f"The effects of {term.name} are estimated as perfectly correlated.")
         if notes:
             notes.append(
-                "That is the edge of what is possible, and the data may allow other values."
+                "This is a singular fit; the data may also be consistent with other values."
             )
         return " ".join(notes)
 
