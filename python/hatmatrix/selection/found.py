@@ -314,7 +314,7 @@ class BestSubsets(Reportable):
         return f", a gap of {points} in {name}"
 
     def _changes(self) -> list[str]:
-        """Each model as a change from the best model of the size before, or from the best of all."""
+        """Each model as a change from the best of the size before, or from the best of all."""
         changes: list[str] = []
         last: set[int] = set()
         base = last
@@ -340,7 +340,7 @@ class BestSubsets(Reportable):
         if separated:
             columns.append("separated")
         table = table.filter(columns).dropna(axis=1, how="all")
-        origin = "the best of the size before" if searched is None else "the best model"
+        origin = "the previous size's best model" if searched is None else "the best model"
         parts: list[Section] = [table.assign(change=self._changes())]
         changes = f"Each change is from {origin}. " if len(table) > 1 else ""
         parts.append(changes + self._proof_note())
