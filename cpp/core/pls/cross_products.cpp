@@ -15,6 +15,9 @@ using simd::Vec;
 
 constexpr Index kVectors = 3;
 constexpr Index kStrip = kVectors * kWidth;
+// Columns in a block. On Arm one vector of them would give too few sums to keep the CPU busy, and
+// the sums of a whole strip fit in registers.
+constexpr Index kAtOnce = kStrip * kVectors < simd::kRegisters ? kStrip : kWidth;
 constexpr Index kDepth = 128;  // two strips of so many rows stay in the first cache
 
 // Some rows of a matrix, in strips of columns that each lie by rows.
@@ -120,8 +123,9 @@ class Tile {
       add_block<1>(right + 2 * kWidth, right + 2 * kWidth,
                    column + 2 * kWidth * padded_ + j + 2 * kWidth);
       for (Index i = j + kStrip; i < padded_; i += kStrip) {
-        for (Index c = 0; c < kStrip; c += kWidth) {
-          add_block<kVectors>(values_.data() + i * kDepth, right + c, column + c * padded_ + i);
+        for (Index c = 0; c < kStrip; c += kAtOnce) {
+          add_block<kVectors, kAtOnce>(values_.data() + i * kDepth, right + c,
+                                       column + c * padded_ + i);
         }
       }
     }
@@ -132,11 +136,11 @@ class Tile {
     return values_[(column / kStrip * kDepth + row) * kStrip + column % kStrip];
   }
 
-  // The products of kCount vectors of columns with one vector of columns.
-  template <Index kCount>
+  // The products of kCount vectors of columns with kColumns columns.
+  template <Index kCount, Index kColumns = kWidth>
   [[gnu::noinline]] void add_block(const double* left, const double* right, double* to) const {
-    Vec sums[kWidth][kCount] = {};
-    for (Index c = 0; c < kWidth; ++c) {
+    Vec sums[kColumns][kCount] = {};
+    for (Index c = 0; c < kColumns; ++c) {
       __builtin_prefetch(to + c * padded_);
       __builtin_prefetch(to + c * padded_ + kCount * kWidth - 1);
     }
@@ -145,12 +149,12 @@ class Tile {
       Vec a[kCount];
       for (Index v = 0; v < kCount; ++v) a[v] = simd::load(left + k + v * kWidth);
 #pragma GCC unroll 8
-      for (Index c = 0; c < kWidth; ++c) {
+      for (Index c = 0; c < kColumns; ++c) {
         for (Index v = 0; v < kCount; ++v) sums[c][v] += a[v] * right[k + c];
       }
     }
 #pragma GCC unroll 8
-    for (Index c = 0; c < kWidth; ++c) {
+    for (Index c = 0; c < kColumns; ++c) {
       for (Index v = 0; v < kCount; ++v) {
         double* const place = to + c * padded_ + v * kWidth;
         simd::store(place, simd::load(place) + sums[c][v]);

@@ -56,7 +56,10 @@ Scalars sweep_in_order(const Standardised& z, const Group& dotted, const double*
   const double* const centre = z.centre;
   const Group dot = dotted;
   const Group add = added;
-  const Index ahead = length > 1024 ? 128 : kGroup * z.lines.stride;
+  // Short lines that come from memory are fetched a group early. From cache, that would only push
+  // out the group that is about to be read again.
+  const bool is_cached = length * z.lines.cols <= 2'000'000;
+  const Index ahead = is_cached ? 64 : length > 1024 ? 128 : kGroup * z.lines.stride;
   Vec dots[kGroup] = {};
   Index i = 0;
   for (; i + kWidth <= length; i += kWidth) {

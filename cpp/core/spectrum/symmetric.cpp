@@ -173,7 +173,7 @@ class Reduction {
     for (Index k = 0; k < depth; ++k) {
       Vec row[kVectors];
       for (Index v = 0; v < kVectors; ++v) row[v] = strip[k][v];
-#pragma GCC unroll 4
+#pragma GCC unroll 8
       for (Index l = 0; l < kLines; ++l) {
         for (Index v = 0; v < kVectors; ++v) row[v] -= along[l][v] * lines[l * stride + k];
       }
