@@ -123,7 +123,7 @@ def test_pcr_cross_validation(race, rows, columns):
 
 
 def svd_of_all_columns(wide, _):
-    _, values, left = spectrum._svd(((wide.x - wide.centre) * wide.scaling.factor).T)
+    left, values, _ = np.linalg.svd((wide.x - wide.centre) * wide.scaling.factor, False)
     return values[:-1], left[:, :-1]
 
 
@@ -137,7 +137,7 @@ FAST_PATHS = {
     "cross-products, tall": (hm.pcr, (2000, 800), NO_CROSS_PRODUCTS),
     "cross-products, wide": (hm.ridge, (500, 10_000), NO_CROSS_PRODUCTS),
     "QR first, wide": (hm.ridge, (45, 20_000), (spectrum, "_by_factorisation", svd_of_all_columns)),
-    "SVD, not Jacobi": (hm.pcr, (500, 48), (spectrum, "_svd", spectrum._graded_svd)),
+    "SVD, not Jacobi": (hm.pcr, (500, 48), (spectrum, "_GRADED", 0)),
     "PLS on the rows": (few_components, (4000, 1000), (sample, "_COLUMNS_PER_PASS", np.inf)),
     "PLS by cross-products": (hm.pls, (20_000, 300), (cross_products, "_LEAST_WORK", np.inf)),
 }

@@ -1,29 +1,57 @@
+#include <algorithm>
+#include <cmath>
 #include <optional>
 
 #include "bindings/convert.hpp"
-#include "core/spectrum/symmetric.hpp"
+#include "core/spectrum/decompose.hpp"
 
-namespace hatmatrix::bindings::eigenvectors {
+namespace hatmatrix::bindings::singular_vectors {
 
-py::object decompose(const Matrix& products, const std::optional<Matrix>& excluded,
-                     double least_share, int threads) {
-  const ConstMatrixView matrix = view(products);
-  const Index count = matrix.rows - (excluded ? 1 : 0);
-  require(matrix.rows == matrix.cols && count > 0, "the matrix must be square, and not empty");
-  require(!excluded || excluded->size() == matrix.rows, "the shapes do not match");
+// The values and vectors that find(excluded, values, vectors, runner) gives, or None if it fails.
+template <class Find>
+py::object decomposed(Index size, const std::optional<Matrix>& excluded, int threads,
+                      const Find& find) {
+  const Index count = size - (excluded ? 1 : 0);
+  require(!excluded || excluded->size() == size, "the shapes do not match");
   const double* const direction = excluded ? excluded->data() : nullptr;
   Matrix values(count);
-  Matrix vectors({matrix.rows, count});
-  const bool found =
-      run(threads, [&, first = values.mutable_data(), out = mutable_view(vectors)](Runner& runner) {
-        return spectrum::decompose(matrix, direction, least_share, first, out, runner);
-      });
-  if (!found) return py::none();
+  Matrix vectors({size, count});
+  const auto work = [&, first = values.mutable_data(), out = mutable_view(vectors)](
+                        Runner& runner) { return find(direction, first, out, runner); };
+  if (count > 0 && !run(threads, work)) return py::none();
   return py::make_tuple(values, vectors);
 }
 
-void bind(py::module_& module) { module.def("decompose", decompose); }
+py::object decompose(const Matrix& given, const std::optional<Matrix>& excluded, int threads) {
+  const ConstMatrixView matrix = view(given);
+  const auto is_finite = [](double value) { return std::isfinite(value); };
+  require(std::all_of(matrix.data, matrix.data + given.size(), is_finite),
+          "the matrix must be finite");
+  return decomposed(
+      matrix.cols, excluded, threads,
+      [&](const double* direction, double* values, MatrixView vectors, Runner& runner) {
+        spectrum::decompose(matrix, direction, values, vectors, runner);
+        return true;
+      });
+}
+
+py::object decompose_products(const Matrix& given, const std::optional<Matrix>& excluded,
+                              double least_share, int threads) {
+  const ConstMatrixView products = view(given);
+  require(products.rows == products.cols, "the matrix must be square");
+  return decomposed(
+      products.cols, excluded, threads,
+      [&](const double* direction, double* values, MatrixView vectors, Runner& runner) {
+        return spectrum::decompose_products(products, direction, least_share, values, vectors,
+                                            runner);
+      });
+}
+
+void bind(py::module_& module) {
+  module.def("decompose", decompose);
+  module.def("decompose_products", decompose_products);
+}
 
 const Topic topic("spectrum", bind);
 
-}  // namespace hatmatrix::bindings::eigenvectors
+}  // namespace hatmatrix::bindings::singular_vectors

@@ -134,10 +134,21 @@ def test_incomplete_new_spectra_get_nan():
 @pytest.mark.parametrize("value", [0, 0.1])
 def test_a_flat_spectrum_is_refused(steps, value):
     x = np.vstack([X[:30], np.full(X.shape[1], value)])
-    with pytest.raises(hm.DataError, match=f"begins {value}, .* is flat"):
+    with pytest.raises(hm.DataError, match=f"begins {value}, .* is flat.*leave out row 30$"):
         hm.pls(x, Y[:31], preprocess=steps)
-    with pytest.raises(hm.DataError, match="is flat"):
-        hm.pls(x[:30], Y[:30], preprocess=steps, components=2).predict(x)
+
+
+@pytest.mark.parametrize("steps", ["snv", "msc", [SLOPE, "snv"], ["msc", SLOPE, "snv"]], ids=str)
+@pytest.mark.parametrize("model", [hm.pls, hm.ridge])
+def test_a_new_flat_spectrum_counts_as_incomplete(model, steps):
+    fit, flat, blank = model(X, Y, preprocess=steps), X[:6].copy(), X[:6].copy()
+    flat[[1, 2, 4]], blank[[1, 2, 4]] = [[np.nan], [0], [0.1]], np.nan
+    expected = np.where(np.isnan(blank[:, 0]), np.nan, fit.fitted[:6])
+    assert_allclose(fit.predict(flat), expected)
+    assert np.isnan(fit.predict(flat[4:5])).all()
+    assert_allclose(*(fit.predict(new, interval="prediction") for new in (flat, blank)))
+    if model is hm.pls:
+        assert_allclose(*(fit.outliers(new, Y[:6]).astype(float) for new in (flat, blank)))
 
 
 @pytest.mark.parametrize(

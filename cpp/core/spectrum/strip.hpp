@@ -9,7 +9,7 @@ namespace hatmatrix::spectrum {
 
 inline constexpr Index kVectors = 3;
 inline constexpr Index kStrip = kVectors * simd::kWidth;
-inline constexpr Index kLines = simd::kRegisters / 4;
+inline constexpr Index kLines = 4;
 
 using StripRow = std::array<simd::Vec, kVectors>;
 using Strip = AlignedVector<StripRow>;
@@ -20,13 +20,13 @@ inline std::array<StripRow, kLines> lines_times(const double* lines, Index strid
                                                 const StripRow* strip, Index depth) {
   simd::Vec sums[kLines][kVectors] = {};
   for (Index k = 0; k < depth; ++k) {
-#pragma GCC unroll 8
+#pragma GCC unroll 4
     for (Index l = 0; l < kLines; ++l) {
       for (Index v = 0; v < kVectors; ++v) sums[l][v] += strip[k][v] * lines[l * stride + k];
     }
   }
   std::array<StripRow, kLines> result;
-#pragma GCC unroll 8
+#pragma GCC unroll 4
   for (Index l = 0; l < kLines; ++l) {
     for (Index v = 0; v < kVectors; ++v) result[l][v] = sums[l][v];
   }

@@ -24,7 +24,7 @@ from hatmatrix.inference.estimability import Coordinates
 from hatmatrix.inference.estimates import Coefficients, unit_estimates_of
 from hatmatrix.labels import index_of
 from hatmatrix.lazy import pd
-from hatmatrix.models.biased.preprocessing import Steps, apply, steps_in
+from hatmatrix.models.biased.preprocessing import Steps, apply_to_new, steps_in
 from hatmatrix.models.biased.sample import Scaling, is_wide, share
 from hatmatrix.models.model import Model, Unseen
 from hatmatrix.report import Facts, Report, Section
@@ -134,7 +134,7 @@ class BiasedModel(Model):
     ) -> NewRows | Design:
         rows = super()._rows(new, offset, unseen, weights, schema)
         if isinstance(rows, NewRows):  # the rows used are preprocessed by their design
-            rows.block = apply(self.preprocessing, rows.block)
+            apply_to_new(self.preprocessing, rows)
         return rows
 
     def _check_interval(self, interval: str | None) -> None:

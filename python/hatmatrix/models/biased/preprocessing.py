@@ -11,13 +11,14 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal, TypeAlias, TypeGuard, TypeVar
+from typing import Literal, NamedTuple, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
 
 from hatmatrix.algebra.block import Block
-from hatmatrix.arrays import Booleans, Floats, added
+from hatmatrix.arrays import Booleans, Floats, Integers, added
 from hatmatrix.design import Design
+from hatmatrix.design.new_rows import NewRows
 from hatmatrix.errors import DataError, check_count, listing, warn
 from hatmatrix.formulas.schema import FormulaSchema, Schema
 from hatmatrix.models.biased.wavelengths import wavelengths
@@ -29,6 +30,12 @@ AnyFit = TypeVar("AnyFit", bound=Fit)
 # A spread under this share of a spectrum's size is rounding error.
 _ROUNDING = 1e-12
 _TEACHES = "teaches"
+# Why a step can do nothing with a spectrum.
+_FAULTS = (
+    "",
+    "is flat, so {} has no spread to divide it by",
+    "has nothing of the mean spectrum in it, so {} cannot match the two",
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -139,18 +146,42 @@ def _warn_of_stray_columns(names: Sequence[str], steps: Steps) -> None:
             )
 
 
+class _UnusableError(DataError):
+    """The last of these `steps` can do nothing with some spectrum."""
+
+    steps: Steps
+
+
+class _Changed(NamedTuple):
+    spectra: Floats
+    sizes: Floats  # for each, the size of the values whose rounding it carries
+    faults: Integers  # for each, a place in _FAULTS
+    first_failed: int  # how many steps lead up to the first fault; 0 if there is none
+
+
 def apply(steps: Steps, block: Block) -> Block:
     """The block with its spectra preprocessed."""
     if not steps or not len(block):
         return block
-    return replace(block, x=(_with_sizes(steps, block)[0],))
+    return replace(block, x=(_checked(steps, block).spectra,))
 
 
-def _with_sizes(steps: Steps, block: Block) -> tuple[Floats, Floats]:
-    """The preprocessed spectra, and for each the size of the values whose rounding it carries."""
+def apply_to_new(steps: Steps, rows: NewRows) -> None:
+    """Preprocesses the rows in place. A spectrum that a step cannot use counts as incomplete."""
+    if not steps or not len(rows.block):
+        return
+    changed = _changed(steps, rows.block)
+    rows.block = replace(rows.block, x=(changed.spectra,))
+    if changed.first_failed:
+        usable, complete = changed.faults == 0, rows.complete.copy()
+        complete[rows.complete] = usable
+        rows.block, rows.complete = rows.block.take(usable), complete
+
+
+def _changed(steps: Steps, block: Block) -> _Changed:
     spectra = block.x_matrix()
-    sizes = np.abs(spectra).max(axis=1)
-    for step in steps:
+    sizes, faults, first_failed = np.abs(spectra).max(axis=1), np.zeros(len(block), np.intp), 0
+    for count, step in enumerate(steps, 1):
         if step.method == "savgol":
             from scipy.signal import savgol_filter
 
@@ -159,32 +190,51 @@ def _with_sizes(steps: Steps, block: Block) -> tuple[Floats, Floats]:
         # Dividing first keeps the squares in range, whatever the units.
         centred = spectra / np.where(sizes > 0, sizes, 1)[:, np.newaxis]
         centred -= centred.mean(axis=1, keepdims=True)
-        level, gains = _level_and_gains(step, centred, block)
+        level, divisors, own_faults = _level_and_divisors(step, centred)
+        if own_faults.any():
+            faults, first_failed = np.maximum(faults, own_faults), first_failed or count
+        gains = 1 / np.where(own_faults, np.inf, divisors)
         spectra, sizes = level + centred * gains[:, np.newaxis], abs(level) + np.abs(gains)
-    return spectra, sizes
+    return _Changed(spectra, sizes, faults, first_failed)
 
 
-def _level_and_gains(step: Step, centred: Floats, raw: Block) -> tuple[float, Floats]:
-    """SNV and MSC multiply each centred spectrum by a gain of its own, and add a level."""
+def _level_and_divisors(step: Step, centred: Floats) -> tuple[float, Floats, Integers]:
+    """SNV and MSC divide each centred spectrum by a number of its own, and add a level.
+
+    The last result has each spectrum's place in _FAULTS.
+    """
     spreads = centred.std(axis=1, ddof=1)
-    _refuse(spreads <= _ROUNDING, raw, f"is flat, so {step} has no spread to divide it by")
+    is_flat = spreads <= _ROUNDING
     if step.method == "snv":
-        return 0, 1 / spreads
+        return 0, spreads, np.where(is_flat, 1, 0)
     assert step.reference is not None
     level, size = step.reference.mean(), np.abs(step.reference).max()
     shape = (step.reference - level) / (size or 1)
     if shape.std() <= _ROUNDING:
         raise DataError("the mean spectrum is flat, so msc has nothing to match the spectra to")
     slopes = centred @ shape / (shape @ shape)
-    unlike = np.abs(slopes) * shape.std() <= _ROUNDING
-    _refuse(unlike, raw, "has nothing of the mean spectrum in it, so msc cannot match the two")
-    return level, size / slopes
+    is_unlike = np.abs(slopes) * shape.std() <= _ROUNDING
+    return level, slopes / size, np.select([is_flat, is_unlike], [1, 2])
 
 
-def _refuse(wrong: Booleans, raw: Block, reason: str) -> None:
-    if wrong.any():
-        start = ", ".join(f"{value:g}" for value in raw.take(wrong).x_matrix()[0, :3])
-        raise DataError(f"the spectrum that begins {start} {reason}; leave out that row")
+def _checked(steps: Steps, block: Block) -> _Changed:
+    changed = _changed(steps, block)
+    if changed.first_failed:
+        error = _UnusableError(_refusal(steps[: changed.first_failed], block))
+        error.steps = steps[: changed.first_failed]
+        raise error
+    return changed
+
+
+def _refusal(steps: Steps, block: Block) -> str:
+    faults = _changed(steps, block).faults
+    first = np.flatnonzero(faults)[:1]
+    start = ", ".join(f"{value:g}" for value in block.take(first).x_matrix()[0, :3])
+    return f"the spectrum that begins {start} {_FAULTS[faults[first[0]]].format(steps[-1])}"
+
+
+def _faults(steps: Steps, block: Block) -> Integers:
+    return _changed(steps, block).faults
 
 
 def _learn(raw: Design, steps: Steps, kept: Booleans | None = None) -> Steps:
@@ -231,7 +281,7 @@ def rounding_in(design: Design) -> float:
 
 
 def _total_size(steps: Steps, block: Block) -> float:
-    return float(_with_sizes(steps, block)[1].sum())
+    return float(_checked(steps, block).sizes.sum())
 
 
 def has_learnt(design: Design) -> TypeGuard[Preprocessed]:
@@ -250,7 +300,12 @@ def fit_preprocessed(raw: Design, *, steps: Steps, make: Callable[[Design], AnyF
 
 def _fit_preprocessed(raw: Design, *, steps: Steps, make: Callable[[Design], AnyFit]) -> AnyFit:
     with raw:
-        fit = make(Preprocessed(raw, steps))
+        try:
+            fit = make(Preprocessed(raw, steps))
+        except _UnusableError as error:  # a block does not know which rows it holds
+            rows = raw.index[raw.collect(partial(_faults, error.steps)) > 0]
+            which = "row" if len(rows) == 1 else "rows"
+            raise DataError(f"{error}; leave out {which} {listing(rows, 5)}") from None
     if not isinstance(fit.recipe, Recipe):
         return fit
     again = partial(_fit_preprocessed, steps=steps, make=make)

@@ -209,7 +209,8 @@ def _slopes(penalty: float, sample: Sample) -> Cautioned:
     if sample.triangular:
         z = sample.x * sample.scaling.factor
         return native.solve_penalised(z.T @ z, penalty, sample.y.T @ z).T, ()
-    dual = native.solve_penalised(sample.row_products(), penalty, sample.y[sample.used].T).T
+    used = sample.used
+    dual = native.solve_penalised(sample.row_products(used), penalty, sample.y[used].T).T
     return sample.combine_rows(dual), ()
 
 

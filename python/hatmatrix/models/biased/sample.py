@@ -199,9 +199,9 @@ class Sample:
         """The positions of the rows that have weight."""
         return np.flatnonzero(self.row_factor)
 
-    def row_products(self) -> Floats:
-        """Z Z', for the rows `used`."""
-        return native.row_products(self.parts, self.used, self.threads)
+    def row_products(self, rows: Integers) -> Floats:
+        """Z Z', for these rows."""
+        return native.row_products(self.parts, rows, self.threads)
 
     def combine_rows(self, multipliers: Floats) -> Floats:
         """Z' multipliers, which have a row for each of the rows `used`."""

@@ -8,13 +8,15 @@ conditioned, the eigenvectors of its cross-products are quicker; bench/test_bias
 """
 
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
 from hatmatrix._native import qr
 from hatmatrix._native import spectrum as native
 from hatmatrix.algebra.rows import product
-from hatmatrix.arrays import Floats, Integers
+from hatmatrix.algebra.triangle import r_factor
+from hatmatrix.arrays import Floats
 from hatmatrix.models.biased.sample import EPSILON, Sample, Scaling, column_lengths
 
 # Beyond this ratio between columns' lengths, the usual SVD loses too many digits of the short ones.
@@ -22,6 +24,10 @@ _GRADED = 1e5
 # Up to this ratio of eigenvalues, cross-products keep 12 digits of the smallest.
 _WELL_CONDITIONED = 1e4
 _LEAST_FOR_CROSS_PRODUCTS = 50
+_ROWS_FOR_TRIAL = 10
+
+# The values, V, U'y, and a matrix whose columns have the lengths of what U leaves of y.
+_Decomposed: TypeAlias = tuple[Floats, Floats, Floats, Floats]
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,18 +105,12 @@ def _of_triangle(sample: Sample) -> Spectrum:
     z = (sample.x * scaling.factor)[:, varies]
     lengths = scaling.lengths[varies]
     graded = len(varies) > 1 and lengths.max() > _GRADED * lengths.min()
-    found = None
-    if len(z) >= len(varies) and _suits_cross_products(len(varies), scaling):
-        found = _if_well_conditioned(z.T @ z, None, sample.threads)
-    if found:
-        values, right = found
-        # U = Z V / values is not formed, which would take as long as the products.
-        effects = right.T @ (z.T @ sample.y) / values[:, np.newaxis]
-        residuals = sample.y - z @ (right @ (effects / values[:, np.newaxis]))
-    else:
-        left, values, right = _graded_svd(z) if graded else _svd(z)
+    if graded:
+        left, values, right = _graded_svd(z)
         effects = left.T @ sample.y
         residuals = sample.y - left @ effects
+    else:
+        values, right, effects, residuals = _by_column_products(z, sample) or _by_svd(z, sample)
 
     noise = column_lengths(right * scaling.noise[varies, np.newaxis])
     if not graded:
@@ -128,20 +128,25 @@ def _suits_cross_products(size: int, scaling: Scaling) -> bool:
     return size >= _LEAST_FOR_CROSS_PRODUCTS and 1e-100 < scaling.size < 1e100
 
 
-def _svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
-    left, values, right = np.linalg.svd(matrix, full_matrices=False)
-    return left, values, right.T
+def _by_column_products(z: Floats, sample: Sample) -> _Decomposed | None:
+    if len(z) < z.shape[1] or not _suits_cross_products(z.shape[1], sample.scaling):
+        return None
+    found = native.decompose_products(z.T @ z, None, 1 / _WELL_CONDITIONED, sample.threads)
+    if found is None:
+        return None
+    values, right = found
+    # U = Z V / values is not formed, which would take as long as the products.
+    effects = right.T @ (z.T @ sample.y) / values[:, np.newaxis]
+    return values, right, effects, sample.y - z @ (right @ (effects / values[:, np.newaxis]))
 
 
-def _if_well_conditioned(
-    products: Floats, excluded: Floats | None, threads: int
-) -> tuple[Floats, Floats] | None:
-    """Singular values and vectors from cross-products, for far less work, if that is safe.
-
-    The vectors are at right angles to the one `excluded`.
-    """
-    found = native.decompose(products, excluded, 1 / _WELL_CONDITIONED, threads)
-    return None if found is None else (np.sqrt(found[0]), found[1])
+def _by_svd(z: Floats, sample: Sample) -> _Decomposed:
+    count = min(z.shape)
+    values, right = native.decompose(z, None, sample.threads)
+    values, right = values[:count], right[:, :count]
+    # U is the Q of Z V. Dividing Z V by the values would leave it far from orthogonal.
+    r = r_factor(np.hstack([product(z, right, sample.threads), sample.y]), sample.threads)
+    return values, right, r[:count, count:], r[count:, count:]
 
 
 def _graded_svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
@@ -156,31 +161,34 @@ def _graded_svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
     return left[:rows], values * (work[0] / work[1]), right
 
 
-def _by_factorisation(sample: Sample, used: Integers) -> tuple[Floats, Floats]:
-    """From R of Z': the rows of Z in as few coordinates as there are rows."""
-    scaling, roots = sample.scaling, sample.row_factor[used]
-    r, _ = qr.triangulate(
-        len(scaling.factor), False, (), (sample.x.T,), sample.centre, scaling.factor, sample.threads
+def _by_row_products(sample: Sample, excluded: Floats | None) -> tuple[Floats, Floats] | None:
+    used, least_share = sample.used, 1 / _WELL_CONDITIONED
+    if not _suits_cross_products(len(used), sample.scaling):
+        return None
+    # Spectra are ill conditioned, and a few rows show it: the largest value grows with the rows.
+    step = len(used) // _ROWS_FOR_TRIAL
+    few = sample.row_products(used[::step].copy())
+    if not native.decompose_products(few, None, least_share * step, 1):
+        return None
+    return native.decompose_products(
+        sample.row_products(used), excluded, least_share, sample.threads
     )
-    r = r[:, used] * roots
-    if not scaling.intercept:
-        return _svd(r)[1:]
-    # A reflection that takes sqrt(w) to the first axis leaves the centred space on the others.
-    mirror = roots / np.sqrt(scaling.total_weight)
-    mirror[0] += 1
-    mirror /= np.sqrt(mirror[0])
-    _, values, vectors = _svd(r[:, 1:] - np.outer(np.einsum("ij,j", r, mirror), mirror[1:]))
-    return values, np.pad(vectors, ((1, 0), (0, 0))) - np.outer(mirror, mirror[1:] @ vectors)
+
+
+def _by_factorisation(sample: Sample, excluded: Floats | None) -> tuple[Floats, Floats]:
+    """From R of Z': the rows of Z in as few coordinates as there are rows."""
+    factor, used = sample.scaling.factor, sample.used
+    r, _ = qr.triangulate(
+        len(factor), False, (), (sample.x.T,), sample.centre, factor, sample.threads
+    )
+    return native.decompose(r[:, used] * sample.row_factor[used], excluded, sample.threads)
 
 
 def _of_rows(sample: Sample) -> Spectrum:
-    """Were sqrt(w) left in, it would be a component of rounding error that mixed with real ones."""
-    scaling, used, found = sample.scaling, sample.used, None
-    roots, y = sample.row_factor[used], sample.y[used]
-    if _suits_cross_products(len(used), scaling):
-        excluded = roots if scaling.intercept else None
-        found = _if_well_conditioned(sample.row_products(), excluded, sample.threads)
-    values, left = found or _by_factorisation(sample, used)
+    scaling, roots, y = sample.scaling, sample.row_factor[sample.used], sample.y[sample.used]
+    # Were sqrt(w) left in, it would be a component of rounding error that mixed with real ones.
+    excluded = roots if scaling.intercept else None
+    values, left = _by_row_products(sample, excluded) or _by_factorisation(sample, excluded)
     noise = 32 * EPSILON * scaling.size + scaling.inherited_noise
     rank = min(int(np.count_nonzero(values > noise)), scaling.rank_bound)
     effects = product(left.T, y)

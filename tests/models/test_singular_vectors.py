@@ -1,4 +1,6 @@
-"""The kernels that decompose wide data, against NumPy."""
+"""The kernels that find singular values, against NumPy."""
+
+from functools import partial
 
 import numpy as np
 import pytest
@@ -46,25 +48,71 @@ def test_eigenvectors(name, size):
     for excluded in (None, random.uniform(1, 9, size))[:size]:
         space = np.eye(size) if excluded is None else null_space(excluded[np.newaxis])
         expected = np.linalg.eigvalsh(space.T @ matrix @ space)[::-1]
-        values, vectors = spectrum.decompose(matrix, excluded, 1e-10, 1)
+        roots, vectors = spectrum.decompose_products(matrix, excluded, 1e-10, 1)
+        values = roots**2
         tolerance = {"rtol": 0, "atol": 2e-14 * np.linalg.norm(matrix, 2)}
         assert_allclose(values, expected, **tolerance)
         assert_allclose(space @ space.T @ matrix @ vectors, vectors * values, **tolerance)
         assert_allclose(vectors @ vectors.T, space @ space.T, rtol=0, atol=1e-14)
 
 
+FACTORS = {
+    "square": lambda x: x,
+    "tall": lambda x: np.vstack([x, x**2, x[:3]]),
+    "wide": lambda x: x[: len(x) // 2 + 1],
+    "zeros": np.zeros_like,
+    "ones": np.ones_like,
+    "rank 3": lambda x: x[:, :3] @ x[:3],
+    "triangle": np.triu,
+    "graded rows": lambda x: x * np.geomspace(1, 1e-60, len(x))[:, np.newaxis],
+    "graded columns": lambda x: x * np.geomspace(1e-18, 1, len(x)),
+    "sparse": lambda x: x * (x > 2),
+    "whole numbers": lambda x: np.round(x / 3),
+}
+
+
+def check_singular_vectors(matrix, excluded):
+    space = np.eye(matrix.shape[1]) if excluded is None else null_space(excluded[np.newaxis])
+    values, vectors = spectrum.decompose(matrix, excluded, 1)
+    unit = np.linalg.norm(matrix, 2) or 1
+    expected = np.linalg.svd(matrix @ space, compute_uv=False)
+    expected = np.pad(expected, (0, len(values) - len(expected)))
+    assert_allclose(values / unit, expected / unit, rtol=0, atol=5e-15)
+    assert_allclose(vectors @ vectors.T, space @ space.T, rtol=0, atol=1e-14)
+    # Cross-products would get this right only to 1e-8.
+    r = np.abs(np.linalg.qr(matrix @ vectors / unit, "r"))
+    assert_allclose(r, np.diag(values / unit)[: len(r)], rtol=0, atol=2e-14)
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 5, 8, 17, 64, 131])
+@pytest.mark.parametrize("name", [*FACTORS, *MATRICES])
+def test_singular_vectors(name, size):
+    random = np.random.default_rng(size)
+    if name in FACTORS:
+        matrix = FACTORS[name](random.normal(size=(size, size)))
+    else:
+        matrix = MATRICES[name](size, random)
+    for excluded in (None, random.uniform(1, 9, size))[:size]:
+        check_singular_vectors(matrix * 10.0 ** random.integers(-200, 200), excluded)
+
+
 def test_a_large_matrix_has_one_answer_on_any_threads():
     matrix = MATRICES["cross-products"](530, np.random.default_rng(0))
-    values, vectors = spectrum.decompose(matrix, None, 0, 3)
-    assert_allclose(vectors * values @ vectors.T, matrix, rtol=0, atol=2e-14)
-    assert_array_equal(vectors, spectrum.decompose(matrix, None, 0, 1)[1])
+    for power, find in (
+        (2, partial(spectrum.decompose_products, matrix, None, 0)),
+        (1, partial(spectrum.decompose, matrix, None)),
+    ):
+        values, vectors = find(3)
+        assert_allclose(vectors * values**power @ vectors.T, matrix, rtol=0, atol=2e-14)
+        assert_array_equal(vectors, find(1)[1])
 
 
 @pytest.mark.parametrize("least", [0.99e-4, 0, -1, np.nan])
 def test_a_small_eigenvalue_is_refused(least):
     random = np.random.default_rng(0)
-    assert spectrum.decompose(with_values(np.linspace(1.01e-4, 1, 20), random), None, 1e-4, 1)
-    assert not spectrum.decompose(with_values(np.linspace(least, 1, 20), random), None, 1e-4, 1)
+    usable, unusable = (with_values(np.linspace(v, 1, 20), random) for v in (1.01e-4, least))
+    assert spectrum.decompose_products(usable, None, 1e-4, 1)
+    assert spectrum.decompose_products(unusable, None, 1e-4, 1) is None
 
 
 @pytest.mark.parametrize("order", ["C", "F"])

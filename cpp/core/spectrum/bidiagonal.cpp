@@ -1,9 +1,10 @@
-// Cuppen's method. Without one entry beside the diagonal, the matrix falls into two halves, which
-// are solved alone. In the basis of their eigenvectors the whole is diag(d) + z z', whose
-// eigenvalues are the roots of f(x) = 1 + sum z_i^2 / (d_i - x), one after each pole d_i, and whose
-// eigenvectors are z / (d - x). Those are orthogonal only if z is made to fit the roots as they
-// were computed (Gu and Eisenstat), and if each root is kept as an offset from its nearest pole.
-#include "core/spectrum/tridiagonal.hpp"
+// Without its middle row, the matrix falls into two halves, which are solved alone. In the basis of
+// their vectors, and with that row as z, the cross-products of the whole are diag(d) + z z'. The
+// eigenvalues of that are the roots of f(x) = 1 + sum z_i^2 / (d_i - x), one after each pole d_i,
+// and its eigenvectors are z / (d - x). Those are orthogonal only if z is made to fit the roots as
+// they were computed (Gu and Eisenstat), and if each root is kept as an offset from its nearest
+// pole. Squares are never summed, so the small singular values keep their digits.
+#include "core/spectrum/bidiagonal.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -20,8 +21,8 @@ using simd::Mask;
 using simd::Vec;
 
 constexpr double kEpsilon = std::numeric_limits<double>::epsilon();
-constexpr double kNegligible = 2 * kEpsilon;  // beside a norm of 1
-// Halving alone would come to any root that kNegligible lets through in fewer steps than this.
+constexpr double kNegligible = 1e-40;  // whatever stands beside it, so that no square underflows
+// Halving alone would come to any root that `deflate` lets through in fewer steps than this.
 constexpr int kMostSteps = 200;
 // Up to this size a half is one thread's work. Larger ones are shared out, and hear Ctrl-C.
 constexpr Index kMostForOneThread = 256;
@@ -32,7 +33,7 @@ Vec square_root(Vec squares) {
   return roots;
 }
 
-// One of the halves' eigenvalues, and the root that it becomes.
+// One of the halves' squared values, and the root that it becomes.
 struct Pole {
   double value;
   double weight;  // z, or 0 if the value is an eigenvalue as it stands
@@ -112,17 +113,19 @@ class RankOneUpdate {
   // Sets aside the poles of negligible weight, and rotates all the weight of two that nearly
   // coincide on to one. The live ones come first, and are then distinct.
   void deflate() {
-    const double length = std::sqrt(squared_length_);
+    const double size = std::sqrt(std::max(squared_length_, poles_.back().value));
+    const double negligible = std::max(kEpsilon * size, kNegligible);
     Pole* previous = nullptr;
     for (Pole& pole : poles_) {
-      if (std::abs(pole.weight) * length <= kNegligible) {
+      if (std::abs(pole.weight) <= negligible) {
         pole.weight = 0;
         continue;
       }
       if (previous != nullptr) {
         const double gap = pole.value - previous->value;
         const double squares = pole.weight * pole.weight + previous->weight * previous->weight;
-        if (std::abs(gap * pole.weight * previous->weight) <= kNegligible * squares) {
+        const double apart = std::sqrt(pole.value) - std::sqrt(previous->value);
+        if (std::abs(apart * pole.weight * previous->weight) <= negligible * squares) {
           const double both = std::sqrt(squares);
           const double sine = previous->weight / both;
           rotations_.push_back({previous->place, pole.place, pole.weight / both, sine});
@@ -246,14 +249,14 @@ class RankOneUpdate {
   std::vector<Rotation> rotations_;
 };
 
-Eigensystem with_room_for(Index size) {
+Singular with_room_for(Index size) {
   const Index stride = round_up(size, kStrip);
   return {std::vector<double>(size), AlignedVector<double>(round_up(size, kLines) * stride),
           stride};
 }
 
 // Writes half.vectors times a strip to rows that start `stride` apart.
-void multiply(const Eigensystem& half, const StripRow* strip, double* to, Index stride) {
+void multiply(const Singular& half, const StripRow* strip, double* to, Index stride) {
   for (Index i = 0; i < half.size(); i += kLines) {
     const auto rows = lines_times(half.row(i), half.stride, strip, half.size());
     for (Index l = 0; l < std::min(kLines, half.size() - i); ++l) {
@@ -264,26 +267,25 @@ void multiply(const Eigensystem& half, const StripRow* strip, double* to, Index 
   }
 }
 
-Eigensystem merge(const Eigensystem& top, const Eigensystem& bottom, double link, Runner& runner) {
+Singular merge(const Singular& top, const Singular& bottom, BandRow link, Runner& runner) {
   const Index size = top.size() + bottom.size();
-  const double root = std::sqrt(std::abs(link));
   std::vector<Pole> poles;
   poles.reserve(size);
   for (Index j = 0; j < top.size(); ++j) {
-    poles.push_back({top.values[j], root * top.row(top.size() - 1)[j], j});
+    poles.push_back({top.squares[j], link.before * top.row(top.size() - 1)[j], j});
   }
   for (Index j = 0; j < bottom.size(); ++j) {
-    poles.push_back(
-        {bottom.values[j], std::copysign(root, link) * bottom.row(0)[j], top.size() + j});
+    poles.push_back({bottom.squares[j], link.own * bottom.row(0)[j], top.size() + j});
   }
   std::ranges::inplace_merge(poles, poles.begin() + top.size(), {}, &Pole::value);
-  const RankOneUpdate update(std::move(poles), 2 * std::abs(link), runner);
+  const RankOneUpdate update(std::move(poles), link.before * link.before + link.own * link.own,
+                             runner);
 
   std::vector<const Pole*> order(size);
   std::iota(order.begin(), order.end(), update.poles().data());
   std::ranges::sort(order, {}, &Pole::root);
-  Eigensystem whole = with_room_for(size);
-  std::ranges::transform(order, whole.values.begin(), &Pole::root);
+  Singular whole = with_room_for(size);
+  std::ranges::transform(order, whole.squares.begin(), &Pole::root);
   const int workers = runner.threads_for(1.0 * size * size * size);
   runner.for_each(ceil_div(size, kStrip), workers, [&](Index task, int) {
     const Index first = task * kStrip;
@@ -296,26 +298,23 @@ Eigensystem merge(const Eigensystem& top, const Eigensystem& bottom, double link
   return whole;
 }
 
-}  // namespace
-
-Eigensystem solve_tridiagonal(std::span<double> diagonal, const double* beside, Runner& runner) {
-  const Index size = std::ssize(diagonal);
+// The columns from `first` to `end`, without the rows that join them to others.
+Singular solve(std::span<const BandRow> rows, Index first, Index end, Runner& runner) {
+  const Index size = end - first;
   if (size == 1) {
-    Eigensystem single = with_room_for(1);
-    single.values[0] = diagonal[0];
+    const double above = first == 0 ? rows.front().own : 0;
+    const double below = end + 1 == std::ssize(rows) ? rows.back().before : 0;
+    Singular single = with_room_for(1);
+    single.squares[0] = above * above + below * below;
     single.vectors[0] = 1;
     return single;
   }
-  const Index cut = size / 2;
-  const double link = beside[cut];
-  diagonal[cut - 1] -= std::abs(link);
-  diagonal[cut] -= std::abs(link);
-  Eigensystem halves[2];
+  const Index cut = first + size / 2;
+  Singular halves[2];
   const auto solve_half = [&](Index half, Runner& own) {
-    halves[half] = half == 0 ? solve_tridiagonal(diagonal.first(cut), beside, own)
-                             : solve_tridiagonal(diagonal.subspan(cut), beside + cut, own);
+    halves[half] = half == 0 ? solve(rows, first, cut, own) : solve(rows, cut, end, own);
   };
-  if (cut > kMostForOneThread || runner.threads() == 1) {
+  if (size / 2 > kMostForOneThread || runner.threads() == 1) {
     solve_half(0, runner);
     solve_half(1, runner);
   } else {
@@ -324,7 +323,13 @@ Eigensystem solve_tridiagonal(std::span<double> diagonal, const double* beside, 
       solve_half(half, alone);
     });
   }
-  return merge(halves[0], halves[1], link, runner);
+  return merge(halves[0], halves[1], rows[cut], runner);
+}
+
+}  // namespace
+
+Singular solve_bidiagonal(std::span<const BandRow> rows, Runner& runner) {
+  return solve(rows, 0, std::ssize(rows) - 1, runner);
 }
 
 }  // namespace hatmatrix::spectrum
