@@ -11,9 +11,10 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.rank import echelon
@@ -21,7 +22,7 @@ from hatmatrix.algebra.solve import solve
 from hatmatrix.arrays import Floats
 from hatmatrix.design import Design
 from hatmatrix.errors import DataError
-from hatmatrix.models.transformations.positive import Logs, scaled_power, spread_out
+from hatmatrix.models.transformations.positive import Logs, spread_out
 
 _MOST_PASSES = 300
 # Limits on a power, and on one step of it, times half the range of log x.
@@ -30,6 +31,9 @@ _LONGEST_STEP = 2.0
 # In the same units: the powers that are tried first.
 _GRID = spread_out(_LONGEST_REACH, 31)
 _STARTS_EACH = 3
+# The series of the integral of s^2 exp(z s) from 0 to 1, which serves where z is so small.
+_SERIES = [1 / (math.factorial(j) * (j + 3)) for j in range(10, -1, -1)]
+_SMALL = 0.1
 
 
 class Powered(NamedTuple):
@@ -40,8 +44,17 @@ class Powered(NamedTuple):
     shift: float
     logs: Logs
 
-    def centred_logs(self, x: Floats) -> Floats:
-        return np.log((x[:, self.column] + self.shift) / math.exp(self.logs.middle))
+    def centred_logs(self, columns: list[NDArray[Any]]) -> Floats:
+        shifted = np.add(columns[self.column], self.shift, dtype=float)
+        return np.log(shifted / math.exp(self.logs.middle))
+
+
+def _split(regressors: list[Powered], block: Block) -> tuple[list[NDArray[Any]], list[Floats]]:
+    """The other columns, which are not copied, and the centred logs of these regressors."""
+    columns = [column for piece in block.x for column in np.atleast_2d(piece.T)]
+    powered = {regressor.column for regressor in regressors}
+    others = [column for at, column in enumerate(columns) if at not in powered]
+    return others, [regressor.centred_logs(columns) for regressor in regressors]
 
 
 def _reaches(regressors: list[Powered]) -> Floats:
@@ -51,21 +64,25 @@ def _reaches(regressors: list[Powered]) -> Floats:
 def _derivatives(logs: Floats, power: float) -> list[Floats]:
     """u, u' and u'' are the integrals of s^k exp(a s) from 0 to log x, for k = 0, 1, 2."""
     z = power * logs
-    small = np.abs(z) < 0.1
-    safe, grown = np.where(small, 1, z), np.exp(z)
-    columns, integral = [], np.expm1(z) / safe
-    for k in range(3):
-        series = np.polyval([1 / (math.factorial(j) * (j + k + 1)) for j in range(10, -1, -1)], z)
-        columns.append(np.where(small, series, integral) * logs ** (k + 1))
-        integral = (grown - (k + 1) * integral) / safe
-    return columns
+    grown = np.exp(z)
+    # Over logs^(k + 1), they are tied by z I(k) = exp(z) - k I(k - 1). That keeps its digits going
+    # up where z is large, and going down where it is small.
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        integrals = [(grown - 1) / z]
+        for k in (1, 2):
+            integrals.append((grown - k * integrals[-1]) / z)
+    small = np.flatnonzero(np.abs(z) < _SMALL)
+    z, grown = z[small], grown[small]
+    integrals[2][small] = last = np.polyval(_SERIES, z)
+    for k in (2, 1):
+        integrals[k - 1][small] = last = (grown - z * last) / k
+    return [integrals[0] * logs, integrals[1] * logs**2, integrals[2] * (logs**2 * logs)]
 
 
 def _expanded(regressors: list[Powered], powers: Floats, block: Block) -> Block:
-    x = block.x_matrix()
-    each = [_derivatives(r.centred_logs(x), a) for r, a in zip(regressors, powers, strict=True)]
-    others = np.delete(x, [r.column for r in regressors], axis=1)
-    return replace(block, x=(others, *(columns[k] for k in range(3) for columns in each)))
+    others, logs = _split(regressors, block)
+    each = list(map(_derivatives, logs, powers))
+    return replace(block, x=(*others, *(columns[k] for k in range(3) for columns in each)))
 
 
 class Trial:
@@ -111,13 +128,11 @@ class Trial:
 
 
 def _on_grid(regressors: list[Powered], block: Block) -> Block:
-    x = block.x_matrix()
-    columns = []
-    for r in regressors:
-        logs = r.centred_logs(x) / r.logs.reach
-        columns += [scaled_power(logs, power) for power in _GRID]
-    others = np.delete(x, [r.column for r in regressors], axis=1)
-    return replace(block, x=(others, *columns))
+    others, logs = _split(regressors, block)
+    scaled = [own / regressor.logs.reach for own, regressor in zip(logs, regressors, strict=True)]
+    # Beside the intercept, exp(a log x) fits as u does, and is quicker.
+    tried = (own if abs(a) < _SMALL else np.exp(a * own) for own in scaled for a in _GRID)
+    return replace(block, x=(*others, *tried))
 
 
 def _valleys(design: Design, regressors: list[Powered]) -> list[Floats]:
