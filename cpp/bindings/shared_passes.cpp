@@ -6,7 +6,7 @@ namespace hatmatrix::bindings::shared_passes {
 
 namespace core = hatmatrix::shared_passes;
 
-// A block of rows with its family, as both passes take it.
+// A block of rows with its family, as the passes take it.
 using Given = std::tuple<families::Key, Index, bool, py::tuple, py::tuple, std::optional<Matrix>,
                          std::optional<Matrix>, Matrix>;
 
@@ -57,25 +57,59 @@ py::list evaluate_each(const Given& given, const std::vector<std::vector<Index>>
   return result;
 }
 
-py::tuple minorant(const Given& given, const Matrix& coef, const Matrix& axes, double negligible,
-                   int threads) {
+Matrix gradients_without_folds(const Given& given, const Matrix& folds, const Matrix& coefs,
+                               int threads) {
   const HeldRows held(given);
-  const Table& table = held.table;
-  require(std::holds_alternative<families::Logit>(held.family) ||
-              std::holds_alternative<families::Poisson>(held.family),
-          "the minorant is for logit and Poisson");
+  const ConstMatrixView at = view(coefs);
+  const double* const fold = per_row(folds, held.table.rows);
+  require(at.rows == held.table.parameters(), "expected a coefficient for each column");
+  Matrix gradients = zeros(at.rows, at.cols);
+  run(threads, [&, out = mutable_view(gradients)](Runner& runner) {
+    core::gradients_without_folds(held.rows(), fold, at, out, runner);
+  });
+  return gradients;
+}
+
+// The sums and the triangle from pass(coef, axes, r, runner).
+template <class Pass>
+py::tuple of_whole_model(const Table& table, const Matrix& coef, const Matrix& axes, int threads,
+                         const Pass& pass) {
   require(coef.size() == table.parameters() && view(axes).rows == table.parameters(),
           "expected a coefficient and a row of the axes for each column");
   Matrix r = zeros(std::min(table.rows, table.cols), table.cols);
   const newton::Sums sums =
       run(threads, [&, b = coef.data(), shape = view(axes), out = mutable_view(r)](Runner& runner) {
-        return core::minorant(held.rows(), b, shape, negligible, out, runner);
+        return pass(b, shape, out, runner);
       });
   return to_python(sums, r);
 }
 
+py::tuple with_firths_additions(const Given& given, const Matrix& coef, const Matrix& root,
+                                int threads) {
+  const HeldRows held(given);
+  require(std::holds_alternative<families::Logit>(held.family), "Firth's penalty is for logit");
+  const auto pass = [&](const double* b, ConstMatrixView shape, MatrixView r, Runner& runner) {
+    return core::with_firths_additions(held.rows(), b, shape, r, runner);
+  };
+  return of_whole_model(held.table, coef, root, threads, pass);
+}
+
+py::tuple minorant(const Given& given, const Matrix& coef, const Matrix& axes, double negligible,
+                   int threads) {
+  const HeldRows held(given);
+  require(std::holds_alternative<families::Logit>(held.family) ||
+              std::holds_alternative<families::Poisson>(held.family),
+          "the minorant is for logit and Poisson");
+  const auto pass = [&](const double* b, ConstMatrixView shape, MatrixView r, Runner& runner) {
+    return core::minorant(held.rows(), b, shape, negligible, r, runner);
+  };
+  return of_whole_model(held.table, coef, axes, threads, pass);
+}
+
 void bind(py::module_& module) {
   module.def("evaluate_each", evaluate_each);
+  module.def("gradients_without_folds", gradients_without_folds);
+  module.def("with_firths_additions", with_firths_additions);
   module.def("minorant", minorant);
 }
 

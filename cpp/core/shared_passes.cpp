@@ -2,9 +2,11 @@
 
 #include <numeric>
 
+#include "core/mapped.hpp"
 #include "core/product.hpp"
 #include "core/qr/reduction.hpp"
 #include "core/qr/triangle.hpp"
+#include "core/rows/passes.hpp"
 #include "core/simd.hpp"
 
 namespace hatmatrix::shared_passes {
@@ -19,11 +21,10 @@ Terms terms_of(const families::Family& family, const Values& y, const Values& et
   return std::visit([&](const auto& law) { return law.terms(y, eta); }, family);
 }
 
-// Some rows that have been gathered.
+// Some rows that have been gathered into a tile.
 struct Gathered {
   Gathered(const Rows& rows, Index first, Index count, MatrixView of_tile)
       : tile(of_tile), offset(Values::Zero(count)), weights(Values::Ones(count)) {
-    rows.table.gather(first, count, rows.shift, tile);
     y = Borrowed(tile.column(rows.table.parameters()), count);
     if (rows.table.offset != nullptr) offset = Borrowed(rows.table.offset + first, count);
     if (rows.weights != nullptr) weights = Borrowed(rows.weights + first, count);
@@ -92,6 +93,28 @@ Values least_curvature(const families::Family& family, const Values& eta, const 
   return (2 * kMargin * above_tangent / t.square()).max(0.0);
 }
 
+// The sums and the triangle of the model of every column. terms_at(gathered, eta, squares) gives
+// the terms and may change the weights; `squares` are those of the rows times `axes`.
+template <class TermsAt>
+Sums evaluate_whole(const Rows& rows, const double* coef, ConstMatrixView axes, MatrixView r,
+                    Runner& runner, const TermsAt& terms_at) {
+  const Table& table = rows.table;
+  Model whole{std::vector<Index>(table.parameters()), {coef, coef + table.parameters()}, {}};
+  std::iota(whole.columns.begin(), whole.columns.end(), 0);
+  const Operand operand(axes);
+  std::vector<Sums> parts(qr::chunk_count(table.rows, table.cols), empty_sums(whole));
+  const auto fill = [&](Index chunk, Index first, Index count, MatrixView tile) {
+    table.gather(first, count, rows.shift, tile);
+    Gathered gathered(rows, first, count, tile);
+    Values squares(tile.rows);
+    operand.squared_norms(tile, squares.data());
+    const Terms terms = terms_at(gathered, gathered.eta(whole), squares.head(count));
+    gathered.add(whole, terms, parts[chunk], tile);
+  };
+  qr::reduce(table, fill, r, runner);
+  return total_of(parts);
+}
+
 }  // namespace
 
 Index chunk_count(const Table& table) {
@@ -120,6 +143,7 @@ std::vector<Sums> evaluate_each(const Rows& rows, const std::vector<Model>& mode
     Runner alone(1);
     for (Index first = chunk * length; first < end; first += kTileRows) {
       const Index count = std::min(kTileRows, end - first);
+      table.gather(first, count, rows.shift, tile.top(count));
       const Gathered gathered(rows, first, count, tile.top(count));
       ahead.aim(table, first + count, std::min(kTileRows, end - first - count));
       for (Index m = 0; m < std::ssize(models); ++m) {
@@ -140,25 +164,52 @@ std::vector<Sums> evaluate_each(const Rows& rows, const std::vector<Model>& mode
   return totals;
 }
 
+void gradients_without_folds(const Rows& rows, const double* folds, ConstMatrixView coefs,
+                             MatrixView gradients, Runner& runner) {
+  const Table& table = rows.table;
+  const Operand operand(coefs);
+  std::vector<Eigen::MatrixXd> parts(hatmatrix::rows::Stretches(table).count,
+                                     Eigen::MatrixXd::Zero(coefs.rows, coefs.cols));
+  const auto work = [&](Index stretch, Index first, Index count, MatrixView tile) {
+    const Gathered gathered(rows, first, count, tile);
+    const MatrixView x{tile.data, tile.rows, coefs.rows, tile.stride};
+    const MatrixView scores{tile.column(table.cols), tile.rows, coefs.cols, tile.stride};
+    operand.multiply(x, scores);
+    for (Index k = 0; k < coefs.cols; ++k) {
+      Eigen::Map<Eigen::ArrayXd> column(scores.column(k), count);
+      const Terms terms = terms_of(rows.family, gathered.y, column + gathered.offset);
+      const Values apart = (Borrowed(folds + first, count) - static_cast<double>(k)).abs();
+      column = families::if_positive(apart, terms.score * gathered.weights, Values::Zero(count));
+    }
+    parts[stretch].noalias() +=
+        mapped(x).topRows(count).transpose() * mapped(scores).topRows(count);
+  };
+  const double cost = (200.0 + 4.0 * coefs.rows) * coefs.cols;
+  hatmatrix::rows::for_each_tile(table, rows.shift, coefs.cols, cost, runner, work);
+  for (const Eigen::MatrixXd& part : parts) mapped(gradients) += part;
+}
+
+Sums with_firths_additions(const Rows& rows, const double* coef, ConstMatrixView root, MatrixView r,
+                           Runner& runner) {
+  const auto terms_at = [&](Gathered& gathered, const Values& eta, const Values& squares) {
+    Values& weights = gathered.weights;
+    const Values leverage = weights * terms_of(rows.family, gathered.y, eta).information * squares;
+    const Values y = (weights * gathered.y + leverage / 2) / (weights + leverage);
+    weights += leverage;
+    return terms_of(rows.family, y, eta);
+  };
+  return evaluate_whole(rows, coef, root, r, runner, terms_at);
+}
+
 Sums minorant(const Rows& rows, const double* coef, ConstMatrixView axes, double negligible,
               MatrixView r, Runner& runner) {
-  const Table& table = rows.table;
-  Model whole{std::vector<Index>(table.parameters()), {coef, coef + table.parameters()}, {}};
-  std::iota(whole.columns.begin(), whole.columns.end(), 0);
-  const Operand operand(axes);
-  std::vector<Sums> parts(qr::chunk_count(table.rows, table.cols), empty_sums(whole));
-  const auto fill = [&](Index chunk, Index first, Index count, MatrixView tile) {
-    Gathered gathered(rows, first, count, tile);
-    Values squares(tile.rows);
-    operand.squared_norms(tile, squares.data());
-    const Values eta = gathered.eta(whole);
+  const auto terms_at = [&](Gathered& gathered, const Values& eta, const Values& squares) {
     Terms terms = terms_of(rows.family, gathered.y, eta);
     gathered.weights *= (terms.score.abs().max(terms.information) >= negligible).cast<double>();
-    terms.information = least_curvature(rows.family, eta, squares.head(count).sqrt());
-    gathered.add(whole, terms, parts[chunk], tile);
+    terms.information = least_curvature(rows.family, eta, squares.sqrt());
+    return terms;
   };
-  qr::reduce(table, fill, r, runner);
-  return total_of(parts);
+  return evaluate_whole(rows, coef, axes, r, runner, terms_at);
 }
 
 }  // namespace hatmatrix::shared_passes

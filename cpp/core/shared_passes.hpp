@@ -1,6 +1,7 @@
-// The two passes of a subset search that never holds the rows: Newton's sums for many models at
-// once, and a quadratic that lies under the loss of them all.
+// Variants of Newton's pass, which share their handling of a tile: for many models or folds at
+// once, with Firth's additions, and for a quadratic that lies under the loss of many models.
 //
+// That quadratic comes about as follows.
 // While the coefficients stay within b + B u, for |u| <= 1, the eta of row x moves by at most
 // t = |B'x|. On that interval its loss lies above the parabola that touches it at the middle and
 // meets it at the flatter end. The triangle of the rows, weighted by those parabolas' curvatures,
@@ -31,6 +32,16 @@ Index chunk_count(const Table& table);
 // What `newton::evaluate` gives, for each model on its own columns.
 std::vector<newton::Sums> evaluate_each(const Rows& rows, const std::vector<Model>& models,
                                         Runner& runner);
+
+// Column k of `gradients` becomes the gradient, at column k of `coefs`, of the rows whose entry in
+// `folds` is not k. It must come in as zeros.
+void gradients_without_folds(const Rows& rows, const double* folds, ConstMatrixView coefs,
+                             MatrixView gradients, Runner& runner);
+
+// For logit: what `newton::evaluate` gives, once each row has gained half its leverage in events
+// and half in failures. `root` is that of the inverse information at `coef`.
+newton::Sums with_firths_additions(const Rows& rows, const double* coef, ConstMatrixView root,
+                                   MatrixView r, Runner& runner);
 
 // For logit or Poisson: the loss and gradient at `coef`, and in `r` the triangle of the curvatures
 // for the ellipsoid of `axes`. Rows whose score and information are both below `negligible` are

@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 
+from hatmatrix._native import shared_passes as native
 from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.rows import product
 from hatmatrix.arrays import Floats, added
@@ -25,9 +26,8 @@ _LEAST_SHARE = 0.05
 _LONGEST_MOVE = 3
 # This many times the fit's tolerance leaves the linear predictor right to about five places.
 _LOOSER = 100
-# So many folds share a pass, and so many values are worked on at once, which suits the cache.
+# So many folds share a pass.
 _FOLDS_AT_ONCE = 32
-_VALUES_AT_ONCE = 2**16
 
 
 def from_the_whole_fit(fit: LikelihoodFit, dealt: Folds) -> Floats | None:
@@ -75,7 +75,7 @@ def _peaks(fit: LikelihoodFit, design: Design, folds: range, whole: Floats) -> F
         if (gains * gains <= tolerance * np.maximum(last, tolerance)).all():
             return coefs
         summarise = partial(_other_gradients, likelihood, coefs, folds)
-        gradients, last = product(design.reduce(summarise, added, side_by_side=True), root), gains
+        gradients, last = product(design.reduce(summarise, added, in_place=True), root), gains
     return None
 
 
@@ -99,19 +99,5 @@ def _information(r: Floats, root: Floats) -> Floats:
 
 def _other_gradients(likelihood: Likelihood, coefs: Floats, folds: range, block: Block) -> Floats:
     """For each fold: the gradient at its coefficients of the rows that are not in it."""
-    first, gradients = int(likelihood.intercept), np.zeros(coefs.shape)
-    shift = likelihood.shift[first : coefs.shape[1]]
-    step = max(_VALUES_AT_ONCE // coefs.shape[1], 256)
-    for start in range(0, len(block), step):
-        rows = block.take(slice(start, start + step))
-        x = rows.x_matrix() - shift
-        eta = coefs[:, first:] @ x.T
-        if first:
-            eta += coefs[:, :1]
-        if rows.offset is not None:
-            eta += rows.offset
-        scores = likelihood.family.scores(rows, eta)
-        scores *= rows.extras[FOLD] != np.array(folds)[:, np.newaxis]
-        gradients[:, first:] += scores @ x
-        gradients[:, :first] += scores.sum(axis=1, keepdims=True)
-    return gradients
+    rows, places = likelihood.native_rows(block), block.extras[FOLD].astype(np.intp) - folds.start
+    return native.gradients_without_folds(rows, places, coefs.T, likelihood.threads).T

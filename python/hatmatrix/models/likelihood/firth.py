@@ -13,6 +13,7 @@ from functools import partial
 
 import numpy as np
 
+from hatmatrix._native import shared_passes as native
 from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.rows import product
 from hatmatrix.arrays import Floats
@@ -43,10 +44,9 @@ _FOR_ESTIMATES = 1e-18
 _ARRIVED = 0.01
 
 
-def _augmented(block: Block, leverage: Floats | None = None) -> Block:
-    """The rows with their additions. By default the block carries the leverages."""
-    weights = block.row_weights()
-    leverage = block.extras[_LEVERAGE] if leverage is None else leverage
+def _augmented(block: Block) -> Block:
+    """The rows with their additions, from the leverages that the block carries."""
+    weights, leverage = block.row_weights(), block.extras[_LEVERAGE]
     y = (weights * response_of(block) + leverage / 2) / (weights + leverage)
     return replace(block, y=(y,), weights=weights + leverage)
 
@@ -60,8 +60,8 @@ def _row_states(likelihood: Likelihood, coef: Floats, root: Floats, block: Block
 
 
 def _augmented_sums(likelihood: Likelihood, coef: Floats, root: Floats, block: Block) -> Sums:
-    leverage = _row_states(likelihood, coef, root, block)[:, 2]
-    return likelihood.block_sums(coef, True, _augmented(block, leverage))
+    rows = likelihood.native_rows(block)
+    return Sums(*native.with_firths_additions(rows, coef, root, likelihood.threads))
 
 
 class FirthProblem(Problem):

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -73,6 +73,11 @@ class Likelihood:
         rows = (len(block), self.intercept, block.x, block.y, block.offset, block.weights)
         options = (information, self.observed, self.well_conditioned, self.threads)
         return Sums(*native.evaluate(self.family.key, *rows, self.shift, coef, *options))
+
+    def native_rows(self, block: Block) -> Any:
+        """The block, as the shared passes take it."""
+        arrays = block.x, block.y, block.offset, block.weights
+        return self.family.key, len(block), self.intercept, *arrays, self.shift
 
     def covariance_root(self, rows: RowSource, coef: Floats, space: Floats) -> Floats:
         """A root of the inverse of the expected information at `coef`, within the space."""

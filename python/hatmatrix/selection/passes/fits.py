@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -172,19 +172,13 @@ class Fitter:
         return find_separation(problem.design, problem.likelihood, peak, space)[0] > 0
 
 
-def native_rows(likelihood: Likelihood, block: Block) -> Any:
-    """The block, as the shared passes take it."""
-    arrays = block.x, block.y, block.offset, block.weights
-    return likelihood.family.key, len(block), likelihood.intercept, *arrays, likelihood.shift
-
-
 def _block_sums(
     likelihood: Likelihood, columns: list[list[int]], coefs: list[list[float]], block: Block
 ) -> list[Sums]:
     if likelihood.well_conditioned and [*map(len, columns)] == [len(likelihood.shift)]:
         # The model of every column has a quicker pass of its own, by cross products.
         return [likelihood.block_sums(np.array(coefs[0]), True, block)]
-    each = native.evaluate_each(native_rows(likelihood, block), columns, coefs, likelihood.threads)
+    each = native.evaluate_each(likelihood.native_rows(block), columns, coefs, likelihood.threads)
     return [Sums(loss, least, gradient, r_factor(stack)) for loss, least, gradient, stack in each]
 
 

@@ -19,7 +19,7 @@ from hatmatrix.algebra.triangle import Triangle, check_range, r_factor
 from hatmatrix.arrays import Floats
 from hatmatrix.models.likelihood.newton import Likelihood, Sums, merge_sums
 from hatmatrix.selection.passes.board import Terms
-from hatmatrix.selection.passes.fits import Fitted, Fitter, native_rows
+from hatmatrix.selection.passes.fits import Fitted, Fitter
 
 # Separated rows have no curvature. So much of the design's own triangle keeps their columns
 # independent, and moves a bound by no more than rounding does.
@@ -127,5 +127,5 @@ class Minorant:
 def _block_sums(
     likelihood: Likelihood, coef: Floats, axes: Floats, negligible: float, block: Block
 ) -> Sums:
-    rows = native_rows(likelihood, block)
+    rows = likelihood.native_rows(block)
     return Sums(*native.minorant(rows, coef, axes, negligible, likelihood.threads))
