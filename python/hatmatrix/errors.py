@@ -44,7 +44,7 @@ class NeedsRowsError(DataError, AttributeError):
 
 
 class HatmatrixWarning(_Message, UserWarning):
-    """The result stands, but something about it should be known."""
+    """A result was computed, but needs care in its interpretation."""
 
 
 def warn(message: str) -> None:

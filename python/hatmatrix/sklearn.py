@@ -123,7 +123,7 @@ class _Linear(RegressorMixin, _Estimator):  # type: ignore[misc]
 
 
 class LinearRegression(MultiOutputMixin, _Linear):  # type: ignore[misc]
-    """`hatmatrix.ols`. Where columns depend on one another, the slopes are the shortest that fit.
+    """`hatmatrix.ols`. With collinear columns, the slopes are the minimum-norm solution.
 
     `rank_` is that of X, centred if there is an intercept, as in scikit-learn.
 

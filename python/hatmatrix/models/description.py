@@ -138,7 +138,8 @@ def _covariance_note(model: WaldModel) -> str:
     elif model.clusters:
         note = f"Standard errors are clustered, in {model.clusters:,} clusters."
     if estimates.robust_df is not None:
-        note += f" Each has the df of the {'clusters' if model.clusters else 'rows'} that carry it."
+        units = "clusters" if model.clusters else "rows"
+        note += f" Each estimate has its own df, which are lower if a few {units} dominate it."
     shown = estimates.coordinates.determined & ~np.isnan(estimates.shown_coef())
     if np.isnan(estimates.se()[shown]).any() and not estimates.untestable:
         note += f" Estimates whose se is NaN {UNKNOWN_VARIANCE}."

@@ -119,7 +119,7 @@ class WaldModel(Model):
         ----------
         equations : str, list of str or matrix
             Text such as ``"x1 = x2, 2*x3 + x:z = -1e-3"``, or a matrix H with a column for each
-            coefficient. A form without ``=`` is set to zero.
+            coefficient. An expression without ``=`` is set to zero.
         values : array, optional
             The right-hand sides of a matrix.
 
@@ -139,17 +139,18 @@ class WaldModel(Model):
         adjust: Adjustment | None = None,
         seed: int = 0,
     ) -> pd.DataFrame:
-        """Linear forms in the coefficients, each with its standard error, test and interval.
+        """Linear combinations of the coefficients, with standard errors, tests and intervals.
 
         Parameters
         ----------
         forms : str, list of str or matrix
-            As in `test`. A form that the data do not determine raises `NotEstimableError`.
+            As in `test`. A combination that is not estimable raises `NotEstimableError`.
         level : float
             The confidence level.
         adjust : {None, "bonferroni", "holm", "scheffe", "max-t", "max-modulus"}
-            Makes the intervals and p-values hold for all the forms at once. The table's `attrs`
-            hold the largest multiplier, ``"critical"``, and the ``"error"`` of "max-t"'s level.
+            Makes the intervals and p-values hold for all the combinations at once. The table's
+            `attrs` hold the largest multiplier, ``"critical"``, and the ``"error"`` of "max-t"'s
+            level.
         seed : int
             For the integration behind "max-t".
 
@@ -163,7 +164,7 @@ class WaldModel(Model):
         return self.labelled(self.estimates.estimate(forms, level=level, adjust=adjust, seed=seed))
 
     def ellipse(self, forms: Equations, *, level: float = 0.95, points: int = 200) -> pd.DataFrame:
-        """Points round the joint confidence region of two forms, such as ``["x1", "x2"]``."""
+        """Points around the joint confidence region of two combinations, as ``["x1", "x2"]``."""
         return self.estimates.ellipse(forms, level=level, points=points)
 
     @property

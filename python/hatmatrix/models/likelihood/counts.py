@@ -99,7 +99,7 @@ class NegativeBinomialModel(CountModel):
 
     @property
     def theta_se(self) -> float:
-        """The standard error of theta, which assumes the law and independent rows.
+        """The standard error of theta, assuming independent negative binomial counts.
 
         It is NaN for an infinite theta, for robust or clustered errors, and after `restrict`.
         """

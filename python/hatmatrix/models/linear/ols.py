@@ -45,20 +45,23 @@ def ols(
     offset : str or array, optional
         A regressor whose coefficient is fixed at 1.
     absorb : str, array or list of them, optional
-        Factors to allow for without making columns of them, as the persons and years of a panel.
-        They take the place of the intercept. One may have any number of levels.
+        Factors to include as fixed effects without building their dummy columns, such as the
+        persons and years of a panel. They replace the intercept. The largest may have any number of
+        levels.
     covariance : {"classical", "HC0", "HC1", "HC2", "HC3"}
-        The HC kinds allow unequal error variances. Every test and interval uses the choice.
+        The HC kinds give robust standard errors, which allow unequal error variances. Every test
+        and interval uses the choice.
     cluster : str, array or a list of two, optional
-        Groups within which errors may be correlated. Tests then have at most one df fewer than
-        groups, and fewer where some groups weigh more than others. With two groupings, such as
-        ``["firm", "year"]``, rows that share either may be correlated.
+        Gives clustered standard errors, which allow correlation within these groups. With G groups,
+        tests have at most G - 1 degrees of freedom, and fewer if some groups dominate. With two
+        groupings, such as ``["firm", "year"]``, rows that share either may be correlated.
     missing : {"warn", "drop", "raise"}
-        What to do about incomplete rows.
+        Whether rows with missing values are dropped with a warning, dropped silently, or an error.
     threads : int, optional
-        The default is the CPUs open to the process. The result does not depend on it.
+        The default is the CPUs available to the process. The result does not depend on it.
     progress : bool, optional
-        Whether long reads show a bar. The default is to show one on a terminal or in a notebook.
+        Whether long reads show a progress bar. The default is to show one on a terminal or in a
+        notebook.
 
     Returns
     -------
