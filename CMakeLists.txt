@@ -1,12 +1,30 @@
 cmake_minimum_required(VERSION 3.20)
+
+set(how_to_get_a_compiler [[
+On Windows, hatmatrix needs the g++ of MinGW-w64 on the PATH: Visual C++ lacks the vector types that its kernels use. Type this, open a new terminal, and install hatmatrix again:
+  winget install BrechtSanders.WinLibs.POSIX.UCRT
+]])
+if(CMAKE_HOST_WIN32 AND NOT CMAKE_CXX_COMPILER AND NOT DEFINED ENV{CXX})
+  # Left to itself, CMake could take Visual C++ even where there is a compiler that we can use.
+  find_program(CMAKE_CXX_COMPILER NAMES g++)
+  if(NOT CMAKE_CXX_COMPILER)
+    message(FATAL_ERROR "${how_to_get_a_compiler}")
+  endif()
+endif()
+
 project(hatmatrix LANGUAGES CXX)
 
 set(HATMATRIX_ISA "" CACHE STRING "Build only these of: baseline;avx2;avx512 (default: all)")
 set(HATMATRIX_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 option(HATMATRIX_WERROR "Treat compiler warnings as errors" OFF)
 
-if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
+if(WIN32 AND NOT (MINGW AND CMAKE_SIZEOF_VOID_P EQUAL 8))
+  message(FATAL_ERROR "${CMAKE_CXX_COMPILER} is not a 64-bit MinGW. ${how_to_get_a_compiler}")
+elseif(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
   message(FATAL_ERROR "hatmatrix needs GCC or Clang: its kernels use their vector types.")
+elseif(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 12)
+  message(FATAL_ERROR "hatmatrix needs GCC 12 or later, and ${CMAKE_CXX_COMPILER} is "
+                      "${CMAKE_CXX_COMPILER_VERSION}. Name another in the variable CXX.")
 endif()
 
 set(CMAKE_CXX_STANDARD 20)
@@ -25,12 +43,20 @@ set(PYBIND11_NOPYTHON ON)  # we take only its headers
 find_package(pybind11 CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
+# A Mac may build for the other kind of Mac. For both at once, only the baseline suits.
+set(processor ${CMAKE_SYSTEM_PROCESSOR})
+if(APPLE AND CMAKE_OSX_ARCHITECTURES)
+  set(processor "${CMAKE_OSX_ARCHITECTURES}")
+endif()
 if(HATMATRIX_ISA)
   set(instruction_sets ${HATMATRIX_ISA})
-elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set(instruction_sets baseline avx2 avx512)
-else()
+elseif(NOT processor MATCHES "^(x86_64|AMD64|amd64)$")
   set(instruction_sets baseline)
+elseif(APPLE)
+  # macOS turns AVX-512 on only at its first use, so the probe would never see it.
+  set(instruction_sets baseline avx2)
+else()
+  set(instruction_sets baseline avx2 avx512)
 endif()
 set(flags_baseline "")
 set(flags_avx2 -march=x86-64-v3)
@@ -50,6 +76,14 @@ function(configure_target target)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     # GCC 12 reports its own AVX-512 intrinsics as reading uninitialised values.
     target_compile_options(${target} PRIVATE -Wno-maybe-uninitialized -Wno-uninitialized)
+  else()
+    # Unlike GCC, Clang would fuse a * b + c only within one expression.
+    target_compile_options(${target} PRIVATE -ffp-contract=fast)
+  endif()
+  if(MINGW AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    # On Windows, GCC moves AVX vectors to the stack as if it had aligned it, and it has not (its
+    # bug 54412). The bindings have more sections than a plain object file can hold.
+    target_compile_options(${target} PRIVATE -Wa,-muse-unaligned-vector-move -Wa,-mbig-obj)
   endif()
   if(HATMATRIX_WERROR)
     target_compile_options(${target} PRIVATE -Werror)
@@ -63,9 +97,14 @@ endfunction()
 
 function(add_extension name)
   Python_add_library(${name} MODULE WITH_SOABI ${ARGN})
-  if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
-    # Hidden visibility leaves the standard library's templates exported, and the loader could
-    # then bind a baseline call to another module's AVX-512 copy.
+  # Hidden visibility leaves the standard library's templates exported, and the loader could then
+  # bind a baseline call to another module's AVX-512 copy. A DLL exports only what is marked.
+  if(APPLE)
+    target_link_options(${name} PRIVATE "LINKER:-exported_symbol,_PyInit_${name}")
+  elseif(WIN32)
+    # Python brings none of MinGW's libraries, so the module holds what it needs of them.
+    target_link_options(${name} PRIVATE -static)
+  else()
     target_link_options(${name} PRIVATE
       "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cpp/bindings/exports.map")
   endif()

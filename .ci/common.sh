@@ -57,7 +57,7 @@ cross_build() {
   "$tools/cmake" -S . -B "$scratch/build" -G Ninja --log-level=WARNING \
     -DCMAKE_MAKE_PROGRAM="$tools/ninja" -DCMAKE_BUILD_TYPE=Release -DHATMATRIX_WERROR=ON \
     -Dpybind11_DIR="$("$tools/python" -m pybind11 --cmakedir)" "$@"
-  "$tools/cmake" --build "$scratch/build" --parallel "$(nproc)" -- --quiet
+  "$tools/cmake" --build "$scratch/build" -- --quiet
   rm -rf "$scratch/package"
   cp -r python "$scratch/package"
   rm -f "$scratch"/package/hatmatrix/_native/*.so # this machine's, from a build in place
