@@ -10,10 +10,13 @@ _ROOT = Path("/")
 
 
 def memory_limit() -> float:
-    """Bytes: the machine's memory or the container's limit, whichever is less; inf if unknown."""
-    physical = math.inf
+    """Bytes: the machine's memory or the container's limit, whichever is less."""
     if hasattr(os, "sysconf"):
         physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    else:
+        import psutil  # a dependency on Windows alone
+
+        physical = psutil.virtual_memory().total
     return min(physical, _memory_quota(_ROOT))
 
 

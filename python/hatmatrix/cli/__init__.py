@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import errno
 import gc
 import io
 import os
@@ -33,12 +34,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(in_flags(str(error)), FAILED)
     except KeyboardInterrupt:
         return _fail("interrupted", INTERRUPTED)
-    except BrokenPipeError:
-        _discard_output()
-        return PIPE_CLOSED
     except (OSError, ImportError) as error:
         _discard_output()
-        return _fail(str(error), FAILED)
+        return PIPE_CLOSED if _is_closed_pipe(error) else _fail(str(error), FAILED)
     except MemoryError:
         return _fail("out of memory; use fewer terms, or factors with fewer levels", FAILED)
     except Exception as error:
@@ -83,6 +81,12 @@ def _run(arguments: Sequence[str] | None) -> None:
         warnings.showwarning = show_once
         write(COMMANDS[command](options), output_format, notes)
     sys.stdout.flush()
+
+
+def _is_closed_pipe(error: Exception) -> bool:
+    if sys.platform == "win32" and isinstance(error, OSError) and error.filename is None:
+        return error.errno in (errno.EINVAL, errno.EPIPE)  # Windows mostly says the first
+    return isinstance(error, BrokenPipeError)
 
 
 def _fail(message: str, status: int) -> int:

@@ -5,7 +5,7 @@ Options are taken out of their dict as they are used, so that none can be droppe
 
 import inspect
 import os
-import tempfile
+import uuid
 from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
@@ -63,8 +63,11 @@ def take_destination(options: Options, data: Any) -> Path | None:
     for place in filter(Path.exists, [path, *path.resolve().parents]):
         if any(map(place.samefile, inputs)):
             raise UsageError(f"--save {typed} would write over the data; choose another place")
+    # Not by tempfile, which on Windows takes a refusal for a name in use, and tries billions more.
+    trial = path.resolve().with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        tempfile.TemporaryFile(dir=path.resolve().parent).close()
+        trial.touch(exist_ok=False)
+        trial.unlink()
     except OSError as error:
         raise UsageError(f"--save {typed} cannot be written: {error.strerror}") from None
     return path

@@ -108,7 +108,8 @@ def _matches(given: str | os.PathLike[str]) -> list[str]:
 
 def natural_order(path: str) -> list[str | int]:
     """A sort key that puts part-2 before part-10, which is the order of their rows."""
-    pieces = re.split(r"([0-9]+)", path)
+    # A backslash sorts after the capitals and a slash before, and rows have one order everywhere.
+    pieces = re.split(r"([0-9]+)", path.replace(os.sep, "/"))
     return [int(piece) if position % 2 else piece for position, piece in enumerate(pieces)]
 
 
