@@ -5,8 +5,9 @@
 #include <exception>
 #include <mutex>
 #include <system_error>
-#include <thread>
 #include <vector>
+
+#include "core/thread.hpp"
 
 namespace hatmatrix {
 
@@ -41,17 +42,17 @@ void Runner::for_each(Index count, int workers, const std::function<void(Index, 
   };
 
   const Index wanted = std::min<Index>({workers, threads_, count});
-  std::vector<std::thread> others;
+  std::vector<Thread> others;
   others.reserve(std::max<Index>(wanted - 1, 0));
   for (int worker = 1; worker < wanted; ++worker) {
     try {
-      others.emplace_back(work, worker);
+      others.emplace_back([&work, worker] { work(worker); });
     } catch (const std::system_error&) {
       break;  // the threads that did start take all the tasks
     }
   }
   work(0);
-  for (std::thread& other : others) other.join();
+  for (Thread& other : others) other.join();
   if (failure) std::rethrow_exception(failure);
 }
 
