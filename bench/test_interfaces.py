@@ -64,5 +64,5 @@ def test_estimator_fit_and_predict(race, name, rows, columns):
         "scikit-learn",
         lambda: theirs.fit(x, y).predict(x),
         agree=close(1e-6),
-        target=2 if rows > 150 else 1,
+        target=2,
     )

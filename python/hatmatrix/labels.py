@@ -151,7 +151,7 @@ def _built(names: tuple[str, ...]) -> pd.Index[str]:
 def index_of(names: Iterable[str]) -> pd.Index[Any]:
     """The index of a result, with the labels as given."""
     names = tuple(names)
-    if _Name in set(map(type, names)):
+    if _Name in map(type, names):
         index: pd.Index[Any] = pd.Index(list(as_given(names)), tupleize_cols=False)
         return inert(index)
     # Building one takes longer than a small fit, so recent ones are shared.
@@ -169,6 +169,8 @@ def shared_index(inputs: Mapping[str, Any]) -> pd.Index[Any] | None:
         return None
     first, shared = "", None
     for name, value in inputs.items():
+        if value is None or type(value) is np.ndarray:
+            continue
         if isinstance(value, Mapping):
             value = RowLabels(shared_index({str(key): column for key, column in value.items()}))
         elif isinstance(value, pandas.Series | pandas.DataFrame):

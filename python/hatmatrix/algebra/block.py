@@ -37,10 +37,10 @@ class Block:
     extras: Mapping[str, NDArray[Any]] = field(default_factory=dict)
 
     def __len__(self) -> int:
-        for array in self.y or self.x or (self.weights, self.offset, *self.extras.values()):
-            if array is not None:
-                return len(array)
-        return 0
+        if pieces := self.y or self.x:
+            return len(pieces[0])
+        others = (self.weights, self.offset, *self.extras.values())
+        return next((len(array) for array in others if array is not None), 0)
 
     def x_matrix(self) -> Floats:
         """The regressors as one float64 matrix, which may be the caller's own: do not edit it."""

@@ -1,33 +1,30 @@
 """The passes in double-double with which cpp/core/solution.hpp wins back the digits of a fit."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import TypeAlias
 
 from hatmatrix._native import rows as native
 from hatmatrix.algebra.block import Block, RowSource
 from hatmatrix.algebra.triangle import Triangle
 from hatmatrix.arrays import Floats, added
 
-
-class _Sums(NamedTuple):
-    high: Floats
-    low: Floats
-    squares: Floats
-    intercepts: Floats
+# The two parts of X'W r; r'W r; and the intercepts without the shift, which no row changes.
+_Sums: TypeAlias = tuple[Floats, Floats, Floats, Floats]
 
 
 def _merge(a: _Sums, b: _Sums) -> _Sums:
-    high = a.high + b.high
-    taken = high - a.high
-    rounded_off = (a.high - (high - taken)) + (b.high - taken)
-    return _Sums(high, a.low + b.low + rounded_off, a.squares + b.squares, a.intercepts)
+    (a_high, a_low, a_squares, intercepts), (b_high, b_low, b_squares, _) = a, b
+    high = a_high + b_high
+    taken = high - a_high
+    rounded_off = (a_high - (high - taken)) + (b_high - taken)
+    return high, a_low + b_low + rounded_off, a_squares + b_squares, intercepts
 
 
 def _sums(
     intercept: bool, state: tuple[Floats, Floats, Floats, Floats], threads: int, block: Block
 ) -> _Sums:
     arrays = (block.x, block.y, block.offset, block.weights)
-    return _Sums(*native.gradients(len(block), intercept, *arrays, *state, threads))
+    return native.gradients(len(block), intercept, *arrays, *state, threads)
 
 
 def gradients(

@@ -56,7 +56,8 @@ class NewRows:
         self._labels = _row_labels(schema, new, {"offset": offset, "weights": weights, **groups})
         batch = model_columns(schema, new)
         check_units(schema, batch)
-        batch = _with_groups(schema, batch, groups)
+        if groups or schema.absorbed:
+            batch = _with_groups(schema, batch, groups)
         try:
             # The block holds the complete rows alone.
             self.block, self.complete = _coded(schema, _with_offset(schema, batch, offset), unseen)
@@ -92,13 +93,15 @@ class NewRows:
 
 def row_weights(given: Any, count: int) -> Floats:
     """A positive weight for each of `count` rows, from a number or an array; 1 for None."""
+    if given is None:
+        return np.ones(count)
     wrong = DataError(
         f"weights= must be a number, a numeric column of the new table or {count:,} values"
     )
     if isinstance(given, str):
         raise wrong
     try:
-        values = np.asarray(1 if given is None else given, float)
+        values = np.asarray(given, float)
         values = np.broadcast_to(values[:, 0] if values.shape == (count, 1) else values, count)
     except (TypeError, ValueError):
         raise wrong from None
@@ -126,7 +129,7 @@ def _coded(schema: Schema, batch: Batch, unseen: str) -> tuple[Block, Booleans]:
         name: _in_order(name, column, schema.kinds.get(name, PLAIN_NUMBERS).order, unseen)
         for name, column in batch.columns.items()
     }
-    batch, screen = replace(batch, columns=columns), Screen(list(columns), titles=titles)
+    batch, screen = Batch(columns, batch.rows, batch.start), Screen(list(columns), titles=titles)
     keep = screen.census(batch, screen.digest(batch, 1)[1]).keep()
     complete = np.ones(batch.rows, dtype=bool) if keep is None else keep
     try:
@@ -147,8 +150,10 @@ def _block(schema: Schema, columns: Columns, keep: Booleans) -> Block:
         return Block((np.empty((0, schema.width)),), offset=offset, extras=extras)
     if count < len(keep):
         columns = {name: take(column, slice(None), keep) for name, column in columns.items()}
-    codes = (part.evaluate(columns).astype(np.intp) for part in schema.absorbed)
-    extras = {absorbed_key(at): own for at, own in enumerate(codes)}
+    extras = {
+        absorbed_key(at): part.evaluate(columns).astype(np.intp)
+        for at, part in enumerate(schema.absorbed)
+    }
     x = schema.x(columns) or (np.empty((count, 0)),)
     return Block(x, offset=schema.offset(columns), extras=extras)
 

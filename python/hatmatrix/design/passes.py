@@ -98,7 +98,7 @@ class Rows(ABC):
     @property
     def batch_threads(self) -> int:
         """The threads for the work on one batch."""
-        return 1 if self.source.concurrent else self.threads
+        return 1 if self.source.concurrent else self.settings.threads
 
     @abstractmethod
     def run(self, work: Pass[T]) -> T:
@@ -170,17 +170,17 @@ class HeldRows(Rows):
         super().__init__(source, screen, settings)
         _check_lengths(arguments, source.rows)
         source.columns.update(arguments)
-        batch = self.head()
+        batch = source.read(screen.names)
         small = sum([column.values.size for column in batch.columns.values()]) <= SMALL
         if small:
             copies = {name: c.with_values(c.values.copy("K")) for name, c in batch.columns.items()}
             source.columns.update(copies)
             batch = Batch(copies, batch.rows, 0)
-        digest, finite = screen.digest(batch, self.threads)
+        digest, finite = screen.digest(batch, settings.threads)
         self._digest = None if small else digest
         # Other columns may be read later, as groups or for a plot, and must be as they are now.
         self._other_digests: dict[str, int] = {}
-        for name in source.shared.keys() - screen.names:
+        for name in source.shared.keys() - screen.names if source.shared else ():
             self._other_digests[name] = array_digest(source.shared[name], self.threads)
         # The pass that comes straight after this needs no check.
         self._checked = True

@@ -302,8 +302,9 @@ def _from_arrays(x: Regressors, y: Data, intercept: bool, request: _Request) -> 
     request.check_numbers(head)
     responses = [as_response(part, head, labels=request.labels) for part in arrays.responses]
     extras = request.extras()
-    fitted = learn([*extras, *responses], rows)
-    extras, responses = fitted[: len(extras)], fitted[len(extras) :]
+    if extras or request.labels:  # nothing else has levels to learn
+        fitted = learn([*extras, *responses], rows)
+        extras, responses = fitted[: len(extras)], fitted[len(extras) :]
     schema = MatrixSchema(
         intercept=intercept,
         responses=tuple([part.name for part in responses]),

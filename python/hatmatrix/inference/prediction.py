@@ -13,7 +13,7 @@ from hatmatrix.inference.estimates import Coefficients, Estimates, row_norms
 _VALUES_AT_ONCE = 2**20
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class PointPredictor:
     """Coefficients as functions of a block. It holds no row, so it is cheap to send to workers.
 
@@ -58,7 +58,7 @@ class PointPredictor:
         return values
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Predictor(PointPredictor):
     """For estimates that have a covariance."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias, get_args
+from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
@@ -43,7 +43,8 @@ class JointEstimates:
         return np.asarray((left * values)[:, values > 1e-11 * values[0]])
 
 
-class IntervalRule(NamedTuple):
+@dataclass(slots=True)
+class IntervalRule:
     """The half-width of the intervals in standard errors, and the p-values that go with it."""
 
     critical: float

@@ -44,10 +44,9 @@ class Logarithm:
         if not model.schema.response_parts:
             return None
         part = model.schema.response_parts[0]
-        node, as_written = part.node, model.schema.responses[0] == part.name
-        if not (model.family.is_least_squares and as_written and isinstance(node, Call)):
+        if not (isinstance(node := part.node, Call) and node.function in _BASES):
             return None
-        if node.function not in _BASES:
+        if not model.family.is_least_squares or model.schema.responses[0] != part.name:
             return None
         operand, *bases = *node.arguments, *node.options.values()
         base = bases[0] if bases else _BASES[node.function]

@@ -31,7 +31,7 @@ def shuffles(value: Any) -> frozenset[str]:
     elif is_dask(value):
         steps = {key[0] if isinstance(key, tuple) else key for key in value.__dask_graph__()}
     else:
-        steps = set()
+        return frozenset()
     return frozenset(step for step in map(str, steps) if _SHUFFLE.search(step))
 
 

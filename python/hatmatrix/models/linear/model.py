@@ -26,6 +26,7 @@ from hatmatrix.models.wald import WaldModel
 from hatmatrix.report import Facts, Report
 
 Kind: TypeAlias = Literal["median", "mean"]
+_ONE = np.ones(1)
 _NO_SMEARING: Deferred[Smearing | None] = Deferred.known(None)
 
 
@@ -200,7 +201,7 @@ class LinearModel(WaldModel):
         logarithm = None if kind is None else self._logarithm_for(kind, interval)
         rows = read_rows()
         values = centres = self._linear_predictor(rows)
-        roots = np.sqrt(self._weights_of(rows, weights)) if needs_weights else np.ones(1)
+        roots = np.sqrt(self._weights_of(rows, weights)) if needs_weights else _ONE
         if logarithm and kind == "mean":
             values = logarithm.smeared(centres, 1 / roots, self._known_smearing())
         elif logarithm:

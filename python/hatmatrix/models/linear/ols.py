@@ -106,21 +106,16 @@ def fit_design(
 
 def fit_each(design: Design, covariance: str, notes: tuple[str, ...]) -> list[LinearFit]:
     with design:
-        triangle = design.triangle()
+        triangle, schema = design.triangle(), design.schema
         solution = solve(triangle, design.fewest_rows, threads=design.threads)
-        df = triangle.n - solution.rank
-        kind = AbsorbedFit if design.schema.absorbed else LinearFit
-        return [
-            kind.of(
-                design if triangle.responses == 1 else design.response(j),
-                unit_estimates_of(solution, triangle, design.schema.names, df, j),
-                covariance,
-                notes,
-                float(solution.residual_norm[j]),
-                bool(solution.exact[j]),
-            )
-            for j in range(triangle.responses)
-        ]
+        df, kind = triangle.n - solution.rank, AbsorbedFit if schema.absorbed else LinearFit
+        fits = []
+        for j in range(triangle.responses):
+            own = design if triangle.responses == 1 else design.response(j)
+            unit_estimates = unit_estimates_of(solution, triangle, schema.names, df, j)
+            norm, exact = solution.residual_norm.item(j), solution.exact.item(j)
+            fits.append(kind.of(own, unit_estimates, covariance, notes, norm, exact))
+    return fits
 
 
 def _announce(fits: Sequence[LinearFit]) -> None:
