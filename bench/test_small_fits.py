@@ -9,13 +9,17 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 
-import hatmatrix as hm
 from bench.agreement import close
 from bench.problems import regression
+from hatmatrix import logit, ols, poisson, probit
 
 FIGURES = ["estimate", "se", "statistic", "p", "lower", "upper"]
 SHAPES = [(30, 2), (100, 5), (1000, 10), (250, 16)]
-PEERS = {"logit": sm.Logit, "probit": sm.Probit, "poisson": sm.Poisson}
+MODELS = {
+    "logit": (logit, sm.Logit),
+    "probit": (probit, sm.Probit),
+    "poisson": (poisson, sm.Poisson),
+}
 
 
 def shape_id(shape):
@@ -40,7 +44,7 @@ def frame(rows, columns):
 def test_small_ols(race, shape):
     x, y = regression(*shape)
     with_ones = sm.add_constant(x)
-    race.ours(lambda: hm.ols(x, y).table())
+    race.ours(lambda: ols(x, y).table())
     race.against(
         "statsmodels", lambda: table_of(sm.OLS(y, with_ones).fit()), agree=same_tables, target=2
     )
@@ -62,11 +66,11 @@ def test_small(race, model, shape):
         compared = 1 if model == "probit" else len(FIGURES)
         close(1e-6)(ours[FIGURES[:compared]].to_numpy(), theirs.to_numpy()[:, :compared])
 
-    estimator = getattr(hm, model)
+    estimator, peer = MODELS[model]
     race.ours(lambda: estimator(x, y).table())
     race.against(
         "statsmodels",
-        lambda: table_of(PEERS[model](y, with_ones).fit(disp=0)),
+        lambda: table_of(peer(y, with_ones).fit(disp=0)),
         agree=agree,
         target=2,
     )
@@ -76,7 +80,7 @@ def test_small_ols_of_pandas_inputs(race):
     x = frame(100, 5)
     y = x.pop("y")
     with_ones = sm.add_constant(x)
-    race.ours(lambda: hm.ols(x, y).table())
+    race.ours(lambda: ols(x, y).table())
     race.against(
         "statsmodels", lambda: table_of(sm.OLS(y, with_ones).fit()), agree=same_tables, target=2
     )
@@ -88,7 +92,7 @@ def test_a_formula_in_each_of_20_groups(race):
     def by_group(table):
         return pd.concat([table(rows) for _, rows in data.groupby("group")])
 
-    race.ours(lambda: by_group(lambda rows: hm.ols(formula, rows).table()))
+    race.ours(lambda: by_group(lambda rows: ols(formula, rows).table()))
     race.against(
         "statsmodels",
         lambda: by_group(lambda rows: table_of(smf.ols(formula, rows).fit())),
@@ -99,7 +103,7 @@ def test_a_formula_in_each_of_20_groups(race):
 
 def test_predicting_3_rows_of_a_formula(race):
     data, formula = frame(100, 3).assign(g=list("abcd") * 25), "y ~ x0 + x1 + g"
-    ours, theirs, new = hm.ols(formula, data), smf.ols(formula, data).fit(), data[:3]
+    ours, theirs, new = ols(formula, data), smf.ols(formula, data).fit(), data[:3]
     race.ours(lambda: ours.predict(new))
     race.against("statsmodels", lambda: theirs.predict(new), agree=close(), target=2)
 
@@ -108,6 +112,6 @@ def test_predicting_3_rows_of_an_array(race):
     """The peer checks nothing of the rows: its prediction is one product."""
     x, y = regression(100, 5)
     with_ones = sm.add_constant(x)
-    ours, theirs = hm.ols(x, y), sm.OLS(y, with_ones).fit()
+    ours, theirs = ols(x, y), sm.OLS(y, with_ones).fit()
     race.ours(lambda: ours.predict(x[:3]))
     race.against("statsmodels", lambda: theirs.predict(with_ones[:3]), agree=close())
