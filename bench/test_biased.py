@@ -53,6 +53,16 @@ def spectra(rows, columns, responses):
     ), y + factors @ random.standard_normal((40, responses))
 
 
+@pytest.mark.parametrize("shape", [(215, 1000), (330, 2500)], ids=str)
+def test_ridge_on_smooth_spectra(race, shape):
+    """Too ill conditioned for the cross-products that scikit-learn takes whatever the data."""
+    x, y = spectra(*shape, 1)
+    x = x.cumsum(axis=1) / 100
+    race.ours(lambda: hm.ridge(x, y[:, 0], grid=PENALTIES, scale=False).coef.to_numpy()[1:])
+    peer = linear_model.RidgeCV(PENALTIES)
+    race.against("RidgeCV", lambda: peer.fit(x, y[:, 0]).coef_, agree=close(1e-5))
+
+
 SHAPES = [(60, 401, 1), (100_000, 200, 1), (1000, 10_000, 1), (10_000, 500, 10)]
 SHAPES += [(90, 701, 1), (150, 1050, 1), (20_000, 120, 2), (300, 2000, 1), (1200, 600, 1)]
 SHAPES += [(210, 1300, 1)]

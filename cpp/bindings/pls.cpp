@@ -1,6 +1,7 @@
 #include "bindings/standardised.hpp"
 #include "core/pls/cross_products.hpp"
 #include "core/pls/nipals.hpp"
+#include "core/simd.hpp"
 
 namespace hatmatrix::bindings::partial_least_squares {
 
@@ -12,6 +13,14 @@ py::tuple column_sums(const StandardisedParts& parts, int threads) {
     pls::column_sums(z, first, second, runner);
   });
   return py::make_tuple(sums, squares);
+}
+
+Matrix column_lengths(const Matrix& given) {
+  const ConstMatrixView matrix = view(given);
+  Matrix lengths(matrix.cols);
+  double* const out = lengths.mutable_data();
+  for (Index j = 0; j < matrix.cols; ++j) out[j] = simd::length(matrix.column(j), matrix.rows);
+  return lengths;
 }
 
 Matrix multiply(const StandardisedParts& parts, const Matrix& right, bool transposed, int threads) {
@@ -108,6 +117,7 @@ py::tuple nipals_of_products(const Matrix& sums, const Matrix& gaps, const Matri
 }
 
 void bind(py::module_& module) {
+  module.def("column_lengths", column_lengths);
   module.def("column_sums", column_sums);
   module.def("cross_products", cross_products);
   module.def("row_products", row_products);

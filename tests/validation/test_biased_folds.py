@@ -1,6 +1,7 @@
 """Ridge, PCR and PLS in `cross_validate`, against fitting each fold by hand."""
 
 import pickle
+import warnings
 from functools import partial
 
 import numpy as np
@@ -83,3 +84,18 @@ def test_wide_columns_that_one_fold_dominates(name):
     x[0, 50:60] *= 1e6
     found = hm.cross_validate(MODELS[name](x, y), folds=labels).predictions
     assert_allclose(found, by_hand(MODELS[name], x, y, labels), rtol=1e-7, atol=1e-7)
+
+
+@pytest.mark.parametrize("options", [{}, {"penalty": "gcv"}, {"grid": [1e-3, 2e-3]}], ids=str)
+@pytest.mark.parametrize("scale", [True, False])
+def test_wide_ridge_chooses_and_warns_as_each_fold_would(options, scale):
+    x, y, labels = problem(90, 1200)
+    model = partial(hm.ridge, scale=scale, threads=2, **options)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        expected = by_hand(model, x, y, labels)
+    found = hm.cross_validate(model(x, y), folds=labels)
+    assert_allclose(found.predictions, expected, atol=1e-6)
+    notes = [f"{len(caught)} of the 3 fits warned. The first: {w.message}" for w in caught[:1]]
+    assert list(found.held_out.value.notes[1:]) == notes
+    assert notes or "grid" not in options

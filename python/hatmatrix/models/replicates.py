@@ -60,7 +60,10 @@ def _response_and_some_columns(step: int, block: Block) -> Floats:
 
 def _repeats_in_runs(y: Floats, folds: Integers | None) -> bool:
     """Whether a response of many values, in no order, comes in short runs that the folds part."""
-    starts = np.flatnonzero(np.append(True, y[1:] != y[:-1]))
+    changes = y[1:] != y[:-1]
+    if np.count_nonzero(changes) > 0.6 * len(y):  # too many runs for most to have two rows
+        return False
+    starts = np.flatnonzero(np.append(True, changes))
     lengths, values = np.diff(starts, append=len(y)), y[starts]
     if (
         len(starts) < _LEAST_SAMPLES

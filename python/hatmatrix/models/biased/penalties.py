@@ -56,7 +56,7 @@ def generalised_errors(spectrum: Spectrum, removed: Floats, threads: int) -> Flo
     """GCV, as a mean squared error over the responses."""
     scaling = spectrum.scaling
     ratios = native.generalised(spectrum.rss, spectrum.df_resid, spectrum.effects, removed, threads)
-    return np.asarray(ratios.mean(axis=1) * (scaling.n**2 / scaling.total_weight))
+    return np.asarray(ratios.sum(axis=1) * (scaling.n**2 / scaling.total_weight / ratios.shape[1]))
 
 
 def _tolerance(spectrum: Spectrum) -> float:
@@ -139,7 +139,7 @@ def leave_one_out_errors(design: Design, spectrum: Spectrum, removed: Floats) ->
         sums = _sums_by_row(design, spectrum, removed)
     else:
         sums = _sums_by_group(design, spectrum, removed, groups)
-    return np.asarray(sums.mean(axis=1) / spectrum.scaling.total_weight)
+    return np.asarray(sums.sum(axis=1) / (spectrum.scaling.total_weight * sums.shape[1]))
 
 
 def refined_minimum(

@@ -84,7 +84,7 @@ class Scaling:
         """In the data's units, from columns of slopes on Z: for each response, or all for one."""
         coef = slopes * self.factor[:, np.newaxis]
         level = self.y_mean if response is None else self.y_mean[response]
-        return np.vstack([level - self.x_mean @ coef, coef]) if self.intercept else coef
+        return np.concatenate([[level - self.x_mean @ coef], coef]) if self.intercept else coef
 
     @property
     def free_rows(self) -> int:
@@ -175,13 +175,11 @@ class Sample:
         if kept is not None:
             roots *= kept
         weight = float(roots @ roots)
-        x_mean, x_lengths = _moments(x, roots, weight, intercept, threads)
-        y_mean, y_lengths = _moments(y, roots, weight, intercept, threads)
-        means, lengths = np.append(x_mean, y_mean), np.append(x_lengths, y_lengths)
+        means, lengths = _moments(x, y, roots, weight, intercept, threads)
         n = int(np.count_nonzero(roots))
-        scaling = Scaling.of(means, lengths, len(y_mean), n, weight, intercept, convention)
-        centred = (y - y_mean) * roots[:, np.newaxis]
-        return cls(x, x_mean, roots, centred, scaling, threads, triangular=False)
+        scaling = Scaling.of(means, lengths, y.shape[1], n, weight, intercept, convention)
+        centred = (y - scaling.y_mean) * roots[:, np.newaxis]
+        return cls(x, scaling.x_mean, roots, centred, scaling, threads, triangular=False)
 
     @property
     def parts(self) -> tuple[Floats, Floats, Floats, Floats]:
@@ -197,7 +195,7 @@ class Sample:
     @cached_property
     def used(self) -> Integers:
         """The positions of the rows that have weight."""
-        return np.flatnonzero(self.row_factor)
+        return self.row_factor.nonzero()[0]
 
     def row_products(self, rows: Integers) -> Floats:
         """Z Z', for these rows."""
@@ -245,14 +243,11 @@ def with_contiguous_lines(matrix: Floats) -> Floats:
 
 def column_lengths(matrix: Floats) -> Floats:
     """Euclidean, and right even where the squares overflow or underflow."""
-    lengths: Floats = np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
-    if (doubtful := _out_of_range(lengths)).any():
-        lengths[doubtful] = np.hypot.reduce(matrix[:, doubtful], axis=0, initial=0.0)
-    return lengths
+    return native.column_lengths(matrix)
 
 
 def length(vector: Floats) -> float:
-    return float(column_lengths(vector[:, np.newaxis])[0])
+    return float(native.column_lengths(vector)[0])
 
 
 def share(part: Floats, whole: Floats | float) -> Floats:
@@ -260,23 +255,30 @@ def share(part: Floats, whole: Floats | float) -> Floats:
     return part / np.where(np.greater(whole, 0), whole, np.nan)
 
 
-def _out_of_range(lengths: Floats) -> Booleans:
-    return ~((lengths > 1e-140) & (lengths < 1e140))
-
-
 def _moments(
-    x: Floats, roots: Floats, weight: float, intercept: bool, threads: int
+    x: Floats, y: Floats, roots: Floats, weight: float, intercept: bool, threads: int
 ) -> tuple[Floats, Floats]:
-    """The weighted mean of each column, and its length about that, in one pass."""
+    """The weighted mean of each column of [X, Y], and its length about that, in one pass."""
     # The heaviest row is within sqrt(n) standard deviations of the mean, so little cancels.
-    shift = x[roots.argmax()] if intercept else np.zeros(x.shape[1])
-    sums, squares = native.column_sums((x, shift, roots, shift), threads)
+    row, width = roots.argmax(), x.shape[1]
+    shift = np.concatenate([x[row], y[row]]) if intercept else np.zeros(width + y.shape[1])
+    sums, squares = np.concatenate(
+        [
+            native.column_sums((part, own, roots, own), threads)
+            for part, own in ((x, shift[:width]), (y, shift[width:]))
+        ],
+        axis=1,
+    )
     gap = sums / weight if intercept else 0
     means = shift + gap
     with np.errstate(all="ignore"):
         lengths = np.sqrt(squares - gap * sums)
-    doubtful = np.flatnonzero(_out_of_range(lengths))
-    for first in range(0, len(doubtful), 256):
-        columns = doubtful[first : first + 256]
-        lengths[columns] = column_lengths((x[:, columns] - means[columns]) * roots[:, np.newaxis])
+    if not (lengths.min() > 1e-140 and lengths.max() < 1e140):
+        # Their squares may have left the range.
+        doubtful = ~((lengths > 1e-140) & (lengths < 1e140))
+        for part, start in ((x, 0), (y, width)):
+            own = np.flatnonzero(doubtful[start : start + part.shape[1]])
+            for columns in (own[first : first + 256] for first in range(0, len(own), 256)):
+                centred = part[:, columns] - means[start + columns]
+                lengths[start + columns] = column_lengths(centred * roots[:, np.newaxis])
     return means, lengths

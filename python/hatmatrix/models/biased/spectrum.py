@@ -118,9 +118,13 @@ def _of_triangle(sample: Sample) -> Spectrum:
     real = np.flatnonzero(values > noise)[: scaling.free_rows]
     directions = np.zeros((len(scaling.factor), len(real)))
     directions[varies] = right.take(real, axis=1)
-    rss = np.zeros(effects.shape[1])
-    if len(real) < scaling.free_rows:
-        rss = column_lengths(np.vstack([residuals, np.delete(effects, real, axis=0)])) ** 2
+    if len(real) < len(values):
+        residuals = np.vstack([residuals, np.delete(effects, real, axis=0)])
+    rss = (
+        column_lengths(residuals) ** 2
+        if len(real) < scaling.free_rows
+        else np.zeros(effects.shape[1])
+    )
     return Spectrum(scaling, values[real], effects[real], rss, right=directions)
 
 
