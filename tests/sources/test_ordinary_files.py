@@ -181,3 +181,28 @@ def test_kept_columns_come_as_written(tmp_path, monkeypatch, suffix):
     batches = list(source.batches_with(["x", "g"], ["id"]))
     assert [x for batch, _ in batches for x in batch.columns["x"].values] == list(range(200))
     assert pa.concat_arrays([kept["id"] for _, kept in batches]) == pa.array(ids)
+
+
+@pytest.mark.parametrize(
+    ("written", "unit"),
+    [("{}.5", 1), ('"{}.5"', 1), ('"{},5"', 1), ('"{},000.5"', 1000), ("{}.000.000", 10**6)],
+)
+def test_numbers_beside_quoted_labels_that_end_in_a_digit(write, written, unit):
+    rows = [f'"g{x % 2}",{written.format(y)},{x}\n' for y, x in ROWS]
+    fit = hm.ols("y ~ x", write("g,y,x\n" + "".join(rows)))
+    assert_allclose(fit.coef["x"], unit * 36 / 35)
+
+
+def test_a_stray_word_among_truth_values_names_its_line(write):
+    rows = ["1,true", "2,false"] * 1500 + ["3,maybe"]
+    with pytest.raises(hm.DataError, match=r"line 3002, column b: 'maybe' is not true or false"):
+        hm.ols("y ~ b", write("\n".join(["y,b", *rows])))
+
+
+def test_a_file_that_cannot_be_read_as_one_says_what_to_do(tmp_path):
+    (tmp_path / "_delta_log").mkdir()
+    D.to_parquet(tmp_path / "part-0.parquet")
+    with pytest.raises(hm.DataError, match="is a Delta table"):
+        hm.ols("y ~ x", tmp_path)
+    with pytest.raises(hm.DataError, match="list of files is empty"):
+        hm.csv_file([])

@@ -31,6 +31,7 @@ _BLANK = ' \t"\x1a`'  # with the end-of-file mark of DOS, and the fence of Markd
 # pattern that began with one would be tried at nearly every character.
 _SPACED_DIGITS = re.compile(r"[ '\x80-\uffff](?<=\d.)[ '\x80-\uffff]*\d")
 _QUOTED_DIGIT = re.compile(r'"(?<=\d")')
+_TWO_POINTS = re.compile(r"\.\d+\.\d")
 
 
 class TextTable:
@@ -67,7 +68,7 @@ class TextTable:
     def _number_style(self, lines: list[str]) -> numbers.NumberStyle:
         delimiter, file = self.header.delimiter, self._file
         sample = "\n".join(lines)[:SAMPLE_BYTES] + "\n"
-        if delimiter == "," and not (_SPACED_DIGITS.search(sample) or _QUOTED_DIGIT.search(sample)):
+        if delimiter == "," and _has_plain_numbers(sample):
             return numbers.NumberStyle(file.decimal or ".", file.thousands, file.units)
         cells, _ = records.split_cells(sample.split("\n")[:-1], delimiter)
         style = numbers.infer_style(cells, delimiter, file)
@@ -327,6 +328,17 @@ class TextTable:
         if not all(map(_is_note, rows)):
             return ""
         return f"; if it is a note or totals below the table, use {self._footer_from(cells, line)}"
+
+
+def _has_plain_numbers(text: str) -> bool:
+    """Whether a glance at cells between commas rules out decimal commas and grouped digits."""
+    if _SPACED_DIGITS.search(text):
+        return False
+    if not _QUOTED_DIGIT.search(text):
+        return True
+    # Labels such as "g1" and R's row names end in a digit too.
+    within_quotes = "".join(text.split('"')[1::2])
+    return "," not in within_quotes and not _TWO_POINTS.search(text)
 
 
 def _may_be_rounded(column: pa.Array) -> bool:
