@@ -206,3 +206,33 @@ def test_the_version_is_shown(capsys):
     with pytest.raises(SystemExit, match="0"):
         main(["--version"])
     assert capsys.readouterr().out == f"hatmatrix {hm.__version__}\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["fit", "cement", "y ~ .", "--decimal", ","], "--decimal is for CSV files"),
+        (["fit", "cement", "y ~ .", "--preprocess", "savgol:5"], "the like of savgol:15:2:1"),
+        (["fit", "cement", "y ~ .", "--preprocess", "savgol:3:5"], "order"),
+        (["select", "cement", "y + x1 ~ .", "--save", "m.json"], "give one response"),
+        (["select", "cement", "y ~ .", "--size", "2"], "--max-size"),
+    ],
+)
+def test_a_flag_that_cannot_be_obeyed_is_not_ignored(run, arguments, message):
+    status, out, error = run(*arguments)
+    assert (status, out) == (2, "")
+    assert message in error
+
+
+@pytest.mark.parametrize(
+    ("failure", "status", "message"),
+    [(KeyboardInterrupt, 130, "interrupted"), (MemoryError, 1, "out of memory")],
+)
+def test_a_fit_that_is_cut_short_ends_in_one_line(run, monkeypatch, failure, status, message):
+    def fail(*arguments):
+        raise failure
+
+    monkeypatch.setattr(hm, "ols", fail)
+    found, out, error = run("fit", "cement", "y ~ .")
+    assert (found, out, error.count("\n")) == (status, "", 1)
+    assert message in error

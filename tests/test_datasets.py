@@ -9,6 +9,7 @@ def test_every_file_is_listed_and_cited():
     files = {path.stem for path in Path(hm.datasets.__file__).parent.glob("*.csv")}
     assert files == set(hm.datasets.names())
     assert all(hm.datasets.load(name).attrs["citation"] for name in files)
+    assert hm.datasets.citation("longley") == "Longley (1967)"
 
 
 def test_labels_are_factors_and_row_names_are_the_index():

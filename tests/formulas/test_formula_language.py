@@ -236,3 +236,94 @@ def test_two_columns_of_weights_are_refused_as_that():
 
 def test_pythons_conditional():
     assert hm.ols("y ~ I(x if z > 0 else 0)", D).rss == pytest.approx(hm.ols("y ~ x:z", D).rss)
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ("exp10(z)", [10, 1, 1, 10, 10, 1]),
+        ("k not in (4, 8)", [0, 1, 0, 0, 1, 0]),
+        ("k in (6,)", [0, 1, 0, 0, 1, 0]),
+        ("x.between(2, 4)", [0, 1, 1, 1, 0, 0]),
+        ("as.logical(k - 6)", [1, 0, 1, 1, 0, 1]),
+        ("as.integer(as.character(x * 1.5))", [1, 3, 4, 6, 7, 9]),
+        ("x %in% seq(1, 5, length.out=3)", [1, 0, 1, 0, 1, 0]),
+        ("np.digitize(x, np.array([2, 4.5]))", [0, 1, 1, 1, 2, 2]),
+        ("np.interp(x, np.linspace(1, 5, 3), [0, 4, 2])", [0, 2, 4, 3, 2, 2]),
+        ("x * round(log(100, 10))", [2, 4, 6, 8, 10, 12]),
+        ("cut(x, c(1, 3, 6), labels=FALSE, include.lowest=TRUE)", [1, 1, 1, 2, 2, 2]),
+        ("cut(x, c(1, 3, 6), FALSE, TRUE, right=FALSE)", [1, 1, 2, 2, 2, 2]),
+    ],
+)
+def test_functions_of_a_row(code, expected):
+    assert_allclose(values(code), expected)
+
+
+@pytest.mark.parametrize(
+    ("term", "means"),
+    [
+        ("cut(x, c(1, 2, 6), include.lowest=TRUE)", {"[1,2]": 2, "(2,6]": 4.5}),
+        ("cut(x, c(1, 3, 6), include.lowest=TRUE, right=FALSE)", {"[1,3)": 2, "[3,6]": 4.5}),
+        ("C(cut(x, 2, labels=c('lo', 'hi')))", {"lo": 2, "hi": 16 / 3}),
+        ("relevel(g, 3)", {"c": 5.5, "a": 2, "b": 3.5}),
+        ("C(single)", {"0.1": 3, "0.2": 13 / 3}),
+    ],
+)
+def test_the_names_and_order_of_levels(term, means):
+    data = D.assign(single=np.float32([0.1, 0.2, 0.1, 0.2, 0.2, 0.1]), y=[1, 3, 2, 5, 5, 6])
+    coef = hm.ols(f"y ~ 0 + {term}", data).coef
+    assert [name.partition(")[")[2][:-1] for name in coef.index] == list(means)
+    assert_allclose(coef, list(means.values()))
+
+
+def test_an_offset_in_the_formula_and_as_an_option_counts_twice():
+    fit = hm.ols("y ~ z + offset(x)", D, offset="x")
+    assert_allclose(fit.coef, [-10 / 3, 0], atol=1e-12)
+    assert_allclose(hm.ols(fit.formula, D).coef, [-10 / 3, 0], atol=1e-12)
+
+
+def test_long_integers_are_exact_beside_a_gap():
+    data = D.assign(id=pd.array([2**60 + 1, 2**60 + 2, None, 2**60, 2**60 + 5, 7], "Int64"))
+    block = prepare("y ~ I(id %% 4)", data, missing="drop").block()
+    assert_array_equal(block.x_matrix()[:, 0], [1, 2, 0, 1, 3])
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("poly(y, 2) ~ x", "cannot be a response"),
+        ("C(y) ~ x", "must be a number"),
+        ("g ~ x", "needs numbers in g"),
+        ("y ~ offset(x, z)", "wrong arguments"),
+        ("y ~ log(C(k))", "must be outermost"),
+        ("y ~ np.isnan(x)", "missing values"),
+        ("y ~ log()", "needs a column"),
+        ("y ~ factor(g, labels=c('p', 'q'))", "2 labels for the 3 levels"),
+        ("y ~ factor(g, Sum)", "contrasts go in C"),
+        ("y ~ relevel(g, 'd')", "no level 'd'"),
+        ("y ~ cut(x * 0, 2)", "constant"),
+        ("y ~ cut(x, c(0, 3, 3, 9))", "must differ"),
+        ("y ~ cut(x, 3, labels=c('p', 'q'))", "3 distinct labels"),
+        ("y ~ I(x %in% seq(1, 5, -1))", "wrong sign"),
+        ("y ~ I(day > 'March')", "compares dates with text"),
+        ("y ~ I(rank > 'd')", "only the levels"),
+        ("y ~ bs(x, knots=9)", "must lie in an interval"),
+        ("y ~ bs(x, df=4, knots=3)", "not both"),
+        ("y ~ bs(x, degree=0)", "no columns"),
+        ("y ~ bs(x, df=4, lower_bound=8, upper_bound=9)", "no value lies between"),
+        ("y ~ ns(z, df=4)", "knots coincide"),
+        ("y ~ cr(x)", "give df or knots"),
+        ("y ~ scale(x, center='mean')", "must be numbers"),
+        ("y ~ log(x z)", "expected ','"),
+        ("y ~ bs(x, df=4, df=5)", "given twice"),
+        ("y ~ `x", "not closed"),
+        ("y ~ x > 3", "belongs inside I"),
+        ("y ~ (x + z)^0.5", "positive whole number"),
+        ("y ~ I(1e200 * x):I(1e200 * k)", "overflows"),
+    ],
+)
+def test_a_mistake_in_a_term_is_named(formula, message):
+    rank = pd.Categorical(D.g, ordered=True)
+    data = D.assign(day=pd.date_range("2024-01-01", periods=6), rank=rank)
+    with pytest.raises((FormulaError, DataError), match=message):
+        hm.ols(formula, data)

@@ -14,6 +14,7 @@ import pytest
 from pyarrow import feather
 
 import hatmatrix as hm
+from hatmatrix.sources import streams
 from hatmatrix.sources.opening import open_data
 from tests.support.sources import read_source
 
@@ -117,3 +118,12 @@ def test_rows_are_counted_without_any_column(tmp_path):
     ):
         source = open_data(data, mentioned=[], threads=1).located()
         assert source.reduce([], lambda b: (b.start, b.rows), None, progress=False) == (0, 3)
+
+
+@pytest.mark.parametrize("scan", [ds.dataset, pl.scan_parquet])
+def test_batches_are_of_one_size_however_the_rows_were_saved(scan, tmp_path, monkeypatch):
+    monkeypatch.setattr(streams, "batch_rows", lambda columns: 40)
+    pq.write_table(pa.table({"x": range(100)}), tmp_path / "d.parquet", row_group_size=27)
+    source = open_data(scan(tmp_path / "d.parquet"), mentioned=["x"], threads=2)
+    found = source.reduce(["x"], lambda b: [b.columns["x"].values.tolist()], list.__add__, False)
+    assert found == [[*range(40)], [*range(40, 80)], [*range(80, 100)]]

@@ -226,3 +226,25 @@ def test_periods_are_a_factor_in_arrow_and_its_files(tmp_path):
     for data in (pa.table(frame), path, ds.dataset(path)):
         coef = hm.ols("y ~ 0 + q", data, missing="drop").coef
         assert coef.to_dict() == pytest.approx({"q[2020Q1]": 2, "q[2020Q2]": 3, "q[2021Q1]": 4})
+
+
+def test_a_null_among_the_labels_of_a_dictionary_is_missing():
+    cells = pa.DictionaryArray.from_arrays([2, 1, 0, None], ["a", None, "b"])
+    column = to_column("g", cells)
+    assert (column.labels, column.values.tolist()) == (("a", "b"), [1, -1, 0, -1])
+
+
+def test_new_rows_may_hold_truth_values_with_gaps():
+    x = pd.DataFrame({"b": [False, True, False, True]})
+    fit = hm.ols(x.to_numpy(), [1, 5, 3, 7])
+    assert_allclose(fit.predict([[True], [False]]), [6, 2])
+    assert_allclose(fit.predict([[True], [None], [False]]), [6, np.nan, 2])
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [([[1], [2, 3], [4]], "each cell must be one value"), ([1, 10**400, 2], "past 1e308")],
+)
+def test_cells_that_are_no_numbers_or_labels_are_refused(cells, message):
+    with pytest.raises(hm.DataError, match=message):
+        to_column("x", pd.Series(cells, dtype=object))

@@ -123,12 +123,16 @@ def array_response(name: str) -> Part:
 
 
 def regressor(name: str, column: Column) -> NDArray[Any]:
-    if column.labels is None or is_logical(column.labels):
-        return numbers(name, column)
-    raise DataError(
-        f"X must hold numbers, but {name} is text or a factor "
-        f"({listing(map(repr, column.labels), 3)}); use a formula, such as 'y ~ .', to code it"
-    )
+    _refuse_text(name, column)
+    return numbers(name, column)
+
+
+def _refuse_text(name: str, column: Column) -> None:
+    if column.labels is not None and not is_logical(column.labels):
+        raise DataError(
+            f"X must hold numbers, but {name} is text or a factor "
+            f"({listing(map(repr, column.labels), 3)}); use a formula, such as 'y ~ .', to code it"
+        )
 
 
 def as_matrix(name: str, values: object) -> NDArray[Any]:
@@ -138,8 +142,7 @@ def as_matrix(name: str, values: object) -> NDArray[Any]:
     else:
         one_column = len(getattr(values, "shape", ())) == 1 or hasattr(values, "null_count")
         column = to_column(name, values if one_column else to_array(name, values))
-    if column.labels is not None and not is_logical(column.labels):
-        regressor(name, column)
+    _refuse_text(name, column)
     matrix = with_gaps(column)
     if matrix.ndim > 2:
         raise DataError(f"{name} must have one or two dimensions, not the shape {matrix.shape}")

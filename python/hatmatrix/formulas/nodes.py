@@ -143,8 +143,9 @@ class Call:
             with np.errstate(all="ignore"):
                 result = np.asarray(self.function(*arguments, **self.options))
             if result.dtype == object and self._gives_numbers(result):
-                exact = np.array(result.tolist())
-                result = exact.astype(float) if exact.dtype == object else exact
+                result = np.array(result.tolist())
+                if result.dtype == object:  # too long for any integer type
+                    result = result.astype(float)
         except (TypeError, ValueError, ArithmeticError) as error:
             raise FormulaError(f"cannot compute {brief(self.text)}: {brief(str(error))}") from error
         if result.shape != shape:

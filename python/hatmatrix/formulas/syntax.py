@@ -192,7 +192,7 @@ class _CodeReader:
         right = self._expression(sides[1])
         texts = [
             # Comparisons beside & and | get brackets, so that pandas users read them as R's do.
-            side.within(_SUM if symbol in "&|" and side.binding == _COMPARE else least)
+            side.within(_SUM if symbol in ("&", "|") and side.binding == _COMPARE else least)
             for side, least in zip((left, right), sides, strict=True)
         ]
         text = (":" if symbol == ":" else f" {symbol} ").join(texts)
