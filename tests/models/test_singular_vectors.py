@@ -96,6 +96,13 @@ def test_singular_vectors(name, size):
         check_singular_vectors(matrix * 10.0 ** random.integers(-200, 200), excluded)
 
 
+def test_bidiagonal_matrices_with_entries_of_every_size():
+    random = np.random.default_rng(0)
+    for _ in range(600):
+        entries = 10 ** random.uniform(-random.uniform(0, 40), 0, (2, random.integers(2, 40)))
+        check_singular_vectors(np.diag(entries[0]) + np.diag(entries[1, 1:], 1), None)
+
+
 def test_a_large_matrix_has_one_answer_on_any_threads():
     matrix = MATRICES["cross-products"](530, np.random.default_rng(0))
     for power, find in (

@@ -128,9 +128,11 @@ class RankOneUpdate {
         if (std::abs(apart * pole.weight * previous->weight) <= negligible * squares) {
           const double both = std::sqrt(squares);
           const double sine = previous->weight / both;
-          rotations_.push_back({previous->place, pole.place, pole.weight / both, sine});
+          const double cosine = pole.weight / both;
+          rotations_.push_back({previous->place, pole.place, cosine, sine});
+          // Both are built up from the smaller, which a difference from the larger would swamp.
+          pole = {previous->value + gap * cosine * cosine, both, pole.place};
           *previous = {previous->value + gap * sine * sine, 0, previous->place};
-          pole = {pole.value - gap * sine * sine, both, pole.place};
         }
       }
       previous = &pole;
