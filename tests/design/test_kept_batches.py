@@ -1,6 +1,7 @@
 """A file of modest size is read once in a call, and a larger one at each pass, to one effect."""
 
 import pickle
+from contextlib import ExitStack
 
 import numpy as np
 import pandas as pd
@@ -79,3 +80,11 @@ def test_an_edit_is_noticed_though_the_rows_are_kept(path):
         path.write_bytes(path.read_bytes() + b"\n")
         with pytest.raises(hm.DataError, match="have changed"):
             design.triangle()
+
+
+def test_a_pass_outlives_the_call_of_another_thread_that_kept_the_rows(path, monkeypatch):
+    design, start = prepare("y ~ x + g", path, missing="drop"), passes.map_in_threads
+    with ExitStack() as other_call:
+        other_call.enter_context(design)
+        monkeypatch.setattr(passes, "map_in_threads", lambda *a: other_call.close() or start(*a))
+        assert design.reduce(len, int.__add__) == len(DATA.dropna())

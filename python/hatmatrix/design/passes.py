@@ -282,15 +282,10 @@ class StreamedRows(Rows):
         others = tuple(name for name in work.names if name not in self.screen.names)
         if work.located and self.census is None:
             self._screen_only()
-        if self._kept and not others:
-            return self._run_in_memory(work, self._kept_portions(work))
+        kept = self._kept  # once, since another thread may end its call and let them go
+        if kept and not others:
+            return self._run_in_memory(work, _kept_portions(work, kept))
         return self._read(work, others)
-
-    def _kept_portions(self, work: Pass[T]) -> Iterator[Batch]:
-        start = 0
-        for batch, census in self._kept:
-            yield from work.portions(batch, census.keep(), start)
-            start += census.used
 
     def _read(self, work: Pass[T], others: tuple[str, ...]) -> T:
         """A pass over the source, which reads the columns `others` beside the model's."""
@@ -349,7 +344,14 @@ class StreamedRows(Rows):
             raise DataError(_REORDERED)
 
     def _changed(self) -> DataError:
-        return DataError(_CHANGED if self._stamp is not None and self._fixed_order else _UNSTEADY)
+        return DataError(_CHANGED if self.verifiable else _UNSTEADY)
+
+
+def _kept_portions(work: Pass[T], kept: Sequence[tuple[Batch, Census]]) -> Iterator[Batch]:
+    start = 0
+    for batch, census in kept:
+        yield from work.portions(batch, census.keep(), start)
+        start += census.used
 
 
 def _spread(used: Column, keep: Booleans | None) -> Column:
