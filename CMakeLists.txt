@@ -59,6 +59,10 @@ else()
   set(instruction_sets baseline avx2 avx512)
 endif()
 set(flags_baseline "")
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND processor MATCHES "aarch64|arm64")
+  # On Arm, GCC schedules before it allocates registers, and then spills the largest tiles' sums.
+  set(flags_baseline -fno-schedule-insns)
+endif()
 set(flags_avx2 -march=x86-64-v3)
 set(flags_avx512 -march=x86-64-v4 -mprefer-vector-width=512)
 

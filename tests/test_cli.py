@@ -1,5 +1,7 @@
+import contextlib
 import io
 import json
+import os
 import subprocess
 import sys
 
@@ -159,9 +161,13 @@ def test_select_saves_its_best_model(run):
     assert hm.load("model.json").terms == ("x4",)
 
 
-def test_saving_never_overwrites_the_data(run, tmp_path):
+@pytest.mark.parametrize("make_link", [os.link, os.symlink])
+def test_saving_never_overwrites_the_data(run, tmp_path, make_link):
     CEMENT.to_csv("data.csv", index=False)
-    (tmp_path / "link.json").symlink_to("data.csv")
+    with contextlib.suppress(OSError):
+        make_link("data.csv", "link.json")
+    if sys.platform == "win32" and not os.path.lexists("link.json"):
+        pytest.skip("Windows makes symbolic links only with a privilege, and Wine makes none")
     (tmp_path / "parts").mkdir()
     CEMENT.to_parquet("parts/0.parquet")
     for data, path in [

@@ -30,7 +30,7 @@ def predict(capsys, tmp_path, monkeypatch):
 
     def run(text, flags="", model=FIT, output="csv"):
         model.save("model.json")
-        Path("new.csv").write_text(text, encoding="utf-8")
+        Path("new.csv").write_text(text, encoding="utf-8", newline="")
         status = main(["predict", "model.json", "new.csv", "--format", output, *flags.split()])
         return status, *capsys.readouterr()
 

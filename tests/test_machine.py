@@ -59,3 +59,8 @@ def test_limits(tmp_path, monkeypatch, mounts, groups, files, cpus, memory):
     monkeypatch.setattr(os, "sysconf", sizes.get, raising=False)
     assert (machine.cpu_limit(), machine.memory_limit()) == (cpus, memory)
     assert thread_count(None) <= cpus
+
+
+def test_this_system_reports_its_limits():
+    assert 2**28 < machine.memory_limit() < 2**50
+    assert 1 <= machine.cpu_limit() <= os.cpu_count()
