@@ -137,6 +137,15 @@ def test_an_aliased_column_changes_nothing():
     assert_allclose(*(f.predict(SLEEP, interval="mean") for f in (fit, plain)), rtol=1e-6)
 
 
+def test_intervals_do_not_depend_on_the_signs_of_eigenvectors(monkeypatch):
+    def intervals():
+        return hm.mixed("Reaction ~ Days + (Days | Subject)", SLEEP).predict(SLEEP, interval="mean")
+
+    expected, eigh = intervals(), np.linalg.eigh
+    monkeypatch.setattr(np.linalg, "eigh", lambda matrix: (eigh(matrix)[0], -eigh(matrix)[1]))
+    assert_allclose(intervals(), expected, rtol=1e-7)
+
+
 @pytest.mark.parametrize("source", ["csv", "parquet", "dask"])
 def test_files_and_dask(source, tmp_path):
     data, path = data_of("lost_plot").sample(frac=1, random_state=0), tmp_path / f"oats.{source}"

@@ -32,7 +32,7 @@ def with_factors():
 
 PROBLEMS = {
     "every size": lambda: hm.best_subsets(*spectra(38), threads=1),
-    "criterion": lambda: hm.best_subsets(*spectra(40), criterion="aic", n_best=5, threads=1),
+    "criterion": lambda: hm.best_subsets(*spectra(44), criterion="aic", n_best=5, threads=1),
     "terms and ties": lambda: hm.best_subsets(*with_factors(), include="x5", n_best=2, threads=1),
 }
 

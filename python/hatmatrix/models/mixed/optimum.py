@@ -123,7 +123,12 @@ class Optimum:
             raise DataError(f"the likelihood is flat in the variances of {listing(names)}")
         steps = np.zeros((len(free), len(curvatures)))
         steps[free] = vectors * np.sqrt(2 / curvatures)
-        return steps
+        # Rounding picks the signs of eigenvectors, and `nudged` steps to one side only. So each is
+        # turned to raise the variance of one fixed sum of the effects, which favours no pattern.
+        a, b = self.reduced.pairs
+        weights = np.sqrt(np.arange(len(point.scale)) + np.pi) @ point.spread.axes
+        rises = (weights[a] * weights[b] * point.scale[a] * point.spread.sds[b]) @ steps
+        return np.where(rises < 0, -steps, steps)
 
     @property
     def _log_variance_error(self) -> float:
