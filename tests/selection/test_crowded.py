@@ -1,12 +1,14 @@
 """With many candidates for few rows, no criterion is taken in by noise."""
 
+from itertools import combinations
+
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
 from scipy import stats
 
 import hatmatrix as hm
-from hatmatrix.selection.chance import chance_gain
+from hatmatrix.selection.chance import chance_gain, log_ways_of
 from hatmatrix.sklearn import BestSubset
 
 CRITERIA = ["aic", "aicc", "bic", "cp", "adj_r2", "mdl"]
@@ -112,3 +114,31 @@ def test_clear_effects_pass_the_bar():
     assert nearly_all_right(
         [hm.best_subsets(x, y).best() for x, y in samples(23, 18, 18, slope=5)], 18
     )
+
+
+def counts(p):
+    random = np.random.default_rng(1)
+    x = random.normal(size=(40, p))
+    return x, random.poisson(np.exp(3 + 0.5 * x[:, 0]))
+
+
+@pytest.mark.parametrize(("p", "crowded"), [(20, False), (45, True)])
+def test_both_searches_of_counts_have_one_rule(p, crowded):
+    options = {"model": "poisson", "criterion": "bic"}
+    path, found = hm.stepwise(*counts(p), **options), hm.best_subsets(*counts(p), **options)
+    assert path.fit.terms == found.best().terms
+    assert [("breaks down" in " ".join(str(each).split())) for each in (path, found)] == [
+        crowded
+    ] * 2
+
+
+def test_large_counts_are_no_more_outcomes_if_their_dispersion_is_estimated():
+    path = hm.stepwise(*counts(20), model="poisson", dispersion="estimate", criterion="bic")
+    assert path.fit.terms == ("x0",)
+    assert "breaks down" in " ".join(path.fit.notes)
+
+
+def test_the_ways_to_make_so_many_columns_of_wide_terms():
+    widths = (1, 3, 1, 2, 2, 1)
+    totals = [sum(some) for size in range(7) for some in combinations(widths, size)]
+    assert np.exp(log_ways_of(widths, 8)) == pytest.approx(np.bincount(totals)[1:9])

@@ -132,3 +132,24 @@ def test_a_saved_model_says_that_it_was_selected(tmp_path):
     model = hm.load(tmp_path / "model.json")
     assert "selected stepwise" in str(model)
     assert_allclose(model.predict(CEMENT[["x1", "x2"]]), path.fit.fitted)
+
+
+def test_a_penalty_of_2_is_the_aic_of_a_logit():
+    formula, births = f"low ~ {TERMS}", hm.datasets.load("birthwt")
+    by_number, by_name = (
+        hm.stepwise(formula, births, model="logit", criterion=c) for c in (2, "aic")
+    )
+    assert by_number.fit.terms == by_name.fit.terms
+    assert by_number.steps["criterion"].iloc[-1] == pytest.approx(by_name.fit.aic)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"criterion": "aic", "enter": 3}, "enter= and remove= are for"),
+        ({"model": "poisson", "absorb": "x1"}, "absorb= is for least squares"),
+    ],
+)
+def test_an_option_that_would_do_nothing_is_refused(options, cause):
+    with pytest.raises(hm.DataError, match=cause):
+        hm.stepwise("y ~ .", CEMENT, **options)

@@ -18,7 +18,7 @@ from hatmatrix.lazy import special
 # At most how often the best single column of noise passes.
 _LEVEL = 0.1
 # Below this, the exponential is too near to underflow.
-LEAST_LOG = -600.0
+_LEAST_LOG = -600.0
 
 
 def is_crowded(candidates: float, rows: float) -> bool:
@@ -55,8 +55,8 @@ def _gain_of_noise(columns: ArrayLike, df: ArrayLike, log_tail: Floats) -> Float
     a, b = np.asarray(df) / 2, np.asarray(columns) / 2
     # Far out, the tail is its leading term.
     far = (log_tail + np.log(a) + special.betaln(a, b)) / a
-    near = special.betaincinv(a, b, np.exp(np.maximum(log_tail, LEAST_LOG)))
-    usable = (np.minimum(far, log_tail) > LEAST_LOG) & (near > 0)
+    near = special.betaincinv(a, b, np.exp(np.maximum(log_tail, _LEAST_LOG)))
+    usable = (np.minimum(far, log_tail) > _LEAST_LOG) & (near > 0)
     return -np.where(usable, np.log(np.where(usable, near, 1)), far)
 
 
@@ -117,11 +117,17 @@ def chance_deviances(log_ways: Floats, capacity: float) -> Floats:
     return np.maximum.accumulate(np.append(0.0, gains))
 
 
-def deviance_of_noise(columns: ArrayLike, capacity: float, log_tail: Floats) -> Floats:
-    """The fall in deviance that so many columns of noise pass with the chance exp(log_tail)."""
-    chi_square = special.chdtri(np.asarray(columns), np.exp(np.maximum(log_tail, LEAST_LOG)))
+def deviance_of_noise(
+    columns: ArrayLike, capacity: float, log_tail: Floats, held: int = 0
+) -> Floats:
+    """The fall in deviance that so many columns of noise pass with the chance exp(log_tail).
+
+    The model that they join has used up `held` columns of the capacity.
+    """
+    chi_square = special.chdtri(np.asarray(columns), np.exp(np.maximum(log_tail, _LEAST_LOG)))
     # Towards separation the deviance of noise falls faster than chi-square says.
-    return np.asarray(chi_square / np.maximum(1 - np.asarray(columns) / max(capacity, 1), 0.25))
+    share_used = (held + np.asarray(columns)) / max(capacity, 1)
+    return np.asarray(chi_square / np.maximum(1 - share_used, 0.25))
 
 
 def surcharges(chance: Floats, usual: Floats, added: Floats) -> Floats:

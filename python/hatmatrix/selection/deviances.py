@@ -48,6 +48,7 @@ class Deviances:
     # For resampled rows: whether the rows that they came from were crowded.
     from_crowded: bool | None = None
     distinct_share: float = 1.0  # of the rows, which a bootstrap repeats
+    estimates_dispersion: bool = False
 
     @classmethod
     def of(cls, design: Design, structure: Structure, estimator: Estimator) -> Self:
@@ -96,6 +97,11 @@ class Deviances:
         """The size of the data, in words."""
         return f"{self.observations:,.0f} observations"
 
+    @property
+    def saturated_loglik(self) -> float:
+        """The log-likelihood at a deviance of 0."""
+        return self.tally.log_constant - self.tally.least_loss
+
     def design_of(self, terms: Sequence[int]) -> Design:
         """The design of the model of these terms."""
         by_column = self.design.schema.formula is None
@@ -123,12 +129,16 @@ class Deviances:
         return self._least_size, self.estimator.least_deviance(design)[1]
 
     @cached_property
-    def _capacity(self) -> float:
+    def capacity(self) -> float:
         """About how many more columns than those included would separate random outcomes.
 
-        A plane separates two for each coefficient (Cover 1965). A count is so many outcomes.
+        A plane separates two for each coefficient (Cover 1965). A count is so many outcomes,
+        unless its variance too has to be estimated from the rows.
         """
-        outcomes = max(self.observations, self.tally.response) * self.distinct_share
+        outcomes = self.observations
+        if not (self.estimates_dispersion or self.estimator.has_theta):
+            outcomes = max(outcomes, self.tally.response)
+        outcomes *= self.distinct_share
         return outcomes / 2 - len(self.structure.columns_of(self.structure.include))
 
     @cached_property
@@ -137,8 +147,8 @@ class Deviances:
         candidates = sum(self.structure.candidate_widths)
         if self.from_crowded is not None:
             # A resample keeps to the rule of the whole, unless it comes near to separation itself.
-            return self.from_crowded or is_crowded(candidates, 1.1 * self._capacity)
-        return is_crowded(candidates, self._capacity) or candidates > self.observations
+            return self.from_crowded or is_crowded(candidates, 1.1 * self.capacity)
+        return is_crowded(candidates, self.capacity) or candidates > self.observations
 
     def barred(self, criterion: Criterion) -> bool:
         """Whether a model must also beat noise. A penalty given as a number stands as it is."""
@@ -150,12 +160,12 @@ class Deviances:
         if not self.crowded:
             return math.inf
         candidates = sum(self.structure.candidate_widths)
-        most = most_deviances_for_ebic(candidates, self._capacity, self.observations)
+        most = most_deviances_for_ebic(candidates, self.capacity, self.observations)
         return self._least_size + most
 
-    def _own_penalties(self, criterion: Criterion, sizes: Floats) -> Floats:
+    def own_penalties(self, criterion: Criterion, sizes: Floats) -> Floats:
         """What to add to minus twice the log-likelihood; infinite where that is undefined."""
-        n, p = self.observations, sizes + self.intercept
+        n, p = self.observations, sizes + self.intercept + self.estimator.has_theta
         if criterion == "aicc":
             return np.where(p < n - 1, 2 * p * n / np.maximum(n - p - 1, 1e-9), np.inf)
         if criterion == "ebic":
@@ -170,13 +180,13 @@ class Deviances:
 
         It is the criterion's own penalty, or among many candidates what noise would gain if more.
         """
-        own = self._own_penalties(criterion, sizes)
+        own = self.own_penalties(criterion, sizes)
         if not self.barred(criterion):
             return own, False
         widths, least = self.structure.candidate_widths, self._least_size
         most = max(min(sum(widths), self.rows - self.intercept - least), 0)
-        chance = chance_deviances(log_ways_of(widths, most), self._capacity)
-        usual = self._own_penalties(criterion, least + np.arange(most + 1.0))
+        chance = chance_deviances(log_ways_of(widths, most), self.capacity)
+        usual = self.own_penalties(criterion, least + np.arange(most + 1.0))
         return own + surcharges(chance, usual, sizes - least), False
 
     def scores(self, criterion: Criterion, sizes: Floats, deviances: Floats) -> Floats:
@@ -185,9 +195,9 @@ class Deviances:
 
     def table(self, sizes: Floats, deviances: Floats) -> dict[str, Floats]:
         """The criteria, as the fits of the models quote them."""
-        misfit = deviances - 2 * (self.tally.log_constant - self.tally.least_loss)
+        misfit = deviances - 2 * self.saturated_loglik
         names: tuple[Criterion, ...] = ("aic", "aicc", "bic", "ebic")
-        table = {str(name): misfit + self._own_penalties(name, sizes) for name in names}
+        table = {str(name): misfit + self.own_penalties(name, sizes) for name in names}
         return {name: np.where(np.isinf(values), np.nan, values) for name, values in table.items()}
 
     def gaps(self, _: Criterion, sizes: Floats, deviances: Floats, bounds: Floats) -> Floats:

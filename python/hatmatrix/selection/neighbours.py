@@ -16,16 +16,15 @@ from hatmatrix.algebra.rank import Echelon, echelon
 from hatmatrix.arrays import Floats
 from hatmatrix.design import Design
 from hatmatrix.errors import DataError, warn
-from hatmatrix.inference.criteria import aic, bic
-from hatmatrix.lazy import special
 from hatmatrix.models.description import aliasing_warning
 from hatmatrix.models.fit import Fit
 from hatmatrix.models.likelihood import Estimator
 from hatmatrix.models.likelihood.fit import Dispersion
 from hatmatrix.models.linear import fit_design
 from hatmatrix.selection.candidates import Structure
-from hatmatrix.selection.chance import LEAST_LOG, chance_gain, is_crowded, log_choices, log_level
+from hatmatrix.selection.chance import chance_gain, deviance_of_noise, log_level
 from hatmatrix.selection.criteria import Criterion, Measures
+from hatmatrix.selection.deviances import Deviances
 
 
 class Position(NamedTuple):
@@ -146,19 +145,15 @@ class LikelihoodNeighbours:
         self._design, self._estimator, self._fit = design, estimator, estimator.fit
         self.loss_name = "minus_2_loglik" if estimator.has_theta else "deviance"
         self._measure = cache(lambda terms: estimator.least_deviance(design.select(sorted(terms))))
-        empty = estimator.fit(design.select([]))
-        self._loglik_at_no_loss = 0.0 if estimator.has_theta else empty.saturated_loglik
+        measures = Deviances.of(design, structure, estimator)
+        self._measures = measures = replace(measures, estimates_dispersion=dispersion == "estimate")
+        self._loglik_at_no_loss = 0.0 if estimator.has_theta else measures.saturated_loglik
         self._dispersion, self._dispersion_df, self.note = 1.0, math.inf, ""
         if dispersion == "estimate":
             self._estimate_dispersion()
-        # Not the rows, so that the choice does not depend on how they are grouped.
-        self._n = empty.n_observations
-        # A plane separates about two random outcomes for each coefficient (Cover 1965).
-        self.capacity, self.extent = self._n / 2, f"{self._n:,.0f} observations"
-        included = len(structure.columns_of(structure.include))
-        self._candidates = sum(structure.candidate_widths)
-        self._least_rank = design.schema.intercept + included
-        self.crowded = is_crowded(self._candidates, self.capacity - included)
+        self._included = len(structure.columns_of(structure.include))
+        self.capacity = min(self._included + measures.capacity, measures.observations)
+        self.extent, self.crowded = measures.extent, measures.crowded
 
     def _estimate_dispersion(self) -> None:
         self._fit = partial(self._estimator.fit, dispersion="estimate")
@@ -183,31 +178,16 @@ class LikelihoodNeighbours:
         return np.full(len(ranks), self._dispersion), np.full(len(ranks), self._dispersion_df)
 
     def scores(self, criterion: Criterion, ranks: Floats, losses: Floats) -> Floats:
-        loglik = self._loglik_at_no_loss - losses / self._dispersion / 2
-        parameters = ranks + self._estimator.has_theta
-        if criterion in ("bic", "mdl"):
-            return bic(loglik, parameters, self._n)
-        if criterion == "ebic":
-            ways = log_choices(self._candidates, ranks - self._least_rank)
-            ebic = bic(loglik, parameters, self._n) + 2 * ways
-            # Past this many coefficients any outcomes can be separated.
-            return np.where(ranks < self.capacity, ebic, np.inf)
-        if criterion == "aicc":
-            left = self._n - parameters - 1
-            corrected = aic(loglik, parameters * self._n / np.maximum(left, 1e-9))
-            return np.where(left > 0, corrected, np.inf)
-        if isinstance(criterion, str):
-            return aic(loglik, parameters)
-        return criterion * parameters - 2 * loglik
+        penalties = self._measures.own_penalties(criterion, ranks - self._measures.intercept)
+        return losses / self._dispersion - 2 * self._loglik_at_no_loss + penalties
 
     def quoted(self, criterion: Criterion, ranks: Floats, losses: Floats) -> Floats:
         return self.scores(criterion, ranks, losses) / (2 if criterion == "mdl" else 1)
 
     def beats_chance(self, small: Position, large: Position, log_ways: float) -> bool:
-        # Towards separation the deviance of noise falls faster than chi-square says.
-        gain = (small.loss - large.loss) * max(1 - large.rank / self._n * 2, 0.25)
-        tail = math.exp(max(float(log_level(large.rank - small.rank, log_ways)), LEAST_LOG))
-        return bool(gain / self._dispersion > special.chdtri(large.rank - small.rank, tail))
+        added, held = large.rank - small.rank, small.rank - self._included
+        chance = deviance_of_noise(added, self._measures.capacity, log_level(added, log_ways), held)
+        return bool((small.loss - large.loss) / self._dispersion > chance)
 
     def fit(self, held: Sequence[int], notes: Sequence[str]) -> Fit:
         design = self._design.select(held)
