@@ -136,3 +136,28 @@ def test_a_wrong_reference_value_is_crossed():
     new.loc[5, "octane"] += 4
     crossed = drawn(hm.plot.outliers(PLS, new), "y outliers")
     assert PLS.outliers(new).loc[5, ["t2", "q"]].tolist() in crossed.tolist()
+
+
+@pytest.mark.parametrize("count", ["columns", "terms"])
+def test_the_line_of_cp_counts_absorbed_effects(count):
+    cars = hm.datasets.load("mtcars")
+    ax = hm.plot.cp(hm.best_subsets("mpg ~ wt + hp", cars, absorb="carb", count=count))
+    # The Cp of the model with every term is its number of coefficients.
+    full = [2, 2 + cars.carb.nunique()]
+    assert_allclose([ax.lines[0].get_xydata()[-1], ax.lines[-1].get_xydata()[-1]], [full, full])
+
+
+def test_the_intervals_of_a_spectrum_are_a_band():
+    fit = hm.ols(GASOLINE.drop(columns="octane").iloc[:, ::30], GASOLINE.octane)
+    (band,) = hm.plot.coefficients(fit).collections
+    ends = fit.table()[["lower", "upper"]].iloc[1:]
+    assert_allclose(np.unique(band.get_paths()[0].vertices[:, 1]), np.unique(ends))
+
+
+def test_of_many_coefficients_the_largest_are_named():
+    x = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 70)))
+    x.columns = [a + b for a in "abcdefg" for b in "klmnopqrst"]
+    fit = hm.ridge(x, x.sum(axis=1) - 9 * x.cm, penalty=1)
+    ax = hm.plot.coefficients(fit)
+    assert_allclose(ax.lines[-1].get_ydata(), fit.coef.iloc[1:])
+    assert set(texts(ax)) == set(fit.coef.iloc[1:].abs().nlargest(5).index)

@@ -76,3 +76,18 @@ def test_refusals_name_their_cause():
         hm.plot.roc(TIED, BIRTHWT[BIRTHWT.low == 1])
     with pytest.raises(hm.DataError, match="rows"):
         hm.plot.calibration(TIED.model)
+
+
+def test_two_calibration_curves_are_told_apart_and_both_stay_in_view():
+    fit, low = hm.logit("low ~ lwt + ht + ptl", BIRTHWT), hm.logit("low ~ smoke", BIRTHWT)
+    cv = hm.cross_validate(low, folds=3)
+    ax = hm.plot.calibration(fit)
+    view = ax.axis()
+    hm.plot.calibration(cv, ax=ax)
+    assert ax.axis() == pytest.approx(view)
+    assert texts(ax) == [
+        f"Brier {np.mean((BIRTHWT.low - fit.fitted) ** 2):.3g}, rows used in the fit",
+        f"Brier {np.mean((BIRTHWT.low - cv.predictions) ** 2):.3g}, cross-validated",
+    ]
+    colours = [line.get_color() for line in ax.lines if line.get_gid() in ("points", "smoother")]
+    assert colours[0] == colours[1] != colours[2] == colours[3]

@@ -103,6 +103,7 @@ def trend(
     weights: Floats | None = None,
     *,
     within: tuple[float, float] = (-np.inf, np.inf),
+    colour: Any = TREND,
 ) -> None:
     """Draws the smoother, unless `span` is None. It stays `within` what y can be."""
     if span is None:
@@ -110,4 +111,4 @@ def trend(
     if not 0 < check_number("span", span) <= 1:
         raise DataError(f"span={span!r} must be above 0 and at most 1, or None for no smoother")
     places, heights = smooth(np.asarray(x, float), np.asarray(y, float), weights, span)
-    ax.plot(places, heights.clip(*within), color=TREND, linewidth=1.6, zorder=3, gid="smoother")
+    ax.plot(places, heights.clip(*within), color=colour, linewidth=1.6, zorder=3, gid="smoother")

@@ -39,9 +39,9 @@ def _as_spectrum(ax: Axes, x: Floats, values: Floats, ends: Ends | None) -> list
 
     # A wavelength that stands alone between gaps would otherwise leave no mark.
     lines = ax.plot(broken(x), broken(values), ".-" if len(gaps) else "-", linewidth=1.1, ms=3)
-    for place, line in enumerate(lines if ends else ()):
-        lower, upper = (broken(end[:, place]) for end in ends or ())
-        ax.fill_between(broken(x), lower, upper, color=line.get_color(), alpha=0.2, linewidth=0)
+    if ends is not None:
+        for line, lower, upper in zip(lines, broken(ends[0]).T, broken(ends[1]).T, strict=True):
+            ax.fill_between(broken(x), lower, upper, color=line.get_color(), alpha=0.2, linewidth=0)
     return list(lines)
 
 

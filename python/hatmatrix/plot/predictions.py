@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.ticker import AutoLocator
 
 from hatmatrix.arrays import Floats
 from hatmatrix.design import PerRow
@@ -19,7 +20,7 @@ from hatmatrix.labels import names_among
 from hatmatrix.plot.canvas import GUIDE, LEGEND, axes, panels, points, trend
 from hatmatrix.plot.text import note
 from hatmatrix.validation.evaluation import predictions_of
-from hatmatrix.validation.predictions import Predictions
+from hatmatrix.validation.predictions import Predictions, brier
 from hatmatrix.validation.result import CrossValidation
 
 _BARS = 50
@@ -111,7 +112,8 @@ def calibration(
 ) -> Axes:
     """The share of events against the predicted risk: in `bins` of equal size, and smoothed.
 
-    Each bin has Wilson's interval. The bars along the bottom show how the risks are spread.
+    Each bin has Wilson's interval. The bars along the bottom show how the risks are spread. The
+    legend has the Brier score.
     """
     found = predictions_of(result, new, y, weights=weights, trials=trials, offset=offset)
     events, risk, counts = _of_events(found, "calibration")
@@ -121,18 +123,23 @@ def calibration(
     ax = axes(ax, f"predicted risk of {found.event}", "observed share")
     x, share, lower, upper = table[["risk", "observed", "lower", "upper"]].to_numpy().T
     ax.plot([0, 1], [0, 1], **GUIDE)
-    colour = ax.plot(x, share, "o", markersize=4, zorder=4, gid="points")[0].get_color()
+    name = f"Brier {brier(events, risk, counts):.3g}, {_source(result, new)}"
+    (marks,) = ax.plot(x, share, "o", markersize=4, zorder=4, label=name, gid="points")
+    colour = marks.get_color()
     ax.vlines(x, lower, upper, colors=colour, linewidth=0.9, gid="intervals")
-    trend(ax, risk, events, span, counts, within=(0, 1))
-    # Rare events would otherwise fill one corner.
+    trend(ax, risk, events, span, counts, within=(0, 1), colour=colour)
+    # The axes end with the data, since rare events would otherwise fill one corner.
     top = min(1.05 * max(risk.max(), upper.max()), 1)
     heights, edges = np.histogram(risk, _BARS, (0, top), weights=counts)
-    foot = -0.1 * top
-    bars = foot + 0.085 * top * heights / heights.max()
-    ax.stairs(bars, edges, baseline=foot, fill=True, color="0.75", gid="risks")
-    ax.set(xlim=(-0.02 * top, 1.02 * top), ylim=(foot, 1.02 * top))
+    if any(patch.get_gid() == "risks" for patch in ax.patches):  # an earlier curve stays in view
+        top = max(top, ax.get_xlim()[1] / 1.02)
+    # The bars' heights are shares of the axes, so they keep to the foot if a later curve widens it.
+    bars, foot = 0.075 * heights / heights.max(), ax.get_xaxis_transform()
+    ax.stairs(bars, edges, fill=True, color=colour, alpha=0.35, transform=foot, gid="risks")
+    ax.set(xlim=(-0.02 * top, 1.02 * top), ylim=(-0.1 * top, 1.02 * top))
+    ax.yaxis.set_major_locator(AutoLocator())
     ax.set_yticks([tick for tick in ax.get_yticks() if 0 <= tick <= 1.02 * top])
-    note(ax, [_source(result, new)])
+    ax.legend(loc="upper left", **LEGEND)
     return ax
 
 

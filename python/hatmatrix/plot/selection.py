@@ -51,7 +51,8 @@ def cp(found: BestSubsets, /, *, ax: Axes | None = None) -> Axes:
     """Mallows's Cp against size, near the line that unbiased models follow."""
     ax, values = criterion(found, "cp", ax=ax), _values(found, "cp")[0]
     columns = found.columns_and_losses[0]
-    first, largest = found.design.schema.intercept, columns.max()
+    # Cp counts the intercept, or the absorbed effects, which a model's size does not.
+    first, largest = found.measures.base_rank, columns.max()
     if found.search.count == "terms":
         # An unbiased model's Cp is near its number of coefficients, whatever its terms.
         sizes, places = np.unique(found.sizes, return_index=True)

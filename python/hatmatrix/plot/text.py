@@ -72,19 +72,10 @@ def name_ticks(axis: Any, names: Iterable[object]) -> None:
     axis.set_ticks(range(0, len(labels), step), texts, **style)
 
 
-def note(ax: Axes, lines: Iterable[str], corner: str = "upper left") -> None:
-    """A few lines in a corner of the axes."""
-    upper, left = corner.startswith("upper"), corner.endswith("left")
-    ax.text(
-        0.03 if left else 0.97,
-        0.97 if upper else 0.03,
-        "\n".join(lines),
-        transform=ax.transAxes,
-        ha="left" if left else "right",
-        va="top" if upper else "bottom",
-        fontsize="small",
-        in_layout=False,
-    )
+def note(ax: Axes, lines: Iterable[str]) -> None:
+    """A few lines in the upper left corner of the axes."""
+    text = "\n".join(lines)
+    ax.text(0.03, 0.97, text, transform=ax.transAxes, va="top", fontsize="small", in_layout=False)
 
 
 class PointName(Annotation):

@@ -48,10 +48,8 @@ def validation(result: object, /, *, ax: Axes | None = None) -> Axes:
     curves, name = np.array([np.maximum(loss - se, 0), loss, loss + se]), table.columns[0]
     if name in ("mse", "loo"):
         curves, name = np.sqrt(curves), "RMSE"
-    (lower, middle, upper), ax = (
-        curves,
-        axes(ax, table.index.name, f"held-out {name.replace('_', ' ')}"),
-    )
+    lower, middle, upper = curves
+    ax = axes(ax, table.index.name, f"held-out {name.replace('_', ' ')}")
     if table.index.name == "penalty":
         ax.set_xscale("log")
         ax.plot(table.index, middle)

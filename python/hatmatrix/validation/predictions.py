@@ -185,12 +185,16 @@ def _of_counts(y: Floats, means: Floats, weights: Floats) -> dict[str, float]:
     return {**_of_numbers(y, means, weights), "mean_deviance": deviance}
 
 
+def brier(y: Floats, risks: Floats, weights: Floats) -> float:
+    """The mean squared error of the risks, for each trial."""
+    return _mean(np.asarray(y * (1 - risks) ** 2 + (1 - y) * risks**2, np.float64), weights)
+
+
 def _of_events(y: Floats, risks: Floats, weights: Floats) -> dict[str, float]:
     losses = np.asarray(-special.xlogy(y, risks) - special.xlog1py(1 - y, -risks), np.float64)
-    squares = np.asarray(y * (1 - risks) ** 2 + (1 - y) * risks**2, np.float64)
     return {
         "auc": auc(y, risks, weights),
-        "brier": _mean(squares, weights),
+        "brier": brier(y, risks, weights),
         "log_loss": _mean(losses, weights),
         **_calibration(y, special.logit(risks), weights),
     }
