@@ -200,3 +200,50 @@ def test_huge_counts_are_refused_by_name():
 @pytest.mark.parametrize("search", [hm.best_subsets, hm.stepwise])
 def test_the_model_in_a_report_can_be_typed_again(search):
     assert ": `x-z`" in str(search("y ~ .", {"y": D["y"], "x-z": D["x"]}))
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"dispersion": "estimate"}, "is for logit and Poisson"),
+        ({"criterion": "aic", "size": 2}, "not both"),
+        ({"rank": 2}, "no rank=2 by BIC: 1 were kept"),
+        ({"size": 5}, "no model of size=5 was found; the sizes are 0, 1"),
+    ],
+)
+def test_best_says_why_it_has_no_such_model(options, cause):
+    with pytest.raises(hm.DataError, match=cause):
+        hm.best_subsets("y ~ .", CEMENT).best(**options)
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "cause"),
+    [
+        (CEMENT.assign(y=CEMENT.y * 1e145), {}, "squares of the response are out of"),
+        (CEMENT[:3], {"criterion": "aicc"}, "undefined for every model, with only 3 rows"),
+    ],
+)
+def test_a_search_says_why_it_has_no_model(data, options, cause):
+    with pytest.raises(hm.DataError, match=cause):
+        hm.best_subsets("y ~ .", data, **options)
+
+
+@pytest.mark.parametrize(("model", "y"), [("ols", 3), ("poisson", 0)])
+def test_a_constant_response_is_announced_and_takes_no_term(model, y):
+    with pytest.warns(hm.HatmatrixWarning, match="is constant"):
+        found = hm.best_subsets("y ~ .", CEMENT.assign(y=y), model=model, criterion="bic")
+    assert found.table().terms.tolist() == [()]
+
+
+def test_no_permutation_test_is_made_where_the_included_terms_fit_perfectly():
+    found = hm.best_subsets("y ~ .", CEMENT.assign(y=2 * CEMENT.x1), include="x1")
+    assert np.isnan(hm.permutation_test(found).p)
+
+
+def test_a_search_that_is_cut_short_says_so_in_its_fit_and_its_repeats():
+    x = np.random.default_rng(0).normal(size=(150, 81))
+    with pytest.warns(hm.HatmatrixWarning, match="time_limit=0.* lower n_best="):
+        found = hm.best_subsets(x[:, 1:], x[:, 0], n_best=2, time_limit=0)
+    assert "ran out of time" in " ".join(found.best("aic").notes)
+    with pytest.warns(hm.HatmatrixWarning, match="2 of 2 searches stopped"):
+        hm.inclusion(found, criterion="aic", repeats=2)

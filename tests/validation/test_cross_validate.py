@@ -229,3 +229,12 @@ def test_what_cannot_be_made_again_is_refused():
             hm.cross_validate(result)
     with pytest.raises(hm.DataError, match="rule="):
         hm.cross_validate(MAKERS["ols"](D), rule="one-se")
+
+
+def test_a_restriction_holds_in_folds_that_are_fitted_afresh():
+    def make(d):
+        return hm.negative_binomial("count ~ a + b + c", d).restrict("b = c")
+
+    predictions = hm.cross_validate(make(D), folds=CODES).predictions
+    held = CODES == 0
+    assert_allclose(predictions[held], make(D[~held]).predict(D[held]), rtol=1e-6)

@@ -140,3 +140,19 @@ def test_bad_input():
         with pytest.raises(hm.DataError, match=cause):
             hm.evaluate(fit, *arguments)
     assert isinstance(hm.evaluate(fit, NEW[:1]), pd.Series)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "cause"),
+    [
+        ((NEW,), {"by_components": True}, "by_components= is for a model from hm.pcr"),
+        ((NEW, "mpg"), {}, "y is the text 'mpg'"),
+        ((NEW,), {"absorb": NEW.cyl}, "absorb= is only for"),
+        ((NEW,), {"offset": NEW.hp}, "offset= is only for"),
+        ((NEW,), {"trials": "gear"}, "trials= is for a logit"),
+        ((NEW.assign(wt=np.nan),), {}, r"none of the new rows can be used \(16 incomplete"),
+    ],
+)
+def test_what_would_be_ignored_or_leave_no_rows_is_refused(arguments, options, cause):
+    with pytest.raises(hm.DataError, match=cause):
+        hm.evaluate(hm.ols("mpg ~ wt", OLD), *arguments, **options)

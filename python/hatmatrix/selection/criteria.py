@@ -91,10 +91,6 @@ class Measures:
         return cls(design.triangle(), structure, about_mean=about_mean)
 
     @property
-    def intercept(self) -> bool:
-        return self.triangle.intercept
-
-    @property
     def base_rank(self) -> int:
         """The coefficients of the model without terms: the intercept, or the absorbed effects."""
         return self.triangle.intercept + self.triangle.absorbed

@@ -36,7 +36,7 @@ from hatmatrix.selection.criteria import (
 from hatmatrix.selection.deviances import Deviances
 from hatmatrix.selection.notes import selection_note, separated_note, skipped_note, sum_of
 from hatmatrix.selection.refitting import dispersion_note, refit
-from hatmatrix.selection.ridge import unrecorded_weights
+from hatmatrix.selection.ridge import unrecorded_total
 from hatmatrix.selection.running import run, size_of
 from hatmatrix.selection.search import AnyMeasures, Search, Subset
 
@@ -232,8 +232,7 @@ class BestSubsets(Reportable):
         if isinstance(self.measures, Deviances):
             measures = Deviances.of(design, search.structure, self.measures.estimator)
         else:
-            weights = unrecorded_weights(design) if self.measures.ridge else None
-            weight = None if weights is None else float(weights.sum())
+            weight = unrecorded_total(design) if self.measures.ridge else None
             measures = Measures.of(design, search.structure).penalised(self.measures.ridge, weight)
         search = replace(search, client=None)
         subsets, complete = run(search, measures)
@@ -241,7 +240,7 @@ class BestSubsets(Reportable):
             raise DataError(f"{design.n} rows are too few for this search")
         found = BestSubsets(design, search, measures, tuple(subsets), complete)
         if not found.proven:
-            warn(found._proof_note())
+            warn(found.proof_note())
         return found
 
     def _best_again(
@@ -283,7 +282,8 @@ class BestSubsets(Reportable):
         columns = sum(self.search.structure.candidate_widths)
         return crowding_note(describe(criterion), columns, self.measures.extent)
 
-    def _proof_note(self) -> str:
+    def proof_note(self) -> str:
+        """Whether the models are proven, in words; and if not, how far off and what to try."""
         if self.proven:
             return "Every model is proven optimal."
         outcome = ", and may have missed models"
@@ -328,7 +328,7 @@ class BestSubsets(Reportable):
             changes.append(" ".join(added + left))
         return changes
 
-    def _findings(self) -> list[Section]:
+    def findings(self) -> list[Section]:
         table, searched = self.table(), self.search.criterion
         columns = ["size", "rank"] if self.search.n_best > 1 else ["size"]
         loss, separated = self.measures.loss_name, sum(each.separated for each in self.subsets)
@@ -343,7 +343,7 @@ class BestSubsets(Reportable):
         origin = "the previous size's best model" if searched is None else "the best model"
         parts: list[Section] = [table.assign(change=self._changes())]
         changes = f"Each change is from {origin}. " if len(table) > 1 else ""
-        parts.append(changes + self._proof_note())
+        parts.append(changes + self.proof_note())
         criterion = self.default_criterion(None)
         for best in self._ranking(criterion)[:1]:
             terms = sum_of(self.design.schema.select(best.terms))
@@ -353,7 +353,7 @@ class BestSubsets(Reportable):
         parts.append(separated_note(separated, len(self.subsets)))
         return [*parts, self._crowding_note(criterion), self._binary_note]
 
-    def _about_the_data(self) -> Sequence[Section]:
+    def about_the_data(self) -> Sequence[Section]:
         design, ridge = self.design, self.measures.ridge
         facts = {"n": self.n, "terms": len(self.terms)} | ({"ridge": ridge} if ridge else {})
         penalised = (
@@ -372,5 +372,5 @@ class BestSubsets(Reportable):
         if isinstance(self.measures, Deviances):
             method = f"Best {'Poisson' if self.measures.family.is_of_counts else 'logit'} subsets"
         with self.design:
-            parts = [*self._findings(), *self._about_the_data()]
+            parts = [*self.findings(), *self.about_the_data()]
         return Report(model_title(method, self.design.schema), parts)

@@ -56,10 +56,8 @@ def sides_of(found: BestSubsets, dealt: Folds) -> Sides:
 def _squares(held_out: Triangle, measures: Measures, terms: Sequence[int]) -> float:
     training = measures.triangle
     held = folding.centred_on(held_out, training.means)
-    x, solution = (
-        held[:, measures.structure.columns_of(terms)],
-        solve(measures.triangle_of(terms), None),
-    )
+    x = held[:, measures.structure.columns_of(terms)]
+    solution = solve(measures.triangle_of(terms), None)
     predicted = x @ solution.coef[training.intercept :, 0]
     predicted -= _undetermined(predicted, x, solution.null[training.intercept :])
     errors = held[:, -1] - predicted

@@ -3,12 +3,15 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from hatmatrix.design import Design
 from hatmatrix.models.likelihood import LikelihoodFit
+from hatmatrix.models.likelihood.counts import PoissonFit
 from hatmatrix.models.likelihood.fit import Dispersion, with_cautions
+from hatmatrix.models.likelihood.logistic import LogitFit
 from hatmatrix.selection.criteria import Criterion, describe
 from hatmatrix.selection.deviances import Deviances
 
@@ -47,7 +50,7 @@ def _may_be_overdispersed(measures: Deviances) -> bool:
 
 
 def _too_many_terms(fit: LikelihoodFit, criterion: Criterion) -> str:
-    if not vars(fit)["overdispersion"].value:
+    if not cast("LogitFit | PoissonFit", fit).overdispersion.value:
         return ""
     # Trials make one count of a row, whereas the weight of a count is its number of copies.
     counts = fit.n_observations if fit.family.is_of_counts else fit.n

@@ -26,7 +26,7 @@ from hatmatrix.progress import Progress
 from hatmatrix.selection.criteria import Criterion, Measures, describe
 from hatmatrix.selection.deviances import Deviances
 from hatmatrix.selection.found import BestSubsets
-from hatmatrix.selection.ridge import unrecorded_weights
+from hatmatrix.selection.ridge import unrecorded_total, unrecorded_weights
 from hatmatrix.selection.running import Sample, check_client, run_each
 from hatmatrix.selection.search import AnyMeasures, Subset
 from hatmatrix.selection.several import SeveralSearches
@@ -199,8 +199,7 @@ def _with_shuffled_residuals(
     found: BestSubsets, base: LinearFit, repeats: int, seed: int
 ) -> Iterator[Measures]:
     design, ridge = found.design, found.measures.ridge
-    weights = unrecorded_weights(design) if ridge else None
-    weight = None if weights is None else float(weights.sum())
+    weight = unrecorded_total(design) if ridge else None
     # A ridge leaves some of the included terms' effect for others to explain, so the shuffled
     # responses must have that effect too.
     kept = design.collect(Block.net_responses)[:, 0] - base.residual_values if ridge else 0.0

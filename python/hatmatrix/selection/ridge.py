@@ -23,6 +23,12 @@ def unrecorded_weights(design: Design) -> Floats | None:
     return design.weights() if design.weighted and not design.schema.intercept else None
 
 
+def unrecorded_total(design: Design) -> float | None:
+    """The sum of `unrecorded_weights`, if there are any."""
+    weights = unrecorded_weights(design)
+    return None if weights is None else float(weights.sum())
+
+
 def column_penalties(triangle: Triangle, ridge: float, weight: float | None) -> Floats:
     """For each column, in the data's units; 0 for a constant one.
 

@@ -21,19 +21,19 @@ from hatmatrix.selection.found import BestSubsets
 class SeveralSearches(Reportable):
     """What `best_subsets` found for several responses. ``found["y"]`` is the search for one."""
 
-    _schema: Schema
+    schema: Schema
     searches: tuple[BestSubsets, ...]
 
     @property
     def responses(self) -> list[Any]:
         """The names of the responses."""
-        return list(as_given(self._schema.responses))
+        return list(as_given(self.schema.responses))
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.responses)
 
     def __getitem__(self, response: object) -> BestSubsets:
-        position = Names(self._schema.responses).find(response)
+        position = Names(self.schema.responses).find(response)
         if position is None:
             raise DataError(f"{response!r} is not one of the responses {listing(self.responses)}")
         return self.searches[position]
@@ -56,17 +56,17 @@ class SeveralSearches(Reportable):
     def table(self) -> pd.DataFrame:
         """The tables of the responses, one under another."""
         tables = [found.table() for found in self.searches]
-        return inert(pd.concat(tables, keys=index_of(self._schema.responses), names=["response"]))
+        return inert(pd.concat(tables, keys=index_of(self.schema.responses), names=["response"]))
 
-    def _proof_note(self) -> str:
+    def proof_note(self) -> str:
         named = zip(self.responses, self.searches, strict=True)
         unproven = {name: found for name, found in named if not found.proven}
         worst = max(unproven, key=lambda name: unproven[name].gap)
-        return f"Unproven: {listing(unproven)}. For {worst}: {unproven[worst]._proof_note()}"
+        return f"Unproven: {listing(unproven)}. For {worst}: {unproven[worst].proof_note()}"
 
     def _report(self) -> Report:
         parts: list[Section] = []
         for name, found in zip(self.responses, self.searches, strict=True):
-            parts += [f"Response: {name}", *found._findings()]
-        title = model_title("Best subsets", self._schema)
-        return Report(title, [*parts, *self.searches[0]._about_the_data()])
+            parts += [f"Response: {name}", *found.findings()]
+        title = model_title("Best subsets", self.schema)
+        return Report(title, [*parts, *self.searches[0].about_the_data()])

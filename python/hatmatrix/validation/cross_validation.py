@@ -88,7 +88,7 @@ def cross_validate(
         if isinstance(result, SeveralSearches):
             together = Deferred.known(_side_by_side(validations))
             return CrossValidation(
-                held_out=together, dealt=dealt, subject=subject_of(result._schema)
+                held_out=together, dealt=dealt, subject=subject_of(result.schema)
             )
     return validations[0]
 
