@@ -21,7 +21,7 @@ from hatmatrix.models.biased.sample import EPSILON, Sample, Scaling, column_leng
 
 # Beyond this ratio between columns' lengths, the usual SVD loses too many digits of the short ones.
 _GRADED = 1e5
-# Up to this ratio of eigenvalues, cross-products keep 12 digits of the smallest.
+# Up to this ratio of eigenvalues, cross-products keep 11 or 12 digits of the smallest.
 _WELL_CONDITIONED = 1e4
 _LEAST_FOR_CROSS_PRODUCTS = 50
 _ROWS_FOR_TRIAL = 10
@@ -102,6 +102,9 @@ class Spectrum:
 def _of_triangle(sample: Sample) -> Spectrum:
     scaling = sample.scaling
     varies = np.flatnonzero(scaling.factor)
+    # The SVD starts from the last column, and short ones keep their digits if long ones go first.
+    exponents = np.frexp(scaling.lengths[varies])[1]
+    varies = varies[exponents.argsort(kind="stable")]
     z = (sample.x * scaling.factor)[:, varies]
     lengths = scaling.lengths[varies]
     graded = len(varies) > 1 and lengths.max() > _GRADED * lengths.min()
