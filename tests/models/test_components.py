@@ -321,3 +321,40 @@ def test_few_components_of_many_columns_are_the_same_from_the_rows(components):
     x, y = np.split(np.random.default_rng(0).normal(size=(2000, 452)), [450], axis=1)
     fits = (hm.pls(np.array(x, order=order), y, components=components) for order in "CF")
     assert_allclose(*(fit.coef for fit in fits), atol=1e-13)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("shape", [(80, 6), (20, 30), (1500, 40)])
+@pytest.mark.parametrize("model", [hm.pcr, hm.pls])
+def test_held_out_errors_and_limits_ignore_the_unit_of_the_weights(model, shape, intercept):
+    random, n = np.random.default_rng(0), shape[0]
+    x, new = random.normal(size=(2, *shape)) + 1
+    y = x[:, 0] + random.normal(size=n)
+    weights, folds = random.uniform(1, 3, n), np.arange(n) % 4
+    fit = partial(model, components=2, intercept=intercept)
+    light, heavy = (fit(x, y, weights=weights * unit, folds=folds) for unit in (1, 100))
+    errors = np.empty(n)
+    for held in (folds == fold for fold in range(4)):
+        errors[held] = y[held] - fit(x[~held], y[~held], weights=weights[~held]).predict(x[held])
+    assert heavy.cv.mse[2] == pytest.approx(np.average(errors**2, weights=weights))
+    assert_allclose(heavy.cv, light.cv, atol=1e-14)
+    assert_allclose(*(each.outliers(new, y).to_numpy(float) for each in (heavy, light)))
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: hm.pcr("y ~ .", CEMENT, components=[1, 2]), "each from 0 to 1"),
+        (lambda: hm.pcr("y ~ .", CEMENT, components=2, variance=0.9), "only one of"),
+        (lambda: hm.pcr("y ~ .", CEMENT[:5], components="t"), "a residual to test against"),
+        (lambda: hm.pcr("y ~ .", CEMENT).predict(components=5), "one for each column"),
+        (lambda: hm.pls("y ~ .", CEMENT).outliers(y=CEMENT.y), "y is for new rows"),
+        (lambda: hm.pls("y ~ .", CEMENT, weights="x1").predict(interval="prediction"), "weights"),
+        (lambda: hm.pls(CEMENT[["x1", "x2"]], list("abcdefghijklm")), "13 classes in 13 rows"),
+        (lambda: hm.latent_root("y ~ .", CEMENT.assign(y=1)), "a response that varies"),
+        (lambda: hm.latent_root("y ~ .", CEMENT, eigenvalue=9, loading=1), "drop every root"),
+    ],
+)
+def test_refusals_name_their_cause(call, cause):
+    with pytest.raises(hm.DataError, match=cause):
+        call()

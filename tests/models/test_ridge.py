@@ -133,3 +133,44 @@ def test_a_far_row_costs_wide_data_few_digits():
         centred = mpmath.matrix(new.tolist()) - mpmath.ones(3, 1) * means
         exact = [float(value + level) for value in centred * slopes]
     assert_allclose(hm.ridge(x, y, penalty=3, scale=False).predict(new), exact, atol=1e-7)
+
+
+@pytest.mark.parametrize("spread", [1e3, 5e4, 1e9, 1e30])
+def test_unscaled_columns_in_mixed_units_keep_their_digits(spread):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(40, 9))
+    y = x.sum(axis=1) + random.normal(size=40)
+    x *= random.permutation(np.geomspace(1, spread, 9))
+    with mpmath.workdps(120):
+        rows = mpmath.matrix(x.tolist())
+        exact = mpmath.lu_solve(rows.T * rows + 3 * mpmath.eye(9), rows.T * mpmath.matrix(y))
+    fit = hm.ridge(x, y, penalty=3, scale=False, intercept=False)
+    assert_allclose(fit.coef, [float(value) for value in exact], rtol=5e-14)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_the_penalty_after_msc_grows_with_the_weights(intercept):
+    random = np.random.default_rng(0)
+    x, weights = random.normal(size=(80, 6)) + np.arange(6), random.uniform(1, 3, 80)
+    y = x @ random.normal(size=6) + 3 * random.normal(size=80)
+    light, heavy = (
+        hm.ridge(x, y, preprocess="msc", intercept=intercept, weights=weights * unit)
+        for unit in (1, 100)
+    )
+    assert heavy.penalty == pytest.approx(100 * light.penalty)
+    assert_allclose(heavy.coef, light.coef, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "cause"),
+    [
+        ("y ~ 1", {}, "at least one regressor"),
+        ("y ~ I(0 * x1 + 2)", {}, "every regressor is constant"),
+        ("y ~ .", {"penalty": "gcv", "groups": np.arange(13) // 2}, "rows as independent"),
+        ("y ~ I(x1 * 1e145)", {"scale": False}, "use scale=True"),
+        ("y + x4 ~ x1 + x2", {"penalty": "hkb"}, "needs one response"),
+    ],
+)
+def test_what_ridge_refuses(formula, options, cause):
+    with pytest.raises(hm.DataError, match=cause):
+        hm.ridge(formula, CEMENT, **options)

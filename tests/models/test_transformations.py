@@ -198,3 +198,51 @@ def test_a_power_of_zero_is_fitted_as_the_logarithm():
     with pytest.warns(hm.HatmatrixWarning, match="exact"):
         fit = hm.box_tidwell("y ~ x", Q.assign(y=2 + 3 * np.log(Q.x)), transform="x").fit
     assert fit.coef.to_dict() == pytest.approx({"Intercept": 2, "log(x)": 3})
+
+
+def test_box_tidwell_takes_a_shift_for_each_regressor():
+    both = ["Girth", "Height"]
+    found = hm.box_tidwell(FORMULAS["trees"], TREES, transform=both, shift={"Girth": 2})
+    moved = hm.box_tidwell(FORMULAS["trees"], TREES.assign(Girth=TREES.Girth + 2), transform=both)
+    assert_allclose(found.table(), moved.table())
+    assert_allclose(found.predict(TREES), moved.fitted)
+
+
+@pytest.mark.parametrize("unit", [1e-150, 1e150])
+def test_box_tidwell_ignores_the_units(unit):
+    scaled = TREES.assign(Girth=TREES.Girth * unit)
+    found, plain = (
+        hm.box_tidwell(FORMULAS["trees"], data, transform="Girth") for data in (scaled, TREES)
+    )
+    assert_allclose(found.table(), plain.table(), 1e-6)
+    assert_allclose(found.predict(scaled), plain.fitted, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "cause"),
+    [
+        ("Volume ~ 0 + Girth", {}, "an intercept"),
+        ("Volume ~ Girth * Height", {}, "cannot be transformed alone"),
+        ("Volume ~ Girth + Height", {"shift": {"Height": 1}}, "not in transform="),
+    ],
+)
+def test_what_box_tidwell_refuses(formula, options, cause):
+    with pytest.raises(hm.DataError, match=cause):
+        hm.box_tidwell(formula, TREES, transform="Girth", **options)
+
+
+def test_the_range_of_powers_is_widened_for_many_rows():
+    random = np.random.default_rng(0)
+    x = random.uniform(size=21_000) ** 3
+    y = (1e-7 + x * (1 + 0.3 * random.uniform(-1, 1, len(x)))) ** (1 / 6)
+    found, logs = hm.box_cox(x, y), np.log(y)
+
+    def loglik(power):
+        return hm.ols(x, special.boxcox(y, power)).loglik + (power - 1) * logs.sum()
+
+    best = optimize.minimize_scalar(lambda power: -loglik(power), bounds=(1, 20)).x
+    assert best * np.ptp(logs) / 2 > 4  # past the first range
+    assert found.power == pytest.approx(best, abs=1e-4)
+    assert found.profile([30]).item() == pytest.approx(loglik(30))
+    with pytest.raises(hm.DataError, match="of size up to"):
+        found.test(1000)

@@ -188,8 +188,7 @@ class CrossProductRoute:
         gaps, scaling, found = self._extracted(training, squares, count)
         if found.number < count:
             raise _ImpreciseError
-        weight = held.products[-1, -1] if scaling.intercept else held.n
-        return _fold_errors(held, gaps, scaling, found), weight, count
+        return _fold_errors(held, gaps, scaling, found), held.products[-1, -1], count
 
     def _extracted(
         self, sums: _Sums, squares: Floats, count: int

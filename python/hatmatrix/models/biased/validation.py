@@ -68,6 +68,13 @@ class Resampling:
     def _triangles(self) -> list[Triangle]:
         return folding.fold_triangles(self.design, self.folds)
 
+    @cached_property
+    def _weights(self) -> Floats | None:
+        """Each fold's sum of weights; None if its triangle records that, as an intercept does."""
+        if self.design.schema.intercept or not self.design.weighted:
+            return None
+        return np.asarray(np.bincount(self.folds.codes, self.design.weights()), float)
+
     @property
     def most_components(self) -> int:
         """As many as the smallest training set could hold."""
@@ -88,8 +95,11 @@ class Resampling:
         if is_wide(design):
             return self._map_rows(evaluate)
 
+        _ = self._weights  # any pass is made here, and not by each thread
+        fold_of = {triangle: fold for fold, triangle in enumerate(self._triangles)}
+
         def of_fold(training: Triangle, held_out: Triangle) -> T:
-            return evaluate(self._split_of_triangles(training, held_out))
+            return evaluate(self._split_of_triangles(training, held_out, fold_of[held_out]))
 
         return folding.map_folds(
             self._triangles, of_fold, threads=design.threads, progress=self.progress, design=design
@@ -116,16 +126,20 @@ class Resampling:
                 split = self._split_of_rows(in_place(design), kept, design.threads)
             else:
                 sides = replace(self.folds, codes=np.where(kept, 0, 1), count=2)
-                split = self._split_of_triangles(*folding.fold_triangles(design, sides))
+                training, held_out = folding.fold_triangles(design, sides)
+                split = self._split_of_triangles(training, held_out, fold)
             return evaluate(split._replace(steps=design.steps))
 
         return folding.each_fold(of_fold, self.folds.count, 1, self.progress)
 
-    def _split_of_triangles(self, training: Triangle, held_out: Triangle) -> Split:
-        sample = Sample.of_triangle(training, self.convention, 1)
+    def _split_of_triangles(self, training: Triangle, held_out: Triangle, fold: int) -> Split:
+        weight, held_weight = training.total_weight, held_out.total_weight
+        if self._weights is not None:
+            weight, held_weight = np.delete(self._weights, fold).sum(), self._weights[fold]
+        sample = Sample.of_triangle(training, self.convention, 1, weight)
         held = folding.centred_on(held_out, training.means)
         z, y = held[:, : -training.responses], held[:, -training.responses :]
-        return Split(sample, z * sample.scaling.factor, y, held_out.total_weight)
+        return Split(sample, z * sample.scaling.factor, y, held_weight)
 
     def _split_of_rows(self, block: Block, kept: Booleans, threads: int) -> Split:
         intercept = self.design.schema.intercept
@@ -135,8 +149,7 @@ class Resampling:
         if held.weights is not None:
             roots = np.sqrt(held.weights)[:, np.newaxis]
             z, y = z * roots, y * roots
-        weighed = held.weights is not None and intercept
-        return Split(sample, z, y, held.row_weights().sum() if weighed else len(y))
+        return Split(sample, z, y, held.row_weights().sum())
 
     def validate(self, predictor: Predictor, count: int) -> Validation:
         """The errors of 0 to `count` components."""
