@@ -343,3 +343,53 @@ def test_newton_returns_from_far_offsets_and_heavy_tails(seed):
     # The loss is convex, so the maximum is where the score is zero.
     free = np.column_stack([np.ones(30), x[:, :3]])
     assert_allclose((y - held.fitted) @ (free / np.abs(free).max(axis=0)), 0, atol=1e-5)
+
+
+@pytest.mark.parametrize("form", ["formula", "arrays", "file"])
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_a_row_without_trials_changes_nothing_else(form, weights, tmp_path):
+    data = CELLS[["yes", "no", "smoke", "ui"]].astype(float)
+    if weights:
+        data["w"] = 1 + data.index % 3
+    data.loc[5, "smoke"] = np.nan
+    data.loc[3, ["yes", "no"]] = 0
+
+    def fit_to(rows):
+        given = "yes + no ~ .", rows
+        if form == "arrays":
+            given = rows.drop(columns=["yes", "no"]), rows[["yes", "no"]]
+        if form == "file":
+            rows.to_csv(tmp_path / f"{len(rows)}.csv", index=False)
+            given = "yes + no ~ .", tmp_path / f"{len(rows)}.csv"
+        return hm.logit(*given, weights=weights, missing="drop")
+
+    fit, without = fit_to(data), fit_to(data.drop(3))
+    pd.testing.assert_frame_equal(fit.table(), without.table())
+    assert (fit.n, fit.n_dropped, fit.weighted) == (without.n, 1, without.weighted)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "cause"),
+    [
+        ("yes ~ ui", {"trials": "all", "weights": "all"}, "cannot be combined with weights"),
+        (
+            "yes + no ~ ui",
+            {"firth": True, "dispersion": "estimate"},
+            "cannot be combined with disp",
+        ),
+        ("yes + no ~ ui", {"prevalence": 0.1, "sampling_ratio": 2}, "give one of"),
+        ("yes + no ~ 0 + ui", {"prevalence": 0.1}, "with an intercept"),
+        ("yes + no ~ ui", {"sampling_ratio": -1}, "positive and finite"),
+        ("I(0 * yes) ~ ui", {"prevalence": 0.1}, "both cases and controls"),
+    ],
+)
+def test_options_that_conflict_are_refused(formula, options, cause):
+    with pytest.raises(hm.DataError, match=cause):
+        hm.logit(formula, CELLS, **options)
+
+
+def test_firths_restrictions_add_up():
+    fit = hm.logit("low ~ lwt + smoke + ui", BIRTHS, firth=True)
+    in_turn, at_once = fit.restrict("ui = 1").restrict("lwt = 0"), fit.restrict("ui = 1, lwt = 0")
+    assert_allclose(in_turn.coef, at_once.coef, atol=1e-7)
+    assert np.isnan(in_turn.overall_test.p)

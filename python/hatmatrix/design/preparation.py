@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from hatmatrix.arrays import Floats
 from hatmatrix.design.absorption import absorb_options, absorbed_key
 from hatmatrix.design.arrays import open_arrays, open_dask_frame, per_row_column, series_name
 from hatmatrix.design.design import Design
@@ -43,6 +44,7 @@ PerRow: TypeAlias = object
 Missing: TypeAlias = Literal["warn", "drop", "raise"]
 
 _FEW_GROUPS = 1_000
+_NOT_GROUPINGS = ("weights", "offset", "left_out")
 
 
 def prepare(
@@ -54,6 +56,7 @@ def prepare(
     offset: PerRow | None = None,
     extras: Mapping[str, PerRow] | None = None,
     absorb: PerRow | None = None,
+    left_out: Floats | None = None,
     missing: str = "warn",
     threads: int | None = None,
     progress: bool | None = None,
@@ -66,6 +69,7 @@ def prepare(
     `extras` are groupings that ride along in `Block.extras` as the codes 0, 1, ...; those that are
     None are left out. With `labels` the response may be a factor, which is coded likewise.
     The factors of `absorb` join the extras and the schema; `absorbing.absorbed` then absorbs them.
+    Rows with a 1 in `left_out` are passed by in silence, as if they had a weight of zero.
     `skip_constant` leaves out the terms of a factor with one level, where a fit would refuse them.
     With `random` the formula may have terms with a bar, which become the schema's `bars`.
     """
@@ -77,6 +81,7 @@ def prepare(
     for option, values in {
         "weights": weights,
         "offset": offset,
+        "left_out": left_out,
         **(extras or {}),
         **to_absorb,
     }.items():
@@ -140,9 +145,8 @@ class _Request:
         titles: Mapping[str, Sequence[str]] | None = None,
     ) -> Rows:
         arguments = self._paired_with(source) if self.beside else {}
-        screen = Screen(
-            list(dict.fromkeys([*names, *self.keys.values()])), self.keys.get("weights"), titles
-        )
+        needed = list(dict.fromkeys([*names, *self.keys.values()]))
+        screen = Screen(needed, self.keys.get("weights"), titles, self.keys.get("left_out"))
         if isinstance(source, Table):
             return HeldRows(source, screen, arguments, self.settings)
         return StreamedRows(source, screen, arguments, self.settings)
@@ -164,7 +168,7 @@ class _Request:
         return [Part(key_name(key), Name(key), Factor(limited=False)) for key in keys]
 
     def _groupings(self) -> dict[str, str]:
-        return {o: key for o, key in self.keys.items() if o not in ("weights", "offset")}
+        return {o: key for o, key in self.keys.items() if o not in _NOT_GROUPINGS}
 
     def _absorbed(self, parts: Mapping[str, Part]) -> tuple[Part, ...]:
         """The factors to absorb, the largest first."""

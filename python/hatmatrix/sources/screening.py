@@ -81,6 +81,7 @@ class Screen:
     names: Sequence[str]
     weights: str | None = None
     titles: Mapping[str, Sequence[str]] | None = None
+    left_out: str | None = None  # a column with 1 for each row to treat as if they had no weight
 
     def digest(self, batch: Batch, threads: int) -> tuple[int, bool]:
         """A hash of the values, and whether all are finite."""
@@ -89,6 +90,8 @@ class Screen:
     def census(self, batch: Batch, finite: bool) -> Census:
         """The rows that cannot be used. `finite`, from `digest`, spares a search of numbers."""
         weightless = self._weightless(batch)
+        if self.left_out is not None:
+            weightless = np.union1d(weightless, np.flatnonzero(batch.columns[self.left_out].values))
         counts: dict[str, int] = {}
         gaps = []
         for name in self.names:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hatmatrix.algebra.block import Block
-from hatmatrix.arrays import Floats, added
+from hatmatrix.arrays import Booleans, Floats, added
 from hatmatrix.design import Data, Design, PerRow, Regressors, prepare
 from hatmatrix.errors import DataError, listing
 from hatmatrix.formulas.schema import Schema
@@ -47,12 +47,10 @@ def prepare_binomial(
                 f"events with trials=, and no event=; the responses are {listing(schema.responses)}"
             )
         if trials is None and design.reduce(_has_empty_rows, operator.or_):
-            # A weight of zero leaves a row out, as it does for trials=.
-            kept = design.data.for_all_rows(design.collect(_weights_unless_empty))
-            if weights is None:  # so that incomplete rows are still counted as such
-                kept = kept + 1 - design.data.for_all_rows(np.ones(design.n))
-            options["missing"] = "drop"
-            design = prepare(x, y, weights=kept, labels=True, **options)
+            # They must give no level and no knot, so the design is made again without them.
+            empty = design.data.for_all_rows(design.collect(_is_empty).astype(float))
+            options["missing"] = "drop"  # any warning has been given
+            design = prepare(x, y, weights=weights, left_out=empty, labels=True, **options)
             schema = design.schema
         change = _from_two_counts if trials is None else _from_trials
         return design.map(partial(change, name), schema=schema.response(0, keep_formula=True))
@@ -106,12 +104,13 @@ def _from_trials(name: str, block: Block) -> Block:
     return replace(block, y=(response_of(block) / block.row_weights(),))
 
 
-def _weights_unless_empty(block: Block) -> Floats:
-    return np.asarray(block.row_weights() * block.y_matrix().any(axis=1))
+def _is_empty(block: Block) -> Booleans:
+    """Whether each row has neither events nor failures."""
+    return np.asarray(~block.y_matrix().any(axis=1))
 
 
 def _has_empty_rows(block: Block) -> bool:
-    return not _weights_unless_empty(block).all()
+    return bool(_is_empty(block).any())
 
 
 def _from_two_counts(name: str, block: Block) -> Block:
