@@ -64,16 +64,14 @@ class Solution:
 
     @property
     def null(self) -> Floats:
-        """P x (P - rank), so large for wide data. Column k has 1 at the k-th aliased place."""
-        return null_space(self.relations, self.aliased)
+        """The directions that the data do not see. Column k has 1 at the k-th aliased place.
 
-
-def null_space(relations: Floats, aliased: Integers) -> Floats:
-    """A direction that the data do not see for each column of the relations."""
-    null = np.zeros((len(relations) + len(aliased), len(aliased)))
-    null[np.delete(np.arange(len(null)), aliased)] -= relations
-    null[aliased, np.arange(len(aliased))] = 1
-    return null
+        It is P x (P - rank), so large for wide data.
+        """
+        null = np.zeros((len(self.coef), len(self.aliased)))
+        null[self.kept] -= self.relations
+        null[self.aliased, np.arange(len(self.aliased))] = 1
+        return null
 
 
 def solve(triangle: Triangle, rows: RowSource | None, *, threads: int = 1) -> Solution:
@@ -83,12 +81,9 @@ def solve(triangle: Triangle, rows: RowSource | None, *, threads: int = 1) -> So
         gradients = partial(refinement.gradients, triangle, rows, threads)
         if triangle.n * count**2 <= _SMALL:
             gram = partial(refinement.gram, triangle, rows)
-    columns = (
-        triangle.r,
-        triangle.shift if triangle.intercept else None,
-        triangle.inherited_rounding,
-    )
-    solution = Solution(*native.solve(*columns, count, TOLERANCE, gradients, gram, threads))
+    shift, rounding = triangle.shift if triangle.intercept else None, triangle.inherited_rounding
+    fields = native.solve(triangle.r, shift, rounding, count, TOLERANCE, gradients, gram, threads)
+    solution = Solution(*fields)
     if triangle.n <= solution.rank:
         solution.residual_norm[:] = 0
     return solution

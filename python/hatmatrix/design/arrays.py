@@ -68,7 +68,7 @@ def open_arrays(
         check_numbered({"y": y})
     table.index = index if index is not None else table.index
     responses = []
-    for name, column in _responses(y).items():
+    for name, column in response_columns(y).items():
         if len(column.values) != table.rows:
             raise DataError(f"X has {table.rows:,} rows, but y has {len(column.values):,}")
         responses.append(array_response(name))
@@ -151,7 +151,7 @@ def _numbered_names(count: int) -> tuple[str, ...]:
     return tuple([name_for(label, f"x{label}") for label in range(count)])
 
 
-def _responses(y: Any) -> Mapping[str, Column]:
+def response_columns(y: Any) -> Mapping[str, Column]:
     """Each response by its name."""
     if (table := as_table(y)) is not None and table.names:
         return table.read(table.names).columns
@@ -195,7 +195,7 @@ def _split_responses(y: Any) -> dict[str, Any]:
         return {name_for(label): y[label] for label in y.columns}
     if np.ndim(y) == 1:
         return {series_name(y) or "y": y}
-    return {name: column_values(column) for name, column in _responses(y).items()}
+    return {name: column_values(column) for name, column in response_columns(y).items()}
 
 
 def column_values(column: Column) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 
 from hatmatrix.algebra.block import Block
 from hatmatrix.arrays import Floats
-from hatmatrix.design.arrays import _responses, per_row_column
+from hatmatrix.design.arrays import per_row_column, response_columns
 from hatmatrix.design.new_columns import read_by_name
 from hatmatrix.errors import DataError, listing
 from hatmatrix.formulas.binding import BoundFormula
@@ -66,7 +66,7 @@ def _as_rows(new: Any) -> object:
 def new_weights(option: str, given: Any, new: object, rows: int) -> Floats:
     """From a number, the name of a column or a value for each row; 1 for None. NaN is missing."""
     if isinstance(given, str):
-        source = open_data(new, mentioned=[given], threads=1)
+        source = open_data(_as_rows(new), mentioned=[given], threads=1)
         column = read_by_name(source, [given]).columns[given]
     elif given is None or np.isscalar(given):
         column = per_row_column(option, np.full(rows, 1 if given is None else given))
@@ -109,7 +109,7 @@ def _from_rows(parts: Sequence[Part], new: object) -> Columns:
 
 def _from_y(parts: Sequence[Part], y: Any, rows: int) -> Columns:
     """Columns are matched by name where they have the model's names, and else by position."""
-    names, given = _names(parts), _responses(in_memory("y", y))
+    names, given = _names(parts), response_columns(in_memory("y", y))
     columns = list(given.values())
     if set(names.values()) <= set(given):
         columns = [given[name] for name in names.values()]

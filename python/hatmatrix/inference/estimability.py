@@ -12,7 +12,6 @@ from functools import cached_property
 
 import numpy as np
 
-from hatmatrix.algebra.solve import null_space
 from hatmatrix.arrays import Booleans, Floats, Integers
 from hatmatrix.inference.hypothesis import spell
 
@@ -41,11 +40,6 @@ class Coordinates:
     @cached_property
     def kept(self) -> Integers:
         return np.delete(np.arange(len(self.shift)), self.aliased)
-
-    @property
-    def null(self) -> Floats:
-        """A column for each aliased coefficient."""
-        return null_space(self.links, self.aliased)
 
     def shifted_forms(self, forms: Floats) -> Floats:
         return forms - forms[:, :1] * self.shift

@@ -237,10 +237,9 @@ class Estimates(Coefficients):
         level: float = 0.95,
         adjust: Adjustment | None = None,
         seed: int = 0,
-        refuse: bool = True,
     ) -> pd.DataFrame:
-        """One row for each form. One that is not estimable is refused, or else NaN."""
-        asked = self._estimable(forms) if refuse else Hypothesis.read(forms, self.names)
+        """One row for each form. One that is not estimable is refused."""
+        asked = self._estimable(forms)
         estimate = self.values(asked.matrix) - asked.values
         return self.delta_method(
             asked.labels, estimate, asked.matrix, level=level, adjust=adjust, seed=seed
