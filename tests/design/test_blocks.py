@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import hatmatrix as hm
 from hatmatrix import DataError, HatmatrixWarning
 from hatmatrix.algebra.block import Block
 from hatmatrix.design import cells, learning, prepare
@@ -198,3 +199,14 @@ def test_progress_is_shown_only_when_wanted(data, small_blocks, capsys):
     assert not capsys.readouterr().err
     prepare("x ~ z*g", data, progress=True).triangle()
     assert "Reading" in capsys.readouterr().err
+
+
+def test_a_fit_of_factors_alone_is_refined_on_its_cells():
+    rows = 2**17
+    group = np.arange(rows) % 64
+    # Every value is exact. The effects are so small beside the noise that a triangle loses them.
+    noise = np.where(np.arange(rows) // 64 % 2, 1.0, -1.0) * 2**20
+    fit = hm.ols("y ~ C(g)", {"g": group, "y": (1 + group) / 2**10 + noise})
+    assert fit.design.fewest_rows is not fit.design
+    assert_allclose(fit.coef * 2**10, [1, *range(1, 64)], rtol=1e-12)
+    assert fit.rss == pytest.approx(rows * 2**40, rel=1e-12)

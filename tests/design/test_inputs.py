@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -15,6 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from hatmatrix import DataError, HatmatrixWarning
 from hatmatrix.algebra.block import Block
 from hatmatrix.design import prepare
+from hatmatrix.design.new_responses import new_weights
 from hatmatrix.design.new_rows import NewRows
 from tests.support.cases import D
 
@@ -239,3 +241,33 @@ def test_arrays_import_neither_pandas_nor_formulaic():
         "print({'pandas', 'formulaic', 'pyarrow', 'tqdm'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+def test_dask_arrays_take_values_in_memory_beside_them():
+    x, y = D[["x", "z"]].to_numpy(float), D.y.astype(float)
+    lazy, options = da.from_array(x, chunks=(4, 2)), {"weights": D.x, "offset": D[["z"]].to_numpy()}
+    for responses in (y, D[["y", "x"]]):
+        found, expected = (prepare(each, responses, **options) for each in (lazy, x))
+        assert found.schema.responses == expected.schema.responses
+        assert_array_equal(found.block().net_responses(), expected.block().net_responses())
+        assert_array_equal(found.weights(), D.x)
+    with pytest.raises(DataError, match="one value for each row, not 2"):
+        prepare(lazy, y, weights=x)
+    with pytest.raises(DataError, match="must hold numbers"):
+        prepare(lazy.astype(str), y)
+
+
+def test_a_pickle_has_no_labels_of_rows_that_were_cut_off():
+    labels = pd.MultiIndex.from_arrays([[*"abcde", "secret"], range(6)])
+    assert b"secret" not in pickle.dumps(prepare("y ~ x", D.set_index(labels)[:5]))
+
+
+@pytest.mark.parametrize("row", [dict, pd.Series])
+def test_one_new_row_may_name_its_weight(row):
+    assert new_weights("weights", "w", row({"x": 1, "y": 2, "w": 3}), 1).tolist() == [3]
+
+
+@pytest.mark.parametrize(("given", "cause"), [([1, 2], "2 values for 6"), (-D.x, "not negative")])
+def test_bad_weights_of_a_test_set_are_refused(given, cause):
+    with pytest.raises(DataError, match=cause):
+        new_weights("weights", given, D, 6)

@@ -135,3 +135,31 @@ def test_partial_residuals_hold_every_term_of_the_variable():
     fit = hm.ols("y ~ x1 + I(x1**2) + x2", CEMENT)
     expected = CEMENT.y - fit.coef["x2"] * CEMENT.x2
     assert_allclose(hm.partial_residuals(fit, "x1").y, expected - expected.mean())
+
+
+@pytest.mark.filterwarnings("ignore:The fit is exact")
+@pytest.mark.parametrize("test", ["breusch_pagan", "durbin_watson", "lack_of_fit", "normality"])
+def test_the_rounding_of_an_exact_fit_is_not_tested(test):
+    x = np.arange(12) % 4 / 10
+    found = getattr(hm, test)(hm.ols(x, 0.3 + 0.7 * x))
+    assert np.isnan(found.p)
+    assert "exact" in found.note
+
+
+def test_identical_replicates_give_no_pure_error():
+    x = np.arange(12) % 4 / 10
+    assert "no pure error" in hm.lack_of_fit(hm.ols(x, x**2)).note
+
+
+@pytest.mark.filterwarnings("ignore:Quasi-complete")
+@pytest.mark.parametrize(
+    ("formula", "options", "cause"),
+    [
+        ("z ~ 1", {}, "need a regressor"),
+        ("z ~ x", {"prevalence": 0.1}, "case-control"),
+        ("z ~ I(x > 5)", {}, "run to infinity"),
+    ],
+)
+def test_marginal_effects_that_would_mislead_are_refused(formula, options, cause):
+    with pytest.raises(hm.DataError, match=cause):
+        hm.marginal_effects(hm.logit(formula, D, **options))

@@ -172,3 +172,13 @@ def test_tukeys_test_without_an_intercept():
 def test_a_fit_to_arrays(kind):
     fit = hm.ols(D[["x", "z"]].to_numpy(), D.y)
     assert_allclose(hm.anova(fit, type=kind).p[:-1], fit.table().p[1:])
+
+
+def test_a_robust_table_of_counts_has_walds_tests():
+    fit = hm.poisson("breaks ~ wool * tension", hm.datasets.load("warpbreaks"), covariance="HC0")
+    table, coef, cov = hm.anova(fit), fit.coef.to_numpy(), np.asarray(fit.cov)
+    assert table.p["wool:tension"] == pytest.approx(fit.test(np.eye(6)[4:]).p)
+    # As in car: of wool and its interaction, the part that is uncorrelated with the interaction.
+    classical = np.asarray(hm.poisson(fit.formula, hm.datasets.load("warpbreaks")).cov)
+    form = np.eye(6)[1] - classical[1, 4:] @ np.linalg.inv(classical[4:, 4:]) @ np.eye(6)[4:]
+    assert table.statistic["wool"] == pytest.approx((form @ coef) ** 2 / (form @ cov @ form), 1e-5)

@@ -101,3 +101,25 @@ def test_whole_plots_move_as_one():
 def test_random_permutations_agree_with_the_f_test_on_normal_data():
     fit = hm.ols("breaks ~ wool + tension", hm.datasets.load("warpbreaks"))
     assert hm.randomisation_test(fit, "wool").p == pytest.approx(hm.anova(fit).p["wool"], abs=0.01)
+
+
+def test_a_treatment_is_permuted_among_the_units_that_it_was_given_to():
+    plots = pd.DataFrame({"plot": range(6), "t": list("aaabbb"), "y": [1.0, 2, 5, 4, 7, 9]})
+    rows = pd.concat([plots.assign(y=plots.y + gap) for gap in (-0.5, 0.5)], ignore_index=True)
+    gaps = [abs(2 * sum(three) - 28) for three in itertools.combinations(plots.y, 3)]
+    fit = hm.ols("y ~ t", rows)
+    found = hm.randomisation_test(fit, "t", unit="plot")
+    assert found.p == pytest.approx(np.mean(np.array(gaps) >= gaps[0]))
+    with pytest.raises(hm.DataError, match="must have one treatment"):
+        hm.randomisation_test(fit, "t", unit=rows["plot"] % 3)
+
+
+def test_a_large_square_has_its_rows_and_columns_permuted_at_random():
+    random = np.random.default_rng(0)
+    row, column = np.divmod(np.arange(36), 6)
+    treatment, y = (row + column) % 6, random.normal(size=(6, 6))
+    fit = hm.ols("y ~ C(r) + C(c) + C(t)", {"r": row, "c": column, "t": treatment, "y": y.ravel()})
+    moved = [y, *(y[random.permutation(6)][:, random.permutation(6)] for _ in range(3000))]
+    squares = np.square(np.reshape(moved, (-1, 36)) @ np.eye(6)[treatment]).sum(axis=1)
+    expected = np.mean(squares >= squares[0])
+    assert hm.randomisation_test(fit, "C(t)").p == pytest.approx(expected, abs=0.04)

@@ -83,3 +83,25 @@ def test_side_by_side():
     assert_allclose(table.xs("aic", level=1).iloc[0], [short.aic, long.aic])
     with pytest.raises(hm.DataError, match="one response"):
         hm.side_by_side([short, 3])
+
+
+@pytest.mark.parametrize(
+    ("fits", "options", "cause"),
+    [
+        (lambda: (hm.ols("am ~ wt", CARS), hm.logit("am ~ wt + hp", CARS)), {}, "of one kind"),
+        (lambda: [hm.logit(f, CARS, firth=True) for f in ("am ~ 1", "am ~ wt")], {}, "Firth"),
+        (
+            lambda: [hm.ols(f, CARS, covariance="HC3") for f in ("mpg ~ 1", "mpg ~ wt")],
+            {"test": "LR"},
+            "cannot honour a robust",
+        ),
+        (
+            lambda: [hm.ols(f"mpg ~ {x}", CARS, covariance="HC3") for x in ("I(wt+hp)", "wt + hp")],
+            {},
+            "with columns left out",
+        ),
+    ],
+)
+def test_fits_that_have_no_such_test_are_refused(fits, options, cause):
+    with pytest.raises(hm.DataError, match=cause):
+        hm.compare(*fits(), **options)

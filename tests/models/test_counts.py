@@ -251,3 +251,10 @@ def test_a_file_gives_the_same_fit_on_the_command_line(case, tmp_path, capsys):
 
 def test_rate_ratios_are_the_exponentials():
     assert_allclose(fit_of("poisson").rate_ratios()["estimate"], np.exp(R["poisson"]["coef"]))
+
+
+def test_counts_that_are_all_zero_have_no_theta():
+    with pytest.warns(hm.HatmatrixWarning, match="Separation"):
+        fit = hm.negative_binomial("y ~ x", {"x": range(8), "y": [0] * 8})
+    assert fit.theta == math.inf
+    assert "theta is infinite" in " ".join(str(fit).split())

@@ -218,3 +218,51 @@ def test_the_report_fits_the_page_and_keeps_names_as_text():
     assert "\x1b" not in repr(fit)
     assert "<b>" not in fit._repr_html_()
     assert "&lt;b&gt;" in fit._repr_html_()
+
+
+def test_several_responses_are_estimated_as_each_alone():
+    cars = load("mtcars")
+    fit = hm.ols("mpg + qsec ~ wt + hp", cars)
+    alone = [hm.ols(f"{y} ~ wt + hp", cars).estimate("wt - 2 * hp") for y in ("mpg", "qsec")]
+    assert_allclose(fit.estimate("wt - 2 * hp"), pd.concat(alone))
+    assert np.isnan(hm.ols("mpg + I(2 * mpg) ~ wt", cars).test("wt = 0").p)
+    with pytest.raises(hm.DataError, match="not one of the responses"):
+        fit["wt"]
+    with pytest.raises(hm.DataError, match="needs the classical covariance"):
+        hm.ols("mpg + qsec ~ wt", cars, covariance="HC3").test("wt = 0")
+
+
+def test_weights_of_predictions_come_in_any_form():
+    fit = hm.ols("y ~ x", D)
+    weights = np.arange(1.0, 7)
+    mean_se = fit.predict(interval="mean").se
+    for new, given in [(None, weights), ({"x": D.x, "w": weights}, "w"), (D, weights[:, None])]:
+        found = fit.predict(new, interval="prediction", weights=given).se
+        assert_allclose(found**2, mean_se**2 + fit.sigma**2 / weights)
+
+
+@pytest.mark.parametrize(
+    ("fitted_with", "new", "options", "cause"),
+    [
+        ({}, D, {"offset": D.z}, "only for a model that was given its offset"),
+        ({"offset": D.z}, D, {"offset": [1, 2]}, "there are 6 new rows"),
+        ({"offset": D.z}, None, {"offset": D.z}, "is for new rows"),
+        ({}, D, {"interval": "prediction", "weights": [1, 2]}, "or 6 values"),
+        ({"absorb": "g"}, D, {"absorb": D.g}, "only for a model that was given its groups"),
+        ({"absorb": D.g}, D, {"absorb": np.array(list("aab"))}, "3 values for 6 new rows"),
+        ({"absorb": D.g}, None, {"absorb": D.g}, "is for new rows"),
+        ({"absorb": "g"}, D, {"interval": "mean", "adjust": "max-t"}, "use 'bonferroni'"),
+    ],
+)
+def test_options_that_do_not_suit_the_new_rows_are_refused(fitted_with, new, options, cause):
+    with pytest.raises(hm.DataError, match=cause):
+        hm.ols("y ~ x", D, **fitted_with).predict(new, **options)
+
+
+def test_equations_may_come_as_a_pair_of_matrix_and_values():
+    fit = hm.ols("y ~ x + z", D)
+    assert fit.test(([[0, 1, 0]], [2])).p == pytest.approx(fit.test("x = 2").p)
+    with pytest.raises(hm.DataError, match="right-hand sides in the text"):
+        fit.test("x", [2])
+    with pytest.raises(hm.DataError, match="cannot take 3 right-hand sides"):
+        fit.test(np.eye(3)[1:], [1, 2, 3])

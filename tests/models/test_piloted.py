@@ -78,3 +78,16 @@ def test_a_far_row_that_the_sample_missed(monkeypatch, model, far):
 def test_a_mean_out_of_range_is_no_fit():
     with pytest.raises(hm.DataError, match="did not converge"):
         hm.poisson("y ~ 0 + x + offset(o)", {"y": [1, 2, 3], "x": [0, 1, 2], "o": [500, 0, 0]})
+
+
+@pytest.mark.parametrize("seen", [0, 1])
+def test_a_rare_column_that_the_sample_misses_or_separates(seen):
+    x, y = drawn("logit")
+    rare = [*range(1, 7), *range(8, 14), *[0] * seen]  # the sample takes every seventh row
+    x[:, -1] = 0
+    x[rare, -1], y[rare] = 1, np.arange(len(rare)) % 2
+    fit = hm.logit(x, y)
+    assert not fit.problem.piloted
+    assert not fit.separated_rows
+    assert np.isfinite(fit.se).all()
+    assert_allclose((y - fit.predict()) @ x, 0, atol=1e-6)

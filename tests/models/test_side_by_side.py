@@ -46,3 +46,10 @@ def test_criteria_that_cannot_be_compared_are_marked(other, unlike):
 def test_likelihoods_of_counts_compare_with_each_other_but_not_with_a_density():
     fits = [fit("visits ~ x", DATA) for fit in (hm.poisson, hm.ols, hm.negative_binomial)]
     assert hm.side_by_side(fits).loc["(comparable)", "aic set"].tolist() == [1, 2, 1]
+
+
+@pytest.mark.parametrize(("weights", "marked"), [(DATA.w, False), (DATA.w**2, True)])
+def test_r2_is_comparable_only_under_the_same_weights(weights, marked):
+    fits = [hm.ols("y ~ x", DATA, weights="w"), hm.ols("y ~ z", DATA, weights=weights)]
+    numbers = hm.side_by_side(fits, keep=[], statistics="r2")
+    assert (("(comparable)", "r2 set") in numbers.index) == marked
