@@ -88,13 +88,13 @@ class UsedData:
                 self._rows.source.expect_labels([str(labels)])
             values = self.variables([labels]).iloc[:, 0]
         else:
-            values = self._on_rows_used(option, in_memory(f"{option}=", labels))
+            values = self.on_rows_used(option, in_memory(f"{option}=", labels))
         codes: Integers = pd.factorize(np.asarray(values), sort=sort)[0]
         if codes.min() < 0:
             raise DataError(f"{option}= is missing in {np.count_nonzero(codes < 0):,} rows used")
         return codes
 
-    def _on_rows_used(self, option: str, given: Any) -> Any:
+    def on_rows_used(self, option: str, given: Any) -> Any:
         """From a value for each row used, or for each row of the data."""
         values = column_values(per_row_column(option, given))
         census = self._census

@@ -123,7 +123,7 @@ def scores(
     elif np.isscalar(by):
         _coloured(ax, x, y, fit.design.data.variables([by]).iloc[:, 0])
     else:
-        values = fit.design.data._on_rows_used("by", by)
+        values = fit.design.data.on_rows_used("by", by)
         _coloured(ax, x, y, pd.Series(values, name=getattr(by, "name", None)))
     return name_extremes(ax, x, y, table.index, t2, label)
 
