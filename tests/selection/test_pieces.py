@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client
 
 import hatmatrix as hm
 from hatmatrix.selection import pieces
-from tests.support.cluster import Threads
+from tests.support.cluster import Threads, local_cluster
 
 
 @pytest.fixture(autouse=True)
@@ -68,11 +68,7 @@ def test_a_lost_worker_loses_nothing(monkeypatch, tmp_path):
     monkeypatch.setattr(pieces, "_work", dying_once)
     monkeypatch.setattr(pieces, "LONGEST_SLICE", 0.02)
     found = PROBLEMS["every size"]()
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with (
-        LocalCluster(n_workers=2, silence_logs=50, **options) as cluster,
-        Client(cluster) as client,
-    ):
+    with local_cluster() as cluster, Client(cluster) as client:
         subsets, complete = replace(found.search, client=client, time_limit=None).run(
             found.measures
         )

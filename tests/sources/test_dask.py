@@ -7,11 +7,12 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client
 from numpy.testing import assert_allclose
 
 import hatmatrix as hm
 from tests.support.analyses import ALL, example
+from tests.support.cluster import local_cluster
 
 # Sorted, so that each partition has its own categories and one level comes only in the last.
 DATA = example(3, 300).sort_values("g", ascending=False, ignore_index=True)
@@ -20,11 +21,7 @@ CUTS = [(0, 0), (0, 1), (1, 90), (90, 90), (90, 190), (190, 300)]
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with (
-        LocalCluster(n_workers=2, silence_logs=50, **options) as cluster,
-        Client(cluster) as client,
-    ):
+    with local_cluster() as cluster, Client(cluster) as client:
         yield client
 
 

@@ -1,6 +1,21 @@
-"""A stand-in for a Dask cluster."""
+"""A Dask cluster on this machine, and a stand-in for one."""
 
 from concurrent.futures import ThreadPoolExecutor
+
+from distributed import LocalCluster
+
+
+def local_cluster(**options):
+    """Two workers of one thread each. Any free port will do, since Dask's own may be in use."""
+    return LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+        silence_logs=50,
+        **options,
+    )
 
 
 class Threads:
