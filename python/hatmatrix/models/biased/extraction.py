@@ -63,6 +63,11 @@ class Extraction(Components):
 Extractor: TypeAlias = Callable[[Sample, int], Extraction]
 
 
+def signs_of_largest(vectors: Floats) -> Floats:
+    """What makes the largest entry of each column positive."""
+    return np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(vectors.shape[1])])
+
+
 def nipals(sample: Sample, count: int) -> Extraction:
     scaling = sample.scaling
     independent = False
@@ -84,7 +89,7 @@ def undeflated(sample: Sample, count: int) -> Extraction:
     left, values, right = np.linalg.svd(sample.transposed_times(sample.y), full_matrices=False)
     rounding = length(scaling.noise) * length(scaling.y_lengths)
     found = min(count, scaling.rank_bound, int(np.count_nonzero(values > rounding)))
-    signs = np.sign(left[np.abs(left).argmax(axis=0), np.arange(len(values))])
+    signs = signs_of_largest(left)
     x_weights, y_weights = (left * signs)[:, :found], (right.T * signs)[:, :found]
     scores, mixing = np.linalg.qr(sample.times(x_weights))
     basis, y_effects = np.linalg.solve(mixing.T, x_weights.T).T, sample.y.T @ scores

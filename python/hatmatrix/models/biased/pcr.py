@@ -28,7 +28,7 @@ from hatmatrix.models.biased.components import (
     component_fields,
     stopped_note,
 )
-from hatmatrix.models.biased.extraction import Components
+from hatmatrix.models.biased.extraction import Components, signs_of_largest
 from hatmatrix.models.biased.fold_path import held_scores
 from hatmatrix.models.biased.preprocessing import (
     Preprocess,
@@ -56,7 +56,7 @@ def _held_out(split: Split, count: int) -> tuple[Floats, Floats]:
 def _leading(spectrum: Spectrum, sample: Sample, count: int | None) -> Components:
     values = spectrum.values[:count]
     directions = spectrum.combine(np.eye(len(values)), sample)
-    signs = np.sign(directions[np.abs(directions).argmax(axis=0), np.arange(len(values))])
+    signs = signs_of_largest(directions)
     directions *= signs
     y_effects = spectrum.effects[: len(values)].T * signs
     return Components(directions / values, directions * values, y_effects, np.diag(values))

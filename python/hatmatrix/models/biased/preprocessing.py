@@ -306,8 +306,7 @@ def _fit_preprocessed(raw: Design, *, steps: Steps, make: Callable[[Design], Any
             rows = raw.index[raw.collect(partial(_faults, error.steps)) > 0]
             which = "row" if len(rows) == 1 else "rows"
             raise DataError(f"{error}; leave out {which} {listing(rows, 5)}") from None
-    if not isinstance(fit.recipe, Recipe):
-        return fit
+    assert isinstance(fit.recipe, Recipe)
     again = partial(_fit_preprocessed, steps=steps, make=make)
     recipe = replace(fit.recipe, design=raw, make=again, from_triangle=False)
     if has_learnt(fit.design):

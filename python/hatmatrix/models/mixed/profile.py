@@ -151,18 +151,20 @@ class _Profile:
             close = abs(root - self.reach) < max(1e-5, found.parts.noise)
             if converged and (close or outside[0] - inside[0] < 1e-9 * distance):
                 return value
-            distance, last = self._next(last, (distance, root), inside[0], outside[0])
+            now = distance, root
+            distance = self._next_distance(last, now, inside[0], outside[0])
+            last = now
         raise DataError(f"the profile of {quantity.name} did not converge")
 
-    def _next(
+    def _next_distance(
         self, last: tuple[float, float], now: tuple[float, float], least: float, most: float
-    ) -> tuple[float, tuple[float, float]]:
+    ) -> float:
         """The secant's guess at the distance if it lies between the bounds, and else a safe one."""
         slope = (now[1] - last[1]) / (now[0] - last[0])
         guess = now[0] + (self.reach - now[1]) / slope if slope > 0 else math.inf
         if most == math.inf:
-            return min(guess, 8 * least), now
-        return (guess if least < guess < most else (least + most) / 2), now
+            return min(guess, 8 * least)
+        return guess if least < guess < most else (least + most) / 2
 
     def _first_distance(self, quantity: _Quantity) -> float:
         """About Wald's half-width."""
