@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal, assert_series_equal
 
@@ -15,6 +15,7 @@ import hatmatrix as hm
 from hatmatrix.cli import main
 from hatmatrix.selection import ridge as penalising
 from hatmatrix.sklearn import BestSubset
+from tests.support.cluster import local_cluster
 
 CARS, CRIME = hm.datasets.load("mtcars"), hm.datasets.load("uscrime")
 TERMS = ("C(cyl)", "C(gear)", "C(carb)", "wt", "hp", "I(cyl > 4)")
@@ -235,10 +236,8 @@ def test_the_gap_is_in_the_units_of_the_criterion_and_covers_the_optimum(criteri
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"processes": False, "protocol": "tcp://", "host": "127.0.0.1"}
-    options["dashboard_address"] = None
     with (
-        LocalCluster(n_workers=2, threads_per_worker=1, silence_logs=50, **options) as cluster,
+        local_cluster(processes=False, protocol="tcp://") as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
