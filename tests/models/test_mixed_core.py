@@ -446,3 +446,33 @@ def test_insteval_has_lme4s_variances():
     found = [*np.ravel(fit.covariances), fit.sigma**2]
     assert_allclose(found, [0.105620, 0.262339, 1.384932], atol=1e-6)
     assert_allclose(fit.deviance, 237688.73, atol=0.005)
+
+
+@pytest.mark.parametrize("shape", ["slopes", "nested", "crossed"])
+@pytest.mark.parametrize("sd", [0.1, 1])
+def test_the_shorter_search_of_large_problems_finds_the_optimum(shape, sd, monkeypatch):
+    case = simulated(shape, sd=sd)
+    thorough = case.fit()
+    monkeypatch.setattr(reduction.Reduced, "is_cheap", False)
+    best = case.fit()
+    deviance = case.dense(best.covariances, best.sigma, True).deviance
+    assert deviance == pytest.approx(thorough.deviance, abs=1e-6)
+    assert best.ranks == thorough.ranks
+
+
+def test_a_model_without_fixed_columns():
+    case = simulated("one way", fixed=0, intercept=False)
+    best = case.fit()
+    z = case.z(case.terms[0])
+
+    def deviance(logs):
+        covariance = np.exp(logs[0]) * z @ z.T + np.exp(logs[1]) * np.eye(len(z))
+        return np.linalg.slogdet(2 * np.pi * covariance)[1] + case.y @ linalg.solve(
+            covariance, case.y
+        )
+
+    found = np.log([best.covariances[0].item(), best.sigma**2])
+    assert deviance(found) == pytest.approx(best.deviance)
+    assert all(
+        deviance(found + step) > best.deviance for step in 1e-3 * np.vstack([np.eye(2), -np.eye(2)])
+    )
