@@ -65,7 +65,8 @@ Extractor: TypeAlias = Callable[[Sample, int], Extraction]
 
 def signs_of_largest(vectors: Floats) -> Floats:
     """What makes the largest entry of each column positive."""
-    return np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(vectors.shape[1])])
+    largest: Floats = vectors[np.abs(vectors).argmax(axis=0), np.arange(vectors.shape[1])]
+    return np.sign(largest)
 
 
 def nipals(sample: Sample, count: int) -> Extraction:
