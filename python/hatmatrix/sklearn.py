@@ -103,8 +103,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return self
 
     def _times(self, X: ArrayLike, right: Floats, centre: Floats | None = None) -> Floats:
-        valid = _is_floats(X, 2)
-        rows = validate_data(self, X, reset=False, skip_check_array=valid, ensure_all_finite=False)
+        rows: Any = X
+        # Where there is nothing to convert or to warn of, the check takes longer than the product.
+        as_fitted = _is_floats(X, 2) and rows.shape[1] == getattr(self, "n_features_in_", None)
+        if not as_fitted or hasattr(self, "feature_names_in_"):
+            rows = validate_data(self, X, reset=False, ensure_all_finite=False)
         shift = np.zeros(len(right)) if centre is None else centre
         values = multiply(
             Block((rows,)), right, shift, intercept=False, threads=thread_count(self.threads)
