@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.cross_table import CrossTable, dense, merge_tables, times
+from hatmatrix.algebra.rows import product
 from hatmatrix.algebra.triangle import Triangle, merge, triangulate
 from hatmatrix.arrays import Floats
 from hatmatrix.design.absorption import Absorption, absorbed_key, inverse_root
@@ -185,14 +186,15 @@ def _improved(
 
     That is None where it cannot be had from them without losing digits.
     """
-    sums = at_levels[:, 1:] - at_levels[:, :1] * triangle.means
+    sums = product(at_levels, np.vstack([-triangle.means, np.eye(len(triangle.means))]))
     effects = absorption.explaining(sums)
     # Levels that are poorly linked have effects with fewer digits.
     others = at_levels[absorption.levels[0] :, 0]
     condition = np.max(np.square(absorption.root).sum(axis=1) * others, initial=1)
     within = _less_explained(triangle, effects, sums, condition)
     effects[: absorption.levels[0]] += triangle.means
-    return replace(absorption, effects=absorption.effects + effects), within
+    # A level's effects must lie together, for the passes that look them up.
+    return replace(absorption, effects=np.add(absorption.effects, effects, order="C")), within
 
 
 def _less_explained(
@@ -204,7 +206,7 @@ def _less_explained(
     if len(r) < len(sizes) or not (np.abs(r.diagonal()) * _MOST_GROWTH > sizes).all():
         return None
     inverse = np.linalg.inv(r / sizes)
-    left = np.eye(len(r)) - inverse.T @ times((effects / sizes).T, sums / sizes) @ inverse
+    left = np.eye(len(r)) - inverse.T @ (times((effects / sizes).T, sums) / sizes) @ inverse
     # The sums were not centred, so they also lose digits to a mean that is far from zero.
     origin = np.abs(triangle.means / sizes).max() * math.sqrt(triangle.total_weight)
     growth = np.square(inverse).sum(axis=1).max() * (condition + origin)

@@ -7,8 +7,8 @@ the squared scores of rows or of clusters, so its root is one more triangle.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Literal, NamedTuple, Protocol, TypeAlias, TypeVar, get_args
+from functools import cached_property, partial
+from typing import Literal, Protocol, TypeAlias, TypeVar, get_args
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from hatmatrix.inference.group_totals import GroupTotals, Portions
 from hatmatrix.inference.leverage import FULL_LEVERAGE, HatMatrix
 from hatmatrix.inference.meat_moments import INFLUENTIAL, Meat, contenders, leading, orthogonal
 from hatmatrix.inference.robust_df import RobustDf
-from hatmatrix.inference.two_way import TwoWay, count_pairs, pair_codes, places_among
+from hatmatrix.inference.two_way import Pairs, TwoWay
 from hatmatrix.lazy import scipy_linalg
 
 T = TypeVar("T")
@@ -59,7 +59,8 @@ class CountedRows(RowSource, Protocol):
     ) -> T: ...
 
 
-class Grouping(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Grouping:
     """What the passes found of one grouping."""
 
     key: str
@@ -68,7 +69,7 @@ class Grouping(NamedTuple):
     units: list[Floats]  # the orthogonal rows of X B of the leading clusters
     shares: Floats | None  # of the weight, if the clusters differ in nothing else
 
-    @property
+    @cached_property
     def unknown(self) -> list[Floats]:
         """For each leading cluster, the directions in which it has a leverage of 1."""
         return [unit[np.square(unit).sum(axis=1) > FULL_LEVERAGE] for unit in self.units]
@@ -130,9 +131,9 @@ class Sandwich:
             raise DataError("cluster= has one value in the rows used; it needs at least two")
         keyed = dict(zip(GROUPINGS, counts, strict=False))
         if len(counts) == 2:
-            pairs, repeated = count_pairs(rows, counts[1])
-            if pairs == max(counts):  # One grouping is nested in the other, and adds nothing.
-                del keyed[GROUPINGS[counts.index(pairs)]]
+            pairs = Pairs.of(rows, (counts[0], counts[1]))
+            if pairs.occurring == max(counts):  # One grouping is nested in the other.
+                del keyed[GROUPINGS[counts.index(pairs.occurring)]]
         groupings = [self._grouping(rows, key, clusters) for key, clusters in keyed.items()]
         each = [self._one_way(one, self._correction([one], n)) for one in groupings]
         if len(each) == 1:
@@ -141,7 +142,7 @@ class Sandwich:
         correction, unknown = self._correction(groupings, n), self._unknown(groupings)
         meat_root = r_factor(np.vstack([one.meat_root for one in groupings]), self.threads)
         added = self._estimates(meat_root, correction, unknown)
-        twice = self._estimates(self._pair_meat(rows, counts[1], repeated), correction, unknown[:0])
+        twice = self._estimates(self._pair_meat(rows, pairs), correction, unknown[:0])
         two_way = TwoWay(counts, each[0].root, each[1].root, added.root, twice.root)
         df, robust_df = min(counts) - 1, None
         for one_way in sorted(each, key=lambda estimates: -estimates.df):
@@ -175,8 +176,8 @@ class Sandwich:
         return parameters
 
     def _one_way(self, grouping: Grouping, correction: float) -> Estimates:
-        _, clusters, meat_root, units, shares = grouping
-        estimates = self._estimates(meat_root, correction, self._unknown([grouping]))
+        clusters, units, shares = grouping.clusters, grouping.units, grouping.shares
+        estimates = self._estimates(grouping.meat_root, correction, self._unknown([grouping]))
         if not math.isinf(estimates.df):
             estimates = replace(estimates, df=clusters - 1)
         moments = Meat(self._bread, self._shift, clusters, correction, clusters - 1)
@@ -331,17 +332,19 @@ class Sandwich:
         weights = np.ones(len(block)) if weights is None else np.maximum(weights, 1e-300)
         return [Members(block.extras[key], block.x_matrix(), weights)]
 
-    def _pair_meat(self, rows: CountedRows, seconds: int, repeated: Integers) -> Floats:
-        """The root of the meat of the pairs of clusters. Only the `repeated` ones need a sum.
+    def _pair_meat(self, rows: CountedRows, pairs: Pairs) -> Floats:
+        """The root of the meat of the pairs of clusters. Only the repeated ones need a sum.
 
         In a panel each pair is one row, and a sum for each would be as large as the data.
         """
-        totals = self._score_totals(rows, len(repeated))
+        totals = self._score_totals(rows, pairs.sums)
 
         def summarise(block: Block) -> tuple[Floats, Portions]:
             multiplier = self.scores(block)[0] / self.scale
-            places = places_among(pair_codes(block, seconds), repeated)
+            places = pairs.places(block)
             block, shared, sums = Block(block.x), places >= 0, []
+            if shared.all():
+                return np.zeros((0, len(self._shift))), totals.of_block(block, multiplier, places)
             if shared.any():
                 sums = totals.of_block(block.take(shared), multiplier[shared], places[shared])
                 block, multiplier = block.take(~shared), multiplier[~shared]

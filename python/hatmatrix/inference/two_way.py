@@ -7,12 +7,13 @@ and Webb 2024). Unlike a repair of the whole matrix, that depends neither on the
 other coefficients are shown.
 """
 
-import operator
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from hatmatrix.algebra.block import Block, RowSource
+from hatmatrix.algebra.cross_table import CrossTable, merge_tables
 from hatmatrix.arrays import Floats, Integers
 from hatmatrix.inference.clusters import GROUPINGS
 from hatmatrix.inference.robust_df import unit_rows
@@ -20,6 +21,7 @@ from hatmatrix.inference.robust_df import unit_rows
 _ROUNDING = 1e-12
 # What is left of a direction whose variance came out negative, so that it can still be rescaled.
 _LEAST_SHARE = 1e-6
+_CELLS_PER_SUM = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,29 +74,43 @@ def _on_basis_of(root: Floats, *others: Floats) -> tuple[Floats, list[Floats]]:
     return sizes * axes * lengths, [(axes / lengths).T @ (other / sizes) for other in others]
 
 
-def pair_codes(block: Block, seconds: int) -> Integers:
-    """A number for each row's pair of clusters, where the second grouping has so many."""
-    return np.asarray(block.extras[GROUPINGS[0]] * seconds + block.extras[GROUPINGS[1]])
+class Pairs(NamedTuple):
+    """The pairs of clusters that occur. Those with several rows need a sum of their scores."""
+
+    shape: tuple[int, int]  # the clusters in each grouping
+    occurring: int
+    # The sorted cells of those pairs; None if they are so many that every cell gets a sum.
+    repeated: Integers | None
+
+    @classmethod
+    def of(cls, rows: RowSource, shape: tuple[int, int]) -> Self:
+        """It takes one pass."""
+        portions = rows.reduce(lambda block: [_table_of(shape, block)], merge_tables)
+        table = CrossTable.joined(shape, portions)
+        assert table.weights is not None
+        occurring, several = int(np.count_nonzero(table.weights)), table.weights > 1
+        if _CELLS_PER_SUM * np.count_nonzero(several) >= shape[0] * shape[1]:
+            return cls(shape, occurring, None)
+        repeated = np.flatnonzero(several) if table.cells is None else table.cells[several]
+        return cls(shape, occurring, repeated)
+
+    @property
+    def sums(self) -> int:
+        return self.shape[0] * self.shape[1] if self.repeated is None else len(self.repeated)
+
+    def places(self, block: Block) -> Integers:
+        """The place of each row's pair among the sums, or -1."""
+        cells, among = _table_of(self.shape, block).cells, self.repeated
+        assert cells is not None
+        if among is None:
+            return cells
+        places = np.full(len(cells), -1)
+        if len(among):
+            order = np.argsort(cells)  # Searches in order stay in the cache.
+            places[order] = np.minimum(np.searchsorted(among, cells[order]), len(among) - 1)
+            places[among[places] != cells] = -1
+        return places
 
 
-def count_pairs(rows: RowSource, seconds: int) -> tuple[int, Integers]:
-    """How many pairs of clusters occur, and the sorted codes of those with several rows."""
-
-    def at_most_twice(codes: Integers) -> Integers:
-        codes.sort()
-        return np.append(codes[:2], codes[2:][codes[2:] != codes[:-2]])
-
-    portions = rows.reduce(lambda block: [at_most_twice(pair_codes(block, seconds))], operator.add)
-    codes = at_most_twice(np.concatenate(portions))
-    repeated = codes[1:][codes[1:] == codes[:-1]]
-    return len(codes) - len(repeated), repeated
-
-
-def places_among(codes: Integers, among: Integers) -> Integers:
-    """The place of each code among sorted ones, or -1."""
-    places = np.full(len(codes), -1)
-    if len(among):
-        order = np.argsort(codes)  # Searches in order stay in the cache.
-        places[order] = np.minimum(np.searchsorted(among, codes[order]), len(among) - 1)
-        places[among[places] != codes] = -1
-    return places
+def _table_of(shape: tuple[int, int], block: Block) -> CrossTable:
+    return CrossTable.of(shape, block.extras[GROUPINGS[0]], block.extras[GROUPINGS[1]], None)

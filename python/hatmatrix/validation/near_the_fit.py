@@ -1,9 +1,9 @@
 """The folds of a likelihood fit, which share a few cheap passes from the whole fit.
 
 One pass gives each fold's gradient and information at the whole estimate. What is left of the
-totals without a fold makes its first Newton step, and serves for the later ones, which so need only
-the gradient. One pass finds that for all the folds. A fold that is far from the whole fit may be
-separated or lack a level, and so leaves the work to the full method.
+totals without a fold makes its first Newton step. The later ones, by BFGS, need only the gradient,
+and one pass finds that for all the folds. A fold that is far from the whole fit may be separated or
+lack a level, and so leaves the work to the full method.
 """
 
 from functools import partial
@@ -18,7 +18,7 @@ from hatmatrix.design import Design
 from hatmatrix.models import folds as folding
 from hatmatrix.models.folds import FOLD, Folds
 from hatmatrix.models.likelihood import LikelihoodFit
-from hatmatrix.models.likelihood.newton import MOST_APPROACHES, Likelihood
+from hatmatrix.models.likelihood.newton import MOST_APPROACHES, Likelihood, updated
 
 # The least share of the information that the other folds must have, in every direction.
 _LEAST_SHARE = 0.05
@@ -63,10 +63,11 @@ def _peaks(fit: LikelihoodFit, design: Design, folds: range, whole: Floats) -> F
         np.linalg.cholesky(left - _LEAST_SHARE * whole)
     except np.linalg.LinAlgError:
         return None
-    inverses, tolerance = np.linalg.inv(left), _LOOSER * fit.problem.tolerance
+    inverse_roots = list(np.linalg.inv(np.linalg.cholesky(left)).mT)
+    tolerance = _LOOSER * fit.problem.tolerance
     coefs, last = np.tile(coef, (len(folds), 1)), np.zeros(len(folds))
     for taken in range(MOST_APPROACHES):
-        steps = np.einsum("kij,kj->ki", inverses, gradients)
+        steps = np.array([b @ (g @ b) for b, g in zip(inverse_roots, gradients, strict=True)])
         gains = np.einsum("ki,ki->k", steps, gradients)
         if taken and not (gains <= np.maximum(last, tolerance)).all():
             break
@@ -75,7 +76,11 @@ def _peaks(fit: LikelihoodFit, design: Design, folds: range, whole: Floats) -> F
         if (gains * gains <= tolerance * np.maximum(last, tolerance)).all():
             return coefs
         summarise = partial(_other_gradients, likelihood, coefs, folds)
-        gradients, last = product(design.reduce(summarise, added, in_place=True), root), gains
+        moved = product(design.reduce(summarise, added, in_place=True), root)
+        for fold in np.flatnonzero(gains > tolerance):
+            if steps[fold] @ (change := gradients[fold] - moved[fold]) > 0:
+                inverse_roots[fold] = updated(inverse_roots[fold], steps[fold], change)
+        gradients, last = moved, gains
     return None
 
 

@@ -45,7 +45,7 @@ class Powered(NamedTuple):
     logs: Logs
 
     def centred_logs(self, columns: list[NDArray[Any]]) -> Floats:
-        shifted = np.add(columns[self.column], self.shift, dtype=float)
+        shifted: Floats = np.add(columns[self.column], self.shift, dtype=float)
         return np.log(shifted / math.exp(self.logs.middle))
 
 
