@@ -6,6 +6,7 @@ validation:
 nav:
   - Start:
       - index.md
+      - platforms.md
       - coming-from.md
   - Regression:
       - least-squares.md
