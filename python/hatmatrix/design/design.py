@@ -188,6 +188,16 @@ class Design:
             return self.collect(Block.row_weights)
         return np.ones(self.n)
 
+    def unrecorded_weights(self) -> Floats | None:
+        """The weights of the rows, if there is no intercept to record their sum in a triangle."""
+        return self.weights() if self.weighted and not self.schema.intercept else None
+
+    def unrecorded_total(self) -> float | None:
+        """The sum of `unrecorded_weights`, if there are any; taken a block at a time."""
+        if self.schema.intercept or not self.weighted:
+            return None
+        return self.reduce(lambda block: float(block.row_weights().sum()), float.__add__)
+
     def triangle(self) -> Triangle:
         """The triangle of the rows, which takes a pass the first time."""
         if self._triangle is None and self._from_parent:

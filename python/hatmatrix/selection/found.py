@@ -36,7 +36,6 @@ from hatmatrix.selection.criteria import (
 from hatmatrix.selection.deviances import Deviances
 from hatmatrix.selection.notes import selection_note, separated_note, skipped_note, sum_of
 from hatmatrix.selection.refitting import dispersion_note, refit
-from hatmatrix.selection.ridge import unrecorded_total
 from hatmatrix.selection.running import run, size_of
 from hatmatrix.selection.search import AnyMeasures, Search, Subset
 
@@ -232,7 +231,7 @@ class BestSubsets(Reportable):
         if isinstance(self.measures, Deviances):
             measures = Deviances.of(design, search.structure, self.measures.estimator)
         else:
-            weight = unrecorded_total(design) if self.measures.ridge else None
+            weight = design.unrecorded_total() if self.measures.ridge else None
             measures = Measures.of(design, search.structure).penalised(self.measures.ridge, weight)
         search = replace(search, client=None)
         subsets, complete = run(search, measures)

@@ -16,7 +16,6 @@ from hatmatrix.models.folds import Folds
 from hatmatrix.selection.criteria import Measures
 from hatmatrix.selection.deviances import Deviances
 from hatmatrix.selection.found import BestSubsets
-from hatmatrix.selection.ridge import unrecorded_weights
 from hatmatrix.selection.search import AnyMeasures
 
 # A separated fit is certain of some rows, and one mistake would cost without limit. So it predicts
@@ -43,7 +42,7 @@ def sides_of(found: BestSubsets, dealt: Folds) -> Sides:
         )
     triangles = folding.fold_triangles(found.design, dealt)
     weights = np.array([triangle.total_weight for triangle in triangles])
-    if (by_row := unrecorded_weights(found.design)) is not None:
+    if (by_row := found.design.unrecorded_weights()) is not None:
         weights = np.bincount(dealt.codes, by_row).astype(float)
     trainings = folding.map_folds(triangles, lambda training, _: training, progress=False)
     samples = (

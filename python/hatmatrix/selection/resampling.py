@@ -26,7 +26,6 @@ from hatmatrix.progress import Progress
 from hatmatrix.selection.criteria import Criterion, Measures, describe
 from hatmatrix.selection.deviances import Deviances
 from hatmatrix.selection.found import BestSubsets
-from hatmatrix.selection.ridge import unrecorded_total, unrecorded_weights
 from hatmatrix.selection.running import Sample, check_client, run_each
 from hatmatrix.selection.search import AnyMeasures, Subset
 from hatmatrix.selection.several import SeveralSearches
@@ -123,7 +122,7 @@ def _triangle_of_rows(found: BestSubsets, rows: Integers) -> Measures:
     triangle = found.design.with_extra(_COUNTS, counts).map(_counted).triangle()
     distinct = int(np.count_nonzero(counts))
     measures = Measures(replace(triangle, n=len(rows)), found.search.structure, found.n, distinct)
-    weights = unrecorded_weights(found.design) if found.measures.ridge else None
+    weights = found.design.unrecorded_weights() if found.measures.ridge else None
     weight = None if weights is None else float(counts @ weights)
     return measures.penalised(found.measures.ridge, weight)
 
@@ -199,7 +198,7 @@ def _with_shuffled_residuals(
     found: BestSubsets, base: LinearFit, repeats: int, seed: int
 ) -> Iterator[Measures]:
     design, ridge = found.design, found.measures.ridge
-    weight = unrecorded_total(design) if ridge else None
+    weight = design.unrecorded_total() if ridge else None
     # A ridge leaves some of the included terms' effect for others to explain, so the shuffled
     # responses must have that effect too.
     kept = design.collect(Block.net_responses)[:, 0] - base.residual_values if ridge else 0.0

@@ -6,7 +6,6 @@ import numpy as np
 
 from hatmatrix.algebra.triangle import Triangle, r_factor
 from hatmatrix.arrays import Floats
-from hatmatrix.design import Design
 from hatmatrix.errors import DataError
 from hatmatrix.models.biased.sample import Convention, Scaling, column_lengths
 
@@ -16,17 +15,6 @@ MOST_COLUMNS_APPENDED = 2_000
 
 def is_far_wider(triangle: Triangle) -> bool:
     return triangle.parameters > max(MOST_COLUMNS_APPENDED, triangle.n)
-
-
-def unrecorded_weights(design: Design) -> Floats | None:
-    """The weights of the rows, if there is no intercept to record their sum in a triangle."""
-    return design.weights() if design.weighted and not design.schema.intercept else None
-
-
-def unrecorded_total(design: Design) -> float | None:
-    """The sum of `unrecorded_weights`, if there are any."""
-    weights = unrecorded_weights(design)
-    return None if weights is None else float(weights.sum())
 
 
 def column_penalties(triangle: Triangle, ridge: float, weight: float | None) -> Floats:

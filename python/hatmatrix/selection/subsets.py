@@ -17,7 +17,7 @@ from hatmatrix.selection.criteria import Criterion, Measures, check_criterion, c
 from hatmatrix.selection.deviances import Deviances
 from hatmatrix.selection.found import BestSubsets
 from hatmatrix.selection.notes import binary_note
-from hatmatrix.selection.ridge import is_far_wider, unrecorded_total
+from hatmatrix.selection.ridge import is_far_wider
 from hatmatrix.selection.running import check_client, run
 from hatmatrix.selection.search import Search
 from hatmatrix.selection.several import SeveralSearches
@@ -183,7 +183,7 @@ def _search_each(
         search = replace(search, max_size=whole.n)
     responses = range(len(whole.schema.responses))
     designs = [whole.response(j) for j in responses] if len(responses) > 1 else [whole]
-    weight = unrecorded_total(designs[0]) if ridge else None
+    weight = designs[0].unrecorded_total() if ridge else None
     measures = []
     for design in designs:
         own = Measures.of(design, search.structure)

@@ -142,9 +142,7 @@ class Sample:
             return cls.of_rows(
                 in_place(design), design.schema.intercept, convention, design.threads
             )
-        triangle, weight = design.triangle(), None
-        if design.weighted and not triangle.intercept:  # only an intercept records the total
-            weight = design.reduce(lambda block: float(block.row_weights().sum()), float.__add__)
+        triangle, weight = design.triangle(), design.unrecorded_total()
         return cls.of_triangle(triangle, convention, design.threads, weight)
 
     @classmethod

@@ -71,9 +71,9 @@ class Resampling:
     @cached_property
     def _weights(self) -> Floats | None:
         """Each fold's sum of weights; None if its triangle records that, as an intercept does."""
-        if self.design.schema.intercept or not self.design.weighted:
+        if (by_row := self.design.unrecorded_weights()) is None:
             return None
-        return np.asarray(np.bincount(self.folds.codes, self.design.weights()), float)
+        return np.asarray(np.bincount(self.folds.codes, by_row), float)
 
     @property
     def most_components(self) -> int:
