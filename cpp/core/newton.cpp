@@ -186,7 +186,7 @@ bool factor_if_accurate(const Eigen::MatrixXd& products, MatrixView r) {
 }
 
 std::optional<Sums> by_products(const Pass& pass, MatrixView r, Runner& runner) {
-  constexpr Index kLeft = 3;
+  constexpr Index kLeft = simd::kTileHeight;
   const Table& table = pass.table;
   const Index size = table.parameters();
   const rows::Stretches stretches(table);

@@ -19,9 +19,21 @@ inline constexpr int kRegisters = 32;
 #elif defined(__AVX2__)
 inline constexpr Index kWidth = 4;
 inline constexpr int kRegisters = 16;
+#elif defined(__aarch64__)
+inline constexpr Index kWidth = 2;
+inline constexpr int kRegisters = 32;
 #else
 inline constexpr Index kWidth = 2;
 inline constexpr int kRegisters = 16;
+#endif
+
+// A tile of sums that is four wide keeps the CPU busy if it is this many vectors high. Large Arm
+// cores have 16 multiply-adds under way at once. On x86, 12 sums and their factors fill AVX2's
+// registers, and are enough.
+#if defined(__aarch64__)
+inline constexpr Index kTileHeight = 4;
+#else
+inline constexpr Index kTileHeight = 3;
 #endif
 
 using Vec = double __attribute__((vector_size(kWidth * sizeof(double))));
@@ -41,13 +53,15 @@ inline void store(double* to, Vec value) {
   *reinterpret_cast<Unaligned*>(to) = value;
 }
 
-// Stops the compiler from loading a value afresh for each of its uses.
+// Stops the compiler from loading a value afresh for each of its uses. Only x86 tempts it to, since
+// only there can arithmetic read memory.
 inline void keep_in_register([[maybe_unused]] Vec& value) {
 #if defined(__x86_64__)
   asm("" : "+v"(value));
 #endif
 }
 
+// These give b if either is NaN, which bounds rely on. Neither of Arm's own maxima does that.
 inline Vec max(Vec a, Vec b) { return a > b ? a : b; }
 inline Vec min(Vec a, Vec b) { return a < b ? a : b; }
 inline Vec abs(Vec a) { return reinterpret_cast<Vec>(reinterpret_cast<Mask>(a) & INT64_MAX); }

@@ -7,7 +7,7 @@
 
 namespace hatmatrix::spectrum {
 
-inline constexpr Index kVectors = 3;
+inline constexpr Index kVectors = simd::kTileHeight;
 inline constexpr Index kStrip = kVectors * simd::kWidth;
 inline constexpr Index kLines = 4;
 

@@ -5,9 +5,9 @@
 namespace hatmatrix::subsets {
 namespace {
 
-// A tile of sums, and what is added to them, just fill sixteen registers.
+// The shape of a tile of sums.
 constexpr Index kLines = 4;
-constexpr Index kVectors = 3;
+constexpr Index kVectors = simd::kTileHeight;
 
 template <Index kCount, Index kLength>
 void add_tile(Stripe<double> targets, double sign, Stripe<const double> factors,

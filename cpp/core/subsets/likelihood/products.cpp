@@ -6,25 +6,26 @@ namespace {
 using simd::load;
 using simd::store;
 
-// Blocks of three by four vectors fill the registers.
-constexpr Index kThree = 3;
+// The shape of a block of sums.
+constexpr Index kHeight = simd::kTileHeight;
 constexpr Index kFour = 4;
 
-// Adds the products of three columns with four to sums[0 to 2][first to first + 3].
-void add_block(const double* const* three, const double* const* four, Index rows, double** sums,
+// Adds the products of kHeight columns with four, to their lines of sums from entry `first` on.
+void add_block(const double* const* lefts, const double* const* four, Index rows, double** sums,
                Index first) {
-  Vec block[kThree][kFour] = {};
+  Vec block[kHeight][kFour] = {};
   for (Index i = 0; i < rows; i += kWidth) {
-    const Vec left[kThree] = {load(three[0] + i), load(three[1] + i), load(three[2] + i)};
+    Vec left[kHeight];
+    for (Index r = 0; r < kHeight; ++r) left[r] = load(lefts[r] + i);
 #pragma GCC unroll 4
     for (Index c = 0; c < kFour; ++c) {
       Vec right = load(four[c] + i);
       simd::keep_in_register(right);
-      for (Index r = 0; r < kThree; ++r) block[r][c] += left[r] * right;
+      for (Index r = 0; r < kHeight; ++r) block[r][c] += left[r] * right;
     }
   }
-#pragma GCC unroll 3
-  for (Index r = 0; r < kThree; ++r) {
+#pragma GCC unroll 4
+  for (Index r = 0; r < kHeight; ++r) {
     simd::Quad totals;
     simd::sum_each(block[r][0], block[r][1], block[r][2], block[r][3], totals);
     for (Index c = 0; c < kFour; ++c) sums[r][first + c] += totals[c];
@@ -48,20 +49,20 @@ void combine(Columns columns, Index rows, const double* amounts, double* result)
 
 void combine_many(Columns columns, Index rows, const Lines& amounts, Index count, Lines& result) {
   result.reshape(round_up(count, kFour), rows);
-  for (Index i = 0; i < rows; i += kThree * kWidth) {
+  for (Index i = 0; i < rows; i += kHeight * kWidth) {
     for (Index first = 0; first < count; first += kFour) {
-      Vec block[kFour][kThree] = {};
+      Vec block[kFour][kHeight] = {};
       for (Index j = 0; j < std::ssize(columns); ++j) {
-        const double* from = columns[j] + i;
-        const Vec left[kThree] = {load(from), load(from + kWidth), load(from + 2 * kWidth)};
+        Vec left[kHeight];
+        for (Index v = 0; v < kHeight; ++v) left[v] = load(columns[j] + i + v * kWidth);
 #pragma GCC unroll 4
         for (Index c = 0; c < kFour; ++c) {
-          for (Index v = 0; v < kThree; ++v) block[c][v] += left[v] * amounts[j][first + c];
+          for (Index v = 0; v < kHeight; ++v) block[c][v] += left[v] * amounts[j][first + c];
         }
       }
 #pragma GCC unroll 4
       for (Index c = 0; c < kFour; ++c) {
-        for (Index v = 0; v < kThree; ++v) store(result[first + c] + i + v * kWidth, block[c][v]);
+        for (Index v = 0; v < kHeight; ++v) store(result[first + c] + i + v * kWidth, block[c][v]);
       }
     }
   }
@@ -89,24 +90,26 @@ void dots(Columns columns, Index rows, const double* vector, double* result) {
 void weighted_gram(Columns columns, Index rows, const double* weights, Lines& result) {
   constexpr Index kTile = 528;  // rows: the weighted columns stay in the first cache
   const Index count = std::ssize(columns);
-  result.reshape(count + kThree, count + kThree + kFour);
-  std::fill(result[0], result[count + kThree - 1] + result.stride(), 0.0);
-  alignas(64) double weighted[kThree][kTile];
-  const double* const three[kThree] = {weighted[0], weighted[1], weighted[2]};
+  result.reshape(count + kHeight, count + kHeight + kFour);
+  std::fill(result[0], result[count + kHeight - 1] + result.stride(), 0.0);
+  alignas(64) double weighted[kHeight][kTile];
+  const double* lefts[kHeight];
+  for (Index r = 0; r < kHeight; ++r) lefts[r] = weighted[r];
   for (Index top = 0; top < rows; top += kTile) {
     const Index height = std::min(kTile, rows - top);
     const auto column = [&](Index j) { return columns[std::min(j, count - 1)] + top; };
-    for (Index j = 0; j < count; j += kThree) {
-      for (Index r = 0; r < kThree; ++r) {
+    for (Index j = 0; j < count; j += kHeight) {
+      for (Index r = 0; r < kHeight; ++r) {
         const double* from = column(j + r);
         for (Index i = 0; i < height; i += kWidth) {
           store(weighted[r] + i, load(from + i) * load(weights + top + i));
         }
       }
-      double* sums[kThree] = {result[j], result[j + 1], result[j + 2]};
-      for (Index k = 0; k < std::min(j + kThree, count); k += kFour) {
+      double* sums[kHeight];
+      for (Index r = 0; r < kHeight; ++r) sums[r] = result[j + r];
+      for (Index k = 0; k < std::min(j + kHeight, count); k += kFour) {
         const double* const four[kFour] = {column(k), column(k + 1), column(k + 2), column(k + 3)};
-        add_block(three, four, height, sums, k);
+        add_block(lefts, four, height, sums, k);
       }
     }
   }

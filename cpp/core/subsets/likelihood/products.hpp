@@ -7,7 +7,7 @@
 
 namespace hatmatrix::subsets::likelihood {
 
-inline constexpr Index kRowStep = 6 * kWidth;
+inline constexpr Index kRowStep = 2 * simd::kTileHeight * kWidth;
 
 using Columns = std::span<const double* const>;
 
