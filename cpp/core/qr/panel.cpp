@@ -35,29 +35,22 @@ inline void store_run(double* to, const Vec (&run)[kRun]) {
 template <Index k>
 void advance(const Panel& panel, double* columns, Index stride, const Quad& w, Quad& dots,
              const char* span) {
-  Vec sums[kRun][kPanel] = {};
+  Vec sums[kPanel] = {};
   Vec multiples[kPanel];
   for (Index c = 0; c < kPanel; ++c) multiples[c] = simd::broadcast(w[c]);
-  for (Index i = panel.begin, end = panel.end; i < end; i += kStep) {
+  for (Index i = panel.begin, end = panel.end; i < end; i += kWidth) {
     prefetch(span, i);
-    Vec a[kPanel][kRun];
-#pragma GCC unroll 4
-    for (Index c = 0; c < kPanel; ++c) load_run(columns + c * stride + i, a[c]);
+    Vec a[kPanel];
+    for (Index c = 0; c < kPanel; ++c) a[c] = load(columns + c * stride + i);
     if constexpr (k > 0) {
-#pragma GCC unroll 4
       for (Index c = k; c < kPanel; ++c) {
-        for (Index v = 0; v < kRun; ++v) a[c][v] -= a[k - 1][v] * multiples[c];
-        store_run(columns + c * stride + i, a[c]);
+        a[c] -= a[k - 1] * multiples[c];
+        simd::store(columns + c * stride + i, a[c]);
       }
     }
-    for (Index v = 0; v < kRun; ++v) {
-      for (Index c = 0; c < kPanel; ++c) sums[v][c] += a[k][v] * a[c][v];
-    }
+    for (Index c = 0; c < kPanel; ++c) sums[c] += a[k] * a[c];
   }
-  for (Index v = 1; v < kRun; ++v) {
-    for (Index c = 0; c < kPanel; ++c) sums[0][c] += sums[v][c];
-  }
-  simd::sum_each(sums[0][0], sums[0][1], sums[0][2], sums[0][3], dots);
+  simd::sum_each(sums[0], sums[1], sums[2], sums[3], dots);
 }
 
 // Scales u by a power of two to a length near 1, and returns the factor.
