@@ -180,10 +180,10 @@ def _pivoted(a: NDArray[Any], with_q: bool, threads: int) -> tuple[NDArray[Any],
     tall = len(a) > 2 * a.shape[1]
     work = r_factor(a, threads) if tall else np.array(a, float, order="F")
     _check_finite(work, A=a)
-    mode = "economic" if with_q and not tall else "r"
-    *q, r, order = scipy_linalg.qr(
-        work, overwrite_a=True, mode=mode, pivoting=True, check_finite=False
-    )
+    if with_q and not tall:
+        q, r, order = scipy_linalg.qr(work, overwrite_a=True, mode="economic", pivoting=True)
+    else:
+        r, order = scipy_linalg.qr(work, overwrite_a=True, mode="r", pivoting=True)
     order = order.astype(np.intp)
     if with_q and tall:
         return *native.decompose(a[:, order], threads), order
@@ -191,7 +191,7 @@ def _pivoted(a: NDArray[Any], with_q: bool, threads: int) -> tuple[NDArray[Any],
     r = r[: min(a.shape)]
     signs = np.where(np.diag(r) < 0, -1.0, 1.0)
     r = np.triu(r * signs[:, None])  # which leaves no negative zero below the diagonal
-    return (q[0] * signs, r, order) if with_q else (r, order)
+    return (q * signs, r, order) if with_q else (r, order)
 
 
 class Reflection(NamedTuple):
