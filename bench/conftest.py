@@ -47,6 +47,8 @@ class Race:
         """Time hatmatrix, and return its answer."""
         time.sleep(SETTLE_SECONDS)
         self.answer, first = timed(work)
+        if first < SECONDS_PER_CONTESTANT:  # it may have paid for an import
+            first = min(first, timed(work)[1])
         rounds = max(1, min(200, int(SECONDS_PER_CONTESTANT / first)))
         self.benchmark.pedantic(work, rounds=rounds)
         self.seconds = min(first, self.benchmark.stats.stats.min)
