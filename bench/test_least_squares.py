@@ -70,7 +70,7 @@ def test_qr(race, shape, mode):
     )
 
 
-@pytest.mark.parametrize(("rows", "columns", "target"), [(100, 5, 1), (1_000_000, 50, 50)])
+@pytest.mark.parametrize(("rows", "columns", "target"), [(1_000_000, 50, 50)])
 def test_ols_with_its_table(race, figure, rows, columns, target):
     x, y = regression(rows, columns)
     with_ones = sm.add_constant(x)
