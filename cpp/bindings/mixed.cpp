@@ -12,11 +12,6 @@ using mixed::Problem;
 using Indices = py::array_t<Index, py::array::f_style | py::array::forcecast |
                                        py::detail::npy_api::NPY_ARRAY_ALIGNED_>;
 
-template <class T>
-py::array_t<T> as_array(const std::vector<T>& values) {
-  return py::array_t<T>(std::ssize(values), values.data());
-}
-
 py::tuple rotate(Index rows, bool intercept, const py::tuple& x, const py::tuple& y,
                  const std::optional<Matrix>& offset, const std::optional<Matrix>& weights,
                  const std::vector<Indices>& groupings, Index leading) {
@@ -40,7 +35,7 @@ py::tuple rotate(Index rows, bool intercept, const py::tuple& x, const py::tuple
     if (intercept) qr::typical_values(table, roots.empty() ? nullptr : roots.data(), shift.data());
     mixed::rotate_by_cell(table, shift.data(), row_weights, cells, leading, own, rest, runner);
   });
-  return py::make_tuple(as_array(cells.codes), tops, within, as_array(shift));
+  return py::make_tuple(copy_of(cells.codes), tops, within, copy_of(shift));
 }
 
 // Each slot has a range of variables of its own, and the slots of a pair lie a fixed way apart.
@@ -124,8 +119,8 @@ py::tuple factor(const Problem& problem, const Matrix& loadings, int threads) {
       starts.push_back(std::ssize(rows));
     }
   });
-  return py::make_tuple(as_array(pattern.place), as_array(pattern.tail_end), as_array(starts),
-                        as_array(rows), as_array(values));
+  return py::make_tuple(copy_of(pattern.place), copy_of(pattern.tail_end), copy_of(starts),
+                        copy_of(rows), copy_of(values));
 }
 
 void bind(py::module_& module) {

@@ -22,10 +22,8 @@ py::tuple evaluate(const families::Key& key, Index count, bool intercept, const 
         return newton::evaluate(family, table, shifts.data(), row_weights, b, out, try_products,
                                 runner);
       });
-  Matrix gradient(table.parameters());
-  std::ranges::copy(sums.gradient, gradient.mutable_data());
-  return py::make_tuple(sums.loss, sums.least_information, gradient, r, sums.theta_slope,
-                        sums.theta_bend);
+  return py::make_tuple(sums.loss, sums.least_information, copy_of(sums.gradient), r,
+                        sums.theta_slope, sums.theta_bend);
 }
 
 // The triangle of a pass, without the response's column.

@@ -3,7 +3,7 @@
 #include <numeric>
 #include <optional>
 
-#include "bindings/convert.hpp"
+#include "bindings/table.hpp"
 #include "core/subsets/likelihood/search.hpp"
 
 namespace hatmatrix::bindings::subsets {
@@ -142,12 +142,12 @@ py::tuple search_likelihood(const Matrix& x, const Matrix& y, const std::optiona
   require(family == "logit" || family == "poisson", "the family must be logit or poisson");
   const ConstMatrixView columns = view(x);
   require(columns.cols == view(data).cols - 1, "expected the triangle of these columns");
-  const auto by_row = [&](const std::optional<Matrix>& values) {
-    require(!values || values->size() == columns.rows, "expected a value for each row");
-    return values ? values->data() : nullptr;
-  };
-  const core::likelihood::Rows rows{columns,        by_row(y), by_row(weights),
-                                    by_row(offset), intercept, family == "poisson"};
+  const core::likelihood::Rows rows{columns,
+                                    per_row(y, columns.rows),
+                                    per_row(weights, columns.rows),
+                                    per_row(offset, columns.rows),
+                                    intercept,
+                                    family == "poisson"};
   return run_search(data, rounding, widths, needs, include, count_terms, max_terms,
                     {n_best, max_size, {std::move(penalty), false}, seconds, {}, {}, slice},
                     threads, progress, piece, true,
