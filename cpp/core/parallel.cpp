@@ -4,7 +4,6 @@
 #include <atomic>
 #include <exception>
 #include <mutex>
-#include <system_error>
 #include <vector>
 
 #include "core/thread.hpp"
@@ -47,8 +46,8 @@ void Runner::for_each(Index count, int workers, const std::function<void(Index, 
   for (int worker = 1; worker < wanted; ++worker) {
     try {
       others.emplace_back([&work, worker] { work(worker); });
-    } catch (const std::system_error&) {
-      break;  // the threads that did start take all the tasks
+    } catch (const std::exception&) {
+      break;  // out of threads or memory: those that did start take all the tasks, and are joined
     }
   }
   work(0);
