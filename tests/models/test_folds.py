@@ -10,7 +10,8 @@ from sklearn import model_selection
 
 import hatmatrix as hm
 from hatmatrix.design import prepare
-from hatmatrix.models.folds import fold_triangles, make_folds, predict_by_fold
+from hatmatrix.models.by_fold import fold_triangles, predict_by_fold
+from hatmatrix.models.folds import make_folds
 from hatmatrix.models.replicates import warn_of_replicates
 
 pytestmark = pytest.mark.filterwarnings("ignore:The leave-one.*is least at")

@@ -10,7 +10,7 @@ from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.solve import solve
 from hatmatrix.algebra.triangle import Triangle
 from hatmatrix.arrays import Floats
-from hatmatrix.models import folds as folding
+from hatmatrix.models.by_fold import centred_on, fold_triangles, map_folds
 from hatmatrix.models.families import response_of
 from hatmatrix.models.folds import Folds
 from hatmatrix.selection.criteria import Measures
@@ -40,11 +40,11 @@ def sides_of(found: BestSubsets, dealt: Folds) -> Sides:
             (partial(_deviance, block.take(dealt.codes == fold)) for fold in folds),
             np.bincount(dealt.codes, block.row_weights()).astype(float),
         )
-    triangles = folding.fold_triangles(found.design, dealt)
+    triangles = fold_triangles(found.design, dealt)
     weights = np.array([triangle.total_weight for triangle in triangles])
     if (by_row := found.design.unrecorded_weights()) is not None:
         weights = np.bincount(dealt.codes, by_row).astype(float)
-    trainings = folding.map_folds(triangles, lambda training, _: training, progress=False)
+    trainings = map_folds(triangles, lambda training, _: training, progress=False)
     samples = (
         Measures(training, found.search.structure).penalised(measures.ridge, weight)
         for training, weight in zip(trainings, weights.sum() - weights, strict=True)
@@ -54,7 +54,7 @@ def sides_of(found: BestSubsets, dealt: Folds) -> Sides:
 
 def _squares(held_out: Triangle, measures: Measures, terms: Sequence[int]) -> float:
     training = measures.triangle
-    held = folding.centred_on(held_out, training.means)
+    held = centred_on(held_out, training.means)
     x = held[:, measures.structure.columns_of(terms)]
     solution = solve(measures.triangle_of(terms), None)
     predicted = x @ solution.coef[training.intercept :, 0]

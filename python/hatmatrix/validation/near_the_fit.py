@@ -15,7 +15,7 @@ from hatmatrix.algebra.block import Block
 from hatmatrix.algebra.rows import product
 from hatmatrix.arrays import Floats, added
 from hatmatrix.design import Design
-from hatmatrix.models import folds as folding
+from hatmatrix.models.by_fold import predict_by_fold
 from hatmatrix.models.folds import FOLD, Folds
 from hatmatrix.models.likelihood import LikelihoodFit
 from hatmatrix.models.likelihood.newton import MOST_APPROACHES, Likelihood, updated
@@ -46,9 +46,7 @@ def from_the_whole_fit(fit: LikelihoodFit, dealt: Folds) -> Floats | None:
             return None
         ends.append(end)
     shifts = np.tile(likelihood.shift, (dealt.count, 1))
-    eta = folding.predict_by_fold(fit.design, dealt, np.vstack(ends)[:, :, np.newaxis], shifts)[
-        :, 0
-    ]
+    eta = predict_by_fold(fit.design, dealt, np.vstack(ends)[:, :, np.newaxis], shifts)[:, 0]
     moved = np.abs(eta - fit.design.collect(fit.predictor.fitted)).max()
     return fit.family.mean(eta) if moved <= _LONGEST_MOVE * fit.family.tail_step else None
 

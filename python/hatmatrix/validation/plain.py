@@ -19,6 +19,7 @@ from hatmatrix.inference.hypothesis import Hypothesis
 from hatmatrix.inference.prediction import PointPredictor
 from hatmatrix.inference.restriction import restrict
 from hatmatrix.models import folds as folding
+from hatmatrix.models.by_fold import predict_by_fold, training_triangles
 from hatmatrix.models.fit import Fit
 from hatmatrix.models.folds import Folds
 from hatmatrix.models.likelihood import ESTIMATORS, LikelihoodFit, NegativeBinomialFit
@@ -74,13 +75,13 @@ def _from_triangles(design: Design, fits: tuple[LinearFit, ...], dealt: Folds) -
     if design.schema.absorbed:
         return None
     solved = partial(_predictor, design, fits[0].estimates.restrictions)
-    predictors = list(map(solved, folding.training_triangles(design, dealt)))
+    predictors = list(map(solved, training_triangles(design, dealt)))
     each = [predictor.estimates for predictor in predictors]
     if any(len(own.coordinates.aliased) for own in each):  # some rows may not be estimable
         return design.with_extra(folding.FOLD, dealt.codes).collect(partial(_by_fold, predictors))
     coef = np.array([own.shifted_coef for own in each])
     shifts = np.array([own.coordinates.shift for own in each])
-    return folding.predict_by_fold(design, dealt, coef, shifts)
+    return predict_by_fold(design, dealt, coef, shifts)
 
 
 def _without_each_row(fit: LinearFit) -> Floats:

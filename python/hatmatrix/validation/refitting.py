@@ -24,6 +24,7 @@ from hatmatrix.formulas.terms import OFFSET
 from hatmatrix.lazy import special
 from hatmatrix.models import folds as folding
 from hatmatrix.models.biased.components import ComponentModel
+from hatmatrix.models.by_fold import training_triangles
 from hatmatrix.models.fit import Fit
 from hatmatrix.models.folds import Folds
 from hatmatrix.models.mixed import MixedFit
@@ -150,7 +151,7 @@ def _training_triangles(recipe: Recipe, dealt: Folds) -> list[Triangle] | list[N
     tall = design.n >= _TALL * dealt.count * (design.schema.width + 1)
     if not (recipe.from_triangle and tall) or design.schema.absorbed:
         return [None] * dealt.count
-    return folding.training_triangles(design, dealt)
+    return training_triangles(design, dealt)
 
 
 def _predict(fit: Any, rows: Batch, components: int | None = None) -> Floats:

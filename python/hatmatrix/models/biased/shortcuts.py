@@ -15,6 +15,7 @@ from hatmatrix.design import Design, prepare
 from hatmatrix.errors import warn
 from hatmatrix.models import folds as folding
 from hatmatrix.models.biased.sample import Convention, Sample, in_place, is_wide
+from hatmatrix.models.by_fold import predict_by_fold, training_triangles
 from hatmatrix.models.folds import Folds
 
 # The slopes on Z of a sample, and what its fit would have warned of.
@@ -47,7 +48,7 @@ def held_out_predictions(
         def sample_of(fold: int) -> Sample:
             return Sample.of_rows(block, intercept, convention, threads, folds.codes != fold)
     else:
-        triangles, values = folding.training_triangles(design, folds), width**2
+        triangles, values = training_triangles(design, folds), width**2
 
         def sample_of(fold: int) -> Sample:
             return Sample.of_triangle(triangles[fold], convention, 1)
@@ -70,7 +71,7 @@ def held_out_predictions(
     coef, shifts, cautions = zip(*fits, strict=True)
     for first, *_ in filter(None, cautions):
         warn(first)
-    return folding.predict_by_fold(design, folds, np.array(coef), np.array(shifts))
+    return predict_by_fold(design, folds, np.array(coef), np.array(shifts))
 
 
 def _rotated(design: Design) -> Design:

@@ -17,6 +17,7 @@ from hatmatrix.errors import DataError
 from hatmatrix.models import folds as folding
 from hatmatrix.models.biased.preprocessing import Preprocessed, Steps, has_learnt
 from hatmatrix.models.biased.sample import Convention, Sample, in_place, is_wide, share
+from hatmatrix.models.by_fold import centred_on, fold_triangles, map_folds
 from hatmatrix.models.folds import Folds, FoldsGiven
 from hatmatrix.models.splitters import is_splitter
 
@@ -66,7 +67,7 @@ class Resampling:
 
     @cached_property
     def _triangles(self) -> list[Triangle]:
-        return folding.fold_triangles(self.design, self.folds)
+        return fold_triangles(self.design, self.folds)
 
     @cached_property
     def _weights(self) -> Floats | None:
@@ -101,7 +102,7 @@ class Resampling:
         def of_fold(training: Triangle, held_out: Triangle) -> T:
             return evaluate(self._split_of_triangles(training, held_out, fold_of[held_out]))
 
-        return folding.map_folds(
+        return map_folds(
             self._triangles, of_fold, threads=design.threads, progress=self.progress, design=design
         )
 
@@ -126,7 +127,7 @@ class Resampling:
                 split = self._split_of_rows(in_place(design), kept, design.threads)
             else:
                 sides = replace(self.folds, codes=np.where(kept, 0, 1), count=2)
-                training, held_out = folding.fold_triangles(design, sides)
+                training, held_out = fold_triangles(design, sides)
                 split = self._split_of_triangles(training, held_out, fold)
             return evaluate(split._replace(steps=design.steps))
 
@@ -137,7 +138,7 @@ class Resampling:
         if self._weights is not None:
             weight, held_weight = np.delete(self._weights, fold).sum(), self._weights[fold]
         sample = Sample.of_triangle(training, self.convention, 1, weight)
-        held = folding.centred_on(held_out, training.means)
+        held = centred_on(held_out, training.means)
         z, y = held[:, : -training.responses], held[:, -training.responses :]
         return Split(sample, z * sample.scaling.factor, y, held_weight)
 
