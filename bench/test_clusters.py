@@ -7,6 +7,8 @@ import pytest
 import hatmatrix as hm
 from bench.agreement import close
 
+pytestmark = pytest.mark.filterwarnings("ignore:The inplace keyword")  # from pyfixest
+
 
 def panel(rows, persons, years, columns, in_order):
     random = np.random.default_rng(0)
