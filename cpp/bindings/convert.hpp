@@ -6,12 +6,13 @@
 #include <pybind11/stl.h>
 
 #include <algorithm>
+#include <cmath>
 #include <stdexcept>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "core/parallel.hpp"
+#include "core/threads/parallel.hpp"
 #include "core/view.hpp"
 
 namespace hatmatrix::bindings {
@@ -25,6 +26,11 @@ using Matrix = py::array_t<double, py::array::f_style | py::array::forcecast |
 // The core trusts its arguments, so the bindings check every shape.
 inline void require(bool holds, std::string_view message) {
   if (!holds) throw std::invalid_argument(std::string(message));
+}
+
+inline bool all_finite(const Matrix& array) {
+  return std::all_of(array.data(), array.data() + array.size(),
+                     [](double value) { return std::isfinite(value); });
 }
 
 // A vector is viewed as one column.

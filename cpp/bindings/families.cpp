@@ -1,4 +1,4 @@
-#include "core/families.hpp"
+#include "core/likelihood/families.hpp"
 
 #include "bindings/convert.hpp"
 

@@ -1,7 +1,7 @@
-#include "core/newton.hpp"
+#include "core/likelihood/newton.hpp"
 
 #include "bindings/table.hpp"
-#include "core/newton_step.hpp"
+#include "core/likelihood/newton_step.hpp"
 
 namespace hatmatrix::bindings::newton_pass {
 

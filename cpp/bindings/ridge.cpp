@@ -1,5 +1,5 @@
 #include "bindings/convert.hpp"
-#include "core/mixed/dense.hpp"
+#include "core/dense_cholesky.hpp"
 #include "core/ridge/criteria.hpp"
 
 namespace hatmatrix::bindings::ridge_criteria {
@@ -48,8 +48,8 @@ Matrix solve_penalised(const Matrix& products, double penalty, const Matrix& sid
   Matrix result({given.rows, given.cols}, given.data);
   run(1, [&, lower = mutable_view(factor), out = mutable_view(result)](Runner& runner) {
     for (Index j = 0; j < lower.cols; ++j) lower(j, j) += penalty;
-    require(mixed::factorise_dense(lower, runner), "the matrix must be positive definite");
-    mixed::solve_dense(lower, out);
+    require(factorise_dense(lower, runner), "the matrix must be positive definite");
+    solve_dense(lower, out);
   });
   return result;
 }

@@ -1,4 +1,4 @@
-#include "core/shared_passes.hpp"
+#include "core/likelihood/shared_passes.hpp"
 
 #include "bindings/table.hpp"
 

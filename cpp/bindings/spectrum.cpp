@@ -24,9 +24,7 @@ py::object decomposed(Index size, const std::optional<Matrix>& excluded, int thr
 
 py::object decompose(const Matrix& given, const std::optional<Matrix>& excluded, int threads) {
   const ConstMatrixView matrix = view(given);
-  const auto is_finite = [](double value) { return std::isfinite(value); };
-  require(std::all_of(matrix.data, matrix.data + given.size(), is_finite),
-          "the matrix must be finite");
+  require(all_finite(given), "the matrix must be finite");
   return decomposed(
       matrix.cols, excluded, threads,
       [&](const double* direction, double* values, MatrixView vectors, Runner& runner) {

@@ -10,11 +10,6 @@ namespace hatmatrix::bindings::subsets {
 
 namespace core = hatmatrix::subsets;
 
-bool all_finite(const Matrix& array) {
-  return std::all_of(array.data(), array.data() + array.size(),
-                     [](double value) { return std::isfinite(value); });
-}
-
 bool are_terms(const core::Terms& terms, Index count) {
   return std::ranges::all_of(terms, [&](int t) { return t >= 0 && t < count; });
 }

@@ -1,4 +1,4 @@
-// Views as Eigen's matrices, without a copy.
+// Views as Eigen's matrices, and the reverse, without a copy.
 #pragma once
 
 #include <Eigen/Core>
@@ -16,6 +16,11 @@ inline Mapped mapped(MatrixView m) {
 
 inline ConstMapped mapped(ConstMatrixView m) {
   return {m.data, m.rows, m.cols, Eigen::OuterStride<>(m.stride)};
+}
+
+template <class Dense>
+MatrixView view_of(Eigen::PlainObjectBase<Dense>& m) {
+  return {m.data(), m.rows(), m.cols(), m.rows()};
 }
 
 }  // namespace hatmatrix

@@ -128,7 +128,7 @@ std::optional<MatrixXd> Solution::refined_covariance(const GramPass& pass) const
 void precise_gram(const Table& table, const double* weights, ConstMatrixView right, MatrixView gram,
                   Runner& runner) {
   MatrixXd z(table.rows, right.cols);
-  rows::precise_product(table, right, {z.data(), z.rows(), z.cols(), z.rows()}, runner);
+  rows::precise_product(table, right, view_of(z), runner);
   if (weights != nullptr) {
     z.array().colwise() *= Eigen::Map<const Eigen::ArrayXd>(weights, table.rows).sqrt();
   }

@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "core/mixed/dense.hpp"
+#include "core/dense_cholesky.hpp"
 
 namespace hatmatrix::mixed {
 namespace {

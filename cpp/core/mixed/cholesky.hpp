@@ -8,7 +8,7 @@
 
 #include <vector>
 
-#include "core/parallel.hpp"
+#include "core/threads/parallel.hpp"
 
 namespace hatmatrix::mixed {
 

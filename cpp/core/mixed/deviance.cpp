@@ -89,8 +89,6 @@ class Problem::Work {
   }
 
  private:
-  static MatrixView view(Eigen::MatrixXd& m) { return {m.data(), m.rows(), m.cols(), m.rows()}; }
-
   // Adds to `sums` the outer product of row i of A with `values`.
   void scatter(Index i, const double* __restrict values, MatrixView sums) const {
     for (Index at = i * p_.slots_; at < (i + 1) * p_.slots_; ++at) {
@@ -113,7 +111,7 @@ class Problem::Work {
     const Index columns = p_.columns_;
     const Index rows = std::ssize(p_.fixed_) / columns;
     effects_.setZero(columns, p_.pattern_.size());
-    const MatrixView b = view(effects_);
+    const MatrixView b = view_of(effects_);
     for (Index i = 0; i < p_.rows_; ++i) scatter(i, &p_.fixed_[i * columns], b);
     m_.solve(b);
 
@@ -163,10 +161,10 @@ class Problem::Work {
     std::vector<double> row(count);
     for (Index i = 0; i < p_.rows_; ++i) {
       std::ranges::fill(row, 0.0);
-      subtract(i, view(changed), row.data());
-      scatter(i, row.data(), view(negated));
+      subtract(i, view_of(changed), row.data());
+      scatter(i, row.data(), view_of(negated));
     }
-    m_.solve(view(negated));
+    m_.solve(view_of(negated));
     const Eigen::MatrixXd fixed = effects_.topRows(last) * changed.transpose();
     mapped(result_.information) = -changed * negated.transpose() - fixed.transpose() * fixed;
   }

@@ -8,8 +8,8 @@
 #include <span>
 #include <vector>
 
-#include "core/parallel.hpp"
 #include "core/rows/table.hpp"
+#include "core/threads/parallel.hpp"
 
 namespace hatmatrix::mixed {
 

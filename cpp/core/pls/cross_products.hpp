@@ -3,8 +3,8 @@
 
 #include <span>
 
-#include "core/parallel.hpp"
 #include "core/pls/standardised.hpp"
+#include "core/threads/parallel.hpp"
 #include "core/view.hpp"
 
 namespace hatmatrix::pls {

@@ -23,11 +23,6 @@ using Eigen::VectorXd;
 
 constexpr double kEpsilon = std::numeric_limits<double>::epsilon();
 
-template <class Dense>
-MatrixView view(Dense& m) {
-  return {m.data(), m.rows(), m.cols(), m.rows()};
-}
-
 // The Euclidean norm, by the slow and safe way only where squares may have left the range.
 template <class Dense>
 double length_of(const Dense& m) {
@@ -115,7 +110,7 @@ class Iteration {
       there_and_back(residuals_.data(), nullptr, remaining_, covariance_.data(), score_.data());
       direction_ = covariance_ * remaining_;
     } else {
-      products_.transposed_times(view(residuals_), view(covariance_));
+      products_.transposed_times(view_of(residuals_), view_of(covariance_));
     }
   }
 
@@ -186,7 +181,7 @@ class Iteration {
         there_and_back(reduced.data(), nullptr, 1, score_.data(), effect_.data());
         score_ *= precision_.size;
       } else {
-        products_.times(view(direction_), view(score_));
+        products_.times(view_of(direction_), view_of(score_));
       }
     }
     for (int repeat = 0; repeat < 2 && a > 0; ++repeat) {
@@ -205,7 +200,7 @@ class Iteration {
     } else if (looks_ahead()) {
       there_and_back(&scores_(0, a), covariance_.data(), -share[0], effect_.data(), score_.data());
     } else {
-      products_.transposed_times(view(score_), view(effect_));
+      products_.transposed_times(view_of(score_), view_of(effect_));
     }
     mapped(out_.x_effects).col(a) = effect_;
     covariance_.noalias() -= effect_ * share.transpose();

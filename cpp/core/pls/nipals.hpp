@@ -1,8 +1,8 @@
 // Partial least squares: the components of NIPALS, without deflating or copying X.
 #pragma once
 
-#include "core/parallel.hpp"
 #include "core/pls/standardised.hpp"
+#include "core/threads/parallel.hpp"
 #include "core/view.hpp"
 
 namespace hatmatrix::pls {

@@ -3,8 +3,8 @@
 
 #include <memory>
 
-#include "core/crew.hpp"
 #include "core/pls/standardised.hpp"
+#include "core/threads/crew.hpp"
 #include "core/view.hpp"
 
 namespace hatmatrix::pls {

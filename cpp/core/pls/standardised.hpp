@@ -2,8 +2,8 @@
 // X is read where it lies, along whichever of its rows or columns are contiguous: its "lines".
 #pragma once
 
-#include "core/crew.hpp"
-#include "core/parallel.hpp"
+#include "core/threads/crew.hpp"
+#include "core/threads/parallel.hpp"
 #include "core/view.hpp"
 
 namespace hatmatrix::pls {

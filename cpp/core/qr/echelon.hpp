@@ -7,7 +7,7 @@
 
 #include <cstdint>
 
-#include "core/parallel.hpp"
+#include "core/threads/parallel.hpp"
 #include "core/view.hpp"
 
 namespace hatmatrix::qr {

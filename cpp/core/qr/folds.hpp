@@ -2,8 +2,8 @@
 // lines of memory several times.
 #pragma once
 
-#include "core/parallel.hpp"
 #include "core/rows/table.hpp"
+#include "core/threads/parallel.hpp"
 
 namespace hatmatrix::qr {
 

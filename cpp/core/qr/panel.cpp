@@ -8,6 +8,7 @@ namespace {
 
 using simd::kWidth;
 using simd::load;
+using simd::prefetch;
 using simd::Quad;
 using simd::Vec;
 
@@ -15,10 +16,6 @@ constexpr Index kAtOnce = simd::kRegisters / 8;  // columns whose 4 sums each fi
 // The vectors of a column that are stored together. Stores that alternate between lines are slower.
 constexpr Index kRun = kWidth < Tile::kLine ? 2 : 1;
 constexpr Index kStep = kRun * kWidth;
-
-inline void prefetch(const char* span, Index row) {
-  __builtin_prefetch(span + row * static_cast<Index>(sizeof(double)), 0, 2);
-}
 
 inline void load_run(const double* from, Vec (&run)[kRun]) {
   for (Index v = 0; v < kRun; ++v) {

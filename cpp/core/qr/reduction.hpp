@@ -4,8 +4,8 @@
 
 #include <functional>
 
-#include "core/parallel.hpp"
 #include "core/rows/table.hpp"
+#include "core/threads/parallel.hpp"
 
 namespace hatmatrix::qr {
 

@@ -1,8 +1,8 @@
 // The triangle R of the rows seen so far, which takes in more of them a tile at a time.
 #pragma once
 
-#include "core/parallel.hpp"
 #include "core/qr/panel.hpp"
+#include "core/threads/parallel.hpp"
 
 namespace hatmatrix::qr {
 

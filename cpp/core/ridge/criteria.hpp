@@ -5,7 +5,7 @@
 // Results have a row for each penalty and a column for each response.
 #pragma once
 
-#include "core/parallel.hpp"
+#include "core/threads/parallel.hpp"
 #include "core/view.hpp"
 
 namespace hatmatrix::ridge {

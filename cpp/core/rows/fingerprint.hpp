@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
-#include "core/parallel.hpp"
 #include "core/rows/table.hpp"
+#include "core/threads/parallel.hpp"
 
 namespace hatmatrix::rows {
 

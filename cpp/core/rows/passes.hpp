@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "core/parallel.hpp"
 #include "core/rows/table.hpp"
+#include "core/threads/parallel.hpp"
 
 namespace hatmatrix::rows {
 

@@ -2,8 +2,8 @@
 // A number is the sum of a high and a low part, and the rows are taken exactly as they are stored.
 #pragma once
 
-#include "core/parallel.hpp"
 #include "core/rows/table.hpp"
+#include "core/threads/parallel.hpp"
 
 namespace hatmatrix::rows {
 

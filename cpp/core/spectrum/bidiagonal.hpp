@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "core/parallel.hpp"
+#include "core/threads/parallel.hpp"
 #include "core/view.hpp"
 
 namespace hatmatrix::spectrum {

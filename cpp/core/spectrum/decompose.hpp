@@ -5,7 +5,7 @@
 // fewer than the columns.
 #pragma once
 
-#include "core/parallel.hpp"
+#include "core/threads/parallel.hpp"
 #include "core/view.hpp"
 
 namespace hatmatrix::spectrum {

@@ -1,9 +1,9 @@
 // The reflections that take a matrix to a band, and then take that band's vectors back.
 #pragma once
 
-#include "core/parallel.hpp"
 #include "core/spectrum/bidiagonal.hpp"
 #include "core/spectrum/strip.hpp"
+#include "core/threads/parallel.hpp"
 
 namespace hatmatrix::spectrum {
 

@@ -4,9 +4,9 @@
 #include <cmath>
 #include <vector>
 
-#include "core/crew.hpp"
 #include "core/spectrum/decompose.hpp"
 #include "core/spectrum/reflections.hpp"
+#include "core/threads/crew.hpp"
 
 namespace hatmatrix::spectrum {
 namespace {

@@ -4,8 +4,8 @@
 #include <functional>
 #include <optional>
 
-#include "core/parallel.hpp"
 #include "core/subsets/worker.hpp"
+#include "core/threads/parallel.hpp"
 
 namespace hatmatrix::subsets {
 

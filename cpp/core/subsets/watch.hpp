@@ -6,8 +6,8 @@
 #include <exception>
 #include <functional>
 
-#include "core/parallel.hpp"
 #include "core/subsets/padded.hpp"
+#include "core/threads/parallel.hpp"
 
 namespace hatmatrix::subsets {
 

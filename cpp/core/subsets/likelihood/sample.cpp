@@ -3,7 +3,7 @@
 #include <array>
 #include <bit>
 
-#include "core/families.hpp"
+#include "core/likelihood/families.hpp"
 
 namespace hatmatrix::subsets::likelihood {
 namespace {

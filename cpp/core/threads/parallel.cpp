@@ -1,4 +1,4 @@
-#include "core/parallel.hpp"
+#include "core/threads/parallel.hpp"
 
 #include <algorithm>
 #include <atomic>
@@ -6,7 +6,7 @@
 #include <mutex>
 #include <vector>
 
-#include "core/thread.hpp"
+#include "core/threads/thread.hpp"
 
 namespace hatmatrix {
 

@@ -1,4 +1,4 @@
-#include "core/newton_step.hpp"
+#include "core/likelihood/newton_step.hpp"
 
 #include "core/mapped.hpp"
 #include "core/qr/reduction.hpp"
@@ -12,10 +12,6 @@ using Eigen::MatrixXd;
 using Eigen::VectorXd;
 
 constexpr Index kPanel = 64;  // columns of the inverse that are solved for at once
-
-MatrixView view_of(MatrixXd& matrix) {
-  return {matrix.data(), matrix.rows(), matrix.cols(), matrix.rows()};
-}
 
 }  // namespace
 

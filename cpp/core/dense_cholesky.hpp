@@ -2,9 +2,9 @@
 // products, so that threads can share the work and Ctrl-C is heard.
 #pragma once
 
-#include "core/parallel.hpp"
+#include "core/threads/parallel.hpp"
 
-namespace hatmatrix::mixed {
+namespace hatmatrix {
 
 // Replaces the lower half by L, where the matrix is L L'. False if it is not positive definite.
 bool factorise_dense(MatrixView matrix, Runner& runner);
@@ -15,4 +15,4 @@ void solve_dense(ConstMatrixView factor, MatrixView sides);
 // Replaces L by both halves of the inverse of L L'.
 void invert_dense(MatrixView factor, Runner& runner);
 
-}  // namespace hatmatrix::mixed
+}  // namespace hatmatrix

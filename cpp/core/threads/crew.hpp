@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <functional>
 
-#include "core/parallel.hpp"
+#include "core/threads/parallel.hpp"
 
 namespace hatmatrix {
 

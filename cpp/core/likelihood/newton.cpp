@@ -1,4 +1,4 @@
-#include "core/newton.hpp"
+#include "core/likelihood/newton.hpp"
 
 #include <Eigen/Cholesky>
 #include <optional>
@@ -14,15 +14,11 @@ namespace {
 using families::Family;
 using families::Values;
 using simd::kWidth;
+using simd::prefetch;
 using simd::Vec;
 using Borrowed = Eigen::Map<const Eigen::ArrayXd>;
 
 constexpr Index kGroup = 4;  // columns that a kernel takes at once
-
-// Has memory fetch the same place in a span of the next tile, while the arithmetic goes on.
-inline void prefetch(const char* span, Index row) {
-  __builtin_prefetch(span + row * static_cast<Index>(sizeof(double)), 0, 2);
-}
 
 // Adds to sums(i, j) the product of column i of `left` with column j of `right`, for kLeft columns
 // of the one and a group of the other. A group that would pass the last column repeats it.

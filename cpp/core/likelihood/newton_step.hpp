@@ -1,7 +1,7 @@
 // Newton's step within the span of some directions, from what a pass over the rows found.
 #pragma once
 
-#include "core/parallel.hpp"
+#include "core/threads/parallel.hpp"
 #include "core/view.hpp"
 
 namespace hatmatrix::newton {

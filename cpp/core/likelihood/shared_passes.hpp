@@ -8,7 +8,7 @@
 // therefore bounds the loss from below in the whole ellipsoid.
 #pragma once
 
-#include "core/newton.hpp"
+#include "core/likelihood/newton.hpp"
 
 namespace hatmatrix::shared_passes {
 

@@ -1,11 +1,11 @@
-#include "core/mixed/dense.hpp"
+#include "core/dense_cholesky.hpp"
 
 #include <Eigen/Cholesky>
 #include <algorithm>
 
 #include "core/mapped.hpp"
 
-namespace hatmatrix::mixed {
+namespace hatmatrix {
 namespace {
 
 constexpr Index kPanel = 96;
@@ -72,4 +72,4 @@ void invert_dense(MatrixView factor, Runner& runner) {
   }
 }
 
-}  // namespace hatmatrix::mixed
+}  // namespace hatmatrix

@@ -8,9 +8,9 @@
 
 #include <limits>
 
-#include "core/families.hpp"
-#include "core/parallel.hpp"
+#include "core/likelihood/families.hpp"
 #include "core/rows/table.hpp"
+#include "core/threads/parallel.hpp"
 
 namespace hatmatrix::newton {
 
