@@ -1,4 +1,4 @@
-"""The law of the largest |t| among correlated estimates."""
+"""The distribution of the largest |t| among correlated estimates."""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The law of a response, and how its mean depends on the linear predictor, eta.
+"""The distribution of a response, and how its mean depends on the linear predictor, eta.
 
 The formulas are in cpp/core/likelihood/families.hpp, where Newton's pass uses them too. A row's
 score is (y - mean) slope / variance, and its information is slope^2 / variance.

@@ -1,4 +1,4 @@
-"""The law of a model's errors as a few weighted points, to average a smooth function over it.
+"""The distribution of the errors as a few weighted points, to average a smooth function over it.
 
 They are Gauss's rule for the residuals: m points that have the same first 2m - 1 moments. Lanczos
 steps on diag(residuals) give a tridiagonal matrix, whose eigenvalues are the points.

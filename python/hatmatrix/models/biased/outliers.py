@@ -118,7 +118,7 @@ class Tail:
 
 @dataclass(frozen=True)
 class Hotelling:
-    """The law of T² for normal scores, in new rows or in those that were fitted."""
+    """The distribution of T² for normal scores, in new rows or in those that were fitted."""
 
     n: int
     intercept: bool

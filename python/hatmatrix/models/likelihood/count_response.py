@@ -1,4 +1,4 @@
-"""A response of counts: its checks, its sums, and whether it varies too much for Poisson's law."""
+"""A response of counts: its checks, its sums, and whether it varies too much to be Poisson."""
 
 from __future__ import annotations
 
@@ -123,9 +123,9 @@ def _spread(predictor: Predictor, block: Block) -> Floats:
 
 
 def poisson_overdispersion_note(problem: Problem, unit_estimates: Estimates) -> str:
-    """What to say of counts that clearly vary more than Poisson's law allows; or else nothing.
+    """What to say of counts that clearly vary more than a Poisson allows; or else nothing.
 
-    Each ((y - mean)^2 - y) / mean has mean 0 and variance 2 under that law, however small the mean,
+    Each ((y - mean)^2 - y) / mean has mean 0 and variance 2 for a Poisson, however small the mean,
     which is not so of the deviance or of Pearson's statistic.
     """
     with problem.design as design:
@@ -136,7 +136,7 @@ def poisson_overdispersion_note(problem: Problem, unit_estimates: Estimates) -> 
     if (ratio := pearson / (weight - rank)) < _CLEAR_RATIO:
         return ""
     return (
-        f"Overdispersion: the counts vary {ratio:.3g} times as much as Poisson's law allows, so "
+        f"Overdispersion: the counts vary {ratio:.3g} times as much as a Poisson allows, so "
         "the standard errors are too small. Add what the model lacks, or use "
         "dispersion='estimate', covariance='HC3' or hm.negative_binomial."
     )
