@@ -53,3 +53,30 @@ def test_absorbed_and_clustered(race, case):
 
     race.ours(ours)
     race.against("pyfixest", peer, agree=agree, target=10 if case == "200,000 persons" else None)
+
+
+@pytest.mark.filterwarnings("ignore:The inplace keyword")  # from pyfixest
+@pytest.mark.parametrize("cluster", [["person"], ["person", "year"]], ids="+".join)
+def test_few_clusters(race, cluster):
+    """With few clusters hatmatrix also goes through each one for the df, and pyfixest does not."""
+    from pyfixest import feols
+
+    data, formula = panel(500, 14, 5, shuffled=True, text=False, rows=32_000)
+
+    def ours():
+        fit = hm.ols(formula, data, absorb=["person", "year"], cluster=cluster)
+        return fit.table()[["estimate", "se"]].to_numpy().T
+
+    def peer(by=cluster):
+        fit = feols(f"{formula} | person + year", data, vcov={"CRV1": "+".join(by)})
+        return np.array([fit.coef(), fit.se()])
+
+    def agree(answer, theirs):
+        close(1e-8)(answer[0], theirs[0])
+        # pyfixest lets a two-way error fall below a one-way error, and may leave the years out of
+        # its n - k.
+        largest = np.max([theirs[1], *(peer([name])[1] for name in cluster)], axis=0)
+        close(3e-4)(answer[1], largest)
+
+    race.ours(ours)
+    race.against("pyfixest", peer, agree=agree)

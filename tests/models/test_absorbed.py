@@ -128,6 +128,16 @@ def test_large_clusters_that_decide_an_estimate(most_held, monkeypatch):
         assert fit.table().df["x"] == pytest.approx(dummies.table().df["x"], rel=0.2)
 
 
+@pytest.mark.parametrize("factors", [["person"], ["person", "firm"]], ids=str)
+@pytest.mark.parametrize("cluster", ["town", "firm"])
+def test_large_clusters_whose_cells_repeat(factors, cluster, monkeypatch):
+    monkeypatch.setattr(absorbed_errors, "_MOST_WORK", 0)
+    monkeypatch.setattr(absorbed_errors, "_LOW_RANK", 0)
+    data = panel(persons=20, years=24)
+    data.loc[data.index[::9], "w"] = 0
+    assert_same_fit(*both(factors, data=data, weights="w", cluster=cluster), 1e-6)
+
+
 @pytest.mark.parametrize("cluster", ["town", ["town", "year"], ["town", "firm"]], ids=str)
 def test_effects_of_the_clusters_in_the_formula_count_as_one(cluster):
     fit, dummies = both(["year"], "x + C(town) + firm", cluster=cluster)

@@ -15,6 +15,8 @@ from hatmatrix.arrays import Floats, Integers
 _CELLS_PER_ENTRY = 4
 # The least and the most entries that are gathered before they are first joined.
 _ENTRIES_HELD = (2**18, 2**23)
+# OpenBLAS keeps a product of up to so many multiplications to one thread.
+_ON_ONE_THREAD = 2**18
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +100,7 @@ def dense(matrix: Any) -> Floats:
 
 def times(table: Any, columns: Floats) -> Floats:
     """table @ columns, for a dense or a sparse table, without waking NumPy's threads."""
-    if not isinstance(table, np.ndarray) or not table.size:
+    if not isinstance(table, np.ndarray) or table.size * columns.shape[1] <= _ON_ONE_THREAD:
         return np.asarray(table @ columns)
     if len(table) >= len(columns):
         return product(table, columns)

@@ -33,6 +33,8 @@ from hatmatrix.sources.groupings import listed_groupings
 _DEPENDENT = 1e-10
 # The entries of a null vector are small whole numbers, so anything below this is a zero.
 _ZERO = 1e-6
+# The work for each row, past which it pays to find the distinct groups and do it once for each.
+_WORTH_SORTING = 2**12
 
 
 def absorbed_key(position: int) -> str:
@@ -101,14 +103,15 @@ class Absorption:
         """What the factors add to the leverage of each row, for a weight of 1."""
         return 1 / self.weight[self.codes(block)[0]] + self._squared_norms(block, self.root)
 
-    def q(self, block: Block, groups: Integers | None = None) -> Floats:
+    def q(self, block: Block, places: Integers | None = None) -> Floats:
         """The block's rows of orthonormal columns that span sqrt(w) [D, E]. They are dense.
 
-        Of the columns of D, only those of `groups` are made; by default all.
+        `places` has a column for each row's entry of D, where not all of D's are wanted.
         """
         codes = self.codes(block)
-        groups = np.arange(self.levels[0]) if groups is None else groups
-        own = np.equal.outer(codes[0], groups) / np.sqrt(self.weight[groups])
+        own = np.zeros((len(block), self.levels[0] if places is None else places.max() + 1))
+        columns = codes[0] if places is None else places
+        own[np.arange(len(block)), columns] = 1 / np.sqrt(self.weight[codes[0]])
         rows = np.concatenate([own, self._others_times(codes, self.root)], axis=1)
         return rows if block.weights is None else rows * np.sqrt(block.weights)[:, np.newaxis]
 
@@ -154,8 +157,12 @@ class Absorption:
 
     def _others_times(self, codes: Sequence[Integers], right: Floats) -> Floats:
         groups, *others = codes
+        places: Integers | slice = slice(None)
+        if right.size > _WORTH_SORTING:
+            groups, places = np.unique(groups, return_inverse=True)
         rows: Floats = self.table.matrix[groups] @ right
         rows /= -self.weight[groups, np.newaxis]
+        rows = rows[places]
         for start, own in zip(self.starts, others, strict=False):
             rows += right[start + own]
         return rows

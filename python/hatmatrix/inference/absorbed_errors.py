@@ -14,6 +14,8 @@ from functools import cached_property, partial
 import numpy as np
 
 from hatmatrix.algebra.block import Block, stacked
+from hatmatrix.algebra.rows import group_sums
+from hatmatrix.algebra.triangle import r_factor
 from hatmatrix.arrays import Booleans, Floats, Integers, rows_by_code
 from hatmatrix.design.absorbing import AbsorbedDesign
 from hatmatrix.design.absorption import Absorption
@@ -21,7 +23,7 @@ from hatmatrix.design.nesting import Nesting, nesting
 from hatmatrix.inference.covariance import CountedRows, Grouping, Sandwich
 from hatmatrix.inference.estimates import Estimates
 from hatmatrix.inference.leverage import HatMatrix
-from hatmatrix.inference.meat_moments import Meat, contenders, orthogonal
+from hatmatrix.inference.meat_moments import Meat, contenders, on_own_axes, orthogonal, stacks
 from hatmatrix.inference.robust_df import RobustDf
 
 # Rows times the squared rank, up to which the factors' columns of Q are made.
@@ -164,20 +166,45 @@ class AbsorbedSandwich(Sandwich):
             q = self._whole_hat.q(block, block.weights)
             return [orthogonal(q[own]) for own in members]
         q, levels = self._hat.q(block, block.weights), replace(block, x=())
-        return [self._unit(q[own], levels.take(own), steps) for own in members]
+        sizes, columns = np.array([len(own) for own in members]), q.shape[1]
+        groups, places = _groups_within(block.extras[key], self.absorption.codes(block)[0])
+        widths = columns + groups + self.absorption.root.shape[1]
+        large = (np.minimum(sizes, widths) > _LOW_RANK) | (sizes * widths > _MOST_HELD)
+        units: dict[int, Floats] = {}
+        for alike in stacks(sizes * (groups.max() + 1) + groups, sizes * widths):
+            if large[alike[0]]:
+                for at in alike:
+                    units[at] = self._large_unit(q[members[at]], levels.take(members[at]), steps)
+            else:
+                own = np.concatenate([members[at] for at in alike])
+                whole = np.hstack([q[own], self.absorption.q(levels.take(own), places[own])])
+                stack = whole.reshape(len(alike), -1, whole.shape[1])
+                units.update(zip(alike, _small_units(stack, columns), strict=True))
+        return [units[at] for at in range(len(members))]
 
-    def _unit(self, q: Floats, levels: Block, steps: int) -> Floats:
-        """A cluster's rows `q` of X B on the axes of its part of the hat matrix, and one column."""
-        groups, columns = np.unique(self.absorption.codes(levels)[0]), q.shape[1]
-        width = columns + len(groups) + self.absorption.root.shape[1]
-        if min(len(q), width) > _LOW_RANK or len(q) * width > _MOST_HELD:
-            return self._large_unit(q, levels, steps)
-        rows = orthogonal(np.concatenate([q, self.absorption.q(levels, groups)], axis=1))
-        rows[:, columns] = np.sqrt(np.square(rows[:, columns:]).sum(axis=1))
-        return rows[:, : columns + 1].copy()
+    def _by_cell(self, q: Floats, levels: Block) -> tuple[Floats, Block]:
+        """Fewer rows with the same cross-products of X B and the factors, where cells repeat.
+
+        Each cell of the factors becomes one row. What that leaves of X B is orthogonal to the
+        factors, so its triangle follows in rows that have no weight in them.
+        """
+        cells, *others = self.absorption.codes(levels)
+        for codes, count in zip(others, self.absorption.levels[1:], strict=True):
+            cells = np.unique(cells, return_inverse=True)[1] * count + codes
+        _, first, cells = np.unique(cells, return_index=True, return_inverse=True)
+        if not q.size or len(first) + q.shape[1] > 0.75 * len(q):
+            return q, levels
+        weights = np.bincount(cells, levels.row_weights())
+        shares = np.sqrt(levels.row_weights() / weights[cells])
+        no_shift = np.zeros(q.shape[1])
+        sums = group_sums(Block((q,)), shares, cells, len(first), shift=no_shift, intercept=False)
+        left = r_factor(q - shares[:, np.newaxis] * sums[cells])
+        levels = levels.take(np.pad(first, (0, len(left))))
+        return np.vstack([sums, left]), replace(levels, weights=np.pad(weights, (0, len(left))))
 
     def _large_unit(self, q: Floats, levels: Block, steps: int) -> Floats:
-        """The axes are sought only where some `steps` of the hat matrix take X B."""
+        """As `_small_units`, with axes sought only where `steps` of the hat matrix take X B."""
+        q, levels = self._by_cell(q, levels)
         of_factors = self.absorption.hat_among(levels)
 
         def hat(columns: Floats) -> Floats:
@@ -193,6 +220,23 @@ class AbsorbedSandwich(Sandwich):
         rows = axes.T @ (basis.T @ q)
         rest = np.sqrt(np.maximum(leverage - np.square(rows).sum(axis=1), 0))
         return np.column_stack([rows, rest])
+
+
+def _groups_within(clusters: Integers, groups: Integers) -> tuple[Integers, Integers]:
+    """How many groups each cluster that occurs has, and the place of each row's among those."""
+    count = int(groups.max()) + 1
+    pairs, pair_of_row = np.unique(clusters.astype(np.int64) * count + groups, return_inverse=True)
+    _, first, counts = np.unique(pairs // count, return_index=True, return_counts=True)
+    places = np.arange(len(pairs)) - np.repeat(first, counts)
+    return counts, places[pair_of_row]
+
+
+def _small_units(stack: Floats, columns: int) -> list[Floats]:
+    """From clusters' whole rows of Q: X B on the axes of each one's hat matrix, and one column."""
+    rows, real = on_own_axes(stack)
+    rest = np.linalg.norm(rows[..., columns:], axis=-1, keepdims=True)
+    rows = np.concatenate([rows[..., :columns], rest], axis=-1)
+    return [unit[kept] for unit, kept in zip(rows, real, strict=True)]
 
 
 def _dominant(rows: Floats) -> Floats:

@@ -11,11 +11,12 @@ such covariances. The units of most leverage are gone through, and the rest take
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from hatmatrix.arrays import Booleans, Floats, Integers
+from hatmatrix.arrays import Booleans, Floats, Integers, rows_by_code
 from hatmatrix.inference.leverage import FULL_LEVERAGE
 from hatmatrix.inference.robust_df import RobustDf, coefficient_forms, unit_rows
 
@@ -27,6 +28,8 @@ _FEWEST_UNITS = 500
 _MOST_COEFFICIENTS = 16
 # Clusters times pairs of coefficients, past which differences are left to the bound.
 _MOST_WORK = 10**8
+# Units are stacked up to so many values, which stay in the cache.
+_STACKED = 2**16
 
 
 def leading(leverage: Floats) -> Booleans:
@@ -47,11 +50,32 @@ def contenders(leverage: Floats) -> Integers:
 
 def orthogonal(unit: Floats) -> Floats:
     """Orthogonal rows with the cross-products of these, and no more of them than their rank."""
-    tall = len(unit) > unit.shape[1] > 0
-    leverage, axes = np.linalg.eigh(unit.T @ unit if tall else unit @ unit.T)
-    real = leverage >= 1e-13 * leverage[-1]
-    turned = axes.T[real]
-    return np.asarray(turned * np.sqrt(leverage[real, np.newaxis]) if tall else turned @ unit)
+    rows, real = on_own_axes(unit)
+    return np.asarray(rows[real])
+
+
+def on_own_axes(units: Floats) -> tuple[Floats, Booleans]:
+    """For a unit or a stack: orthogonal rows with its cross-products, and which are not zero."""
+    tall = units.shape[-2] > units.shape[-1] > 0
+    leverage, axes = np.linalg.eigh(units.mT @ units if tall else units @ units.mT)
+    real = leverage >= 1e-13 * leverage[..., -1:]
+    if tall:
+        return axes.mT * np.sqrt(np.maximum(leverage, 0))[..., np.newaxis], real
+    return axes.mT @ units, real
+
+
+def stacks(kinds: Integers, values: Integers) -> Iterator[Integers]:
+    """The places of units of one kind, a few at a time. Each unit needs so many `values`."""
+    for _, alike in rows_by_code(kinds):
+        step = 1 + _STACKED // max(int(values[alike[0]]), 1)
+        yield from (alike[first : first + step] for first in range(0, len(alike), step))
+
+
+def _stacked_units(rows: Floats, starts: Integers) -> Iterator[Floats]:
+    """The units that begin at `starts`, in stacks of one length."""
+    sizes, columns = np.diff(starts, append=len(rows)), rows.shape[1]
+    for alike in stacks(sizes, np.maximum(sizes, columns) * columns):
+        yield rows[starts[alike, np.newaxis] + np.arange(sizes[alike[0]])]
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,15 +161,20 @@ def _sum_of_squares(scores: Floats, starts: Integers) -> Floats:
     """The sum of E E over the units, where E has the cross-products of a unit's `scores`."""
     if len(starts) == len(scores):
         return np.asarray(scores.T @ (scores * np.square(scores).sum(axis=1, keepdims=True)))
-    units = np.split(scores, starts[1:])
-    return np.asarray(scores.T @ np.concatenate([unit @ unit.T @ unit for unit in units]))
+    total = np.zeros((scores.shape[1],) * 2)
+    for units in _stacked_units(scores, starts):
+        tall = units.shape[1] > units.shape[2]
+        cubes = units @ (units.mT @ units) if tall else units @ units.mT @ units
+        total += np.tensordot(units, cubes, ((0, 1), (0, 1)))
+    return total
 
 
 def _differences(forms: Floats, scores: Floats, starts: Integers, rest: Floats) -> Floats | None:
     """The spread of the difference between each two forms; None where that is too much work."""
 
     def of_differences(products: Floats) -> Floats:
-        return np.asarray(np.add.outer(np.diag(products), np.diag(products)) - 2 * products)
+        own = np.linalg.diagonal(products)[..., np.newaxis]
+        return np.asarray(own + own.mT - 2 * products)
 
     forms = forms / np.abs(forms).max()
     loads = scores @ forms.T
@@ -157,7 +186,9 @@ def _differences(forms: Floats, scores: Floats, starts: Integers, rest: Floats) 
         )
         total = half + half.T
     elif len(starts) * len(forms) ** 2 <= _MOST_WORK:
-        total = sum(of_differences(unit.T @ unit) ** 2 for unit in np.split(loads, starts[1:]))
+        total = np.zeros((len(forms), len(forms)))
+        for units in _stacked_units(loads, starts):
+            total += np.square(of_differences(units.mT @ units)).sum(axis=0)
     else:
         return None
     total += of_differences(forms @ rest @ forms.T) ** 2
