@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special
 
 import hatmatrix as hm
+from hatmatrix.models.transformations.response_profile import _scaled_bessel
 from tests.support.cases import Q
 from tests.support.reference import r_answers
 
@@ -246,3 +247,12 @@ def test_the_range_of_powers_is_widened_for_many_rows():
     assert found.profile([30]).item() == pytest.approx(loglik(30))
     with pytest.raises(hm.DataError, match="of size up to"):
         found.test(1000)
+
+
+@pytest.mark.parametrize("reach", [1e-3, 0.5, 4, 64])
+def test_the_series_of_a_power_has_scipys_bessel_functions(reach):
+    a = reach * np.array([-1, -0.3, -1e-9, 1e-100, 0.01, 0.7, 1])
+    expected = special.ive(np.arange(1, 200)[:, np.newaxis], a)
+    degree = np.count_nonzero(expected[:, -1] > 1e-15 * expected[0, -1])
+    errors = _scaled_bessel(degree, a) - expected[:degree]
+    assert_allclose(errors / expected[0], 0, atol=1e-13)

@@ -26,6 +26,8 @@ from hatmatrix.lazy import special
 from hatmatrix.models.transformations.positive import Logs, spread_out
 
 _MOST_PEAKS = 3
+# The orders past the last one wanted from which a recurrence starts.
+_RUN_UP = 6
 
 
 def shifted_response(shift: float, block: Block) -> Floats:
@@ -42,6 +44,19 @@ def _polynomials(shift: float, logs: Logs, degree: int, block: Block) -> Block:
         np.multiply(twice, columns[k - 1], out=columns[k])
         columns[k] -= columns[k - 2]
     return Block(block.x, (columns.T,), block.weights)
+
+
+def _scaled_bessel(degree: int, a: Floats) -> Floats:
+    """I_k(a) / exp|a| in a row for each k from 1 to a `degree` by which they end in rounding.
+
+    It is `special.ive` at a fraction of the cost. Each ratio I_k / I_(k-1) follows from the next,
+    and downwards the recurrence soon forgets that it started from zero.
+    """
+    top = degree + _RUN_UP
+    steps, ratios = np.arange(2, 2 * top + 1, 2)[:, np.newaxis] / a, np.zeros((top + 1, len(a)))
+    for k in reversed(range(top)):
+        np.reciprocal(steps[k] + ratios[k + 1], out=ratios[k])
+    return np.asarray(special.i0e(a) * np.cumprod(ratios[:degree], axis=0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,8 +90,8 @@ class PowerProfile:
         """The coefficients of (exp(a t) - 1) / power over exp|a|, and the log of what they lack."""
         powers = np.where(powers == 0, 1e-100, powers)
         a = powers * self.logs.reach
-        orders = np.arange(1, self.residuals.shape[1] + 1)[:, np.newaxis]
-        return 2 * special.ive(orders, a) / powers, np.abs(a) + powers * self.logs.middle
+        series = 2 * _scaled_bessel(self.residuals.shape[1], a) / powers
+        return series, np.abs(a) + powers * self.logs.middle
 
     def loglik(self, powers: Floats) -> Floats:
         series, log_scale = self._series(powers)
