@@ -248,3 +248,14 @@ def test_new_rows_may_hold_truth_values_with_gaps():
 def test_cells_that_are_no_numbers_or_labels_are_refused(cells, message):
     with pytest.raises(hm.DataError, match=message):
         to_column("x", pd.Series(cells, dtype=object))
+
+
+@pytest.mark.parametrize("physical", [pl.UInt8, pl.UInt32])
+@pytest.mark.parametrize("values", [["k255", None, "k3", "k255"], [None, None], []], ids=str)
+def test_a_polars_categorical_has_only_the_labels_of_its_own_rows(values, physical):
+    kind = pl.Categorical(pl.Categories.random(physical=physical))
+    others = pl.Series([f"k{k}" for k in range(1, 256)], dtype=kind)
+    column = to_column("g", pl.Series(values, dtype=others.dtype))
+    assert column.labels == tuple(dict.fromkeys(filter(None, values)))
+    assert [(*column.labels, None)[code] for code in column.values] == values
+    assert not column.declared

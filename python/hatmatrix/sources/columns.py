@@ -48,7 +48,7 @@ def to_column(name: str, values: Any) -> Column:
     ):
         return _from_pandas(name, values)
     if instance_of(values, "polars", "Series"):
-        return from_arrow(name, polars_to_arrow(values))
+        return _from_polars(name, values)
     if instance_of(values, "pyarrow", "Array", "ChunkedArray"):
         return from_arrow(name, values)
     array = to_array(name, values)
@@ -59,6 +59,22 @@ def to_column(name: str, values: Any) -> Column:
         elif instance_of(values, "numpy.ma", "MaskedArray"):
             array = np.array(values.tolist(), dtype=object)
     return _from_numpy(name, array)
+
+
+def _from_polars(name: str, series: "pl.Series") -> Column:
+    """A Categorical is numbered anew from its codes, which is quicker than from its text."""
+    import polars as pl
+
+    if not isinstance(series.dtype, pl.Categorical):
+        return from_arrow(name, polars_to_arrow(series))
+    # Its codes may be shared by every Categorical of the process, so only those that occur count.
+    labels = series.unique(maintain_order=True).drop_nulls()
+    used = labels.to_physical().to_numpy()
+    missing = int(used.max(initial=0)) + 1
+    places = np.empty(missing + 1, np.int32)
+    places[used], places[missing] = np.arange(len(used)), -1
+    codes = series.to_physical().cast(pl.UInt32).fill_null(missing).to_numpy()
+    return Column(places.take(codes), tuple(labels.to_list()))
 
 
 def polars_to_arrow(series: "pl.Series") -> "pa.Array":
