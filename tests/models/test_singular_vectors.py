@@ -77,11 +77,21 @@ def check_singular_vectors(matrix, excluded):
     unit = np.linalg.norm(matrix, 2) or 1
     expected = np.linalg.svd(matrix @ space, compute_uv=False)
     expected = np.pad(expected, (0, len(values) - len(expected)))
-    assert_allclose(values / unit, expected / unit, rtol=0, atol=5e-15)
+    # NumPy's own error grows with the size, and on Arm it reaches 9e-15 at 131.
+    of_numpy = len(values) * np.finfo(float).eps / 4
+    assert_allclose(values / unit, expected / unit, rtol=0, atol=5e-15 + of_numpy)
     assert_allclose(vectors @ vectors.T, space @ space.T, rtol=0, atol=1e-14)
     # Cross-products would get this right only to 1e-8.
     r = np.abs(np.linalg.qr(matrix @ vectors / unit, "r"))
     assert_allclose(r, np.diag(values / unit)[: len(r)], rtol=0, atol=2e-14)
+
+
+@pytest.mark.parametrize("size", [17, 64, 131])
+@pytest.mark.parametrize("diagonal", [0, 1])
+def test_singular_values_that_are_known_exactly(size, diagonal):
+    values, _ = spectrum.decompose(np.ones((size, size)) + diagonal * np.eye(size), None, 1)
+    expected = diagonal + size * np.eye(1, size)[0]
+    assert_allclose(values, expected, rtol=0, atol=5e-15 * expected[0])
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 5, 8, 17, 64, 131])
