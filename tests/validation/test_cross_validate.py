@@ -133,6 +133,15 @@ def test_a_fold_that_is_separated_does_not_borrow_from_the_whole_fit():
     assert "1 of the 4 fits warned" in str(cv)
 
 
+def test_one_warning_of_the_folds_does_not_hide_another():
+    d = D.assign(rare=np.arange(120) < 4, sick=["yes", "no", "yes", "yes", *D.sick[4:]], zero=0.0)
+    with pytest.warns(hm.HatmatrixWarning, match=r"zero = 0\. They get NaN coefficients\.$"):
+        fit = hm.logit("sick ~ a + rare + zero", d)
+    report = " ".join(str(hm.cross_validate(fit, folds=CODES)).split())
+    assert report.count("Some columns depend") == 1
+    assert "eparation" in report.partition("Also:")[2]
+
+
 def test_arrays_with_an_offset_and_groups_as_values():
     x, y, o, h = D[list("abce")].to_numpy(), D.y.to_numpy(), D.o.to_numpy(), D.h.to_numpy()
     from_arrays = hm.cross_validate(hm.stepwise(x, y, offset=o, absorb=h))

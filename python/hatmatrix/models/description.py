@@ -81,9 +81,12 @@ def aliasing_warning(model: WaldModel) -> str:
                 "they do whatever is constant within groups. Such columns get NaN coefficients."
             )
         relations += f", apart from effects of {factors}"
+    warning = f"Some columns depend on earlier ones: {relations}. They get NaN coefficients."
+    if not model.estimates.coordinates.user_links.any():  # they are all zero
+        return warning
     return (
-        f"Some columns depend on earlier ones: {relations}. They get NaN coefficients. The others "
-        "in these relations include their effects, and so get no standard error or test."
+        f"{warning} The others in these relations include their effects, and so get no standard "
+        "error or test."
     )
 
 

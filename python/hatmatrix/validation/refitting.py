@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import operator
+import re
 import warnings
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -37,6 +39,9 @@ from hatmatrix.validation.result import HeldOut
 # From this many rows for each column of each fold, merging triangles beats copying rows.
 _TALL = 20
 
+# The warnings of each fit that gave any.
+_Cautions = list[list[str]]
+
 
 def hold_out(fit: Fit, recipe: Recipe, dealt: Folds, progress: bool | None) -> HeldOut:
     """Each row's prediction from the other folds. Warns of rows that have none."""
@@ -46,9 +51,7 @@ def hold_out(fit: Fit, recipe: Recipe, dealt: Folds, progress: bool | None) -> H
             recipe, dealt, progress, _predict
         )
         if cautions:
-            notes.append(
-                f"{len(cautions)} of the {dealt.count} fits warned. The first: {cautions[0]}"
-            )
+            notes.append(_note_on_warnings(cautions, dealt.count))
         observed, weights = observed_rows(design)
         if isinstance(fit, MixedFit):
             notes += _new_groups(fit, dealt)
@@ -58,6 +61,8 @@ def hold_out(fit: Fit, recipe: Recipe, dealt: Folds, progress: bool | None) -> H
     if (lost := ~rows.usable).any():
         why = "the other folds do not determine them, as when they lack a row's level or group"
         if lost.all():
+            if fit.schema.absorbed and dealt.groups is not None:
+                why += ". An absorbed group that is held out has no effect; leave groups= out"
             raise DataError(f"no row can be predicted: {why}")
         notes.append(
             f"{lost.sum():,} of {len(lost):,} rows have no prediction, and are left out of the "
@@ -74,6 +79,23 @@ def hold_out(fit: Fit, recipe: Recipe, dealt: Folds, progress: bool | None) -> H
     if isinstance(fit, ComponentModel):
         by_components = Deferred(partial(_by_components, recipe, dealt, len(fit.shares)))
     return HeldOut(rows, tuple(notes), by_components)
+
+
+def _note_on_warnings(cautions: _Cautions, folds: int) -> str:
+    """The first, and what the others add, lest a common one hide a search's time limit, say."""
+    first, *others = chain.from_iterable(cautions)
+    said = _sentences(first)
+    added: dict[str, str] = {}
+    for message in others:
+        added |= {key: text for key, text in _sentences(message).items() if key not in said | added}
+    note = f"{len(cautions)} of the {folds} fits warned. The first: {first}"
+    return f"{note} Also: {' '.join(added.values())}" if added else note
+
+
+def _sentences(message: str) -> dict[str, str]:
+    """By their first words, which are the same whatever the numbers and names that follow."""
+    sentences = re.split(r"(?<=\.) (?=[A-Z])", message)
+    return {" ".join(re.findall("[A-Za-z]+", text)[:3]): text for text in sentences}
 
 
 def _classes_in_one_fold(rows: Predictions, dealt: Folds) -> list[object]:
@@ -111,22 +133,22 @@ def _by_components(recipe: Recipe, dealt: Folds, most: int) -> Floats:
     return np.asarray(predicted[~np.isnan(predicted).any(axis=(1, 2))])
 
 
-def _by_shortcut(recipe: Recipe, dealt: Folds) -> tuple[Floats, list[str]] | None:
+def _by_shortcut(recipe: Recipe, dealt: Folds) -> tuple[Floats, _Cautions] | None:
     """As `_by_refitting`, or None if there is no quicker way."""
     if not recipe.shortcut:
         return None
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", HatmatrixWarning)
         predicted = recipe.shortcut(dealt)
-    return None if predicted is None else (predicted, [str(each.message) for each in caught])
+    return None if predicted is None else (predicted, [[str(each.message)] for each in caught])
 
 
 def _by_refitting(
     recipe: Recipe, dealt: Folds, progress: bool | None, predict: Callable[[Any, Batch], Floats]
-) -> tuple[Floats, list[str]]:
-    """The predictions, and the first warning of each fold whose fit gave any."""
+) -> tuple[Floats, _Cautions]:
+    """The predictions, and the warnings of the folds' fits."""
     design, triangles = recipe.design, _training_triangles(recipe, dealt)
-    cautions: list[str] = []
+    cautions: _Cautions = []
 
     def of_fold(fold: int) -> Floats:
         held = dealt.codes == fold
@@ -137,7 +159,8 @@ def _by_refitting(
                     predicted = predict(recipe.make(training), raw_rows(design, held))
             except (DataError, NotEstimableError) as error:
                 raise DataError(f"the model cannot be made without fold {fold}: {error}") from None
-        cautions.extend(str(each.message) for each in caught[:1])
+        if caught:
+            cautions.append([str(each.message) for each in caught])
         return predicted
 
     by_fold = np.concatenate(folding.each_fold(of_fold, dealt.count, 1, progress))

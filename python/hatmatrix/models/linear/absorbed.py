@@ -114,7 +114,7 @@ class AbsorbedModel(LinearModel):
         Pass the new rows' groups as `absorb`, for any factor that the fit was given as an array.
         """
         if interval is not None:
-            self.check_classical("an interval for a row, whose groups are absorbed,")
+            self.check_classical("with absorb=, the interval of a prediction")
         if adjust == "max-t":
             raise DataError("adjust='max-t' is not for predictions with absorb=; use 'bonferroni'")
         if new is None and absorb is not None:
