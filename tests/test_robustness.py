@@ -136,11 +136,11 @@ import sys
 sys.modules.update(matplotlib=None, sklearn=None, dask=None)
 from hatmatrix import *
 print(best_subsets("y ~ .", datasets.load("cement")).proven)
-for name in ("plot", "sklearn"):
+for name, package in (("plot", "matplotlib"), ("sklearn", "scikit-learn")):
     try:
         __import__(f"hatmatrix.{name}")
     except ImportError as error:
-        print(f'".[{name}]"' in str(error))
+        print(f"`{name}` extra" in str(error) and f"pip install {package}" in str(error))
 """
     assert python(code).split() == ["True"] * 3
 
