@@ -7,17 +7,18 @@ namespace hatmatrix::bindings::householder {
 
 py::tuple triangulate(Index rows, bool intercept, const py::tuple& x, const py::tuple& y,
                       const std::optional<Matrix>& offset, const std::optional<Matrix>& roots,
-                      int threads) {
+                      bool try_products, int threads) {
   const HeldTable table(rows, intercept, x, y, offset);
   const double* const factors = per_row(roots, rows);
   Matrix r = zeros(std::min(rows, table.cols), table.cols);
   std::vector<double> shift(table.cols);
+  qr::Route route = try_products ? qr::Route::kProducts : qr::Route::kReflections;
   run(threads, [&, out = mutable_view(r)](Runner& runner) {
     if (intercept) qr::typical_values(table, factors, shift.data());
-    qr::triangulate(table, shift.data(), factors, out, runner);
+    route = qr::triangulate(table, shift.data(), factors, out, runner, route);
     if (intercept) qr::round_shifts(out, shift.data());
   });
-  return py::make_tuple(r, copy_of(shift));
+  return py::make_tuple(r, copy_of(shift), route == qr::Route::kProducts);
 }
 
 Matrix stack_folds(Index rows, bool intercept, const py::tuple& x, const py::tuple& y,
@@ -85,21 +86,24 @@ py::tuple solve(const py::array& a, const py::array& b, double tolerance, int th
   const HeldTable table(a.shape(0), false, py::make_tuple(a), py::make_tuple(b));
   Matrix r({std::min(table.rows, table.cols), table.cols});
   std::vector<double> rotated;
+  qr::Route route = qr::Route::kProducts;
   const qr::Echelon form = run(threads, [&, out = mutable_view(r)](Runner& runner) {
     std::fill_n(out.data, out.rows * out.cols, 0.0);
-    qr::triangulate(table, nullptr, nullptr, out, runner);
+    route = qr::triangulate(table, nullptr, nullptr, out, runner, route);
     rotated.assign(out.data, out.data + out.rows * out.cols);
     return qr::Echelon({rotated.data(), out.rows, out.cols, out.rows}, nullptr, table.parameters(),
-                       runner);
+                       runner, nullptr, route);
   });
+  const bool from_products = route == qr::Route::kProducts;
   const bool good = form.rank() == table.parameters() &&
                     std::ranges::all_of(form.errors, [=](double e) { return e <= tolerance; }) &&
                     std::ranges::all_of(form.residuals, [](double e) { return e < 1e150; });
-  if (!good) return py::make_tuple(r, py::none(), py::none());
+  if (!good) return py::make_tuple(r, from_products, py::none(), py::none());
   std::vector<double> rss = form.residuals;
   for (double& value : rss) value *= value;
-  if (b.ndim() == 2) return py::make_tuple(r, copy_of(form.relations()), copy_of(rss));
-  return py::make_tuple(r, Matrix(form.rank(), form.relations().data), rss[0]);
+  if (b.ndim() == 2)
+    return py::make_tuple(r, from_products, copy_of(form.relations()), copy_of(rss));
+  return py::make_tuple(r, from_products, Matrix(form.rank(), form.relations().data), rss[0]);
 }
 
 void bind(py::module_& module) {

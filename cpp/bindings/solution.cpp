@@ -29,8 +29,8 @@ Solution::GradientPass as_gradient_pass(const py::function& pass) {
 }
 
 py::tuple solve(const Matrix& triangle, const std::optional<Matrix>& shift,
-                const std::optional<Matrix>& inherited, Index parameters, double tolerance,
-                const std::optional<py::function>& gradients,
+                const std::optional<Matrix>& inherited, bool from_products, Index parameters,
+                double tolerance, const std::optional<py::function>& gradients,
                 const std::optional<py::function>& gram, int threads) {
   const ConstMatrixView r = view(triangle);
   require(r.rows <= r.cols, "expected a triangle");
@@ -40,7 +40,7 @@ py::tuple solve(const Matrix& triangle, const std::optional<Matrix>& shift,
   const qr::Echelon form = run(threads, [&](Runner& runner) {
     std::vector<double> rotated(r.data, r.data + r.rows * r.cols);
     return qr::Echelon({rotated.data(), r.rows, r.cols, r.rows}, origin, parameters, runner,
-                       rounding);
+                       rounding, from_products ? qr::Route::kProducts : qr::Route::kReflections);
   });
   Solution solution(form, r, origin);
 

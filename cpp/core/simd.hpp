@@ -61,12 +61,12 @@ inline void keep_in_register([[maybe_unused]] Vec& value) {
 #endif
 }
 
-// These give b if either is NaN, which bounds rely on. Neither of Arm's own maxima does that.
 // Has memory fetch the same place in a span of the next tile, while the arithmetic goes on.
 inline void prefetch(const char* span, Index row) {
   __builtin_prefetch(span + row * static_cast<Index>(sizeof(double)), 0, 2);
 }
 
+// These give b if either is NaN, which bounds rely on. Neither of Arm's own maxima does that.
 inline Vec max(Vec a, Vec b) { return a > b ? a : b; }
 inline Vec min(Vec a, Vec b) { return a < b ? a : b; }
 inline Vec abs(Vec a) { return reinterpret_cast<Vec>(reinterpret_cast<Mask>(a) & INT64_MAX); }

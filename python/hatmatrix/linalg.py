@@ -57,12 +57,14 @@ def lstsq(a: ArrayLike, b: ArrayLike, /, *, threads: int | None = None) -> Least
     threads = 1 if threads is None and a.size < _ONE_THREAD else thread_count(threads)
     found = _wide(a, b, threads) if len(a) < a.shape[1] else None
     if found is None:
-        r, x, rss = native.solve(a, b, TOLERANCE, threads)
+        r, from_products, x, rss = native.solve(a, b, TOLERANCE, threads)
         if x is not None:
             return LeastSquares(x, rss, a.shape[1])
         _check_finite(r, A=a, b=b)
         responses = r.shape[1] - a.shape[1]
-        found = _careful(Triangle(r, np.zeros(r.shape[1]), False, responses, len(a)), a, b, threads)
+        triangle = Triangle(r, np.zeros(r.shape[1]), False, responses, len(a))
+        triangle.from_products = from_products
+        found = _careful(triangle, a, b, threads)
     x, norms, rank = found
     with np.errstate(over="ignore"):
         rss = norms * norms

@@ -1,9 +1,9 @@
 #include "core/likelihood/newton.hpp"
 
-#include <Eigen/Cholesky>
 #include <optional>
 
 #include "core/mapped.hpp"
+#include "core/qr/cross_products.hpp"
 #include "core/qr/reduction.hpp"
 #include "core/rows/passes.hpp"
 #include "core/simd.hpp"
@@ -13,42 +13,11 @@ namespace {
 
 using families::Family;
 using families::Values;
+using qr::kGroup;
 using simd::kWidth;
 using simd::prefetch;
 using simd::Vec;
 using Borrowed = Eigen::Map<const Eigen::ArrayXd>;
-
-constexpr Index kGroup = 4;  // columns that a kernel takes at once
-
-// Adds to sums(i, j) the product of column i of `left` with column j of `right`, for kLeft columns
-// of the one and a group of the other. A group that would pass the last column repeats it.
-template <Index kLeft>
-void add_products(ConstMatrixView left, Index i, ConstMatrixView right, Index j, MatrixView sums,
-                  const char* ahead) {
-  const double* lefts[kLeft];
-  const double* rights[kGroup];
-  for (Index a = 0; a < kLeft; ++a) lefts[a] = left.column(std::min(i + a, left.cols - 1));
-  for (Index b = 0; b < kGroup; ++b) rights[b] = right.column(std::min(j + b, right.cols - 1));
-  Vec parts[kLeft][kGroup] = {};
-  for (Index row = 0; row < right.rows; row += kWidth) {
-    prefetch(ahead, row);
-    Vec held[kLeft];
-    for (Index a = 0; a < kLeft; ++a) held[a] = simd::load(lefts[a] + row);
-#pragma GCC unroll 4
-    for (Index b = 0; b < kGroup; ++b) {
-      const Vec value = simd::load(rights[b] + row);
-      for (Index a = 0; a < kLeft; ++a) parts[a][b] += held[a] * value;
-    }
-  }
-  simd::Quad totals[kLeft];
-#pragma GCC unroll 4
-  for (Index a = 0; a < kLeft; ++a) {
-    simd::sum_each(parts[a][0], parts[a][1], parts[a][2], parts[a][3], totals[a]);
-  }
-  for (Index a = 0; a < std::min(kLeft, left.cols - i); ++a) {
-    for (Index b = 0; b < std::min(kGroup, right.cols - j); ++b) sums(i + a, j + b) += totals[a][b];
-  }
-}
 
 // What is the same for every tile of a pass.
 struct Pass {
@@ -114,7 +83,7 @@ struct Pass {
     const ConstMatrixView score{tile.column(parameters), tile.rows, 1, tile.stride};
     const MatrixView gradient{sums.gradient.data(), 1, parameters, 1};
     for (Index j = 0; j < parameters; j += kGroup) {
-      add_products<1>(score, 0, regressors(tile), j, gradient, ahead.next(score.data));
+      qr::add_block<1>(score, 0, regressors(tile), j, gradient, ahead.next(score.data));
     }
     return terms.information;
   }
@@ -167,22 +136,8 @@ Sums by_reflections(const Pass& pass, MatrixView r, Runner& runner) {
   return pass.total(parts);
 }
 
-// Writes Cholesky's triangle of the upper half of `products`, unless it would lack ten digits.
-bool factor_if_accurate(const Eigen::MatrixXd& products, MatrixView r) {
-  const Eigen::VectorXd lengths = products.diagonal().cwiseSqrt();
-  if (!(lengths.array() > 1e-100 && lengths.array() < 1e100).all()) return false;
-  const Eigen::VectorXd units = lengths.cwiseInverse();
-  const Eigen::LLT<Eigen::MatrixXd, Eigen::Upper> cholesky(units.asDiagonal() * products *
-                                                           units.asDiagonal());
-  if (cholesky.info() != Eigen::Success || !(cholesky.rcond() > 1e-5)) return false;
-  for (Index j = 0; j < lengths.size(); ++j) {
-    for (Index i = 0; i <= j; ++i) r(i, j) = cholesky.matrixLLT()(i, j) * lengths[j];
-  }
-  return true;
-}
-
 std::optional<Sums> by_products(const Pass& pass, MatrixView r, Runner& runner) {
-  constexpr Index kLeft = simd::kTileHeight;
+  constexpr double kLeastEigenvalue = 3e-5;  // which keeps ten digits
   const Table& table = pass.table;
   const Index size = table.parameters();
   const rows::Stretches stretches(table);
@@ -193,17 +148,13 @@ std::optional<Sums> by_products(const Pass& pass, MatrixView r, Runner& runner) 
     pass.add_and_scale(first, count, tile, parts[stretch]);
     Lookahead& ahead = lookaheads[stretch];
     pass.aim_past(first, count, ahead);
-    const ConstMatrixView scaled = pass.regressors(tile);
-    const MatrixView sums{products[stretch].data(), size, size, size};
-    for (Index i = 0; i < size; i += kLeft) {
-      for (Index j = i; j < size; j += kGroup) {
-        add_products<kLeft>(scaled, i, scaled, j, sums, ahead.next(tile.data));
-      }
-    }
+    Runner alone(1);
+    qr::add_cross_products(pass.regressors(tile), view_of(products[stretch]), ahead, alone);
   };
   rows::for_each_tile(table, pass.shift, 0, 200.0 + size * size, runner, add);
   for (Index stretch = 1; stretch < stretches.count; ++stretch) products[0] += products[stretch];
-  if (!factor_if_accurate(products[0], r)) return std::nullopt;
+  if (!qr::is_well_conditioned(view_of(products[0]), kLeastEigenvalue, runner)) return std::nullopt;
+  qr::factor_cross_products(view_of(products[0]), r, runner);
   return pass.total(parts);
 }
 

@@ -50,7 +50,7 @@ void rounding_levels(ConstMatrixView r, const double* shift, double* levels) {
 }
 
 Echelon::Echelon(MatrixView r, const double* shift, Index parameters, Runner& runner,
-                 const double* inherited)
+                 const double* inherited, Route route)
     : stride_(round_up(std::min(r.rows, parameters) + 1, Tile::kLine) | Tile::kLine),
       inverse_(stride_ * std::min(r.rows, parameters)) {
   std::vector<double> levels(r.cols);
@@ -118,13 +118,14 @@ Echelon::Echelon(MatrixView r, const double* shift, Index parameters, Runner& ru
     for (Index i = 0; i < depth_of(r, j); ++i) r(i, j) *= back;
     for (Index i = 0; i <= j && j < rank(); ++i) inverse(i, j) *= kept_units[i];
   }
-  estimate_errors(r, shift, lengths);
+  estimate_errors(r, shift, lengths, route);
 }
 
 // The first-order bound: a coefficient is off by the rounding unit, times the length of its row of
 // the inverse, times the lengths of y, of the terms of the fit and of the amplified residual.
+// Cross-products amplify the first two as well.
 void Echelon::estimate_errors(ConstMatrixView r, const double* shift,
-                              const std::vector<double>& lengths) {
+                              const std::vector<double>& lengths, Route route) {
   const Index count = rank();
   std::vector<double> scales(count);
   std::vector<double> inflation(count);  // the lengths of the rows, were the columns of length 1
@@ -151,6 +152,8 @@ void Echelon::estimate_errors(ConstMatrixView r, const double* shift,
   const double spread =
       hypotenuse(simd::length(row_norms.data(), count), simd::length(origin.data(), count));
 
+  const double growth =
+      route == Route::kProducts ? std::min(condition, 1 / std::sqrt(kLeastEigenvalue)) : 1;
   std::vector<double> terms(count);
   for (Index m = 0, responses = std::ssize(residuals); m < responses; ++m) {
     const Index column = r.cols - responses + m;
@@ -158,7 +161,7 @@ void Echelon::estimate_errors(ConstMatrixView r, const double* shift,
     for (Index i = 0; i < count; ++i) terms[i] = coef[i] * scales[i];
     const double scaled_size = simd::length(terms.data(), count);
     const double noise = std::numeric_limits<double>::epsilon() / 2 *
-                         (scaled_size + lengths[column] + condition * residuals[m]);
+                         (growth * (scaled_size + lengths[column]) + condition * residuals[m]);
     std::copy_n(coef, count, terms.begin());
     double error = noise * spread;
     if (shift != nullptr && count > 0) {

@@ -7,6 +7,7 @@
 
 #include <cstdint>
 
+#include "core/qr/reduction.hpp"
 #include "core/threads/parallel.hpp"
 #include "core/view.hpp"
 
@@ -17,7 +18,7 @@ struct Echelon {
   // columns are candidates, and the rest are responses. `shift` is null without an intercept.
   // `inherited`, unless null, has the rounding that each column took from the work that made it.
   Echelon(MatrixView r, const double* shift, Index parameters, Runner& runner,
-          const double* inherited = nullptr);
+          const double* inherited = nullptr, Route route = Route::kReflections);
 
   Index rank() const { return std::ssize(kept); }
   ConstMatrixView inverse() const { return {inverse_.data(), rank(), rank(), stride_}; }
@@ -34,7 +35,8 @@ struct Echelon {
   double condition = 1;           // about the norm of the inverse, were the columns of length 1
 
  private:
-  void estimate_errors(ConstMatrixView r, const double* shift, const std::vector<double>& lengths);
+  void estimate_errors(ConstMatrixView r, const double* shift, const std::vector<double>& lengths,
+                       Route route);
 
   Index stride_;
   AlignedVector<double> inverse_;

@@ -1,41 +1,15 @@
 #include "core/qr/reduction.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <optional>
 
+#include "core/qr/cross_products.hpp"
 #include "core/qr/triangle.hpp"
 #include "core/simd.hpp"
 
 namespace hatmatrix::qr {
 namespace {
-
-struct Chunks {
-  Index rows;
-  Index cols;
-  Index count;
-
-  Index start(Index chunk) const { return std::min(round_up(rows / count * chunk, 8), rows); }
-  Index end(Index chunk) const { return chunk + 1 < count ? start(chunk + 1) : rows; }
-  Index size(Index chunk) const { return end(chunk) - start(chunk); }
-
-  // Calls task(chunk, worker, runner). Threads go to the chunks or else to the columns within one.
-  template <class Task>
-  void for_each(Runner& runner, const Task& task) const {
-    if (count == 1 || (count < runner.threads() && cols > 128 * count)) {
-      for (Index chunk = 0; chunk < count; ++chunk) task(chunk, 0, runner);
-      return;
-    }
-    const int workers = runner.threads_for(0.25 * rows * cols * (cols + 32));
-    runner.for_each(count, workers, [&](Index chunk, int worker) {
-      Runner alone(1, [&] {
-        if (worker == 0) runner.poll();
-      });
-      task(chunk, worker, alone);
-    });
-  }
-};
 
 // The chunks' triangles with their rows interleaved, so that the zeros gather at the bottom.
 struct Stack {
@@ -159,20 +133,12 @@ void decompose_in(const Chunks& chunks, const Table& table, MatrixView q, Matrix
 
 }  // namespace
 
-Index chunk_count(Index rows, Index cols) {
-  // Enough rows in each that the stack is small, but two wherever a second thread would pay.
-  const bool worth_two = rows >= 4 * cols + 32 && rows * cols * (cols + 32) >= 16e6;
-  const Index wanted = rows / std::max<Index>(32 * cols, 8192);
-  return static_cast<Index>(
-      std::bit_floor<std::size_t>(std::clamp<Index>(wanted, worth_two ? 2 : 1, 64)));
-}
-
 void reduce(const Table& table, const Fill& fill, MatrixView r, Runner& runner) {
   reduce_in({table.rows, r.cols, chunk_count(table.rows, r.cols)}, table, fill, r, runner);
 }
 
-void triangulate(const Table& table, const double* shift, const double* roots, MatrixView r,
-                 Runner& runner) {
+Route triangulate(const Table& table, const double* shift, const double* roots, MatrixView r,
+                  Runner& runner, Route preferred) {
   // An offset may cancel most of a response, so it is taken off before the shift is.
   std::vector<double> early(table.cols);
   if (shift != nullptr) {
@@ -188,7 +154,12 @@ void triangulate(const Table& table, const double* shift, const double* roots, M
       for (Index i = 0; i < count; ++i) tile(i, j) *= roots[first + i];
     }
   };
+  if (preferred == Route::kProducts &&
+      reduce_by_products(table, fill, kLeastEigenvalue, r, runner)) {
+    return Route::kProducts;
+  }
   reduce(table, fill, r, runner);
+  return Route::kReflections;
 }
 
 void typical_values(const Table& table, const double* roots, double* shift) {

@@ -1,27 +1,26 @@
 // QR of many rows: each chunk of them is reduced to a triangle, and so is the stack of those.
-// Chunks depend on the shape alone, so the answer is the same on any number of threads.
 #pragma once
 
-#include <functional>
-
+#include "core/qr/chunks.hpp"
 #include "core/rows/table.hpp"
 #include "core/threads/parallel.hpp"
 
 namespace hatmatrix::qr {
 
-// Writes `count` rows from `first` into the tile, and zeros below them. Calls for one chunk come
-// in order, from one thread.
-using Fill = std::function<void(Index chunk, Index first, Index count, MatrixView tile)>;
-
-Index chunk_count(Index rows, Index cols);
-
 // R of the rows that `fill` makes from those of `table`. It has min(rows, cols) rows, and no
-// negative number on its diagonal. `r` must come in as zeros.
+// negative number on its diagonal. `r` must come in as zeros. Calls for one chunk come in order,
+// from one thread.
 void reduce(const Table& table, const Fill& fill, MatrixView r, Runner& runner);
 
-// R of roots * [1, X - shift, Y - offset - shift]. `shift` and `roots` may be null.
-void triangulate(const Table& table, const double* shift, const double* roots, MatrixView r,
-                 Runner& runner);
+// Cross-products are nearly twice as quick. They are used only if the columns, scaled to length 1,
+// have no eigenvalue below this, so that every sum of squares keeps 12 digits.
+enum class Route { kReflections, kProducts };
+inline constexpr double kLeastEigenvalue = 1e-3;
+
+// R of roots * [1, X - shift, Y - offset - shift], and the route that was taken. `shift` and
+// `roots` may be null.
+Route triangulate(const Table& table, const double* shift, const double* roots, MatrixView r,
+                  Runner& runner, Route preferred = Route::kReflections);
 
 // A value of each column that is near its weighted mean, and 0 for the intercept. Being one of the
 // column's own, it leaves whole numbers whole and a constant column exactly zero.

@@ -12,10 +12,11 @@ def triangulate(
     y: Pieces,
     offset: Floats | None,
     roots: Floats | None,
+    try_products: bool,
     threads: int,
     /,
-) -> tuple[Floats, Floats]:
-    """R of roots * [1, X - shift, Y - offset - shift], and the shift."""
+) -> tuple[Floats, Floats, bool]:
+    """R of roots * [1, X - shift, Y - offset - shift], the shift, and `Triangle.from_products`."""
 
 def stack_folds(
     rows: int,
@@ -41,5 +42,8 @@ def echelon(
 
 def solve(
     a: NDArray[Any], b: NDArray[Any], tolerance: float, threads: int, /
-) -> tuple[Floats, Floats | None, Floats | float]:
-    """R of [a, b]; then x and the RSS, if a has full rank and x needs no refinement."""
+) -> tuple[Floats, bool, Floats | None, Floats | float]:
+    """R of [a, b], and `Triangle.from_products`.
+
+    Then x and the RSS, if a has full rank and x needs no refinement.
+    """

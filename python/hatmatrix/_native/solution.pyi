@@ -6,6 +6,7 @@ def solve(
     r: Floats,
     shift: Floats | None,
     inherited: Floats | None,
+    from_products: bool,
     parameters: int,
     tolerance: float,
     gradients: Callable[[Floats, Floats, Floats], tuple[Floats, Floats, Floats, Floats]] | None,

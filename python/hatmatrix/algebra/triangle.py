@@ -32,6 +32,8 @@ class Triangle:
     # Where factors were absorbed: their rank, and the `rounding` of the columns before that.
     absorbed: int = 0
     inherited_rounding: Floats | None = None
+    # Whether some rows came by their cross-products, so that a fit needs refining sooner.
+    from_products: bool = False
 
     @property
     def parameters(self) -> int:
@@ -103,10 +105,11 @@ def triangulate(block: Block, *, intercept: bool, threads: int = 1) -> Triangle:
     """Reduce a block to its triangle, in one pass."""
     n, weights = len(block), block.weights
     roots = None if weights is None else np.sqrt(weights)
-    r, shift = native.triangulate(n, intercept, block.x, block.y, block.offset, roots, threads)
+    table = n, intercept, block.x, block.y, block.offset, roots
+    r, shift, from_products = native.triangulate(*table, True, threads)
     check_range(r)
     log_weight = 0.0 if roots is None else 2 * float(np.log(roots, out=roots).sum())
-    return Triangle(r, shift, intercept, width(block.y), n, log_weight)
+    return Triangle(r, shift, intercept, width(block.y), n, log_weight, from_products=from_products)
 
 
 def triangulate_parts(
@@ -161,10 +164,12 @@ def merge(a: Triangle, b: Triangle, *, threads: int = 1) -> Triangle:
     if a.intercept:
         # A column that was constant in each part still has one of its values for a shift.
         r, shift = native.round_shifts(r, shift)
-    return Triangle(r, shift, a.intercept, a.responses, a.n + b.n, a.log_weight + b.log_weight)
+    both = Triangle(r, shift, a.intercept, a.responses, a.n + b.n, a.log_weight + b.log_weight)
+    both.from_products = a.from_products or b.from_products
+    return both
 
 
 def r_factor(matrix: Floats, threads: int = 1, *, weights: Floats | None = None) -> Floats:
     """R of any matrix, with no negative number on its diagonal. R'R has the rows' `weights`."""
     roots = None if weights is None else np.sqrt(weights)
-    return native.triangulate(len(matrix), False, (matrix,), (), None, roots, threads)[0]
+    return native.triangulate(len(matrix), False, (matrix,), (), None, roots, False, threads)[0]

@@ -185,8 +185,8 @@ def _by_row_products(sample: Sample, excluded: Floats | None) -> tuple[Floats, F
 def _by_factorisation(sample: Sample, excluded: Floats | None) -> tuple[Floats, Floats]:
     """From R of Z': the rows of Z in as few coordinates as there are rows."""
     factor, used = sample.scaling.factor, sample.used
-    r, _ = qr.triangulate(
-        len(factor), False, (), (sample.x.T,), sample.centre, factor, sample.threads
+    r, _, _ = qr.triangulate(
+        len(factor), False, (), (sample.x.T,), sample.centre, factor, False, sample.threads
     )
     return native.decompose(r[:, used] * sample.row_factor[used], excluded, sample.threads)
 
