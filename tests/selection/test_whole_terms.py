@@ -27,6 +27,7 @@ KINDS = [
     "few rows",
     "broad",
     "handful",
+    "spare columns",
 ]
 
 
@@ -50,7 +51,7 @@ def draw(kind, seed, count=10):
     x = random.standard_normal((n, p))
     x += seed * random.standard_normal((n, 3)) @ random.standard_normal((3, p))
     needs = [[] for _ in widths]
-    if kind in ("margins", "dependent", "broad"):
+    if kind in ("margins", "dependent", "broad", "spare columns"):
         needs[-3:] = [[0, 1], [1, 2], [len(widths) - 3, 2]]
     if kind in ("dependent", "nearly dependent", "broad"):
         gap = 1e-6 * (kind == "nearly dependent")
@@ -59,6 +60,10 @@ def draw(kind, seed, count=10):
         for column, sources in copies:
             if sources or not gap:
                 x[:, column] = x[:, sources].sum(axis=1) + gap * random.standard_normal(n)
+    if kind == "spare columns":  # as where levels have no rows
+        for start, width in zip(starts[::2], widths[::2], strict=True):
+            x[:, start] = 1 - x[:, start + 1 : start + width].sum(axis=1)
+        x[:, starts[1::4]] = 0
     slopes = random.standard_normal(p) * np.repeat(random.random(len(widths)) ** 3, widths)
     structure = Structure(widths.tolist(), needs if any(needs) else (), [2] * (seed == 1))
     return x, x @ slopes + random.standard_normal(n), structure

@@ -122,9 +122,13 @@ class Measures:
             return triangle
         return with_penalty_rows(triangle, self.pending[columns])
 
+    @property
+    def has_full_rank(self) -> bool:
+        return self.triangle.parameters == self._largest.rank
+
     def rank_of(self, terms: Sequence[int]) -> int:
         """How many of the columns of these terms are independent, without the intercept."""
-        if self.triangle.parameters == self._largest.rank:
+        if self.has_full_rank:
             return len(self.structure.columns_of(terms))
         return echelon(self.triangle_of(terms)).rank - self.triangle.intercept
 

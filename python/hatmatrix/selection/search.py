@@ -4,14 +4,16 @@
 other rows.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from math import inf
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from hatmatrix._native import subsets as native
+from hatmatrix.algebra.rank import echelon
 from hatmatrix.algebra.triangle import Triangle
 from hatmatrix.arrays import Floats
 from hatmatrix.errors import DataError
@@ -60,12 +62,12 @@ class Search:
     ridge: Floats | None = None  # a penalty for each column, where they far outnumber the rows
     client: Any = None  # of dask.distributed
 
-    def _goal(self, measures: AnyMeasures) -> tuple[Goal, bool]:
+    def _goal(self, measures: AnyMeasures, structure: Structure) -> tuple[Goal, bool]:
         """What is wanted of these data, and whether its penalties are added to log RSS."""
-        most = sum(self.structure.widths)
+        most = sum(structure.widths)
         if self.ridge is None:
             most = min(most, measures.rows - measures.base_rank)
-        max_terms = len(self.structure.widths)
+        max_terms = len(structure.widths)
         if self.max_size is not None and self.count == "terms":
             max_terms = min(max_terms, self.max_size)
         elif self.max_size is not None:
@@ -79,7 +81,7 @@ class Search:
             penalties = by_size[np.isfinite(by_size)]
             most = len(penalties) - 1
         n_best = min(self.n_best, 2**62)
-        return Goal(self.structure, count_terms, max_terms, n_best, most, penalties), logarithmic
+        return Goal(structure, count_terms, max_terms, n_best, most, penalties), logarithmic
 
     def run(
         self, measures: AnyMeasures, progress: bool | None = False
@@ -88,7 +90,12 @@ class Search:
 
         If it did not, a size may have fewer subsets than it should.
         """
-        goal, logarithmic = self._goal(measures)
+        structure = self.structure
+        if isinstance(measures, Measures):
+            triangle = measures.triangle
+            if self.ridge is None and not measures.ridge:
+                triangle, structure = _without_spare_columns(measures, structure)
+        goal, logarithmic = self._goal(measures, structure)
         if goal.max_size < 0:
             return [], True
         limit = inf if self.time_limit is None else self.time_limit
@@ -110,7 +117,7 @@ class Search:
                 subsets, complete = search_rows(*data, goal, limit, watcher, tree)
             else:
                 ridge = [] if self.ridge is None else self.ridge.tolist()
-                columns = _columns_and_terms(measures.triangle, self.structure)
+                columns = _columns_and_terms(triangle, structure)
                 search = partial(
                     _native_search, "search", *columns, ridge, *_limits(goal), logarithmic
                 )
@@ -140,6 +147,24 @@ class Search:
         if self.client is None:
             return search(seconds, self.threads, report, None, inf)[:2]
         return search_on_cluster(search, self.client, seconds, self.threads, report)
+
+
+def _without_spare_columns(measures: Measures, structure: Structure) -> tuple[Triangle, Structure]:
+    """Leave out each column that depends on others of its own term, as for a level without rows.
+
+    No model changes, and the search need not branch on that term before it can invert.
+    """
+    triangle = measures.triangle
+    if max(structure.widths, default=1) == 1 or measures.has_full_rank:
+        return triangle, structure
+    by_term = [structure.columns_of([term]) for term in range(len(structure.widths))]
+    for term, columns in enumerate(by_term):
+        if len(columns) > 1:
+            kept = echelon(triangle.select(columns, ())).kept[triangle.intercept :]
+            by_term[term] = [columns[at - triangle.intercept] for at in kept] or columns[:1]
+    if (widths := [*map(len, by_term)]) == [*structure.widths]:
+        return triangle, structure
+    return triangle.select(chain.from_iterable(by_term)), replace(structure, widths=widths)
 
 
 def _columns_and_terms(triangle: Triangle, structure: Structure) -> tuple[Any, ...]:
