@@ -38,11 +38,11 @@ def test_the_triangle_is_that_of_numpy_on_any_number_of_threads(shape, weighted)
 @pytest.mark.parametrize(
     ("gap", "noise", "origin", "by_products"),
     [
-        (1, 0.3, 300, True),
-        (0.06, 0.3, 0, True),
-        (0.06, 0.3, 300, True),
-        (0.06, 1e4, 300, True),
-        (0.03, 0.3, 0, False),
+        (1, 0.6, 300, True),
+        (0.17, 0.6, 0, True),
+        (0.17, 0.6, 300, True),
+        (0.17, 1e4, 300, True),
+        (0.1, 0.6, 0, False),
         (1, 1e-9, 0, False),
     ],
 )
@@ -58,10 +58,27 @@ def test_twelve_digits_on_both_sides_of_the_guard(gap, noise, origin, by_product
     assert fit.rss == pytest.approx(rss, rel=1e-12)
 
 
+@pytest.mark.parametrize("flipped", [1000, 180])
+def test_twelve_digits_where_every_product_is_rounded_the_same_way(flipped):
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (8000, 8))
+    twin = signs[:, 0] * np.where(np.arange(8000) % flipped == 0, -1, 1)
+    y = signs[:, 0] + normal(8000, seed=1).round()
+    # Whole numbers have exact cross-products, and units only rescale their fit.
+    _, rss = exact.least_squares(signs, twin)
+    coef, _ = exact.least_squares(np.c_[signs, twin], y)
+    for unit, other in [(9.9, 1.9), (8.3, 2.3), *np.random.default_rng(2).uniform(1, 10, (40, 2))]:
+        assert hm.linalg.lstsq(unit * signs, other * twin).rss == pytest.approx(
+            rss * other**2, rel=1e-12
+        )
+        truth = coef / np.r_[[unit] * 8, other]
+        found = hm.linalg.lstsq(np.c_[unit * signs, other * twin], y).x
+        assert np.linalg.norm(found - truth) <= 1e-12 * np.linalg.norm(truth)
+
+
 @pytest.mark.unsanitized
 def test_rounding_does_not_pile_up_over_rows_that_repeat():
     x, copies = normal(48, COLUMNS), 50_000
-    y = x.sum(axis=1) + 0.3 * normal(48, seed=9)
+    y = x.sum(axis=1) + 0.6 * normal(48, seed=9)
     rows = Block((np.tile(x, (copies, 1)),), (np.tile(y, copies),))
     triangle = triangulate(rows, intercept=False)
     assert triangle.from_products
@@ -72,7 +89,7 @@ def test_rounding_does_not_pile_up_over_rows_that_repeat():
 
 def test_standard_errors_keep_twelve_digits_at_the_guard():
     x, y = normal(ROWS, COLUMNS).round(1), normal(ROWS, seed=2)
-    x[:, 1] = x[:, 0] + 0.06 * x[:, 1]
+    x[:, 1] = x[:, 0] + 0.17 * x[:, 1]
     assert reduced(x, y).from_products
     products = exact.cross_products(np.c_[np.ones(ROWS), x[:, 1:], x[:, 0]])
     unexplained = float(exact.eliminate(products, range(COLUMNS))[-1][-1])

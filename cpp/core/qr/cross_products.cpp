@@ -7,7 +7,9 @@ namespace hatmatrix::qr {
 namespace {
 
 constexpr Index kLeastCols = 8;  // with fewer, reflections keep up with memory
-// Where rows repeat, so do rounding errors. So no chunk is long, and chunks are added in pairs.
+// Where products repeat, so do rounding errors. So no sum is long: neither that in a vector's lane,
+// nor that of a chunk's tiles. Chunks are added in pairs.
+constexpr Index kRunRows = 96 * simd::kWidth;
 constexpr Index kChunkRows = 1 << 14;
 
 // The cross-products of the tiles whose first rows are `wanted`.
@@ -52,9 +54,14 @@ void add_cross_products(ConstMatrixView tile, MatrixView sums, Lookahead& ahead,
   static_assert(kBand % kLeft == 0);
   const auto add_band = [&](Index band, Lookahead& prefetches) {
     const Index end = std::min(tile.cols, (band + 1) * kBand);
-    for (Index j = 0; j < end; j += kGroup) {
-      for (Index i = std::max(band * kBand, j / kLeft * kLeft); i < end; i += kLeft) {
-        add_block<kLeft>(tile, i, tile, j, sums, prefetches.next(tile.column(j)));
+    for (Index top = 0; top < tile.rows; top += kRunRows) {
+      const ConstMatrixView run{tile.data + top, std::min(kRunRows, tile.rows - top), tile.cols,
+                                tile.stride};
+      for (Index j = 0; j < end; j += kGroup) {
+        for (Index i = std::max(band * kBand, j / kLeft * kLeft); i < end; i += kLeft) {
+          const char* const span = prefetches.next(run.column(j));
+          add_block<kLeft>(run, i, run, j, sums, span);
+        }
       }
     }
   };

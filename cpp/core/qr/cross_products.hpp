@@ -48,7 +48,8 @@ void add_block(ConstMatrixView left, Index i, ConstMatrixView right, Index j, Ma
 void add_cross_products(ConstMatrixView tile, MatrixView sums, Lookahead& ahead, Runner& runner);
 
 // Whether the cross-products would have no eigenvalue below `least`, were each column of length 1.
-// Rounding then changes any sum of squares by a share of about 1e-16 / `least`.
+// Rounding then changes any sum of squares by a share of about 1e-16 / `least`, or up to 1e-14 /
+// `least` where the same products recur, and so are all rounded the same way.
 bool is_well_conditioned(ConstMatrixView sums, double least, Runner& runner);
 
 // Writes the triangle of well conditioned cross-products, and spoils them.

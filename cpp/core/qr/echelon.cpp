@@ -123,7 +123,7 @@ Echelon::Echelon(MatrixView r, const double* shift, Index parameters, Runner& ru
 
 // The first-order bound: a coefficient is off by the rounding unit, times the length of its row of
 // the inverse, times the lengths of y, of the terms of the fit and of the amplified residual.
-// Cross-products amplify the first two as well.
+// Cross-products amplify the first two as well, and their rounding errors may all go one way.
 void Echelon::estimate_errors(ConstMatrixView r, const double* shift,
                               const std::vector<double>& lengths, Route route) {
   const Index count = rank();
@@ -152,16 +152,18 @@ void Echelon::estimate_errors(ConstMatrixView r, const double* shift,
   const double spread =
       hypotenuse(simd::length(row_norms.data(), count), simd::length(origin.data(), count));
 
-  const double growth =
-      route == Route::kProducts ? std::min(condition, 1 / std::sqrt(kLeastEigenvalue)) : 1;
+  const bool squared = route == Route::kProducts;
+  const double growth = squared ? std::min(condition, 1 / std::sqrt(kLeastEigenvalue)) : 1;
+  const double bias = squared ? 16 : 1;
   std::vector<double> terms(count);
   for (Index m = 0, responses = std::ssize(residuals); m < responses; ++m) {
     const Index column = r.cols - responses + m;
     const double* const coef = relations().column(std::ssize(limits) - responses + m);
     for (Index i = 0; i < count; ++i) terms[i] = coef[i] * scales[i];
     const double scaled_size = simd::length(terms.data(), count);
-    const double noise = std::numeric_limits<double>::epsilon() / 2 *
-                         (growth * (scaled_size + lengths[column]) + condition * residuals[m]);
+    const double noise =
+        std::numeric_limits<double>::epsilon() / 2 *
+        (growth * (bias * scaled_size + lengths[column]) + condition * residuals[m]);
     std::copy_n(coef, count, terms.begin());
     double error = noise * spread;
     if (shift != nullptr && count > 0) {

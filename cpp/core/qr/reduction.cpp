@@ -163,14 +163,17 @@ Route triangulate(const Table& table, const double* shift, const double* roots, 
 }
 
 void typical_values(const Table& table, const double* roots, double* shift) {
-  constexpr Index kSamples = 16;
-  const Index spaced = std::min(table.rows, kSamples - 1);
+  // A shift that is far from the mean makes its column look like the intercept's, and many such
+  // columns would rule out cross-products.
+  constexpr Index kSamples = 128;
+  const Index samples = std::clamp<Index>(table.rows / 64, 16, kSamples);
+  const Index spaced = std::min(table.rows, samples - 1);
   if (spaced == 0) return;
   Table sparse = table;
   const Index step = table.rows / spaced;
   for (Piece& piece : sparse.pieces) piece.row_step *= step;
-  Tile tile(kSamples, table.cols);
-  const MatrixView sample = tile.top(kSamples);
+  Tile tile(samples, table.cols);
+  const MatrixView sample = tile.top(samples);
   sparse.gather(0, spaced, nullptr, sample);
   Index rows[kSamples];
   for (Index i = 0; i < spaced; ++i) rows[i] = i * step;

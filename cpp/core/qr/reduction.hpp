@@ -15,7 +15,7 @@ void reduce(const Table& table, const Fill& fill, MatrixView r, Runner& runner);
 // Cross-products are nearly twice as quick. They are used only if the columns, scaled to length 1,
 // have no eigenvalue below this, so that every sum of squares keeps 12 digits.
 enum class Route { kReflections, kProducts };
-inline constexpr double kLeastEigenvalue = 1e-3;
+inline constexpr double kLeastEigenvalue = 0.01;
 
 // R of roots * [1, X - shift, Y - offset - shift], and the route that was taken. `shift` and
 // `roots` may be null.
