@@ -60,7 +60,10 @@ def test_leave_one_out_equals_refitting(shape, intercept):
     )
     options = {"scale": False, "weights": weights, "intercept": intercept}
     path = hm.ridge(x, y, penalty=1, grid=[1e-12, 1e-5, 1, 1e3], **options).path()
-    assert_allclose(path.loo, [refitted(x, y, weights, k, intercept) for k in path.index], 1e-10)
+    # With one row to spare, a leverage is 1 - 8e-5, and its rounding is magnified by as much.
+    tolerance = 1e-9 if shape == (12, 11) and not intercept else 1e-10
+    expected = [refitted(x, y, weights, k, intercept) for k in path.index]
+    assert_allclose(path.loo, expected, tolerance)
 
 
 @pytest.mark.filterwarnings("ignore:The leave-one-out error is least at")
