@@ -45,6 +45,18 @@ def test_lstsq(race, shape, order):
         )
 
 
+@pytest.mark.parametrize(
+    "shape", [(1_000_000, 10), (1_000_000, 50), (100_000, 200)], ids=lambda s: "{}x{}".format(*s)
+)
+def test_lstsq_on_collinear_columns(race, shape):
+    """These are too ill conditioned for cross-products, and so go by reflections."""
+    x, y = regression(*shape)
+    x[:, 1] = x[:, 0] + 0.05 * x[:, 1]
+    race.ours(lambda: hm.linalg.lstsq(x, y).x)
+    race.against("numpy.linalg.lstsq", lambda: np.linalg.lstsq(x, y)[0], agree=close())
+    race.against("normal equations", lambda: np.linalg.solve(x.T @ x, x.T @ y), agree=close())
+
+
 @pytest.mark.parametrize("mode", ["reduced", "r"])
 @pytest.mark.parametrize(
     "shape",
