@@ -5,12 +5,13 @@ from functools import partial
 import numpy as np
 import pytest
 import statsmodels.api as sm
-from sklearn.linear_model import LogisticRegression, PoissonRegressor
+from sklearn.linear_model import PoissonRegressor
 
 import hatmatrix as hm
 from bench.agreement import close
 from bench.peers import run_r
 from bench.problems import regression
+from tests.support.peers import unpenalised_logit
 
 pytestmark = pytest.mark.filterwarnings("ignore:scipy.optimize:DeprecationWarning")  # from glum
 
@@ -23,9 +24,7 @@ def test_logit_with_standard_errors(race, rows, columns):
     x, score = regression(rows, columns)
     y, with_ones = 1.0 * (score > 0.5), sm.add_constant(x)
     models = {
-        f"scikit-learn {solver}": LogisticRegression(
-            C=np.inf, solver=solver, tol=tol, max_iter=1000
-        )
+        f"scikit-learn {solver}": unpenalised_logit(solver=solver, tol=tol, max_iter=1000)
         for solver, tol in (("lbfgs", 1e-8), ("newton-cholesky", 1e-7))
     }
     models["glum"] = GeneralizedLinearRegressor(family="binomial", alpha=0, gradient_tol=1e-7)

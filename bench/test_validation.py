@@ -8,6 +8,7 @@ from sklearn.pipeline import make_pipeline
 
 import hatmatrix as hm
 from bench.problems import regression
+from tests.support.peers import unpenalised_logit
 
 pytestmark = pytest.mark.filterwarnings("ignore::hatmatrix.HatmatrixWarning")
 TALL = [(500, 20), (5_000, 40), (100_000, 50)]
@@ -97,7 +98,7 @@ def test_pls_choosing(race, shape):
 def test_logit(race, shape):
     x, y = regression(*shape)
     y = (y > 0).astype(int)
-    estimator = linear_model.LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-8)
+    estimator = unpenalised_logit(solver="newton-cholesky", tol=1e-8)
     run(race, hm.logit(x, y), estimator, x, y, 1e-5, "predict_proba")
 
 

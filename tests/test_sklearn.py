@@ -12,6 +12,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import hatmatrix as hm
 import hatmatrix.sklearn
 from hatmatrix.sklearn import PCR, PLS, BestSubset, BestSubsetClassifier, LinearRegression, RidgeCV
+from tests.support.peers import unpenalised_logit
 
 X, Y = hm.datasets.load("diabetes").drop(columns="y"), hm.datasets.load("diabetes").y
 ESTIMATORS = [LinearRegression(), BestSubset(), RidgeCV(), PCR(), PLS()]
@@ -94,7 +95,7 @@ def test_the_classifier_is_the_logit_fit_of_the_best_subset():
     model = BestSubsetClassifier().fit(X, labels)
     chosen = hm.best_subsets(X, labels == "low", model="logit").best().terms
     assert tuple(model.get_feature_names_out()) == chosen
-    theirs = linear_model.LogisticRegression(C=1e300, solver="newton-cholesky", tol=1e-12)
+    theirs = unpenalised_logit(solver="newton-cholesky", tol=1e-12)
     theirs.fit(model.transform(X), labels)
     assert_allclose(model.coef_[:, model.support_], theirs.coef_, 1e-6)
     assert_allclose(model.predict_proba(X), theirs.predict_proba(model.transform(X)), 1e-6)
