@@ -1,5 +1,6 @@
 """Threads, forks, odd arrays, huge ones, missing extras and the end of memory."""
 
+import mmap
 import multiprocessing
 import subprocess
 import sys
@@ -86,7 +87,10 @@ def test_positions_past_two_to_the_31(axis, tmp_path):
     x, y = problem(40, 3) if axis else problem(12, 20)
     strides = np.array([8, 8])
     strides[axis] = 8 * (2**32 // x.shape[axis])
-    memory = np.memmap(tmp_path / "sparse", float, "w+", shape=2**32)
+    no_reserve = 0x4000  # Linux's MAP_NORESERVE, without which QEMU asks for all 32 GB
+    with open(tmp_path / "sparse", "w+b") as file:
+        file.truncate(8 * 2**32)
+        memory = np.frombuffer(mmap.mmap(file.fileno(), 0, mmap.MAP_SHARED | no_reserve))
     spread = np.lib.stride_tricks.as_strided(memory, x.shape, strides)
     spread[...] = x
     assert_allclose(hm.linalg.lstsq(spread, y).x, np.linalg.lstsq(x, y)[0])
